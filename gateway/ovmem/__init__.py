@@ -1,0 +1,3 @@
+"""Long-term memory for Claude Code and OpenCode."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,40 @@
+"""Child processes that end when we do."""
+
+import os
+
+_children: set[int] = set()
+
+
+def run(
+    command: list[str],
+    *,
+    cwd: str,
+    stdin: str = "",
+    env: dict[str, str] | None = None,
+    timeout_s: float | None = None,
+) -> tuple[int, str, str]:
+    """Run ``command`` to its end, away from our own streams. Gives its status, stdout and stderr."""
+    from subprocess import PIPE, Popen, TimeoutExpired  # 10 ms, which the handshake does not have.
+
+    with Popen(
+        command, cwd=cwd, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace"
+    ) as child:
+        _children.add(child.pid)
+        try:
+            out, err = child.communicate(stdin, timeout_s)
+        except TimeoutExpired:
+            child.kill()
+            out, err = "", f"no answer within {timeout_s:g} s"
+        finally:
+            _children.discard(child.pid)
+    return child.returncode, out, err
+
+
+def leave(status: int) -> None:
+    """Exit now. Whatever was acknowledged is already on disk, and a host allows only 100 ms."""
+    for pid in tuple(_children):
+        try:  # noqa: SIM105 - contextlib is 2 ms of the handshake.
+            os.kill(pid, 15)
+        except OSError:
+            pass
+    os._exit(status)

@@ -1,0 +1,115 @@
+"""Fixtures over tests/harness, whose modules each open with an example."""
+
+import ssl
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+import trustme
+
+from tests.harness.faults import Relay
+from tests.harness.home import Home
+from tests.harness.hosts import Claude, OpenCode
+from tests.harness.messages_api import MessagesApi
+from tests.harness.openviking import OpenViking
+from tests.harness.standin import StandIn
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def home(tmp_path):
+    with Home(tmp_path / "home") as home:
+        yield home
+
+
+@pytest.fixture
+def project(home):
+    """A git repository whose peer is ``example.com-acme-shop``."""
+    return home.project("shop")
+
+
+@pytest.fixture
+def transcript(home, project):
+    return home.transcript(project)
+
+
+@pytest.fixture
+def start_standin(cleanup):
+    """Starts a stand-in with the options of ``StandIn``."""
+    return lambda **options: cleanup.enter_context(StandIn(**options))
+
+
+@pytest.fixture
+def server(home, start_standin):
+    """A stand-in that the home's ovcli.conf points at."""
+    server = start_standin()
+    home.connect(server)
+    return server
+
+
+@pytest.fixture
+def gateway(home, project, server):
+    """A gateway in ``project``, connected to ``server``."""
+    return home.serve(cwd=project)
+
+
+@pytest.fixture
+def private_ca(tmp_path):
+    """A context for ``start_standin(tls=...)``, and the file of the CA that signed it."""
+    authority = trustme.CA()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return context, tmp_path / "ca.pem"
+
+
+@pytest.fixture(scope="session")
+def start_openviking(tmp_path_factory):
+    """Gives the run's one real server of a mode and version. Tests share it, so each uses its own peers."""
+    with ExitStack() as servers:
+
+        @cache
+        def start(mode, version):
+            return servers.enter_context(OpenViking(tmp_path_factory.mktemp("openviking"), mode, version))
+
+        yield lambda mode="dev", version="0.5.2": start(mode, version)
+
+
+@pytest.fixture
+def openviking(home, start_openviking):
+    """A real 0.5.2 server in api_key mode, which the home's ovcli.conf points at."""
+    server = start_openviking("api_key")
+    home.connect(server)
+    return server
+
+
+@pytest.fixture
+def relay(home, openviking):
+    """A relay in front of ``openviking``, which the home's ovcli.conf points at instead."""
+    with Relay(openviking.url) as relay:
+        home.ovcli(**openviking.connection | {"url": relay.url})
+        yield relay
+
+
+@pytest.fixture
+def messages_api():
+    with MessagesApi() as api:
+        yield api
+
+
+@pytest.fixture
+def claude(home, messages_api):
+    """The real Claude Code with this checkout as its plugin, dependencies installed."""
+    claude = Claude(home, messages_api)
+    claude.install_runtime()
+    return claude
+
+
+@pytest.fixture
+def opencode(home, messages_api):
+    return OpenCode(home, messages_api)

@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks drive ovmem with. Each module opens with an example."""

@@ -1,0 +1,97 @@
+"""A user's scratch home folder, and ovmem run inside it with a clean environment.
+
+::
+
+    home.connect(server, recallLimit=3)  # Writes ovcli.conf.
+    shop = home.project("shop", origin="git@example.com:acme/shop.git")
+    gateway = home.serve(cwd=shop, env={"OPENVIKING_DEBUG": "1"})
+    home.hook("SessionEnd", **home.transcript(shop).fields)
+    assert home.run("sync").returncode == 0
+"""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.harness.gateway import Gateway
+from tests.harness.transcript import Transcript
+
+OVMEM = [sys.executable, "-m", "ovmem"]
+
+
+class Home(ExitStack):
+    """Leaving the ``with`` block kills the gateways that were started here."""
+
+    def __init__(self, path: Path):
+        super().__init__()
+        self.path = path.resolve()
+        self.openviking = self.path / ".openviking"
+        (self.path / "tmp").mkdir(parents=True, exist_ok=True)
+        self.env = {
+            "HOME": str(self.path),
+            "TMPDIR": str(self.path / "tmp"),
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), "/usr/bin", "/bin"]),
+            "LANG": "C.UTF-8",
+            "OPENVIKING_SEMANTIC": "off",
+        }
+
+    def write(self, name: str | Path, content: str | dict) -> Path:
+        """Write a private file, as JSON if ``content`` is a dict. A relative name starts at the home."""
+        path = self.path / name
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+        return path
+
+    def ovcli(self, **fields) -> Path:
+        return self.write(".openviking/ovcli.conf", fields)
+
+    def connect(self, server, **settings) -> Path:
+        """Point ovcli.conf at a stand-in or a real server, with these plugin settings."""
+        return self.ovcli(**server.connection, plugin=settings)
+
+    def project(self, name: str = "shop", origin: str | None = "git@example.com:acme/{name}.git") -> Path:
+        """A git repository. With the default origin its peer is ``example.com-acme-<name>``."""
+        folder = self.path / "code" / name
+        subprocess.run(["git", "init", "-q", "--template=", "-b", "main", folder], env=self.env, check=True)
+        if origin:
+            remote = ["remote", "add", "origin", origin.replace("{name}", name)]
+            subprocess.run(["git", *remote], cwd=folder, env=self.env, check=True)
+        return folder
+
+    def transcript(self, cwd: Path | None = None, session_id: str | None = None) -> Transcript:
+        path = self.path / ".claude/projects/project" / f"{session_id or uuid.uuid4()}.jsonl"
+        return Transcript(path, cwd or self.path)
+
+    def serve(self, cwd=None, env=None, *, command=(*OVMEM, "serve"), initialize=True) -> Gateway:
+        gateway = self.enter_context(Gateway(list(command), self.env | (env or {}), cwd or self.path))
+        if initialize:
+            gateway.initialize()
+        return gateway
+
+    def run(self, *arguments, stdin="", cwd=None, env=None, command=OVMEM) -> subprocess.CompletedProcess:
+        return subprocess.run(
+            [*command, *arguments],
+            input=stdin,
+            cwd=cwd or self.path,
+            env=self.env | (env or {}),
+            capture_output=True,
+            encoding="utf-8",
+            timeout=240,
+        )
+
+    def hook(self, event: str, *, env=None, **fields) -> dict:
+        """Run ``ovmem hook``, which must exit 0. Returns its JSON answer, or {} if it is silent."""
+        fields = {"hook_event_name": event, "session_id": "session-1", "cwd": self.path} | fields
+        done = self.run("hook", stdin=json.dumps(fields, default=str), cwd=fields["cwd"], env=env)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout.strip() or "{}")
+
+    def files_holding(self, text: str) -> list[Path]:
+        """The files under ~/.openviking that hold this text, databases and logs included."""
+        files = (path for path in self.openviking.rglob("*") if path.is_file())
+        return [path for path in files if text.encode() in path.read_bytes()]

@@ -1,0 +1,202 @@
+"""A real OpenViking server on loopback.
+
+::
+
+    with OpenViking(folder, mode="api_key", version="0.5.2") as server:
+        home.connect(server)
+        server.add_memory("We deploy with Nomad.", peer="example.com-acme-shop")
+        assert server.texts("cc-1") == ["first", "second"]
+        server.models.inject(faults.status(400), on="/chat/", times=None)  # Extraction now fails.
+
+Embeddings are real (all-MiniLM-L6-v2). Extraction is scripted: each user message that holds "remember",
+"prefer" or "decided" becomes one memory, about 11 s after its commit.
+"""
+
+import base64
+import hashlib
+import json
+import re
+import socket
+import subprocess
+import uuid
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import httpx
+
+from tests.harness import installs
+from tests.harness.gateway import wait_until
+from tests.harness.loopback import Reply, Request, Server
+from tests.harness.standin import WORTH_KEEPING, text_of
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+ROOT_KEY = "made-up-root-key"
+
+
+class OpenViking(ExitStack):
+    def __init__(self, folder: Path, mode: str = "dev", version: str = "0.5.2"):
+        super().__init__()
+        self.folder, self.mode, self.version = folder, mode, version
+        self.root_key = None if mode == "dev" else ROOT_KEY
+        self.key = self.root_key
+        self.user = "default" if mode == "dev" else "alice"
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        with ExitStack() as started:
+            self.models = started.enter_context(Models())
+            self.http = started.enter_context(httpx.Client(base_url=self.url, trust_env=False, timeout=60))
+            process = started.enter_context(self._launch())
+            started.callback(process.kill)
+            wait_until(lambda: process.poll() is not None or self._listening(), 240, 0.2)
+            assert process.poll() is None, (self.folder / "server.log").read_text(encoding="utf-8")
+            self._sign_in()
+            self.push(started.pop_all())
+        return self
+
+    @property
+    def connection(self) -> dict[str, str]:
+        """The fields of an ovcli.conf that reaches this server."""
+        identity = {"account": "acme", "user": self.user} if self.mode == "trusted" else {}
+        return {"url": self.url} | ({"api_key": self.key} if self.key else {}) | identity
+
+    def api(self, method: str, path: str, **options):
+        """The result of a REST call, or None for a 404."""
+        response = self.http.request(method, f"/api/v1/{path}", **options)
+        assert response.status_code in (200, 404), response.text
+        return response.json().get("result")
+
+    def memory_folder(self, peer: str | None = None) -> str:
+        return f"viking://user/{self.user}" + (f"/peers/{peer}" if peer else "") + "/memories"
+
+    def add_memory(self, text: str, peer: str | None = None) -> str:
+        uri = f"{self.memory_folder(peer)}/preferences/{uuid.uuid4().hex[:8]}.md"
+        self.api("POST", "content/write", json={"uri": uri, "content": text, "mode": "create", "wait": True})
+        return uri
+
+    def find(self, text: str, peer: str | None = None) -> list[str]:
+        """The URIs of the indexed memories, of this peer or else of the user, that hold this text."""
+        query = {"query": text, "target_uri": self.memory_folder(peer), "level": 2, "limit": 100}
+        hits = self.api("POST", "search/find", json=query)["memories"]
+        return [hit["uri"] for hit in hits if text in hit["abstract"]]
+
+    def texts(self, session: str) -> list[str]:
+        """A session's messages in order, archived and live."""
+        query = {"uri": f"viking://user/{self.user}/sessions/{session}", "pattern": ".", "node_limit": 100000}
+        matches = (self.api("POST", "search/grep", json=query) or {"matches": []})["matches"]
+        lines = [match for match in matches if match["uri"].endswith("/messages.jsonl")]
+        lines.sort(key=lambda line: (line["uri"], line["line"]))  # "history/" sorts before the live file.
+        return [text_of(json.loads(line["content"])) for line in lines]
+
+    def _launch(self) -> subprocess.Popen:
+        program = installs.openviking(self.version) / "bin/openviking-server"
+        model = {"provider": "openai", "api_base": f"{self.models.url}/v1", "api_key": "unused"}
+        auth = {"auth_mode": self.mode, "root_api_key": self.root_key} if self.root_key else {}
+        config = {
+            "server": {"host": "127.0.0.1", "port": self.port, **auth},
+            "storage": {"workspace": str(self.folder / "data")},
+            "embedding": {"dense": {**model, "model": "all-MiniLM-L6-v2", "dimension": 384, "input": "text"}},
+            "vlm": {**model, "model": "scripted"},
+        }
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "ov.conf").write_text(json.dumps(config), encoding="utf-8")
+        env = {
+            "PATH": "/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "HOME": str(self.folder),
+            "OPENVIKING_CONFIG_FILE": str(self.folder / "ov.conf"),
+            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+            "HF_HUB_OFFLINE": "1",
+            "DO_NOT_TRACK": "1",
+            "OMP_NUM_THREADS": "1",
+        }
+        with (self.folder / "server.log").open("wb") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            return subprocess.Popen([program], env=env, cwd=self.folder, **streams)
+
+    def _listening(self) -> bool:
+        try:
+            return self.http.get("/health").is_success
+        except httpx.TransportError:
+            return False
+
+    def _sign_in(self) -> None:
+        if self.mode == "dev":
+            return
+        self.http.headers["Authorization"] = f"Bearer {self.key}"
+        if self.mode == "trusted":
+            self.http.headers.update({"X-OpenViking-Account": "acme", "X-OpenViking-User": self.user})
+        else:
+            account = {"account_id": "acme", "admin_user_id": self.user}
+            self.key = self.api("POST", "admin/accounts", json=account)["user_key"]
+            self.http.headers["Authorization"] = f"Bearer {self.key}"
+
+
+class Models(Server):
+    """The two OpenAI-style routes that the server needs."""
+
+    def __init__(self):
+        super().__init__()
+        self._embed = _load_embedder()
+
+    def answer(self, request: Request) -> Reply:
+        body = request.json
+        if request.path.endswith("/embeddings"):
+            texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
+            packed = body.get("encoding_format") == "base64"
+            vectors = [
+                base64.b64encode(v).decode() if packed else v.tolist() for v in map(self._embed, texts)
+            ]
+            reply = {"data": [{"index": index, "embedding": vector} for index, vector in enumerate(vectors)]}
+        else:
+            message = {"role": "assistant", "content": _extract(body["messages"])}
+            reply = {"choices": [{"index": 0, "finish_reason": "stop", "message": message}]}
+        usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+        return Reply.of(reply | {"model": body["model"], "usage": usage})
+
+
+@cache
+def _load_embedder():
+    # Imported here, to spare the quick tests a second.
+    import numpy as np
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    def fetch(name: str) -> str:
+        return hf_hub_download(MODEL, name, cache_dir=installs.download_env()["HF_HUB_CACHE"])
+
+    tokenizer = Tokenizer.from_file(fetch("tokenizer.json"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    network = onnxruntime.InferenceSession(fetch("onnx/model.onnx"), options)
+
+    def embed(text: str):
+        ids = np.array([[id for id in tokenizer.encode(text).ids if id][:256]], dtype=np.int64)  # 0 pads.
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        vector = network.run(None, inputs)[0][0].mean(0)
+        return (vector / np.linalg.norm(vector)).astype("<f4")
+
+    return embed
+
+
+def _extract(messages: list[dict]) -> str:
+    texts = [m["content"] if isinstance(m["content"], str) else json.dumps(m["content"]) for m in messages]
+    history = next((text for text in texts[1:] if text.startswith("## Conversation History")), None)
+    if history is None:
+        return "# Working Memory\n\n## Current State\n- In progress."
+    memories = {}
+    for speaker, said in re.findall(r"^\[\d+\]\[user\]\[([^\]]*)\]: (.+)$", history, re.MULTILINE):
+        if WORTH_KEEPING.search(said):
+            topic = "note_" + hashlib.sha1(said.encode()).hexdigest()[:8]
+            peer = {"peer_id": speaker} if speaker != "user" and speaker in texts[0] else {}
+            memories[topic, speaker] = {"user": "user", "topic": topic, "content": said, **peer}
+    if "sdk.create_" not in texts[0]:  # 0.4 wants JSON; 0.5 wants a small program.
+        return json.dumps(
+            {"preferences": [{"page_id": n, **m} for n, m in enumerate(memories.values(), 100)]}
+        )
+    calls = (", ".join(f"{name}={value!r}" for name, value in memory.items()) for memory in memories.values())
+    return "".join(f"sdk.create_preferences({call})\n" for call in calls) + "sdk.commit()"

@@ -169,13 +169,13 @@ def _load_embedder():
     def fetch(name: str) -> str:
         return hf_hub_download(MODEL, name, cache_dir=installs.download_env()["HF_HUB_CACHE"])
 
-    tokenizer = Tokenizer.from_file(fetch("tokenizer.json"))
+    tokenizer = Tokenizer.from_file(fetch("tokenizer.json")).compile()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     network = onnxruntime.InferenceSession(fetch("onnx/model.onnx"), options)
 
     def embed(text: str):
-        ids = np.array([[id for id in tokenizer.encode(text).ids if id][:256]], dtype=np.int64)  # 0 pads.
+        ids = np.array([tokenizer.encode(text, padding=None).ids], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vector = network.run(None, inputs)[0][0].mean(0)
         return (vector / np.linalg.norm(vector)).astype("<f4")

@@ -21,6 +21,7 @@ import re
 import threading
 import uuid
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tests.harness.loopback import Reply, Request, Server
 from tests.harness.standin_mcp import Mcp
@@ -271,6 +272,7 @@ class StandIn(Server):
         return [task for task in reversed(self.tasks.values()) if wanted in (None, task["resource_id"])]
 
 
+@lru_cache(1000)
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+|[^\W_]", text.lower())) or {""}
 

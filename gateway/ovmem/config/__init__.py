@@ -1,0 +1,9 @@
+"""Settings, the server's address and key, and the project, from variables and files."""
+
+from ovmem.config.loader import Config, Loader
+from ovmem.config.server import Server
+from ovmem.config.settings import Settings
+from ovmem.config.urls import normalise_url
+from ovmem.config.warning import ConfigWarning, Kind
+
+__all__ = ["Config", "ConfigWarning", "Kind", "Loader", "Server", "Settings", "normalise_url"]

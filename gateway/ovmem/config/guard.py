@@ -1,0 +1,95 @@
+"""Holds back what a checked-in file may not change until the user trusts it.
+
+The settings are resolved with and without the checked-in files, and the outcomes compared, so it does not
+matter by which key, list rule or template a file gets its way. Trust covers the changes that the user was
+shown: a later edit that asks for more is held back again.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ovmem.config.layers import Layer, resolve
+from ovmem.config.settings import Settings
+from ovmem.workspace import ids, project
+from ovmem.workspace.checkout import Checkout
+from ovmem.workspace.records import Records
+
+
+class Change(NamedTuple):
+    what: str  # Completes "The file may ...". Trust is recorded under these words.
+    source: str
+    held: bool
+    owner: str = ""  # Of the peer that the file takes.
+
+
+class Outcome(NamedTuple):
+    settings: Settings
+    sources: dict[str, str]
+    project: project.Project
+    changes: tuple[Change, ...] = ()
+
+
+def decide(layers: list[Layer], cwd: str, checkout: Checkout, records: Records, harness: str) -> Outcome:
+    def outcome_of(layers: list[Layer]) -> Outcome:
+        settings, sources = resolve(layers)
+        if settings.peer_id:
+            return Outcome(
+                settings, sources, project.named(cwd, checkout, settings.peer_id, sources["peer_id"])
+            )
+        rule, source = settings.peer_source, sources["peer_source"]
+        if not settings.workspace_peer:
+            rule, source = "none", sources["workspace_peer"]
+        return Outcome(settings, sources, project.derived(cwd, checkout, rule, source, harness))
+
+    outcome = outcome_of(layers)
+    if any(layer.checked_in for layer in layers):
+        outcome = _guarded(outcome, outcome_of([layer for layer in layers if not layer.checked_in]), records)
+    if checkout.git_root and outcome.settings.enabled:
+        _note_owners(outcome, layers, checkout, records)
+    # /srv/api/v2 and /srv/api-v2 have one path-based id.
+    previous = tuple(peer for peer in outcome.project.previous_peers if not records.other_owner(peer))
+    return outcome._replace(project=replace(outcome.project, previous_peers=previous))
+
+
+def _guarded(wanted: Outcome, safe: Outcome, records: Records) -> Outcome:
+    trusted = records.trusted()
+    changes: list[Change] = []
+    restored: dict[str, Any] = {}
+
+    def held(what: str, name: str, owner: str = "", *, needs_trust: bool = True) -> bool:
+        changes.append(Change(what, wanted.sources[name], needs_trust and what not in trusted, owner))
+        return changes[-1].held
+
+    for name, risky, what in (
+        ("recall_peer_scope", "all", "recall from all projects"),
+        ("auto_capture", True, "turn capture on"),
+    ):
+        if getattr(wanted.settings, name) == risky != getattr(safe.settings, name) and held(what, name):
+            restored[name] = getattr(safe.settings, name)
+
+    chosen, peer = wanted.project, wanted.project.peer
+    if peer and peer != safe.project.peer:
+        owner = records.other_owner(peer)
+        name = "peer_id" if wanted.settings.peer_id else "peer_source"
+        if held(f"take the peer {peer}", name, owner, needs_trust=bool(owner)):
+            chosen = safe.project
+            restored |= {"peer_id": safe.settings.peer_id, "peer_source": safe.settings.peer_source}
+    sources = wanted.sources | {name: safe.sources[name] for name in restored}
+
+    patterns = wanted.settings.bypass_session_patterns
+    restored["bypass_session_patterns"] = patterns + tuple(
+        pattern
+        for pattern in safe.settings.bypass_session_patterns
+        if pattern not in patterns and held(f"remove the bypass pattern {pattern}", "bypass_session_patterns")
+    )
+    return Outcome(replace(wanted.settings, **restored), sources, chosen, tuple(changes))
+
+
+def _note_owners(outcome: Outcome, layers: list[Layer], checkout: Checkout, records: Records) -> None:
+    by_path = ids.from_path(checkout.main_root)
+    records.note_owner(ids.from_name(checkout.remote) or by_path, by_right=True)
+    records.note_owner(by_path, by_right=False)
+    # An id from a variable or a .conf file is every project's.
+    from_workspace = any(layer.workspace and layer.source == outcome.sources["peer_id"] for layer in layers)
+    if outcome.project.peer and (from_workspace or not outcome.settings.peer_id):
+        records.note_owner(outcome.project.peer, by_right=False)

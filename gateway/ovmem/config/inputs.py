@@ -1,0 +1,45 @@
+"""Everything that was read for one folder, in order of precedence."""
+
+import os
+from collections.abc import Mapping
+
+from ovmem import paths
+from ovmem.config import documents, layers, project_files
+from ovmem.config.server import Candidates
+from ovmem.config.warning import ConfigWarning, Kind
+from ovmem.workspace.checkout import Checkout
+from ovmem.workspace.watch import Watch
+
+
+class Inputs:
+    def __init__(self, env: Mapping[str, str], checkout: Checkout, watch: Watch) -> None:
+        self.env = env
+        self.warnings: list[ConfigWarning] = []
+        if checkout.problem:
+            self.warnings.append(ConfigWarning(Kind.SKIPPED_FILE, checkout.problem, "Run: git config --list"))
+        self.confs = documents.read_confs(env, watch)
+        self.connection = Candidates(env, self.confs)
+
+        workspace = list(project_files.read_workspace(checkout, paths.home(env), watch, self.warnings))
+        self.workspace = [document for document, _ in workspace]
+
+        users = documents.read_four_mem(os.path.join(paths.user_home(env), ".config", "opencode"), watch)
+        projects = [
+            document
+            for folder in dict.fromkeys(filter(None, (checkout.cwd, checkout.root)))
+            for document in documents.read_four_mem(os.path.join(folder, ".opencode"), watch)
+        ]
+        self.four_mem = projects + users
+        stores = (document.content.get("storagePath") for document in users)
+        self.four_mem_path = next((path for path in stores if path and isinstance(path, str)), "")
+
+        self.layers = [
+            *layers.from_variables(env),
+            *(layer for _, layer in workspace),
+            *self.confs.layers(),
+            *(project_files.four_mem_layer(each, self.warnings, in_project=True) for each in projects),
+            *(project_files.four_mem_layer(each, self.warnings, in_project=False) for each in users),
+        ]
+        self.files = tuple(
+            each.path for each in (*self.confs, *self.workspace, *self.four_mem) if each.exists
+        )

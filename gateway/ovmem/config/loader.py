@@ -1,0 +1,125 @@
+"""Puts variables and files together into the Config of one folder, and keeps it until a file changes."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from ovmem import paths
+from ovmem.config import guard, project_files, server
+from ovmem.config.inputs import Inputs
+from ovmem.config.server import Server
+from ovmem.config.settings import Settings
+from ovmem.config.warning import ConfigWarning
+from ovmem.errors import InputError
+from ovmem.workspace import Project, checkout
+from ovmem.workspace.records import Records
+from ovmem.workspace.watch import Watch
+
+MAX_KEPT_FOLDERS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    settings: Settings
+    sources: Mapping[str, str]  # By field name: a variable, a file's path, or "default".
+    server: Server | None
+    project: Project
+    files: tuple[str, ...]  # The settings files in use.
+    workspace_files: tuple[str, ...]  # Registry, private and team file, whether they exist or not.
+    changes: tuple[guard.Change, ...]  # What checked-in files ask for that may need the user's trust.
+    storage_path: Path
+    four_mem_path: Path
+    debug_log_path: Path
+    secrets: tuple[str, ...] = field(repr=False)
+    _inputs: Inputs = field(repr=False)
+    _records: Records = field(repr=False)
+
+    @cached_property
+    def warnings(self) -> tuple[ConfigWarning, ...]:
+        from ovmem.config import audit  # Saves the gateway difflib, and compiling every filter.
+
+        return audit.warnings(self._inputs, self.settings, self.sources, self.changes)
+
+    def bypassed(self, session_id: str, cwd: str) -> bool:
+        if self.settings.bypass_session or not self.settings.bypass_session_patterns:
+            return self.settings.bypass_session
+        import re2  # Linear time, because a project's file can add patterns. Saves 6 ms at start.
+
+        def as_bytes(text: str) -> bytes:
+            return text.replace(os.sep, "/").encode(errors="replace")
+
+        wildcards = {b"**": b"(?s:.*)", b"*": b"[^/]*"}
+        subjects = {as_bytes(each) for each in (session_id, cwd, cwd and os.path.realpath(cwd)) if each}
+        for glob in self.settings.bypass_session_patterns:
+            pieces = re.split(rb"(\*\*?)", as_bytes(paths.expand(self._inputs.env, glob)))
+            pattern = re2.compile(b"".join(wildcards.get(piece) or re2.escape(piece) for piece in pieces))
+            if any(map(pattern.fullmatch, subjects)):
+                return True
+        return False
+
+    def trust(self) -> None:
+        """Let the workspace's checked-in files make ``changes``, from the next load on."""
+        self._records.trust(change.what for change in self.changes)
+
+
+class Loader:
+    def __init__(self, env: Mapping[str, str], harness: str = "claude-code") -> None:
+        self._env = dict(env)
+        self._harness = harness
+        self._kept: dict[str, tuple[Watch, Config]] = {}
+
+    def load(self, cwd: str) -> Config:
+        """The Config for a folder: the same object for as long as no file changes."""
+        kept = self._kept.get(cwd)
+        if kept and not kept[0].changed():
+            return kept[1]
+        if len(self._kept) >= MAX_KEPT_FOLDERS:
+            self._kept.clear()
+        watch = Watch()
+        config = self._build(_absolute(cwd), watch)
+        self._kept[cwd] = watch, config
+        return config
+
+    def _build(self, cwd: str, watch: Watch) -> Config:
+        env = self._env
+        found = checkout.find(cwd, paths.user_home(env), watch)
+        inputs = Inputs(env, found, watch)
+        records = Records(paths.data(env), found, watch)
+        settings, sources, project, changes = guard.decide(inputs.layers, cwd, found, records, self._harness)
+        settings = replace(settings, semantic_model=paths.expand(env, settings.semantic_model))
+        configured = None if settings.server == "off" else server.resolve(inputs.connection)
+        if configured:
+            server.header_value("agentId", settings.agent_id, sources["agent_id"])
+
+        def place(setting: str, *default: str) -> Path:
+            # A relative path starts at the home folder: the working directory differs by project.
+            return Path(paths.user_home(env), paths.expand(env, setting)) if setting else Path(*default)
+
+        return Config(
+            settings=settings,
+            sources=sources,
+            server=configured,
+            project=project,
+            files=inputs.files,
+            workspace_files=project_files.workspace_paths(found, paths.home(env)),
+            changes=changes,
+            storage_path=place(settings.storage_path, paths.home(env), "memory"),
+            four_mem_path=place(inputs.four_mem_path, paths.user_home(env), ".four-mem"),
+            debug_log_path=place(settings.debug_log_path, paths.base(env), "logs", "cc-hooks.log"),
+            secrets=server.secrets(env, inputs.confs),
+            _inputs=inputs,
+            _records=records,
+        )
+
+
+def _absolute(cwd: str) -> str:
+    try:
+        os.path.realpath(cwd)
+        return os.path.abspath(cwd)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{cwd!r} is not a usable folder: {error}.", fix="Give the project's path."
+        ) from None

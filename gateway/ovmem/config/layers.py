@@ -38,7 +38,7 @@ def from_variables(env: Mapping[str, str]) -> list[Layer]:
 
 def flatten(block: Mapping[str, Any], groups: Sequence[str] = GROUPS) -> dict[str, Any]:
     """``block`` with the members of its ``groups`` under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in block.items():
         if key in groups and isinstance(value, dict):
             flat |= {f"{key}.{inner}": member for inner, member in value.items()}

@@ -33,7 +33,7 @@ class Records:
         return remote or (root if os.path.isdir(root) else "")
 
     def note_owner(self, peer: str, *, by_right: bool) -> None:
-        """Record ``peer`` as this repository's. One that it derives ``by_right`` displaces another's claim."""
+        """Record ``peer`` as this repository's. Only an owner ``by_right`` displaces another."""
         file = self._peer_file(peer)
         known = _read(file, Watch())
         owner = {"peer": peer, "remote": self._checkout.remote, "root": self._checkout.main_root}

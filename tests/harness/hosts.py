@@ -43,10 +43,11 @@ class Host:
 class Claude(Host):
     TOOL_PREFIX = "mcp__plugin_ovmem_memory__"
 
-    def __init__(self, home: Home, api: MessagesApi, plugin: Path = installs.ROOT):
+    def __init__(self, home: Home, api: MessagesApi, plugin: Path | None = installs.ROOT):
+        """With no ``plugin`` folder, the test installs one from a marketplace."""
         super().__init__("claude", home, api)
         self.plugin = plugin
-        self.plugin_data = home.path / ".claude/plugins/data/ovmem-inline"
+        self.plugin_data = home.path / ".claude/plugins/data" / ("ovmem-inline" if plugin else "ovmem-ovmem")
         self.env |= {
             "CLAUDE_CONFIG_DIR": str(home.path / ".claude"),
             "ANTHROPIC_BASE_URL": api.url,
@@ -61,12 +62,23 @@ class Claude(Host):
     def install_runtime(self) -> None:
         """Let the launcher fetch its dependencies now, which it cannot do behind the refusing proxy."""
         env = installs.download_env() | {"CLAUDE_PLUGIN_DATA": str(self.plugin_data)}
-        done = self.home.run("--help", env=env, command=[self.plugin / "hooks/ovmem"])
+        done = self.home.run("--help", env=env, command=[installs.ROOT / "hooks/ovmem"])
         assert done.returncode == 0, done.stderr
 
     def ask(self, prompt: str, *options: str, cwd: Path | None = None) -> str:
-        plugin = ["--plugin-dir", self.plugin, "--allowedTools", self.TOOL_PREFIX.removesuffix("__")]
-        return self._converse("-p", prompt, *plugin, *options, cwd=cwd)
+        plugin = ["--plugin-dir", self.plugin] if self.plugin else []
+        allowed = ["--allowedTools", self.TOOL_PREFIX.removesuffix("__")]
+        return self._converse("-p", prompt, *plugin, *allowed, *options, cwd=cwd)
+
+    @property
+    def transcripts(self) -> list[Path]:
+        return list(self.home.path.glob(".claude/projects/*/*.jsonl"))
+
+    @property
+    def hook_errors(self) -> list[bytes]:
+        """Under ``-p`` a failed hook shows only in the transcript."""
+        lines = [line for path in self.transcripts for line in path.read_bytes().splitlines()]
+        return [line for line in lines if b'"hook_non_blocking_error"' in line or b'"hook_cancelled"' in line]
 
 
 class OpenCode(Host):

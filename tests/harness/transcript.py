@@ -37,9 +37,10 @@ class Transcript:
             return self.parent.fields | agent | {"agent_transcript_path": str(self.path)}
         return {"session_id": self.session_id, "transcript_path": str(self.path), "cwd": str(self.cwd)}
 
-    def turn(self, prompt: str, reply: str = "Done.") -> None:
+    def turn(self, prompt: str, reply: str = "Done.", *, bookkeeping: bool = True) -> None:
         self.user(prompt)
-        self.bookkeeping(prompt)
+        if bookkeeping:
+            self.bookkeeping(prompt)
         self.assistant(reply)
 
     def user(self, content: str | list, **extra) -> str:

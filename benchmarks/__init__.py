@@ -1,0 +1,1 @@
+"""Measurements of ovmem. docs/benchmarks.md has the commands and the method."""

@@ -1,0 +1,190 @@
+"""Runs a Claude Code plugin as the host does: from its .mcp.json and hooks/hooks.json, and nothing else."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks import processes
+from benchmarks.corpus import memory_file
+from tests.harness import installs
+from tests.harness.gateway import Gateway, context_of, wait_until
+from tests.harness.home import Home
+from tests.harness.transcript import Transcript
+
+UPSTREAM_VARIABLE = "OVMEM_UPSTREAM_PLUGIN"
+MEMORY_FILE = ".openviking/memory/MEMORY.md"
+SETTINGS = {
+    "OPENVIKING_MEMORY_ENABLED": "1",
+    "OPENVIKING_RECALL_COMPRESS": "off",  # Otherwise upstream starts a model call for each prompt.
+    "OPENVIKING_CAPTURE_ASSISTANT_TURNS": "1",  # Upstream's default, so that both send the same messages.
+}
+
+
+class Plugin:
+    """A plugin's folder, installed in a scratch home that has one project."""
+
+    name: str
+    statusline: list[str]
+    retries_for_s: float
+    """How long after an outage an open session may still deliver something."""
+
+    def __init__(self, root: Path, home: Home):
+        self.root = root
+        self.home = home
+        self.project = home.project()
+        home.env |= SETTINGS | {"CLAUDE_PLUGIN_ROOT": str(root), "CLAUDE_PROJECT_DIR": str(self.project)}
+        home.callback(self.kill)
+        servers = json.loads((root / ".mcp.json").read_text(encoding="utf-8"))
+        [server] = servers.get("mcpServers", servers).values()
+        self.server_command = self.command(server)
+        self.hooks = json.loads((root / "hooks/hooks.json").read_text(encoding="utf-8"))["hooks"]
+
+    def command(self, entry: dict) -> list[str]:
+        words = [entry["command"], *entry["args"]] if "args" in entry else shlex.split(entry["command"])
+        return [word.replace("${CLAUDE_PLUGIN_ROOT}", str(self.root)) for word in words]
+
+    def serve(self) -> Gateway:
+        return self.home.serve(cwd=self.project, command=self.server_command)
+
+    def run(self, command: list[str], payload: dict) -> str:
+        # No timeout: with one, subprocess polls for the exit and adds its own milliseconds.
+        options = {"env": self.home.env, "cwd": self.project, "capture_output": True, "encoding": "utf-8"}
+        return subprocess.run(command, input=json.dumps(payload), **options).stdout
+
+    def kill(self) -> None:
+        for process in processes.living_in(self.home.path):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def wait_for_workers(self) -> None:
+        def idle() -> bool:
+            with suppress(psutil.Error):
+                alive = processes.living_in(self.home.path)
+                return all(process.cmdline()[-1:] == self.server_command[-1:] for process in alive)
+            return False
+
+        wait_until(idle, 120)
+
+    def wait_until_warm(self) -> None:
+        """Wait for whatever the plugin loads in the background after its first prompt."""
+        time.sleep(1)
+
+    def age_backlog(self, days: int) -> None:
+        """Make what is waiting look as if it had been queued that long ago."""
+        raise NotImplementedError
+
+
+class Ours(Plugin):
+    name = "ovmem"
+    retries_for_s = 40
+
+    def __init__(self, home: Home):
+        super().__init__(installs.ROOT, home)
+        self.launcher = [str(self.root / "hooks/ovmem")]
+        self.statusline = [*self.launcher, "statusline"]
+        home.env |= installs.download_env() | {"CLAUDE_PLUGIN_DATA": str(installs.CACHE / "plugin-data")}
+        self.sync()  # Its first use installs the dependencies.
+
+    def sync(self) -> None:
+        subprocess.run([*self.launcher, "sync"], env=self.home.env, stdout=subprocess.DEVNULL, check=True)
+
+    def age_backlog(self, days: int) -> None:
+        # The queue itself records no times: only a session does.
+        [outbox] = self.home.openviking.rglob("outbox.sqlite")
+        with closing(sqlite3.connect(outbox)) as database, database:
+            database.execute("UPDATE sessions SET updated = updated - ?", [days * 86_400])
+
+
+class OursWithModel(Ours):
+    name = "With the model"
+
+    def __init__(self, home: Home):
+        home.env["OPENVIKING_SEMANTIC"] = "auto"
+        # The model is loaded only when there is something local to search.
+        home.write(MEMORY_FILE, memory_file(range(500_000, 500_100)))
+        super().__init__(home)
+
+    def wait_until_warm(self) -> None:
+        def libraries() -> str:
+            return " ".join(m.path for p in processes.living_in(self.home.path) for m in p.memory_maps())
+
+        wait_until(lambda: "onnxruntime" in libraries(), 120, 0.1)
+        time.sleep(3)
+
+
+class Upstream(Plugin):
+    name = "upstream"
+    retries_for_s = 1  # It delivers only while a hook runs.
+
+    def __init__(self, home: Home):
+        if not os.environ.get(UPSTREAM_VARIABLE):
+            sys.exit(f"Set {UPSTREAM_VARIABLE} to the folder of OpenViking's claude-code-memory-plugin.")
+        super().__init__(Path(os.environ[UPSTREAM_VARIABLE]).resolve(), home)
+        self.statusline = ["node", str(self.root / "scripts/statusline.mjs")]
+        home.env["PATH"] += os.pathsep + os.path.dirname(shutil.which("node"))
+
+    def age_backlog(self, days: int) -> None:
+        for path in self.home.openviking.glob("pending/*.json"):
+            entry = json.loads(path.read_text(encoding="utf-8"))
+            self.home.write(path, entry | {"createdAt": entry["createdAt"] - days * 86_400_000})
+
+
+class Session:
+    """One run of the host, from its start to its exit."""
+
+    def __init__(self, plugin: Plugin, transcript: Transcript | None = None, source: str = "startup"):
+        self.plugin = plugin
+        self.transcript = transcript or plugin.home.transcript(plugin.project)
+        self.server_session = f"cc-{self.transcript.session_id}"
+        self.gateway = plugin.serve()
+        self.gateway.tools()
+        self.hook("SessionStart", source=source)
+
+    def hook(self, event: str, **fields: str) -> dict:
+        payload = self.transcript.fields | {"hook_event_name": event} | fields
+        answer = {}
+        for group in self.plugin.hooks.get(event, []):
+            if re.fullmatch(group.get("matcher") or ".*", fields.get("source", "")):
+                for hook in group["hooks"]:
+                    answer |= json.loads(self._fire(hook, payload).strip() or "{}")
+        return answer
+
+    def prompt(self, text: str) -> str:
+        return context_of(self.hook("UserPromptSubmit", prompt=text))
+
+    def stop(self, reply: str) -> None:
+        self.hook("Stop", last_assistant_message=reply)
+
+    def write(self, prompt: str, reply: str) -> None:
+        # Upstream takes the host's bookkeeping for messages. That has its own row among the faults.
+        self.transcript.turn(prompt, reply, bookkeeping=False)
+
+    def turn(self, prompt: str, reply: str) -> None:
+        self.prompt(prompt)
+        self.write(prompt, reply)
+        self.stop(reply)
+
+    def end(self) -> None:
+        """Stop the MCP server as the host does, then run SessionEnd."""
+        self.gateway.process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            self.gateway.process.wait(0.5)
+        self.gateway.kill()
+        self.hook("SessionEnd", reason="other")
+
+    def _fire(self, hook: dict, payload: dict) -> str:
+        if hook["type"] == "mcp_tool":
+            arguments = {name: payload.get(template[2:-1], "") for name, template in hook["input"].items()}
+            return self.gateway.text(hook["tool"], **arguments)
+        return self.plugin.run(self.plugin.command(hook), payload)

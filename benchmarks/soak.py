@@ -1,0 +1,153 @@
+"""Run eight sessions through random kills and outages, and check that nothing is lost, doubled or leaked.
+
+Two of the sessions are never killed, so that a leak has time to show.
+"""
+
+import argparse
+import random
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+
+import psutil
+
+from benchmarks import report
+from benchmarks.corpus import Fact
+from benchmarks.instant import FACTS
+from benchmarks.plugins import Ours, Session
+from benchmarks.scenarios import Count, count
+from tests.harness import faults
+from tests.harness.gateway import wait_until
+from tests.harness.standin import StandIn
+
+SESSIONS, SURVIVORS = 8, 2
+KILLS_PER_TURN = 0.005
+FAULTS = [
+    faults.status(429, headers={"Retry-After": "1"}),
+    faults.status(500),
+    faults.status(503),
+    faults.html_page,
+    faults.reset,
+    faults.cut,
+    faults.lose_reply,
+    faults.delay(1),
+]
+# How much each may grow between half time and the end. State holds each message's id, so that a fork or a
+# resume repeats none: it alone may grow with the turns.
+GROWTH_MB, GROWTH_FILES, LOG_MB, STATE_BYTES_PER_TURN = 10, 8, 25, 500
+
+
+class Conversation:
+    def __init__(self, plugin: Ours, seed: int, mortal: bool):
+        self.session = Session(plugin)
+        self.random = random.Random(seed)
+        self.mortal = mortal
+        self.said: list[str] = []
+        self.kills = 0
+
+    def talk(self, turns: int) -> None:
+        for _ in range(turns):
+            prompt, reply = self.random.choice(FACTS).question, Fact(len(self.said)).claim
+            self.session.prompt(prompt)
+            self.session.transcript.turn(prompt, reply)
+            self.said += [prompt, reply]
+            if self.mortal and self.random.random() < KILLS_PER_TURN:
+                self._die_during_stop(reply)
+            self.session.stop(reply)
+
+    def _die_during_stop(self, reply: str) -> None:
+        killer = threading.Timer(self.random.uniform(0, 0.03), self.session.gateway.process.kill)
+        killer.start()
+        with suppress(AssertionError, BrokenPipeError):
+            self.session.stop(reply)
+        killer.join()
+        self.session.gateway.kill()
+        self.session = Session(self.session.plugin, self.session.transcript, "resume")
+        self.kills += 1
+
+
+def make_trouble(server: StandIn, chance: random.Random, troubles: Counter) -> None:
+    if chance.random() < 0.25:
+        server.stop()
+        time.sleep(chance.uniform(0.2, 3))
+        server.start()
+        troubles["outages"] += 1
+    else:
+        spoiled = server.inject(chance.choice(FAULTS), chance.choice(["/messages", "/sessions", ""]), times=3)
+        time.sleep(1)
+        server.heal()
+        troubles["spoiled requests"] += len(spoiled)
+
+
+def tally(conversations: list[Conversation], server: StandIn) -> Count:
+    total = Count()
+    for conversation in conversations:
+        held = server.sessions.get(conversation.session.server_session)
+        total += count(conversation.said, held.texts if held else [])
+    return total
+
+
+def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
+    survivors = [psutil.Process(each.session.gateway.process.pid) for each in conversations[:SURVIVORS]]
+    sizes = Counter()
+    for path in plugin.home.openviking.rglob("*"):
+        kind = "logs" if path.parent.name == "logs" else "journals" if path.name[-4:] == "-wal" else "state"
+        with suppress(FileNotFoundError):
+            sizes[kind] += path.stat().st_size / 1e6
+    return {
+        "Memory of a gateway, MB": max(process.memory_info().rss for process in survivors) / 1e6,
+        "Its open files": max(process.num_fds() for process in survivors),
+        "Debug logs, MB": sizes["logs"],
+        "SQLite write-ahead logs, MB": sizes["journals"],
+        "Other state, MB": sizes["state"],
+    }
+
+
+def soak(plugin: Ours, server: StandIn, turns: int, seed: int) -> bool:
+    conversations = [Conversation(plugin, seed * SESSIONS + n, n >= SURVIVORS) for n in range(SESSIONS)]
+    chance, troubles, halves = random.Random(seed), Counter(), []
+    for _ in range(2):
+        with ThreadPoolExecutor(SESSIONS) as pool:
+            talks = [pool.submit(each.talk, turns // SESSIONS // 2) for each in conversations]
+            while wait(talks, chance.uniform(1, 6)).not_done:
+                make_trouble(server, chance, troubles)
+            for talk in talks:
+                talk.result()
+        with suppress(TimeoutError):
+            wait_until(lambda: tally(conversations, server).lost == 0, 90, 0.5)
+        halves.append(usage(plugin, conversations))
+    for conversation in conversations:
+        conversation.session.end()
+    plugin.sync()
+
+    troubles["kills"] = sum(each.kills for each in conversations)
+    total = tally(conversations, server)
+    print(f"{total.sent // 2:,} turns;", ", ".join(f"{number} {kind}" for kind, number in troubles.items()))
+    print(f"{total.lost} lost, {total.duplicated} duplicated, {total.out_of_order} out of order\n")
+    memory, files, _, _, state = halves[0].values()
+    state += turns / 2 * STATE_BYTES_PER_TURN / 1e6
+    limits = [memory + GROWTH_MB, files + GROWTH_FILES, LOG_MB, LOG_MB, state]
+    report.head("", "Half time", "End", "Limit")
+    for name, limit in zip(halves[0], limits, strict=True):
+        report.row(name, halves[0][name], halves[1][name], limit)
+    bounded = all(used <= limit for used, limit in zip(halves[1].values(), limits, strict=True))
+    return bounded and total == Count(total.sent)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    with StandIn(key="made-up-key-for-the-soak") as server, report.scratch_home() as home:
+        for fact in FACTS:
+            server.add_memory(fact.text)
+        home.connect(server, debug=True)
+        return 0 if soak(Ours(home), server, options.turns, options.seed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

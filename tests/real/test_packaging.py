@@ -1,0 +1,54 @@
+"""The package, installed outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness.installs import UV
+
+pytestmark = pytest.mark.real
+
+
+def uv(*arguments):
+    subprocess.run([UV, "--quiet", *arguments], check=True)
+
+
+@pytest.fixture
+def wheel(checkout, tmp_path):
+    uv("build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path / "dist", checkout)
+    return next(tmp_path.glob("dist/*.whl"))
+
+
+@pytest.fixture
+def git_url(checkout, home):
+    author = ["-c", "user.name=Tests", "-c", "user.email=tests@example.com"]
+    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Everything"]):
+        subprocess.run(["git", *command], cwd=checkout, env=home.env, check=True)
+    return f"git+{checkout.as_uri()}"
+
+
+@pytest.mark.parametrize(
+    ("source", "neighbours"),
+    [("wheel", []), ("git_url", []), ("wheel", ["openviking==0.5.2"])],
+    ids=["wheel", "git URL", "beside openviking"],
+)
+def test_an_installed_package_serves(request, source, neighbours, home, server, project, checkout, tmp_path):
+    venv = tmp_path / "venv"
+    request.addfinalizer(lambda: shutil.rmtree(venv))
+    uv("venv", "--no-project", "--python", sys.executable, venv)
+    uv("pip", "install", "--python", venv, request.getfixturevalue(source), *neighbours)
+    shutil.rmtree(checkout)
+    server.add_memory("The staging database listens on port 6543.")
+    ovmem = venv / "bin/ovmem"
+
+    gateway = home.serve(cwd=project, command=[ovmem, "serve"])
+
+    assert "port 6543" in gateway.recall("Which port does the staging database listen on?")
+    assert gateway.text("echo", text="hello") == "hello"
+    assert "MEMORY.md" in gateway.text("memory_store", text="Invoices are rounded half to even.")
+    demo = home.run("demo", command=[ovmem])
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    if neighbours:
+        assert home.run("--help", command=[venv / "bin/openviking-server"]).returncode == 0

@@ -1,0 +1,192 @@
+"""The local store. Markdown files are the record; the index and the vectors are derived from them.
+
+Every method is synchronous and thread-safe, and several processes may share the files.
+"""
+
+import datetime as dt
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import get_args
+
+from ovmem import files
+from ovmem.errors import InputError, StoreError
+from ovmem.memory import Memory, MemoryType, View
+from ovmem.store import markdown
+from ovmem.store.diary import Diary
+from ovmem.store.index import Index
+from ovmem.store.layout import Layout, Source, append, storable
+from ovmem.store.semantic import Progress, Semantic
+
+INLINE_INDEXING_S = 0.25  # What a prompt may spend on changed files; the rest goes to the background.
+SAVING_S = 1.0  # An editor that empties a file has filled it again by then.
+MAX_TEXT_CHARS = 1_000_000
+
+
+class Store:
+    def __init__(self, root: Path, four_mem: Path, data: Path, model: str | None) -> None:
+        self._layout = Layout(root, four_mem)
+        self.index = Index(self._layout, data)
+        self.semantic = Semantic(self.index, data, model)
+        self.diary = Diary(self._layout, self.index, self.refresh)
+        self._in_background = False
+        self._workers: dict[str, threading.Thread] = {}
+        self._starting = threading.Lock()
+
+    def add(
+        self,
+        text: str,
+        *,
+        title: str = "",
+        type: str = "fact",
+        tags: Iterable[str] = (),
+        peer: str | None = None,
+    ) -> tuple[Memory, bool]:
+        """Store a memory durably. For an exact repeat, give the one that is there, and False."""
+        text, title = storable(text, "text"), " ".join(storable(title, "title").split())
+        if not text:
+            raise InputError("The memory's text is empty.")
+        if len(text) > MAX_TEXT_CHARS:
+            cause = f"The memory has {len(text):,} characters, and the limit is {MAX_TEXT_CHARS:,}."
+            raise InputError(cause, fix="Store its parts one by one.")
+        if type not in get_args(MemoryType):
+            fix = f"Use one of {', '.join(get_args(MemoryType))}."
+            raise InputError(f"{type!r} is not a type of memory.", fix=fix)
+        source, labels, derived = self._layout.memories(peer), _labels(tags), markdown.title_of(text)
+        with self._layout.changing(source) as data:
+            for _, old in source.scan(data, holding=text):
+                if old.text == text and (not title or old.title in (title, derived)):
+                    return old, False
+            while (id := os.urandom(4).hex()).encode() in data:
+                pass
+            today = dt.datetime.now(dt.UTC).date().isoformat()
+            fields = {"id": id, "date": today, "type": type, "tags": ",".join(labels)}
+            entry = markdown.render(fields, title or derived, text)
+            append(source, data, markdown.addition(data, entry, heading="Memory"))
+        if self._in_background:
+            self._start(self.catch_up)
+        return Memory(id, title or derived, text, "store", source.path, peer, today, type, labels), True
+
+    def remove(self, memory: Memory) -> None:
+        """Take an entry out of its file and out of the index. One that is gone already is no error."""
+        source = next((source for source in self._layout.sources() if source.path == memory.source), None)
+        if source is None:
+            return
+        with self._layout.changing(source) as data:
+            changed = data
+            for section in reversed(_sections_of(memory, source, data)):
+                changed = markdown.without(changed, section)
+            if changed != data:
+                files.replace(Path(source.path), changed)
+        self.catch_up()
+        self.index.database.drop_log()
+
+    def get(self, id: str, view: View) -> Memory | None:
+        self.catch_up()
+        if not self.refresh():
+            return None
+        found = self.index.ask(view, lambda shelves: shelves.with_ids({id, id.lower()}), diary=None)
+        return min(found, key=lambda memory: (memory.origin != "store", memory.peer is None), default=None)
+
+    def entries(self, view: View, *, type: str | None = None, limit: int | None = None) -> list[Memory]:
+        """Memories, newest first, without the diary."""
+        if not self.refresh():
+            return []
+        return self.index.ask(view, lambda shelves: shelves.newest(type=type, limit=limit))
+
+    def count(self, view: View) -> int:
+        return self.index.ask(view, lambda shelves: shelves.size) if self.refresh() else 0
+
+    def problems(self) -> list[str]:
+        """What is wrong with each file that cannot be read."""
+        return self.index.problems() if self.refresh() else []
+
+    def file_of(self, peer: str | None) -> Path:
+        return Path(self._layout.memories(peer).path)
+
+    def lookup(self, peer: str | None, ids: Iterable[str]) -> dict[str, Memory] | None:
+        """Those of ``ids`` that are in the peer's file now; None when the file cannot tell."""
+        source, wanted = self._layout.memories(peer), set(ids)
+        try:
+            status = os.stat(source.path)
+            if not status.st_size and abs(time.time() - status.st_mtime) < SAVING_S:
+                return None
+            if self.refresh() and self.index.is_current(source):
+                found = self.index.ask(View(everything=True), lambda shelves: shelves.with_ids(wanted))
+                found = [memory for memory in found if memory.source == source.path]
+                if len(found) == len(wanted):
+                    return {memory.id: memory for memory in found}
+            # Only the file itself can show that an entry is gone.
+            if not (data := source.read()) and status.st_size:
+                return None
+        except (OSError, StoreError):
+            return None
+        return {memory.id: memory for _, memory in reversed(list(source.scan(data))) if memory.id in wanted}
+
+    def start_background(self) -> None:
+        """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
+        self._in_background = True
+        if any(os.path.exists(source.path) for source in self._layout.sources()):
+            self._start(self.catch_up)
+
+    def refresh(self) -> bool:
+        """Index what changed, as far as a prompt can wait. False while nothing is stored."""
+        if not self._in_background:
+            return self.index.refresh() is not None
+        done = self.index.refresh(INLINE_INDEXING_S)
+        if done is False:
+            self._start(self.catch_up)
+        elif done and self.semantic.has_work():
+            self._start(self.semantic.keep_up)
+        return done is not None
+
+    def catch_up(self) -> None:
+        """Wait until the index holds all that the files do."""
+        if self.index.refresh() and self._in_background and self.semantic.has_work():
+            self._start(self.semantic.keep_up)
+
+    def complete(self, progress: Progress | None = None) -> None:
+        """Wait for the index, the runtime, the model and every vector."""
+        if self.index.refresh():
+            self.semantic.complete(progress)
+
+    def load_model(self) -> None:
+        """Load the model if it is on this computer already."""
+        if self.refresh():
+            self.semantic.load()
+
+    def semantic_state(self) -> str:
+        return self.semantic.state(stored=self.refresh())
+
+    def _start(self, job: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                job()
+            except StoreError:
+                return  # The next search meets the same fault, and reports it.
+
+        with self._starting:
+            worker = self._workers.get(job.__name__)
+            if not (worker and worker.is_alive()):
+                worker = self._workers[job.__name__] = threading.Thread(target=run, daemon=True)
+                worker.start()
+
+
+def _labels(tags: Iterable[str]) -> tuple[str, ...]:
+    parts = storable(",".join(tags), "tag").lower().split(",")
+    return tuple(dict.fromkeys(filter(None, (re.sub("-+>", "->", " ".join(p.split())) for p in parts))))
+
+
+def _sections_of(memory: Memory, source: Source, data: bytes) -> list[markdown.Section]:
+    """Where a memory is: by its words, since a copied entry shares its id, else by id, as it was edited."""
+    same = [
+        (section, found.id)
+        for section, found in source.scan(data, holding=memory.text)
+        if (found.title, found.text, found.peer) == (memory.title, memory.text, memory.peer)
+    ]
+    if same:
+        return [section for section, id in same if id == memory.id] or [same[-1][0]]
+    return [section for section, found in source.scan(data, holding=memory.id) if found.id == memory.id][:1]

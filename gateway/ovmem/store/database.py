@@ -1,0 +1,119 @@
+"""The index's SQLite file. It is derived, so one that is missing or damaged is simply made anew."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from ovmem import files
+from ovmem.errors import StoreError
+
+T = TypeVar("T")
+
+VERSION = 1  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+BUSY_WAIT_S = 0.5
+
+_SCHEMA = """
+CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem BLOB);
+CREATE TABLE pages (file INTEGER, digest INTEGER, PRIMARY KEY (file, digest)) WITHOUT ROWID;
+CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, diary INTEGER, size INTEGER, UNIQUE (scope, diary));
+CREATE TABLE entries (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, page INTEGER, shelf INTEGER,
+    digest INTEGER, text_digest INTEGER, terms TEXT,
+    id TEXT, title TEXT, text TEXT, origin TEXT, peer TEXT, date TEXT, type TEXT, tags TEXT
+);
+CREATE INDEX entries_by_page ON entries (file, page, digest);
+CREATE INDEX entries_by_id ON entries (id);
+CREATE INDEX entries_by_text ON entries (text_digest);
+CREATE INDEX entries_by_date ON entries (shelf, date);
+CREATE INDEX entries_by_type ON entries (shelf, type, date);
+CREATE VIRTUAL TABLE postings USING fts5(tokens, content='', detail=none, columnsize=0, tokenize=ascii);
+CREATE TABLE counts (shelf INTEGER, term TEXT, entries INTEGER, PRIMARY KEY (shelf, term)) WITHOUT ROWID;
+CREATE TABLE vectors (text_digest INTEGER, model TEXT, vector BLOB, UNIQUE (text_digest, model));
+"""
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+class BusyError(StoreError):
+    """Another process is writing to the index."""
+
+
+class Database:
+    """One connection reads and one writes, so a search never queues behind indexing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.generation = 0  # Changes when the file was made anew, and entry numbers start over.
+        self._inode: int | None = None
+        self._connections: dict[str, tuple[int, sqlite3.Connection]] = {}
+        self._locks = {"BEGIN": threading.Lock(), "BEGIN IMMEDIATE": threading.Lock()}
+        self._opening = threading.Lock()
+
+    def read(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        return self._run("BEGIN", job)
+
+    def write(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        return self._run("BEGIN IMMEDIATE", job)
+
+    def drop_log(self) -> None:
+        """Empty the write-ahead log, which still holds the text of deleted rows."""
+        self.write(lambda db: db.executescript("PRAGMA wal_checkpoint(TRUNCATE)"))
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1][1].close()
+
+    __del__ = close
+
+    def _run(self, begin: str, job: Callable[[sqlite3.Connection], T], *, mend: bool = True) -> T:
+        try:
+            with self._locks[begin], self._connect(begin) as db:
+                db.execute(begin)
+                return job(db)
+        except (sqlite3.DatabaseError, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code == sqlite3.SQLITE_BUSY:
+                raise BusyError(f"The index {self.path} is busy.", fix="Try again.") from error
+            if not (mend and code in _DAMAGE):
+                fix = "Check its folder's permissions and the free disk space. It is safe to delete."
+                raise StoreError(f"The index {self.path} cannot be used: {error}.", fix=fix) from error
+        self.close()  # Windows cannot delete an open file.
+        self.path.unlink(missing_ok=True)
+        self._inode = None
+        return self._run(begin, job, mend=False)
+
+    def _connect(self, role: str) -> sqlite3.Connection:
+        with self._opening:
+            if not (stamp := files.stamp(self.path)):
+                self._create()
+                self._inode, stamp = None, files.stamp(self.path)
+            if stamp and stamp[-1] != self._inode:
+                self._inode = stamp[-1]
+                self.generation += 1
+            generation, db = self._connections.get(role, (0, None))
+            if db and generation == self.generation:
+                return db
+            if db:
+                db.close()
+            db = sqlite3.connect(self.path, BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
+            self._connections[role] = self.generation, db
+            db.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
+            return db
+
+    def _create(self) -> None:
+        from filelock import FileLock  # Recall never needs it once the index exists.
+
+        with FileLock(files.private_folder(self.path.parent) / ".lock", mode=0o600):
+            if self.path.exists():
+                return
+            draft = self.path.with_suffix(".draft")
+            for name in (f"{self.path}-wal", f"{self.path}-shm", draft, f"{draft}-wal", f"{draft}-shm"):
+                Path(name).unlink(missing_ok=True)
+            db = sqlite3.connect(files.private_file(draft))
+            try:
+                db.executescript(f"PRAGMA journal_mode=WAL; BEGIN; {_SCHEMA} COMMIT;")
+            finally:
+                db.close()
+            os.replace(draft, self.path)

@@ -1,0 +1,166 @@
+"""The derived index: keeps up with the Markdown files, and answers questions about them.
+
+A shelf is the memories, or the diary entries, of one scope. Every question names its shelves.
+"""
+
+import json
+import math
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ovmem.memory import Memory, View
+from ovmem.store.database import VERSION, BusyError, Database
+from ovmem.store.indexing import Snapshot, stamp_of, token
+from ovmem.store.layout import UNKNOWN_PROJECT, Layout, Source, content_id, scopes_of
+
+T = TypeVar("T")
+
+POSTINGS_READ = 8_000  # By one search, plus a third of the store's size. The commonest terms go unread.
+
+_ROW = (
+    "SELECT number, terms, entries.id, title, text, origin, path, peer, date, type, tags"
+    " FROM entries JOIN files ON files.id = file"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    number: int  # Larger for one that was indexed later.
+    terms: str
+    memory: Memory
+
+
+class Index:
+    def __init__(self, layout: Layout, data: Path) -> None:
+        name = content_id(str(layout.root), str(layout.four_mem))
+        self.database = Database(data / "index" / f"{name}-v{VERSION}.sqlite3")
+        self._layout = layout
+        self._deferred: dict[str, object] = {}  # Files too big for a prompt's time, with their stamps.
+
+    def refresh(self, budget_s: float = math.inf) -> bool | None:
+        """Index what changed. True when done, False when the time ran out, None with nothing stored."""
+        deadline = time.monotonic() + budget_s
+        present = {s.path: (s, stamp) for s in self._layout.sources() if (stamp := stamp_of(s.path))}
+        if not present and not self.database.path.exists():
+            return None
+        known = self.database.read(lambda db: db.execute("SELECT path, stamp FROM files").fetchall())
+        stamps = {os.fsdecode(path): stamp for path, stamp in known}
+        stale = [(Source(path, UNKNOWN_PROJECT), None) for path in stamps if path not in present]
+        changed = [(s, stamp) for s, stamp in present.values() if repr(stamp) != stamps.get(s.path)]
+        changed.sort(key=lambda pair: pair[1][-2])  # Small files first.
+        done = True
+        for source, stamp in (*stale, *changed):
+            deferred = budget_s < math.inf and self._deferred.get(source.path, ()) == stamp
+            if deferred or not self._sync(source, deadline):
+                self._deferred[source.path] = stamp
+                done = False
+            else:
+                self._deferred.pop(source.path, None)
+        return done
+
+    def is_current(self, source: Source) -> bool:
+        query = "SELECT 1 FROM files WHERE path = ? AND stamp = ? AND problem IS NULL"
+        wanted = (os.fsencode(source.path), repr(stamp_of(source.path)))
+        return self.database.read(lambda db: db.execute(query, wanted).fetchone() is not None)
+
+    def problems(self) -> list[str]:
+        query = "SELECT problem FROM files WHERE problem NOT NULL ORDER BY path"
+        return self.database.read(lambda db: [os.fsdecode(problem) for (problem,) in db.execute(query)])
+
+    def ask(self, view: View, question: "Callable[[Shelves], T]", *, diary: bool | None = False) -> T:
+        """Answer from one consistent state. ``diary=None`` takes both kinds of shelf."""
+        return self.database.read(lambda db: question(Shelves(db, view, diary)))
+
+    def _sync(self, source: Source, deadline: float) -> bool:
+        snapshot = None
+        while time.monotonic() < deadline:
+            snapshot = snapshot or Snapshot(source)
+            try:
+                outcome = self.database.write(snapshot.step)
+            except BusyError:
+                continue
+            if outcome:
+                return True
+            if outcome is None:
+                snapshot = None
+            time.sleep(0.002)  # Lets another writer in.
+        return False
+
+
+class Shelves:
+    """The part of the index that one view may see."""
+
+    def __init__(self, db: sqlite3.Connection, view: View, diary: bool | None) -> None:
+        scopes = scopes_of(view)
+        self.sizes: dict[int, int] = {
+            shelf: size
+            for shelf, scope, is_diary, size in db.execute("SELECT * FROM shelves WHERE size > 0")
+            if (scopes is None or scope in scopes) and diary in (None, is_diary)
+        }
+        self.size = sum(self.sizes.values())
+        self._db = db
+        self._visible = f"shelf IN ({', '.join(map(str, self.sizes))})"
+
+    def newest(self, *, type: str | None = None, since: str = "", limit: int | None = None) -> list[Memory]:
+        where = ("" if type is None else " AND type = :type") + (" AND date >= :since" if since else "")
+        values = {"type": type, "since": since, "limit": -1 if limit is None else limit}
+        # Shelf by shelf, so that SQLite reads each in the order of its index and stops at the limit.
+        query = f"{_ROW} WHERE shelf = :shelf{where} ORDER BY date DESC, number DESC LIMIT :limit"
+        found = [e for s in self.sizes for e in _entries(self._db.execute(query, {**values, "shelf": s}))]
+        found.sort(key=lambda entry: (entry.memory.date or "", entry.number), reverse=True)
+        return [entry.memory for entry in found[:limit]]
+
+    def on(self, date: str) -> list[Memory]:
+        rows = self._db.execute(f"{_ROW} WHERE {self._visible} AND date = ? ORDER BY title", (date,))
+        return [entry.memory for entry in _entries(rows)]
+
+    def with_ids(self, ids: Iterable[str]) -> list[Memory]:
+        return [entry.memory for entry in self._among("entries.id", list(ids))]
+
+    def with_numbers(self, numbers: Collection[int]) -> list[Entry]:
+        return self._among("number", list(numbers))
+
+    def counts(self, terms: Collection[str]) -> dict[str, int]:
+        """How many entries hold each term; terms that none holds are left out."""
+        query = (
+            "SELECT term, sum(entries) FROM counts"
+            f" WHERE {self._visible} AND term IN (SELECT value FROM json_each(?)) GROUP BY term"
+        )
+        return dict(self._db.execute(query, (json.dumps(list(terms)),)))
+
+    def matching(self, weights: dict[str, float], counts: dict[str, int], limit: int) -> list[int]:
+        """The numbers of the entries whose terms weigh most."""
+        tokens: dict[str, float] = {}
+        room = POSTINGS_READ + self.size // 3
+        for term in sorted(weights.keys() & counts.keys(), key=lambda term: (counts[term], term)):
+            if (room := room - counts[term]) < 0 and tokens:
+                break
+            tokens.update((f'"{token(shelf, term)}"', weights[term]) for shelf in self.sizes)
+        query = (
+            "SELECT postings.rowid FROM json_each(?) AS wanted CROSS JOIN postings"
+            " WHERE postings MATCH wanted.key GROUP BY 1 ORDER BY sum(wanted.value) DESC, 1 DESC LIMIT ?"
+        )
+        return [number for (number,) in self._db.execute(query, (json.dumps(tokens), limit))]
+
+    def _among(self, column: str, values: Sequence[object]) -> list[Entry]:
+        # The plus keeps SQLite from walking a whole shelf.
+        query = f"{_ROW} WHERE {column} IN (SELECT value FROM json_each(?)) AND +{self._visible}"
+        return _entries(self._db.execute(query, (json.dumps(values),)))
+
+
+def _entries(rows: Iterable[Any]) -> list[Entry]:
+    return [
+        Entry(
+            number, terms, Memory(id, title, text, origin, os.fsdecode(path), peer, date, type, _tags(tags))
+        )
+        for number, terms, id, title, text, origin, path, peer, date, type, tags in rows
+    ]
+
+
+def _tags(joined: str) -> tuple[str, ...]:
+    return tuple(joined.split(",")) if joined else ()

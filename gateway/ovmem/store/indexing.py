@@ -1,0 +1,187 @@
+"""Brings the index in line with one Markdown file, by changed entry.
+
+A file is a set of pages, known by their digests. Only new pages are parsed. The entries of a page
+that is gone become orphans: a new page adopts those that it still holds, and the rest are deleted
+at the end. Each step is one transaction and looks at the index afresh, so any number of processes
+may work on one file, and any of them may be killed.
+"""
+
+import hashlib
+import os
+import sqlite3
+import time
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ovmem import files
+from ovmem.errors import StoreError
+from ovmem.memory import Memory
+from ovmem.store import markdown
+from ovmem.store.layout import Source, content_id
+from ovmem.terms import memory_terms
+
+STEP_BYTES = 100_000
+CLOCK_TICK_NS = 20_000_000
+
+
+def token(shelf: int, term: str) -> str:
+    """A term's name in FTS5.
+
+    It differs by shelf, so a search reads no other project's postings. It is a hash, because FTS5
+    keeps deleted words in its file until it next merges. A collision only adds a candidate.
+    """
+    return f"{zlib.crc32(term.encode(), shelf):x}"
+
+
+def digest(data: bytes | memoryview) -> int:
+    return int.from_bytes(hashlib.sha1(data, usedforsecurity=False).digest()[:8], signed=True)
+
+
+def embedded_text(title: str, text: str) -> str:
+    return text if text.startswith(title.removesuffix("…")) else f"{title}. {text}"
+
+
+class Snapshot:
+    """A file as it was read once. An unreadable file counts as empty."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.stamp = stamp_of(source.path)
+        # An edit within one tick of the last could leave the stamp as it is, so such a stamp is not kept.
+        self._settled = not self.stamp or abs(time.time_ns() - self.stamp[0]) > CLOCK_TICK_NS
+        self._data, self._problem = b"", None
+        try:
+            self._data = source.read()
+        except StoreError as error:
+            self._problem = os.fsencode(str(error))
+        view = memoryview(self._data)
+        self._pages = {digest(view[start:end]): (start, end) for start, end in markdown.pages(self._data)}
+
+    def step(self, db: sqlite3.Connection) -> bool | None:
+        """Index some of what is new. True when all is done; None when the file has changed again."""
+        if stamp_of(self.source.path) != self.stamp:
+            return None
+        (file,) = db.execute(
+            "INSERT INTO files (path) VALUES (?) ON CONFLICT DO UPDATE SET stamp = NULL RETURNING id",
+            (os.fsencode(self.source.path),),
+        ).fetchone()
+        known = {page for (page,) in db.execute("SELECT digest FROM pages WHERE file = ?", (file,))}
+        gone = [(file, page) for page in known - self._pages.keys()]
+        db.executemany("DELETE FROM pages WHERE file = ? AND digest = ?", gone)
+        db.executemany("UPDATE entries SET page = NULL WHERE file = ? AND page = ?", gone)
+        writer, room = _Writer(db, file), STEP_BYTES
+        for page, span in self._pages.items():
+            if page not in known:
+                if room <= 0:
+                    writer.save_counts()
+                    return False
+                room -= span[1] - span[0]
+                db.execute("INSERT INTO pages VALUES (?, ?)", (file, page))
+                for section, memory in self.source.entries(self._data, span):
+                    writer.put(memory, self.source.scope_of(section), page)
+        writer.delete_orphans()
+        writer.save_counts()
+        if self.stamp is None:
+            db.execute("DELETE FROM pages WHERE file = ?", (file,))
+            db.execute("DELETE FROM files WHERE id = ?", (file,))
+        else:
+            stamp = repr(self.stamp) if self._settled else None
+            db.execute("UPDATE files SET stamp = ?, problem = ? WHERE id = ?", (stamp, self._problem, file))
+        return True
+
+
+def stamp_of(path: str) -> tuple[int, ...] | None:
+    try:
+        return files.stamp(path)
+    except OSError as error:
+        return (0, error.errno or 0)  # Reading it will name the cause.
+
+
+class _Writer:
+    """Adds and deletes one file's entries, keeping postings and counts in step."""
+
+    def __init__(self, db: sqlite3.Connection, file: int) -> None:
+        self._db = db
+        self._file = file
+        self._shelves: dict[tuple[str, bool], int] = {}
+        self._sizes: Counter[int] = Counter()
+        self._counts: dict[int, Counter[str]] = {}
+
+    def put(self, memory: Memory, scope: str, page: int) -> None:
+        db, file = self._db, self._file
+        content = digest(repr((scope, memory)).encode())
+        if db.execute(
+            "UPDATE entries SET page = ? WHERE number ="
+            " (SELECT number FROM entries WHERE file = ? AND page IS NULL AND digest = ?)",
+            (page, file, content),
+        ).rowcount:
+            return
+        for number, its_page in db.execute(
+            "SELECT number, page FROM entries INDEXED BY entries_by_id WHERE id = ? AND file = ?",
+            (memory.id, file),
+        ).fetchall():
+            if its_page is None:
+                self._delete(number)
+            else:  # An entry was copied with its comment. Each needs an id of its own.
+                memory = replace(memory, id=content_id(scope, memory.date, memory.title, memory.text))
+        shelf, terms = self._shelf(scope, memory.origin == "diary"), memory_terms(memory)
+        text_digest = digest(embedded_text(memory.title, memory.text).encode())
+        row = (file, page, shelf, content, text_digest, terms, memory.id, memory.title, memory.text)
+        row_end = (memory.origin, memory.peer, memory.date, memory.type, ",".join(memory.tags))
+        added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 14})", row + row_end).lastrowid
+        distinct = set(terms.split())
+        db.execute("INSERT INTO postings (rowid, tokens) VALUES (?, ?)", (added, _tokens(shelf, distinct)))
+        self._sizes[shelf] += 1
+        self._counts.setdefault(shelf, Counter()).update(distinct)
+
+    def delete_orphans(self) -> None:
+        orphans = "SELECT number FROM entries WHERE file = ? AND page IS NULL"
+        for (number,) in self._db.execute(orphans, (self._file,)).fetchall():
+            self._delete(number)
+
+    def save_counts(self) -> None:
+        db = self._db
+        for shelf, counts in self._counts.items():
+            db.execute("UPDATE shelves SET size = size + ? WHERE id = ?", (self._sizes[shelf], shelf))
+            db.executemany(
+                "INSERT INTO counts VALUES (?, ?, ?)"
+                " ON CONFLICT DO UPDATE SET entries = entries + excluded.entries",
+                ((shelf, term, change) for term, change in counts.items() if change),
+            )
+            db.executemany(
+                "DELETE FROM counts WHERE shelf = ? AND term = ? AND entries = 0",
+                ((shelf, term) for term, change in counts.items() if change < 0),
+            )
+
+    def _delete(self, number: int) -> None:
+        db = self._db
+        shelf, terms, text_digest = db.execute(
+            "DELETE FROM entries WHERE number = ? RETURNING shelf, terms, text_digest", (number,)
+        ).fetchone()
+        distinct = set(terms.split())
+        db.execute(
+            "INSERT INTO postings (postings, rowid, tokens) VALUES ('delete', ?, ?)",
+            (number, _tokens(shelf, distinct)),
+        )
+        db.execute(
+            "DELETE FROM vectors WHERE text_digest = :text"
+            " AND NOT EXISTS (SELECT 1 FROM entries WHERE text_digest = :text)",
+            {"text": text_digest},
+        )
+        self._sizes[shelf] -= 1
+        self._counts.setdefault(shelf, Counter()).subtract(distinct)
+
+    def _shelf(self, scope: str, diary: bool) -> int:
+        if (scope, diary) not in self._shelves:
+            (self._shelves[scope, diary],) = self._db.execute(
+                "INSERT INTO shelves (scope, diary, size) VALUES (?, ?, 0)"
+                " ON CONFLICT DO UPDATE SET size = size RETURNING id",
+                (scope, diary),
+            ).fetchone()
+        return self._shelves[scope, diary]
+
+
+def _tokens(shelf: int, terms: Iterable[str]) -> str:
+    return " ".join([token(shelf, term) for term in terms])

@@ -1,0 +1,177 @@
+"""Where the Markdown files are, who may see what is in them, and how one is read or changed."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from ovmem import files
+from ovmem.errors import InputError, StoreError
+from ovmem.memory import Memory, View
+from ovmem.store import markdown
+from ovmem.store.markdown import Section
+
+LOCK_WAIT_S = 30
+USER = ""  # A scope is a project folder's name, or one of these two, which no folder can have.
+UNKNOWN_PROJECT = "/"
+
+_DIARY_NAME = re.compile(r"\d{4}-\d\d(-\d\d)?\.md")
+_PLACEHOLDER = re.compile(r"soul000\d")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One Markdown file."""
+
+    path: str
+    scope: str
+    diary: bool = False
+    four_mem: bool = False
+
+    def read(self) -> bytes:
+        """The file's bytes, known to be UTF-8 text; none while it is missing."""
+        try:
+            with open(self.path, "rb") as file:
+                data = file.read()
+            if not data.isascii():
+                data.decode()
+            elif b"\0" in data[:2]:
+                raise UnicodeError  # UTF-16 without its mark.
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+        except OSError as error:
+            raise StoreError(f"{self.path} cannot be read: {error.strerror}.") from error
+        except UnicodeError as error:
+            fix = "Save it as UTF-8; until then it is left untouched."
+            raise StoreError(f"{self.path} is not UTF-8.", fix=fix) from error
+        return data
+
+    def entries(self, data: bytes, page: tuple[int, int]) -> Iterator[tuple[Section, Memory]]:
+        for section in markdown.sections(data, page, escaped=not self.four_mem):
+            if not _PLACEHOLDER.fullmatch(section.fields.get("id", "")):
+                yield section, self._memory(section)
+
+    def scan(self, data: bytes, *, holding: str = "") -> Iterator[tuple[Section, Memory]]:
+        """Every entry, though pages in which the text ``holding`` cannot be are skipped."""
+        needle = max((line.lstrip("\\") for line in holding.split("\n")), key=len).encode()
+        for page in markdown.pages(data):
+            # Spaces in a title are not kept as typed, and a title may stand in for a missing text.
+            if data.find(max(needle.split() or [b""], key=len), *page) >= 0:
+                yield from self.entries(data, page)
+
+    def scope_of(self, section: Section) -> str:
+        return section.above.get("peer", UNKNOWN_PROJECT) if self.diary else self.scope
+
+    def _memory(self, section: Section) -> Memory:
+        fields, scope = section.fields, self.scope_of(section)
+        date = fields.get("date")
+        if self.diary and not date:
+            date = section.above.get("date") or (Path(self.path).stem + "-01")[:10]
+        return Memory(
+            id=fields.get("id") or content_id(scope, date, section.title, section.text),
+            title=section.title,
+            text=section.text,
+            origin="diary" if self.diary else "four-mem" if self.four_mem else "store",
+            source=self.path,
+            peer=None if scope in (USER, UNKNOWN_PROJECT) else unquote(scope),
+            date=date,
+            type="diary" if self.diary else fields.get("type", "").lower() or "fact",
+            tags=tuple(tag.strip() for tag in fields.get("tags", "").lower().split(",") if tag.strip()),
+        )
+
+
+class Layout:
+    def __init__(self, root: Path, four_mem: Path) -> None:
+        self.root = root.absolute()
+        self.four_mem = four_mem.absolute()
+
+    def memories(self, peer: str | None) -> Source:
+        scope = scope_of(peer)
+        folder = self.root if peer is None else self.root / "projects" / scope
+        return Source(str(folder / "MEMORY.md"), scope)
+
+    def diary(self, day_or_month: str) -> Source:
+        return Source(str(self.root / "diary" / f"{day_or_month}.md"), UNKNOWN_PROJECT, diary=True)
+
+    def sources(self) -> Iterator[Source]:
+        """Every file that may hold entries. This runs for each prompt, hence plain strings."""
+        for four_mem, root in enumerate(dict.fromkeys(map(str, (self.root, self.four_mem)))):
+            yield Source(f"{root}{os.sep}MEMORY.md", USER, four_mem=bool(four_mem))
+            projects, diary = f"{root}{os.sep}projects{os.sep}", f"{root}{os.sep}diary{os.sep}"
+            for name in _names(projects):
+                yield Source(f"{projects}{name}{os.sep}MEMORY.md", name, four_mem=bool(four_mem))
+            for name in filter(_DIARY_NAME.fullmatch, _names(diary)):
+                yield Source(diary + name, UNKNOWN_PROJECT, diary=True, four_mem=bool(four_mem))
+
+    @contextmanager
+    def changing(self, source: Source) -> Iterator[bytes]:
+        """Hold the store's lock, which all processes share, and give the file's present bytes."""
+        from filelock import FileLock, Timeout  # Recall never needs it.
+
+        try:
+            lock = files.private_folder(self.root) / ".lock"
+            with FileLock(lock, mode=0o600).acquire(timeout=LOCK_WAIT_S, poll_interval=0.005):
+                yield source.read()
+        except Timeout as error:
+            cause = f"{source.path} was not changed: another process has held {error.lock_file} for too long."
+            raise StoreError(cause, fix="Try again.") from error
+        except OSError as error:
+            fix = "Check its permissions and the free disk space."
+            raise StoreError(f"{source.path} cannot be written: {error.strerror}.", fix=fix) from error
+
+
+def append(source: Source, data: bytes, addition: bytes) -> None:
+    """Add to the end of a file that holds ``data``: durably, and all of it or none."""
+    if not data:
+        files.replace(Path(source.path), addition)
+        return
+    with open(source.path, "ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            while addition:
+                addition = addition[file.write(addition) :]
+            os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):
+                file.truncate(size)
+            raise
+
+
+def scope_of(peer: str | None) -> str:
+    """A peer as one safe folder name."""
+    if peer is None:
+        return USER
+    if not peer:
+        raise InputError("The project's peer id is empty.")
+    return re.sub(r"^\.|\.$", "%2E", quote(peer, safe="@+", errors="surrogateescape"))
+
+
+def scopes_of(view: View) -> set[str] | None:
+    """The scopes that a view may see; None for all of them."""
+    if view.everything:
+        return None
+    hashes = (hashlib.sha256(folder.encode(errors="replace")).hexdigest()[:12] for folder in view.folders)
+    return {USER, *map(scope_of, filter(None, view.peers)), *hashes}
+
+
+def content_id(*parts: str | None) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+
+def storable(text: str, name: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"The {name} holds half of a surrogate pair, which is not text.") from error
+    return markdown.clean(text)
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []

@@ -1,0 +1,202 @@
+"""Search by meaning: keeps a vector for each memory, in the index and in memory.
+
+Entries are numbered as they are indexed, and an edited one gets a new number. So one number says
+how far the vectors in memory have come. Until they have caught up, search is lexical.
+The diary has no vectors: it changes at every turn.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ovmem.errors import InstallError
+from ovmem.store.database import BusyError
+from ovmem.store.index import Index, Shelves
+from ovmem.store.indexing import embedded_text
+from ovmem.store.model import Model, Supply
+
+if TYPE_CHECKING:
+    from ovmem.store.vectors import Matrix
+
+Progress = Callable[[int, int], None]
+
+QUERY_TOKENS = 64
+RETRY_S = 600
+LOADED_AT_ONCE = 2_000
+EMBEDDED_AT_ONCE = 32
+EMBEDDED_BY_A_PROMPT = 4
+EMBEDDED_BY_A_COMMAND = 300
+DEAD_ROWS = 100  # Of deleted entries, on one shelf. With more, the vectors are loaded afresh.
+
+_BEHIND = "FROM entries WHERE number > :after AND origin != 'diary'"
+_VECTOR = "(SELECT vector FROM vectors WHERE text_digest = entries.text_digest AND model = :model)"
+
+
+class Semantic:
+    def __init__(self, index: Index, data: Path, model: str | None) -> None:
+        self._database = index.database
+        self._supply = Supply(model, data) if model else None
+        self.model: Model | None = None
+        self._failure, self._retry_at = "", 0.0
+        self._matrices: dict[int, Matrix] = {}
+        self._generation = self._after = 0
+        self._loading = threading.Lock()
+        self._advancing = threading.Lock()
+
+    def has_work(self) -> bool:
+        return self._supply is not None and time.monotonic() >= self._retry_at and self._behind(1) > 0
+
+    def keep_up(self) -> None:
+        """The background job."""
+        try:
+            self._advance(self._model())
+        except InstallError as error:
+            self._failure, self._retry_at = str(error), time.monotonic() + RETRY_S
+
+    def complete(self, progress: Progress | None) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        if not (self._supply and self._behind(1)):
+            return
+        model, total, done = self._model(), self._missing(), 0
+
+        def embedded(count: int) -> None:
+            nonlocal done
+            done += count
+            if progress:
+                progress(done, max(done, total))
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            self._advance(model, spread=pool.map, embedded=embedded)
+
+    def load(self) -> None:
+        """Get ready to search, if that takes no install, no download and little embedding."""
+        if self._supply and self._behind(1) and self._supply.is_here():
+            try:
+                if self._missing() <= EMBEDDED_BY_A_COMMAND:
+                    self._advance(self._model())
+            except InstallError as error:
+                self._failure = str(error)
+
+    def state(self, *, stored: bool) -> str:
+        if not self._supply:
+            return "off"
+        if self._failure:
+            return f"lexical only. {self._failure}"
+        if not stored or not (self._matrices or self._behind(1)):
+            return "waiting for the first local memory"
+        name = self._supply.name
+        if not self._supply.is_here():
+            return f"lexical until {name} is installed; `ovmem sync` does that now"
+        if missing := self._missing():
+            return f"lexical until {missing:,} more memories have a vector; `ovmem sync` does that now"
+        return f"ready ({name})" if self.model else f"ready ({name}, loaded on first use)"
+
+    def is_ready(self) -> bool:
+        """Whether every memory has its vector in memory. A few new ones get theirs on the spot."""
+        if not self.model:
+            return False
+        behind = self._behind(EMBEDDED_BY_A_PROMPT + 1)
+        if 0 < behind <= EMBEDDED_BY_A_PROMPT:
+            self._advance(self.model, wait_s=0.1)
+            behind = self._behind(1)
+        return not behind
+
+    def cosines(self, query: str, shelves: Shelves, limit: int, also: Collection[int]) -> dict[int, float]:
+        """By entry number: the nearest on each shelf, and those of ``also``. Some may have been deleted."""
+        found: dict[int, float] = {}
+        if self.model:
+            vector = self.model.embed(query, QUERY_TOKENS)
+            for shelf, size in shelves.sizes.items():
+                if matrix := self._matrices.get(shelf):
+                    if (dead := max(matrix.size - size, 0)) > DEAD_ROWS:
+                        self._generation = 0
+                        return {}
+                    found |= matrix.cosines(vector, limit + dead, also)
+        return found
+
+    def _model(self) -> Model:
+        assert self._supply
+        with self._loading:
+            self.model = self.model or self._supply.load()
+            self._failure = ""
+            return self.model
+
+    def _values(self, **more: int) -> dict[str, object]:
+        after = self._after if self._generation == self._database.generation else 0
+        return {"after": after, "model": self._supply and self._supply.name, **more}
+
+    def _behind(self, limit: int) -> int:
+        return self._count(f"SELECT count(*) FROM (SELECT 1 {_BEHIND} LIMIT {limit})")
+
+    def _missing(self) -> int:
+        stored = "SELECT 1 FROM vectors WHERE text_digest = entries.text_digest AND model = :model"
+        return self._count(f"SELECT count(*) {_BEHIND} AND NOT EXISTS ({stored})")
+
+    def _count(self, query: str) -> int:
+        return int(self._database.read(lambda db: db.execute(query, self._values()).fetchone()[0]))
+
+    def _advance(
+        self,
+        model: Model,
+        *,
+        spread: Callable[[Callable[[str], bytes], list[str]], Iterable[bytes]] = map,
+        embedded: Callable[[int], None] = lambda count: None,
+        wait_s: float = -1,
+    ) -> None:
+        """Bring the vectors in memory up to the newest entry, making those that the index lacks."""
+        from ovmem.store.vectors import packed
+
+        if not self._advancing.acquire(timeout=wait_s):
+            return
+        try:
+            limit = EMBEDDED_AT_ONCE
+            while rows := self._database.read(partial(self._next_rows, limit)):
+                texts = {digest: text for _, _, digest, vector, text in rows if vector is None}
+                if len(texts) > EMBEDDED_AT_ONCE:
+                    limit = EMBEDDED_AT_ONCE
+                    continue
+                vectors = spread(lambda text: packed(model.embed(text)), list(texts.values()))
+                made = dict(zip(texts, vectors, strict=True))
+                if made:
+                    self._save(made, patient=wait_s < 0)
+                    embedded(sum(row[3] is None for row in rows))
+                limit = EMBEDDED_AT_ONCE if made else LOADED_AT_ONCE
+                self._take([(row[1], row[0], row[3] or made[row[2]]) for row in rows])
+        finally:
+            self._advancing.release()
+
+    def _next_rows(self, limit: int, db: sqlite3.Connection) -> list[tuple[int, int, int, bytes | None, str]]:
+        if self._generation != self._database.generation:
+            self._matrices, self._after, self._generation = {}, 0, self._database.generation
+        query = f"SELECT number, shelf, text_digest, {_VECTOR}, title, text {_BEHIND} ORDER BY 1 LIMIT :limit"
+        rows = db.execute(query, self._values(limit=limit))
+        return [(n, shelf, digest, vector, embedded_text(*text)) for n, shelf, digest, vector, *text in rows]
+
+    def _save(self, made: dict[int, bytes], *, patient: bool) -> None:
+        # Only for a text that is still there: a forgotten one leaves no vector behind.
+        query = "INSERT OR IGNORE INTO vectors SELECT text_digest, ?, ? FROM entries WHERE text_digest = ?"
+        rows = [(self._values()["model"], vector, digest) for digest, vector in made.items()]
+        while True:
+            try:
+                self._database.write(lambda db: db.executemany(f"{query} LIMIT 1", rows))
+                return
+            except BusyError:
+                if not patient:
+                    return
+
+    def _take(self, rows: list[tuple[int, int, bytes]]) -> None:
+        from ovmem.store.vectors import Matrix, width_of
+
+        for shelf, group in groupby(sorted(rows), key=lambda row: row[0]):
+            _, numbers, vectors = map(list, zip(*group, strict=True))
+            matrix = self._matrices.get(shelf) or Matrix(width_of(vectors[0]))
+            matrix.extend(numbers, vectors)
+            self._matrices[shelf] = matrix
+        self._after = rows[-1][1]

@@ -53,11 +53,13 @@ class ServerError(OvmemError):
         *,
         fix: str = "",
         status: int = 0,
+        code: str = "",
         server_message: str = "",
         retry_after_s: float = 0,
     ) -> None:
         super().__init__(cause, fix=fix)
         self.fault = fault
         self.status = status
+        self.code = code  # Such as NOT_FOUND; empty when the error is not OpenViking's own.
         self.server_message = server_message
         self.retry_after_s = retry_after_s

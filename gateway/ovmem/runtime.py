@@ -25,7 +25,15 @@ def activate(name: str, root: str | os.PathLike[str]) -> None:
     folder = _folder(name, root)
     if not os.path.isdir(folder):
         _install(name, folder)
+    if os.access(folder, os.W_OK):
+        os.utime(folder)  # Sets that nobody uses are removed by the next install.
     site.addsitedir(folder)
+
+
+def own_command() -> list[str]:
+    """Starts another ovmem on the very packages that this one runs on, whatever its home and folder."""
+    start = f"import sys; sys.path[:] = {sys.path!r}; from ovmem.__main__ import main; main()"
+    return [sys.executable, "-I", "-S", "-c", start]
 
 
 def _pins(name: str) -> str:
@@ -56,7 +64,7 @@ def _install(name: str, folder: str) -> None:
     try:
         root = private_folder(Path(folder).parent)
         for old in root.glob(f"{name}-*"):
-            if old.stat().st_atime < time.time() - KEEP_UNUSED_S:
+            if old.stat().st_mtime < time.time() - KEEP_UNUSED_S:
                 shutil.rmtree(old, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=f"{name}-draft-", dir=root) as draft:
             target = os.path.join(draft, "packages")

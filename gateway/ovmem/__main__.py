@@ -1,0 +1,44 @@
+"""The ``ovmem`` command.
+
+What a host runs is dispatched here, ahead of click: those paths count milliseconds, and a usage
+error exits 2, which would discard the user's prompt.
+"""
+
+import os
+import sys
+
+
+def main(packages: str | None = None) -> None:
+    """``packages`` is where the plugin's launcher keeps our dependencies; an installed wheel has its own."""
+    arguments = sys.argv[1:]
+    if arguments == ["serve"]:
+        from ovmem.serve import stdio
+
+        return stdio.serve(packages)
+    if arguments == ["statusline"]:
+        from ovmem import statusline
+
+        return statusline.main()
+
+    from ovmem import runtime
+    from ovmem.errors import InstallError
+
+    is_hook = arguments[:1] == ["hook"] and "--help" not in arguments
+    try:
+        if packages:
+            runtime.activate("core", packages)
+    except InstallError as error:
+        print(error, file=sys.stderr)
+        sys.exit(0 if is_hook else 1)
+    if is_hook:
+        from ovmem.serve import hook_command
+
+        return hook_command.main(os.environ)
+
+    from ovmem.cli.main import cli
+
+    cli(prog_name="ovmem")
+
+
+if __name__ == "__main__":
+    main()

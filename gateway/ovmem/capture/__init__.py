@@ -1,0 +1,1 @@
+"""Turns a conversation into queued messages and a diary entry."""

@@ -1,0 +1,104 @@
+"""The memory tools as commands."""
+
+import sys
+from typing import Any, get_args
+
+import anyio
+import click
+
+from ovmem.app import App
+from ovmem.cli.running import json_option, report, run
+from ovmem.config import Config
+from ovmem.delivery.courier import Courier
+from ovmem.memory import MemoryType
+from ovmem.tools import handlers
+
+DELIVERY_S = 5
+
+types = click.Choice(get_args(MemoryType), case_sensitive=False)
+scope_option = click.option(
+    "--scope",
+    type=click.Choice(["project", "global", "all"], case_sensitive=False),
+    help="project (the default) includes your global memories; all adds other projects.",
+)
+
+
+@click.command()
+@click.argument("query", nargs=-1, required=True)
+@click.option("--limit", type=int, help="At most this many.")
+@scope_option
+@click.option(
+    "--explain", is_flag=True, help="Show each candidate's signals, and what the hook would inject."
+)
+@json_option
+def recall(query: tuple[str, ...], explain: bool, as_json: bool, **options: Any) -> None:
+    """Search memory, or read one memory by its id or URI."""
+    result = _call("memory_recall", query=" ".join(query), **options)
+    text = result.text
+    for item in result.data["memories"] if explain else ():
+        if "signals" in item:
+            signals = " ".join(f"{name}={value:.2f}" for name, value in item["signals"].items())
+            text += f"\n\n{item['id']}: score={item['score']:.2f} gate={item['level']}\n  {signals}"
+    report(text, result.data, as_json)
+    sys.exit(result.failed)
+
+
+@click.command()
+@click.argument("text", nargs=-1, required=True)
+@click.option("--title")
+@click.option("--type", type=types)
+@click.option("--tags", help="Separated by commas.")
+@click.option("--scope", type=click.Choice(["project", "global"], case_sensitive=False))
+@click.option("--replaces", metavar="ID", help="Retire this older memory.")
+@json_option
+def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Store a memory. With - as TEXT, it is read from standard input."""
+    words = click.open_file("-", encoding="utf-8-sig").read() if text == ("-",) else " ".join(text)
+    result = _call("memory_store", text=words, **options)
+    report(result.text, result.data, as_json)
+
+
+@click.command()
+@click.argument("which", nargs=-1, required=True)
+@scope_option
+@json_option
+def forget(which: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Delete a memory, by its id, its URI or words that only it has."""
+    words = " ".join(which)
+    result = _call("memory_forget", **{"uri" if words.startswith("viking://") else "query": words}, **options)
+    report(result.text, result.data, as_json)
+    sys.exit(not result.data["memory"])
+
+
+@click.command("list")
+@click.option("--type", type=types)
+@click.option("--limit", type=int, help="At most this many (20).")
+@scope_option
+@json_option
+def list_(as_json: bool, **options: Any) -> None:
+    """List the stored memories, newest first."""
+    result = _call("memory_list", **options)
+    report(result.text, result.data, as_json)
+
+
+@click.command()
+@click.argument("date", required=False)
+@scope_option
+@json_option
+def diary(as_json: bool, **options: Any) -> None:
+    """Show the diary for today, or for DATE (YYYY-MM-DD)."""
+    result = _call("memory_diary", **options)
+    report(result.text, result.data, as_json)
+
+
+def _call(tool: str, **arguments: Any) -> handlers.Result:
+    async def job(app: App, config: Config) -> handlers.Result:
+        if tool == "memory_recall":
+            app.store(config).load_model()
+        result = await handlers.call(app, config, tool, arguments)
+        if app.queued.is_set():  # What does not get through now waits for the next session.
+            with anyio.move_on_after(DELIVERY_S):
+                await Courier(app).deliver(config)
+        return result
+
+    return run(job)

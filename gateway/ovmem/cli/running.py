@@ -1,0 +1,31 @@
+"""What every command does: open the app for the current folder, and print text or JSON."""
+
+import json
+import os
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+import click
+
+from ovmem.app import App, open_app
+from ovmem.config import Config
+
+T = TypeVar("T")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def run(job: Callable[[App, Config], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with open_app(os.environ) as app:
+            outcome = await job(app, app.config())
+            for notice in dict.fromkeys(app.notices):
+                click.echo(notice, err=True)
+        return outcome
+
+    return anyio.run(main)
+
+
+def report(text: str, data: object, as_json: bool) -> None:
+    click.echo(json.dumps(data, indent=2, ensure_ascii=False) if as_json else text)

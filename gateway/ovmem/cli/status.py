@@ -1,0 +1,22 @@
+"""``ovmem status``."""
+
+from dataclasses import asdict
+
+import click
+
+from ovmem import health
+from ovmem.app import App
+from ovmem.cli.running import json_option, report, run
+from ovmem.config import Config
+
+
+@click.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Show the project, the store, the server and what is waiting. Makes no request."""
+
+    async def job(app: App, config: Config) -> health.Status:
+        return health.status(app, config)
+
+    found = run(job)
+    report("\n".join(found.lines()), asdict(found), as_json)

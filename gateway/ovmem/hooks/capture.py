@@ -1,0 +1,115 @@
+"""The events that save a conversation. They answer once it is on disk, and never wait for the network."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import anyio
+from anyio.to_thread import run_sync
+
+from ovmem.app import App
+from ovmem.capture import recorder, upkeep
+from ovmem.capture.policy import why_off
+from ovmem.capture.recorder import Source
+from ovmem.capture.said import Said
+from ovmem.errors import ConfigError, StoreError
+from ovmem.hooks.events import Event
+
+# Claude Code writes its last reply up to 150 ms after Stop. And under `claude -p` the gateway is
+# stopped within that time, so waiting keeps a request from being cut off.
+SETTLE_S = 0.3
+
+
+class Capture:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._registered: dict[str, str | None] = {}  # The route that the outbox has for each open session.
+        self._settling: dict[str, Event] = {}
+
+    async def on_prompt(self, event: Event, prompt: str) -> None:
+        name, off = event.source.name, self._is_off(event)
+        try:
+            if name not in self._registered or off != (self._registered[name] == recorder.OFF):
+                await run_sync(self._register, event, prompt)
+        except StoreError as error:
+            event.tell("disk", str(error), kind="failing")
+
+    async def on_turn(
+        self,
+        event: Event,
+        *,
+        messages: Sequence[Said] | None = None,
+        reply: str = "",
+        commit: bool = False,
+        close: bool = False,
+    ) -> None:
+        def save() -> None:
+            try:
+                config = self._app.config(event.source.cwd)
+            except ConfigError:  # Left open, to be read when the settings are mended.
+                self._register(event, "")
+                raise
+            source, route = self._source(event), self._route(event)
+            recorder.record(
+                self._app, config, source, route, messages=messages, reply=reply, commit=commit, close=close
+            )
+            self._registered[source.name] = route
+            if close:
+                del self._registered[source.name]
+            if not self._app.resident:
+                upkeep.write_diary(self._app, source.name)
+
+        try:
+            await run_sync(save)
+        except StoreError as error:
+            return event.tell("disk", str(error), kind="failing")
+        event.tell("disk", "")
+        if self._app.resident:
+            if event.source.name not in self._settling:
+                self._app.spawn(self._settle_soon, event.source.name)
+            self._settling[event.source.name] = event
+
+    async def flush(self) -> None:
+        for name in list(self._settling):
+            await self._settle(name)
+
+    async def _settle_soon(self, name: str) -> None:
+        await anyio.sleep(SETTLE_S)
+        await self._settle(name)
+
+    async def _settle(self, name: str) -> None:
+        if event := self._settling.pop(name, None):
+            try:
+                await run_sync(upkeep.catch_up, self._app, event.source.name)
+            finally:
+                self._app.queued.set()
+
+    def _register(self, event: Event, prompt: str) -> None:
+        try:
+            route = self._route(event)
+        except ConfigError:
+            route = None
+        recorder.register(self._app, self._source(event), route, prompt)
+        self._registered[event.source.name] = route
+
+    def _is_off(self, event: Event) -> bool:
+        try:
+            config = self._app.config(event.source.cwd)
+        except ConfigError:
+            return False
+        return any(why_off(config, event.source.session_id, cwd) for cwd in {event.cwd, event.source.cwd})
+
+    def _route(self, event: Event) -> str:
+        source = event.source
+        config = self._app.config(source.cwd)
+        return (
+            recorder.OFF
+            if self._is_off(event)
+            else recorder.route_for(self._app, config, source.session_id, source.cwd)
+        )
+
+    def _source(self, event: Event) -> Source:
+        return (
+            replace(event.source, owner=self._app.outbox.sessions.presence())
+            if self._app.resident
+            else event.source
+        )

@@ -1,0 +1,82 @@
+"""What the hooks remember about a conversation between its prompts."""
+
+import hashlib
+import time
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from ovmem import paths, state
+from ovmem.memory import Memory
+
+KEEP_S = 30 * 86400
+KEPT_IN_MEMORY = 64
+FOLDER = "conversations"
+
+
+@dataclass
+class Conversation:
+    session_id: str
+    cwd: str  # Of its first hook, which fixes the project.
+    turn: int = 0
+    briefed: bool = False
+    shown: dict[str, int] = field(default_factory=dict)  # The turn at which each thing was injected.
+    told: dict[str, str] = field(default_factory=dict)  # The user's latest notice on each topic.
+
+    def next_turn(self, dedup_turns: int) -> None:
+        self.turn += 1
+        self.shown = {key: turn for key, turn in self.shown.items() if self.turn - turn <= dedup_turns}
+
+    def start_afresh(self) -> None:
+        self.briefed, self.shown = False, {}
+
+    def has(self, memory: Memory, level: str) -> bool:
+        return _key(memory, "whole") in self.shown or _key(memory, level) in self.shown
+
+    def show(self, memory: Memory, level: str) -> None:
+        self.shown[_key(memory, level)] = self.turn
+
+    def tell(self, topic: str, kind: str) -> bool:
+        """Whether this is news. An empty ``kind`` says that the trouble is over."""
+        news = self.told.get(topic, "") != kind
+        self.told[topic] = kind
+        return news and bool(kind)
+
+
+class Conversations:
+    """Kept on disk too, for a resumed session and for hooks that run as commands."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._known: dict[str, Conversation] = {}
+
+    def get(self, session_id: str, cwd: str) -> Conversation:
+        conversation = self._known.pop(session_id, None)
+        if conversation is None:
+            saved = state.read(self._env, _name(session_id))
+            known = {name: saved[name] for name in saved.keys() & Conversation.__annotations__.keys()}
+            conversation = replace(Conversation(session_id, cwd), **known)
+        self._known[session_id] = conversation
+        if len(self._known) > KEPT_IN_MEMORY:
+            del self._known[next(iter(self._known))]
+        return conversation
+
+    def save(self, conversation: Conversation) -> None:
+        state.write(self._env, _name(conversation.session_id), asdict(conversation))
+
+    def prune(self) -> None:
+        for file in Path(paths.state(self._env), FOLDER).glob("*"):
+            with suppress(OSError):
+                if file.stat().st_mtime < time.time() - KEEP_S:
+                    file.unlink()
+
+
+def _name(session_id: str) -> str:
+    return f"{FOLDER}/{hashlib.sha256(session_id.encode(errors='replace')).hexdigest()[:24]}"
+
+
+def _key(memory: Memory, level: str) -> str:
+    """An edited memory is a new one."""
+    return f"{level} {memory.id} {zlib.crc32(memory.text.encode(errors='replace')):x}"

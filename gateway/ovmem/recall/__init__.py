@@ -1,0 +1,1 @@
+"""Finds, ranks and presents memories, from the store and the server alike."""

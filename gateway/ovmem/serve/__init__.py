@@ -1,0 +1,1 @@
+"""The ways in for a host: stdio, HTTP and the hook command."""

@@ -1,0 +1,172 @@
+"""One MCP client of the gateway. Each request runs in a task of its own and gets exactly one answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import anyio
+
+from ovmem import jsonrpc
+from ovmem.app import App
+from ovmem.config import Config
+from ovmem.errors import OvmemError
+from ovmem.jsonrpc import Message
+from ovmem.relay import Relay
+from ovmem.serve.handshake import HOOK_TOOL, Handshake
+
+if TYPE_CHECKING:
+    from ovmem.hooks.dispatch import Hooks
+
+Send = Callable[[Message], None]
+
+MAX_IN_FLIGHT = 256
+# How often the settings are looked at, and a server that has not listed its tools is asked again.
+WATCH_EVERY_S = 2.0
+RELIST_EVERY_S = 60.0
+
+
+class Client:
+    def __init__(
+        self, app: App, handshake: Handshake, *, cwd: str | None = None, serves_hooks: bool = True
+    ) -> None:
+        self.hooks: Hooks | None = None  # Loaded by the first hook.
+        self._app = app
+        self._handshake = handshake
+        self._cwd = cwd
+        self._serves_hooks = serves_hooks
+        self._relay: Relay | None = None
+        self._in_flight: dict[anyio.CancelScope, _Call] = {}
+        self._next_listing = 0.0
+
+    def receive(self, message: Message, send: Send) -> None:
+        """Start on a message that is not the handshake's. ``send`` gets its progress and its answer."""
+        if message.get("method") == "notifications/cancelled":
+            return self.cancel(message.get("params", {}).get("requestId"))
+        call = _Call(message, send)
+        if len(self._in_flight) >= MAX_IN_FLIGHT and message.get("params", {}).get("name") != HOOK_TOOL:
+            return call.fail(
+                jsonrpc.INTERNAL_ERROR, f"{MAX_IN_FLIGHT} calls are in flight already; wait for some."
+            )
+        scope = anyio.CancelScope()
+        self._in_flight[scope] = call
+        self._app.spawn(self._serve, call, scope)
+
+    def cancel(self, request_id: object) -> None:
+        for scope, call in self._in_flight.items():
+            if call.owed and call.message["id"] == request_id:
+                call.owed = False
+                scope.cancel()
+
+    async def watch_tools(self, notify: Send) -> None:
+        """Keep the tool list in step with the settings and the server, for as long as this runs."""
+        catalog, known = self._handshake.catalog, None
+        while True:
+            try:
+                config = self._config()
+                relay = self._relay_for(config)
+                if config is not known:
+                    known, self._next_listing = config, 0.0
+                    catalog.update(config)
+                    self._announce(notify)
+                if relay and catalog.tools() and anyio.current_time() >= self._next_listing:
+                    catalog.update(config, await relay.list_tools(config))
+                    self._next_listing = anyio.current_time() + RELIST_EVERY_S
+                    if not relay.link.in_use:
+                        relay.link.record(None)
+                    self._announce(notify)
+            except OvmemError:  # The next call or prompt says so.
+                pass
+            await anyio.sleep(WATCH_EVERY_S)
+
+    async def finish(self, patience_s: float) -> None:
+        """Let the calls in flight end; those that do not are answered with an error."""
+        with anyio.move_on_after(patience_s):
+            while self._in_flight:
+                await anyio.sleep(0.01)
+        for scope, call in self._in_flight.items():
+            call.fail(jsonrpc.INTERNAL_ERROR, "The gateway was closed before the answer came.")
+            scope.cancel()
+        if self.hooks:
+            await self.hooks.capture.flush()
+        if self._relay:
+            await self._relay.aclose()
+
+    async def _serve(self, call: _Call, scope: anyio.CancelScope) -> None:
+        try:
+            with scope:
+                await self._dispatch(call)
+        except Exception as error:
+            call.fail(jsonrpc.INTERNAL_ERROR, self._app.explain(error))
+        finally:
+            del self._in_flight[scope]
+
+    async def _dispatch(self, call: _Call) -> None:
+        message = call.message
+        params = message.get("params", {})
+        tool = params.get("name") if message.get("method") == "tools/call" and call.owed else None
+        arguments = params.get("arguments") or {}
+        if tool is not None and not (isinstance(tool, str) and isinstance(arguments, dict)):
+            return call.fail(jsonrpc.INVALID_PARAMS, '"name" must be a string, and "arguments" an object.')
+        if tool == HOOK_TOOL and self._serves_hooks:
+            return call.send(jsonrpc.tool_result(message["id"], await self._hook(arguments)))
+        if tool and self._handshake.catalog.is_ours(tool):
+            return call.send(await self._own_tool(message["id"], tool, arguments))
+        config = self._config()
+        if (relay := self._relay_for(config)) and tool != HOOK_TOOL:
+            await relay.forward(config, message, call.send)
+            if call.failed:  # It may come back as another version.
+                self._next_listing = 0.0
+        elif message.get("method") == "tools/call":
+            call.fail(jsonrpc.INVALID_PARAMS, f"Unknown tool {tool!r}: no OpenViking server serves it here.")
+        else:
+            call.fail(jsonrpc.METHOD_NOT_FOUND, "Method not found")
+
+    async def _hook(self, payload: Message) -> str:
+        from ovmem.hooks.dispatch import Hooks  # A forwarded call does not wait for this import.
+
+        self.hooks = self.hooks or Hooks(self._app)
+        return await self.hooks.run(payload)
+
+    async def _own_tool(self, request_id: object, name: str, arguments: Message) -> Message:
+        from ovmem.tools import handlers  # Nor for pydantic: 100 ms and 10 MB.
+
+        try:
+            result = await handlers.call(self._app, self._config(), name, arguments)
+        except OvmemError as error:
+            return jsonrpc.tool_result(request_id, str(error), failed=True)
+        return jsonrpc.tool_result(request_id, result.text, failed=result.failed)
+
+    def _config(self) -> Config:
+        return self._app.config(self.hooks.cwd if self.hooks else self._cwd)
+
+    def _relay_for(self, config: Config) -> Relay | None:
+        link = self._app.link(config) if config.settings.enabled else None
+        if link and (not self._relay or self._relay.link is not link):
+            self._relay = Relay(link, self._handshake.client)
+        return self._relay if link else None
+
+    def _announce(self, notify: Send) -> None:
+        tools = self._handshake.catalog.tools()
+        if self._handshake.listed not in (None, tools):
+            self._handshake.listed = tools
+            notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+
+
+class _Call:
+    """A message from the client, and whether it is still owed an answer."""
+
+    def __init__(self, message: Message, send: Send) -> None:
+        self.message = message
+        self.owed = jsonrpc.is_request(message)
+        self.failed = False
+        self._send = send
+
+    def send(self, reply: Message) -> None:
+        if self.owed:
+            self._send(reply)
+            self.owed = "method" in reply
+            self.failed = "error" in reply
+
+    def fail(self, code: int, text: str) -> None:
+        self.send(jsonrpc.error(self.message.get("id"), code, text))

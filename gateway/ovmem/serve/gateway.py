@@ -1,0 +1,68 @@
+"""The running gateway: its event loop, its background job and its orderly end."""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+
+from ovmem.app import App, open_app
+from ovmem.errors import OvmemError
+from ovmem.jsonrpc import Message
+from ovmem.serve.client import Client, Send
+from ovmem.serve.handshake import Handshake
+
+# The background job's imports would hold up the first call.
+BACKGROUND_DELAY_S = 0.2
+LAST_CALLS_S = 3.0
+LAST_DELIVERY_S = 1.5
+
+
+@asynccontextmanager
+async def open_gateway(env: Mapping[str, str]) -> AsyncIterator[App]:
+    async with open_app(env, resident=True) as app:
+        app.spawn(_background, app)
+        yield app
+
+
+def run_on_pipes(
+    env: Mapping[str, str],
+    handshake: Handshake,
+    send: Send,
+    attach: Callable[[Callable[[Message | None], None]], None],
+) -> None:
+    """Serve one client, whose messages come from another thread, until its input ends."""
+
+    async def serve() -> None:
+        async with open_gateway(env) as app:
+            client, ended, loop = Client(app, handshake), anyio.Event(), asyncio.get_running_loop()
+
+            def receive(message: Message | None) -> None:
+                if message is None:
+                    loop.call_soon_threadsafe(ended.set)
+                else:
+                    loop.call_soon_threadsafe(client.receive, message, send)
+
+            attach(receive)
+            app.spawn(client.watch_tools, send)
+            await ended.wait()
+            await client.finish(LAST_CALLS_S)
+            await _deliver_last(app)
+
+    anyio.run(serve)
+
+
+async def _background(app: App) -> None:
+    await anyio.sleep(BACKGROUND_DELAY_S)
+    from ovmem.delivery import background
+
+    gc.freeze()  # The modules are here to stay; no collection needs to walk them.
+    await background.run(app)
+
+
+async def _deliver_last(app: App) -> None:
+    from ovmem.delivery.courier import Courier
+
+    with anyio.move_on_after(LAST_DELIVERY_S), suppress(OvmemError):
+        await Courier(app).finish(app.config())

@@ -1,0 +1,45 @@
+"""Small JSON files that say what happened last. They may be lost: no failure here is an error.
+
+The handshake and the status line read them, so this module imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from ovmem import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+
+def read(env: Mapping[str, str], name: str) -> dict[str, Any]:
+    return load(_path(env, name))
+
+
+def load(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            return {**json.load(file)}
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> None:
+    """Adds ``ts``, in epoch milliseconds."""
+    from contextlib import suppress
+    from pathlib import Path
+
+    from ovmem import files
+
+    data = json.dumps({**fields, "ts": int(time.time() * 1000)}).encode()
+    with suppress(OSError):
+        files.replace(Path(_path(env, name)), data, durable=False)
+
+
+def _path(env: Mapping[str, str], name: str) -> str:
+    return os.path.join(paths.state(env), f"{name}.json")

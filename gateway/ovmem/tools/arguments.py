@@ -1,0 +1,76 @@
+"""Each tool's arguments. A model's docstring is the tool's description."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+
+from ovmem.memory import MemoryType
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _split(value: object) -> object:
+    return value.split(",") if isinstance(value, str) else value
+
+
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Type = Annotated[MemoryType, BeforeValidator(_lower)]
+Scope = Annotated[Literal["project", "global"], BeforeValidator(_lower)]
+Reach = Annotated[
+    Literal["project", "global", "all"] | None,
+    BeforeValidator(_lower),
+    Field(description="project (the default) includes the user's global memories; all adds other projects"),
+]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+
+class Recall(Arguments):
+    """Search long-term memory, best match first. Give a memory's id or URI as the query to read it whole."""
+
+    query: Words
+    limit: int | None = Field(None, ge=1, le=100)
+    scope: Reach = None
+
+
+class Store(Arguments):
+    """Save one decision, pattern, fact, preference or error fix for later sessions. Secrets are masked."""
+
+    text: str = Field(min_length=1, description="Complete in itself, with the reason where there is one")
+    title: str = Field("", max_length=500)
+    type: Type = "fact"
+    tags: Annotated[list[str], BeforeValidator(_split), Field(max_length=50)] = []
+    scope: Scope = Field("project", description="global is for what holds in every project")
+    replaces: str | None = Field(None, description="The id or URI of a memory that this one makes obsolete")
+
+
+class Forget(Arguments):
+    """Delete a memory, by id or uri. A query deletes only one clear match; otherwise it lists candidates."""
+
+    id: Words | None = None
+    uri: Words | None = None
+    query: Words | None = None
+    scope: Reach = None
+
+
+class List(Arguments):
+    """List the stored memories, newest first."""
+
+    scope: Reach = None
+    type: Type | None = None
+    limit: int = Field(20, ge=1)
+
+
+class Diary(Arguments):
+    """Read one day of the diary: what each session asked, how it ended, and which files it touched."""
+
+    date: str | None = Field(None, description="YYYY-MM-DD; today by default")
+    scope: Reach = None
+
+
+class Health(Arguments):
+    """Say whether memory works, and what to do if it does not."""

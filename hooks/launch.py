@@ -1,0 +1,11 @@
+"""Starts the package that lies beside this folder, with dependencies that it installs on first use."""
+
+import os
+import sys
+
+sys.path.insert(0, os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "gateway"))
+
+from ovmem import paths
+from ovmem.__main__ import main
+
+main(packages=os.path.join(os.environ.get("CLAUDE_PLUGIN_DATA") or paths.data(os.environ), "runtime"))

@@ -72,7 +72,8 @@ def _guarded(wanted: Outcome, safe: Outcome, records: Records) -> Outcome:
         owner = records.other_owner(peer)
         name = "peer_id" if wanted.settings.peer_id else "peer_source"
         if held(f"take the peer {peer}", name, owner, needs_trust=bool(owner)):
-            chosen = safe.project
+            why = f"{safe.project.why}; the peer {peer} needs `ovmem workspace trust`"
+            chosen = replace(safe.project, why=why)
             restored |= {"peer_id": safe.settings.peer_id, "peer_source": safe.settings.peer_source}
     sources = wanted.sources | {name: safe.sources[name] for name in restored}
 

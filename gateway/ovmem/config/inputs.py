@@ -34,7 +34,7 @@ class Inputs:
         self.four_mem_path = next((path for path in stores if path and isinstance(path, str)), "")
 
         self.layers = [
-            *layers.from_variables(env),
+            *layers.from_variables(self.connection.env),
             *(layer for _, layer in workspace),
             *self.confs.layers(),
             *(project_files.four_mem_layer(each, self.warnings, in_project=True) for each in projects),

@@ -80,6 +80,9 @@ class Loader:
             self._kept.clear()
         watch = Watch()
         config = self._build(_absolute(cwd), watch)
+        if watch.changed():  # The first load of a project writes records that it also reads.
+            watch = Watch()
+            config = self._build(_absolute(cwd), watch)
         self._kept[cwd] = watch, config
         return config
 
@@ -117,7 +120,7 @@ class Loader:
 
 def _absolute(cwd: str) -> str:
     try:
-        os.path.realpath(cwd)
+        os.path.realpath(cwd)  # Refuses what can be no path, such as a NUL.
         return os.path.abspath(cwd)
     except (OSError, ValueError) as error:
         raise InputError(

@@ -19,7 +19,8 @@ URL_VARIABLES = ("OPENVIKING_URL", "OPENVIKING_BASE_URL")
 KEY_VARIABLES = ("OPENVIKING_BEARER_TOKEN", "OPENVIKING_API_KEY")
 MCP_VARIABLE = "OPENVIKING_MCP_URL"
 HEADERS_VARIABLE = "OPENVIKING_EXTRA_HEADERS"
-CONNECTION_VARIABLES = (*URL_VARIABLES, *KEY_VARIABLES, MCP_VARIABLE, "OPENVIKING_ACCOUNT", "OPENVIKING_USER")
+IDENTITY_VARIABLES = ("OPENVIKING_ACCOUNT", "OPENVIKING_USER", "OPENVIKING_PEER_ID")
+CONNECTION_VARIABLES = (*URL_VARIABLES, *KEY_VARIABLES, MCP_VARIABLE, *IDENTITY_VARIABLES)
 RESERVED_HEADERS = {
     *("authorization", "accept", "content-type", "mcp-session-id", "mcp-protocol-version"),
     *("host", "content-length", "transfer-encoding"),
@@ -58,6 +59,7 @@ class Candidates:
             env = {name: value for name, value in env.items() if name not in CONNECTION_VARIABLES}
         elif chosen in ("env", "environment"):
             confs = Confs(*(Document(each.path, {}, exists=False) for each in confs))
+        self.env = env  # Less the variables that are ignored.
         self.cli, self.conf = confs
 
         def variables(*names: str) -> list[Value]:

@@ -13,7 +13,7 @@ WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def normalise_url(text: str, source: str = "") -> str:
     """The server's base URL: with any path prefix, without a final ``/mcp`` or ``/api/v1``."""
-    return re.sub(r"(/+(mcp|api/v1))+$", "", endpoint(text, source))
+    return re.sub(r"(?<![:/])(/+(mcp|api/v1))+$", "", endpoint(text, source))
 
 
 def endpoint(text: str, source: str = "") -> str:

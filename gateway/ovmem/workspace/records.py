@@ -25,20 +25,14 @@ class Records:
 
     def other_owner(self, peer: str) -> str:
         """The origin or the folder of another project that ``peer`` belongs to; empty if there is none."""
-        record = _read(self._peer_file(peer), self._watch)
-        remote, root = str(record.get("remote", "")), str(record.get("root", ""))
-        if root == self._checkout.main_root or (remote and remote == self._checkout.remote):
-            return ""
-        # A repository with no origin is known by its folder alone, so a move frees its peer.
-        return remote or (root if os.path.isdir(root) else "")
+        return self._other(_read(self._peer_file(peer), self._watch))
 
     def note_owner(self, peer: str, *, by_right: bool) -> None:
         """Record ``peer`` as this repository's. Only an owner ``by_right`` displaces another."""
-        file = self._peer_file(peer)
+        file, remote = self._peer_file(peer), self._checkout.remote
+        owner = {"remote": remote} if remote else {"root": self._checkout.main_root}
         known = _read(file, Watch())
-        owner = {"peer": peer, "remote": self._checkout.remote, "root": self._checkout.main_root}
-        same_place = known.get("root") == owner["root"]
-        if not known or ((by_right or same_place) and known.get("remote") != owner["remote"]):
+        if known != owner and (by_right or not self._other(known)):
             with suppress(OSError):  # Memory still works on a read-only disk.
                 files.replace(Path(file), json.dumps(owner).encode(), durable=False)
 
@@ -54,6 +48,13 @@ class Records:
         except OSError as error:
             cause = f"{file} cannot be written: {error.strerror}."
             raise StoreError(cause, fix="Check that folder's permissions and the free space.") from error
+
+    def _other(self, owner: dict[str, Any]) -> str:
+        if remote := str(owner.get("remote", "")):
+            return "" if remote == self._checkout.remote else remote
+        # A repository with no origin is known by its folder alone, so a move frees its peer.
+        root = str(owner.get("root", ""))
+        return root if root != self._checkout.main_root and os.path.isdir(root) else ""
 
     def _peer_file(self, peer: str) -> str:
         # Lower case, because on some disks two spellings name one project folder.

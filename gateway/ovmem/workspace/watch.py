@@ -13,24 +13,27 @@ SAME_STAMP_NS = 2_000_000_000
 class Watch:
     def __init__(self) -> None:
         self._missing: set[str] = set()
+        self._missing_folders: set[str] = set()  # Each stands for all the missing files inside it.
         self._stamps: dict[str, object] = {}
         self._recent: dict[str, tuple[int, bytes]] = {}
 
     def exists(self, path: str) -> bool:
         """Whether ``path`` is there. Only its later appearance counts as a change."""
-        if os.access(path, os.F_OK):
+        if _is_there(path):
             return True
-        # One missing folder stands for all the files that were looked for inside it.
-        while (parent := os.path.dirname(path)) != path and not os.access(parent, os.F_OK):
-            path = parent
         self._missing.add(path)
+        self._missing_folders.add(_outermost_missing(path))
         return False
 
     def read(self, path: str, limit_bytes: int = 4 << 20) -> bytes | None:
         """The file's content, or None when it is missing. OSError when it is there and cannot be read."""
         seen = stamp(path)
         if seen is None:
-            return self.read(path, limit_bytes) if self.exists(path) else None
+            if self.exists(path):
+                return self.read(path, limit_bytes)  # It has just appeared.
+            if os.path.islink(path):
+                raise OSError(0, "it links to a missing file")
+            return None
         self._stamps[path] = seen
         status = os.stat(path)
         if not S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
@@ -43,9 +46,11 @@ class Watch:
         return content
 
     def changed(self) -> bool:
-        for path in self._missing:
-            if os.access(path, os.F_OK):
+        if any(map(_is_there, self._missing_folders)):
+            folders = set(map(_outermost_missing, self._missing))
+            if any(map(_is_there, self._missing)):
                 return True
+            self._missing_folders = folders
         try:
             for path, seen in self._stamps.items():
                 if stamp(path) != seen:
@@ -60,6 +65,16 @@ class Watch:
             return True
         self._recent = {path: entry for path, entry in self._recent.items() if entry[0] > now_ns}
         return False
+
+
+def _is_there(path: str) -> bool:
+    return os.access(path, os.F_OK)  # Cheaper than a stat, which raises.
+
+
+def _outermost_missing(path: str) -> str:
+    while (parent := os.path.dirname(path)) != path and not _is_there(parent):
+        path = parent
+    return path
 
 
 def _content(path: str) -> bytes:

@@ -1,0 +1,276 @@
+"""Secrets are built at run time, so that the repository holds nothing that a scanner would report."""
+
+import base64
+import hashlib
+import json
+import random
+import string
+import uuid
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ovmem.masking import MARKER, mask
+
+ALNUM = string.ascii_letters + string.digits
+HEX = "0123456789abcdef"
+COMMIT = hashlib.sha1(b"commit").hexdigest()
+SHA256 = hashlib.sha256(b"file").hexdigest()
+UUID = str(uuid.uuid5(uuid.NAMESPACE_DNS, "example.com"))
+
+
+def noise(length, alphabet=ALNUM):
+    return "".join(random.Random(length).choices(alphabet, k=length))
+
+
+def b64(text):
+    return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+
+
+TOKENS = {
+    "anthropic": "sk-ant-api03-" + noise(95, ALNUM + "-_") + "AA",
+    "openai": "sk-" + noise(48),
+    "openai project": "sk-proj-" + noise(120, ALNUM + "-_") + "A",
+    "deepseek": "sk-" + noise(32, HEX),
+    "hugging face": "hf_" + noise(34, string.ascii_letters),
+    "github": "ghp_" + noise(36),
+    "github fine-grained": "github_pat_" + noise(22) + "_" + noise(59),
+    "gitlab": "glpat-" + noise(20),
+    "npm": "npm_" + noise(36),
+    "pypi": "pypi-Ag" + noise(90),
+    "aws": "AKIA" + noise(16, string.ascii_uppercase + "234567"),
+    "google": "AIza" + noise(35),
+    "azure": noise(3) + "8Q~" + noise(34),
+    "alibaba": "LTAI" + noise(20),
+    "volcengine": "AKLT" + noise(43),
+    "digitalocean": "dop_v1_" + noise(64, HEX),
+    "vault": "hvs." + noise(90),
+    "stripe": "sk_live_" + noise(24),
+    "sendgrid": "SG." + noise(22) + "." + noise(43),
+    "slack": "xoxb-" + noise(12, string.digits) + "-" + noise(24),
+    "telegram": noise(10, "123456789") + ":AA" + noise(33),
+    "unlisted provider": "acme_live_" + noise(40),
+    "jwt": ".".join([b64('{"alg":"HS256"}'), b64('{"sub":"alice"}'), noise(43)]),
+    "openviking": ".".join([b64("acme"), b64("alice"), b64(noise(64, HEX))]),
+}
+PASSWORD = noise(9) + "7!x"
+
+
+@pytest.mark.parametrize("provider", TOKENS)
+@pytest.mark.parametrize(
+    "frame", ["{}", "try {}.", '["{}"]', "用{}登录", "a\\n{}\\nb", "https://h.io/?q={}&p=1"]
+)
+def test_a_providers_token_is_masked_wherever_it_stands(provider, frame):
+    assert mask(frame.format(TOKENS[provider])) == frame.format(MARKER)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "postgres://app:@@@@db.internal:5432/shop",
+        "redis://:@@@@cache:6379",
+        "Authorization: Bearer @@@",
+        '{"authorization": "Basic @@@"}',
+        "curl -H 'X-API-Key: @@@' https://h.io",
+        "curl -s -u admin:@@@ https://h.io",
+        "Cookie: @@@",
+        "DB_PASSWORD=@@@\r\nPORT=5432",
+        "export PGPASSWORD='@@@' && psql",
+        "SECRET_KEY_BASE=@@@",
+        "AWS_SECRET_ACCESS_KEY = @@@",
+        "ENV SERVICE_API_KEY @@@",
+        '{"user": "bob", "clientSecret": "@@@", "port": 1}',
+        '"{\\"password\\": \\"@@@\\"}"',
+        "db:\n  password: @@@\n  host: db",
+        "- name: DB_PASSWORD\n  value: @@@",
+        'connect(host="db", password="@@@")',
+        'password: str = "@@@"',
+        'os.environ["API_TOKEN"] = "@@@"',
+        "Server=db;Pwd=@@@;Database=shop",
+        "https://h.io/cb?access_token=@@@&state=1",
+        "<password>@@@</password>",
+        "deploy --token @@@ --fast",
+        "mysql -u root -p@@@ shop",
+        "sshpass -p '@@@' ssh host",
+        "CREATE USER bob IDENTIFIED BY '@@@';",
+        "**Password:** @@@",
+        "My password is @@@.",
+        "THE PASSWORD IS @@@",
+        "the password for the staging database is @@@, by the way",
+        "I changed the admin password to @@@ yesterday",
+        "log in as bob with password @@@ and look",
+        "the API key is `@@@`",
+        "数据库密码是@@@，请记住",
+        "密码：@@@",
+        "把密码改成 @@@ 吧",
+        "我的密钥为“@@@”",
+    ],
+)
+def test_only_the_secret_is_masked_in_a_place_that_announces_one(frame):
+    secret = f"sid={PASSWORD}" if frame.startswith("Cookie") else PASSWORD
+
+    assert mask(frame.replace("@@@", secret, 1)) == frame.replace("@@@", MARKER, 1)
+
+
+@pytest.mark.parametrize(
+    ("frame", "secret"),
+    [
+        ("my password is {}", "sword" + "fish"),
+        ("The wifi password is {} and the room is 4.", "hunter" + "2"),
+        ('the passphrase is "{}"', "correct horse " + "battery staple"),
+        ("POSTGRES_PASSWORD={}", "super" + "secret"),
+        ("password: {}", "sword" + "fish"),
+        ("PASSWORD={} make", "päss" + "wörd1"),
+        ("my PIN is {}", "48" + "21"),
+        ("密码是{}", "123" + "456"),
+        ("密码是“{}”", "芝麻" + "开门"),
+        ("amqp://bob:{}@mq/vhost", "p@ss" + "w0rd"),
+        ("amqp://bob:{}@mq/vhost", "pa/ss" + "w0rd"),
+        ("https://{}@git.corp/a.git", noise(40, HEX)),
+        ('"root_api_key": "{}"', SHA256),
+        ("ARK_API_KEY={}", UUID),
+        ("the key is {}", noise(32)),
+        ("https://hooks.slack.com/services/{}", "T0001/B0001/" + noise(24)),
+    ],
+)
+def test_a_secret_of_unusual_form_is_masked_whole(frame, secret):
+    assert mask(frame.format(secret)) == frame.format(MARKER)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\\n", " ", "\n  12\t"])
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_private_key_is_masked_even_when_escaped_or_cut_short(line_end, whole):
+    kind = "RSA PRIVATE KEY"
+    lines = [f"-----BEGIN {kind}-----", noise(64), noise(63)] + ["abc=", f"-----END {kind}-----"] * whole
+
+    assert mask(f"see {line_end.join(lines)} (ssh)") == f"see {MARKER} (ssh)"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a <private>one\ntwo</private> b <PRIVATE>three</Private> c", "a # b # c"),
+        ("a <private>one <private>two</private> three</private> b", "a # b"),
+        ("a <private>never closed", "a #"),
+        ("a </private> b", "a </private> b"),
+        ("wrap it in `<private>` tags", "wrap it in `<private>` tags"),
+        ("paste your <private key> here", "paste your <private key> here"),
+    ],
+)
+def test_private_elements_are_masked(text, expected):
+    assert mask(text) == expected.replace("#", MARKER)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "the password reset flow is slow",
+        "the token is stored in Redis",
+        "The password is wrong.",
+        "the password is hashed with bcrypt",
+        "The password is bcrypt-hashed.",
+        "the password is at least 12 characters",
+        "Password: must be long",
+        "the API key is in 1Password",
+        "the secret is rotated every 90 days",
+        "send the password to bob2@example.com",
+        "pin is 3.11.2, and tiktoken==0.12.0",
+        "密码是用 bcrypt 加密的，密码至少 8 位",
+        "密码是错误的",
+        "password = read_password()",
+        "password = self.config.password",
+        'password = os.environ["DB_PASSWORD"]',
+        'password = input("Password: ").strip("x")',
+        "connect(user=user, password=password)",
+        "def login(password: str, token: Optional[str] = None):",
+        "const token = await getToken();",
+        "API_KEY=process.env.API_KEY",
+        "DB_PASSWORD=${DB_PASSWORD} TOKEN=$(cat file) SECRET=<fill in> API_KEY=your-key-here",
+        "postgres://app:${PASSWORD}@db/shop",
+        "Authorization: Bearer $TOKEN",
+        'headers = {"Authorization": f"Bearer {token}"}',
+        "Authorization: required for every route",
+        "max_tokens=4096 token_url=https://h.io/token PASSWORD_FILE=/run/secrets/db PWD=/home/me2",
+        '{"key": "user_profile_settings_v2", "token": "identifier", "author": "R2-D2 Artoo"}',
+        "http://localhost:3000/@vite/client and ssh://git@git.corp:2222/a.git",
+        "docker run -u 1000:1000 -p 8080:80 mysql",
+        "pip install scikit-learn; use task-runner-configuration-for-production",
+        "sk-learn-is-not-what-we-call-it npm_config_legacy_peer_deps=true",
+        "test_password_reset_sends_one_email_to_user_2 PASSED",
+        "test_ShouldReturn404WhenTheUserIsNotFoundInDb",
+        "toolu_01" + noise(22),
+        f"commit {COMMIT}, request {UUID}, sha256:{SHA256}, cache_key={SHA256}, build_{COMMIT}",
+        f"the key is {UUID}",
+        '"integrity": "sha512-' + base64.b64encode(hashlib.sha512(b"x").digest()).decode() + '"',
+        "a PEM file starts with -----BEGIN PRIVATE KEY----- and ends alike",
+        "Đ 项目 🎉 \u2028 \x00",
+    ],
+)
+def test_code_ids_and_ordinary_sentences_stay_whole(text):
+    assert mask(text) == text
+
+
+def test_a_key_beside_a_commit_id_and_a_uuid_is_the_only_thing_masked():
+    frame = f"{COMMIT} {{}} {UUID}"
+
+    assert mask(frame.format(TOKENS["github"])) == frame.format(MARKER)
+
+
+def test_a_configured_key_is_masked_whatever_its_shape():
+    assert (
+        mask(f"Invalid key x{SHA256}x (a.*b1)", [SHA256, "a.*b1", ""]) == f"Invalid key x{MARKER}x ({MARKER})"
+    )
+
+
+def test_a_stand_in_key_does_not_take_a_word_out_of_memories():
+    assert mask("run the test", ["test"]) == "run the test"
+
+
+def test_masked_json_is_still_json():
+    masked = mask(json.dumps({"password": 'a"b' + PASSWORD, "note": f"x\n{TOKENS['aws']}\ny"}))
+
+    assert json.loads(masked) == {"password": MARKER, "note": f"x\n{MARKER}\ny"}
+
+
+def test_a_long_secret_is_masked_to_its_end():
+    assert mask(f"TOKEN={noise(5000)} next") == f"TOKEN={MARKER} next"
+
+
+def test_a_lone_surrogate_becomes_the_replacement_character():
+    assert mask("a\ud800b 🎉") == "a\ufffdb 🎉"
+
+
+PIECES = st.sampled_from(
+    [
+        *TOKENS.values(),
+        *(
+            PASSWORD,
+            MARKER,
+            "password",
+            "TOKEN",
+            " is ",
+            "Authorization: ",
+            "Bearer ",
+            "密码",
+            "mysql -p",
+            "x",
+        ),
+        *("<private>", "</private>", "://", "\\n", "\ud83d", *"=:\"'` \n@-_.&[]"),
+    ]
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=400)
+@given(st.lists(PIECES | st.text(max_size=4), max_size=12).map("".join), st.lists(PIECES, max_size=2))
+def test_any_text_can_be_masked_and_masking_twice_changes_nothing(text, secrets):
+    masked = mask(text, secrets)
+
+    assert mask(masked, secrets) == masked
+    assert masked.encode().decode() == masked
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text(), st.sampled_from(list(TOKENS.values())), st.text())
+def test_a_token_is_masked_whatever_surrounds_it(before, token, after):
+    assert token[-12:] not in mask(f"{before} {token} {after}")

@@ -46,7 +46,8 @@ def _token(value: Value, *, is_text: bool) -> bool:
     if len(text) < 6 or " " in text or value.is_common or (text.isdigit() and len(text) < 12):
         return False
     is_variable = not value.quoted and re.fullmatch(r"[a-z_]+\d?|\w*_[a-z]+", text)
-    return is_text or value.is_random or (value.is_odd and not is_variable)
+    is_long_word = re.fullmatch("[a-z]{16,}", text)
+    return is_text or bool(is_long_word) or value.is_random or (value.is_odd and not is_variable)
 
 
 def stated(value: Value) -> bool:
@@ -56,7 +57,10 @@ def stated(value: Value) -> bool:
     if value.is_odd:
         return not re.match(r"\s*(char|digit|byte|bit|day|[位个天年])", value.after)
     ends_clause = re.match(r"[.,;!)]*\s*($|\n)|[.,;!] |[，。；！]| (and|but|so|if) ", value.after)
-    return value.quoted or bool(ends_clause and not re.search(r"[_/]", value.text))
+    is_phrase = value.text.count("-") >= 3
+    # Chinese puts no space after a password, and no word of this length in a sentence about one.
+    runs_on = len(value.text) >= 8 and value.text.islower() and not value.after[:1].isascii()
+    return value.quoted or bool((ends_clause or is_phrase or runs_on) and not re.search(r"[_/]", value.text))
 
 
 def mentioned(value: Value) -> bool:

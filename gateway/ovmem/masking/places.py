@@ -16,7 +16,7 @@ class Place(NamedTuple):
 
 _TELLING = "pass pw secret token key cred auth sig"
 _NAME = rf"[\w.-]*(?:{_TELLING.replace(' ', '|')})[\w.-]*"
-_ASSIGN = r"""\\?["'`*]{0,2}\]?[ \t]*(?::[ \t]*(?:str|string)[ \t]*=|[:?]=|=>|[:=：])(?:\*\*)?[ \t]*"""
+_ASSIGN = r"""\\?["'`*]{0,2}\]?[ \t]*(?::[ \t]*(?:str|string)[ \t]*=|[:?]=|=>| -> |[:=：])(?:\*\*)?[ \t]*"""
 _SCHEME = r"""(?:\\?["'`])?(?:(?:bearer|basic|token|bot|api-?key|key|negotiate|ntlm) +)?"""
 _ARGUMENTS = r"(?: +[^\s|;&]+){0,10}? +"
 _ARGUMENT = r"""(?:"([^"\n]+)|'([^'\n]+)|([^\s"'`]+))"""
@@ -28,7 +28,7 @@ _IS_CHINESE = r" *(?:就是|是|为|為|(?:改|修改|设|设置|重置|换)[成
 
 PLACES = (
     # URLs. A password may hold @ or /, but host:3000/@name is a port and a path.
-    Place("@", r"""://[^\s:/@]*:(?:([^\s/"<>]+)|(\d*[^\s\d/?#"'<>@,)\]][^\s"'<>@]*))@[\w\[]"""),
+    Place("@", r"""://[^\s:/@\[]*:(?:([^\s/"<>]+)|(\d*[^\s\d/?#"'<>@,)\]][^\s"'<>@]*))@[\w\[]"""),
     Place("@", r"://([\w-]{20,})(?::x-oauth-basic|:)?@"),
     Place(
         "hook",
@@ -51,7 +51,11 @@ PLACES = (
     Place("value", rf"""(?i)(?:{_PASSWORD}|{_TOKEN})["']?,?\s+["']?value["']? ?[:=] ?""", judges.in_header),
     Place("</", r"(?i)<\w*(?:password|secret|token|apikey)>([^<\s]{4,})</"),
     # Sentences
-    Place("pass", rf"(?i)\b{_PASSWORD}{_WHOSE}{_IS}", judges.stated),
+    Place("pass pw", rf"(?i)\b(?:{_PASSWORD}|pw){_WHOSE}{_IS}", judges.stated),
+    Place(
+        "pass",
+        rf"(?i)([!-~]{{4,}}\d[!-~]*) (?:is|as) (?:my|the|our) (?:\w+ )?{_PASSWORD}(?:[.,;!\n]| for |$)",
+    ),
     Place(
         "pass",
         rf"(?i)\b(?:(?:re)?set|changed?|updated?)(?: \S+){{0,3}} {_PASSWORD}{_WHOSE} to ",

@@ -18,7 +18,7 @@ _VALUE = f"{_QUOTED}|{_BARE}"
 
 _STAND_IN = (
     r"\$([{(]|[A-Z_][A-Z0-9_]*$|[a-z_][A-Za-z_]*$|env:)|%(\w+%|\(|[sdr]\b)"  # Variables
-    r"""|\{\{|[#%]?\{[\w.\[\]!:'"]*\}|<[^>]*(>|$)|\[REDACTED"""  # Blanks
+    r"""|\{\{|[#%]?\{[\w.\[\]!:'"]*\}|<([^>]*>|[\w-]*$)|\[REDACTED"""  # Blanks
     r"|(?i:your[-_ ]|(\w+[-_])?(x{3,}|\*{3,}|\.{3})$)|\W*$"  # Examples
     r"|(~|\.\.?|/[a-z]+)/|\w+://|arn:"  # Where the secret is kept
 )
@@ -27,9 +27,9 @@ _COMMON = (
     r"(?i)(in|un)?(valid|correct|secure|safe|set|known)|wrong|right|weak|strong|short|long|bad|good|fine"
     r"|okay|empty|blank|same|here|there|below|above|gone|lost|stale|reset|hidden|shown|kept|given|read|sent"
     r"|random|unique|public|private|simple|complex|slow|broken|forgotten|stolen|written|ready|mine|yours"
-    r"|this|that|what|elsewhere|also|still|just|only|plain|plaintext|clear|text|default|enough|secret"
+    r"|this|that|what|\w+where|also|still|just|only|plain|plaintext|clear|text|default|enough|secret"
     r"|required|optional|string|bytes|bool|boolean|number|varchar|object|value|input|field|data|unknown"
-    r"|none|null|undefined|true|false|todo|await|lambda|function|include|same-origin"
+    r"|none|null|undefined|true|false|todo|await|lambda|function|include|same-origin|(alpha)?numeric|hash|digest"
     r"|bcrypt|argon2\w*|scrypt|pbkdf2\S*|sha-?\d+|base64|utf-?8|o?auth\d?|[hre]s\d{3}|aes-?\d+\S*|ed25519"
     r"|rsa-?\d+|1password|\d+-[a-z]+|\w+-(hashed|encoded|encrypted)"
 )
@@ -46,7 +46,7 @@ class Value(NamedTuple):
     def is_call(self) -> bool:
         """Code such as read_password(), env["KEY"] or Option<String>."""
         starts_so = re.match(r"[&*@!]?[A-Za-z_][\w.:>?!-]*[(\[<]|[(\[{]", self.text)
-        return bool(starts_so) and not self.quoted and not re.search(r"[#^~]|\w[!@$]\w", self.text)
+        return bool(starts_so) and not self.quoted and not re.search(r"[#^~]|\w[!@$)\]]\w", self.text)
 
     @property
     def is_attribute(self) -> bool:

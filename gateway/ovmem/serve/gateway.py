@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 import anyio
+import sniffio
 
 from ovmem.app import App, open_app
 from ovmem.errors import OvmemError
@@ -50,6 +51,7 @@ def run_on_pipes(
             await client.finish(LAST_CALLS_S)
             await _deliver_last(app)
 
+    sniffio.thread_local.name = "asyncio"  # `client.receive` runs outside any task, where anyio cannot tell.
     anyio.run(serve)
 
 

@@ -36,6 +36,8 @@ def run_on_pipes(
     """Serve one client, whose messages come from another thread, until its input ends."""
 
     async def serve() -> None:
+        # `client.receive` runs outside any task, where anyio could not tell which loop it is on.
+        sniffio.thread_local.name = "asyncio"
         async with open_gateway(env) as app:
             client, ended, loop = Client(app, handshake), anyio.Event(), asyncio.get_running_loop()
 
@@ -51,7 +53,6 @@ def run_on_pipes(
             await client.finish(LAST_CALLS_S)
             await _deliver_last(app)
 
-    sniffio.thread_local.name = "asyncio"  # `client.receive` runs outside any task, where anyio cannot tell.
     anyio.run(serve)
 
 

@@ -7,7 +7,6 @@ interpreter, so it starts once the tool list has gone out or a call has come in.
 from __future__ import annotations
 
 import os
-import sys
 
 from ovmem import jsonrpc, processes, runtime
 from ovmem.serve.handshake import HOOK_TOOL, Catalog, Handshake
@@ -109,7 +108,7 @@ def serve(packages: str | None) -> None:
 
 def _lines() -> Iterator[bytes]:
     """Lines of stdin. One over the limit is cut there, and its rest is never held in memory."""
-    stdin = sys.stdin.buffer
+    stdin = os.fdopen(0, "rb", 1 << 16, closefd=False)  # Not sys.stdin, whose lock Python wants at exit.
     while line := stdin.readline(jsonrpc.MAX_MESSAGE_BYTES + 1):
         tail = line
         while tail and not tail.endswith(b"\n"):

@@ -37,9 +37,9 @@ def session_name(prefix: str, session_id: str, agent_id: str = "") -> str:
     return name if clean == name else f"{clean}-{_hash(name)}"
 
 
-def route_for(app: App, config: Config, session_id: str, cwd: str) -> str:
+def route_for(app: App, config: Config, session_id: str, *folders: str) -> str:
     """Where this session's messages go now: a login, LOCAL or OFF."""
-    if why_off(config, session_id, cwd):
+    if any(why_off(config, session_id, folder) for folder in folders):
         return OFF
     link = app.link(config)
     return app.outbox.logins.add(link.server) if link and link.in_use else LOCAL

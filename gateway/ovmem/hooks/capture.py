@@ -8,7 +8,6 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import App
 from ovmem.capture import recorder, upkeep
-from ovmem.capture.policy import why_off
 from ovmem.capture.recorder import Source
 from ovmem.capture.said import Said
 from ovmem.errors import ConfigError, StoreError
@@ -26,9 +25,9 @@ class Capture:
         self._settling: dict[str, Event] = {}
 
     async def on_prompt(self, event: Event, prompt: str) -> None:
-        name, off = event.source.name, self._is_off(event)
+        name = event.source.name
         try:
-            if name not in self._registered or off != (self._registered[name] == recorder.OFF):
+            if name not in self._registered or self._registered[name] != self._route(event):
                 await run_sync(self._register, event, prompt)
         except StoreError as error:
             event.tell("disk", str(error), kind="failing")
@@ -43,12 +42,10 @@ class Capture:
         close: bool = False,
     ) -> None:
         def save() -> None:
-            try:
-                config = self._app.config(event.source.cwd)
-            except ConfigError:  # Left open, to be read when the settings are mended.
-                self._register(event, "")
-                raise
             source, route = self._source(event), self._route(event)
+            if route is None:  # Left open, to be read when the settings are mended.
+                return self._register(event, "")
+            config = self._app.config(source.cwd)
             recorder.record(
                 self._app, config, source, route, messages=messages, reply=reply, commit=commit, close=close
             )
@@ -84,28 +81,18 @@ class Capture:
                 self._app.queued.set()
 
     def _register(self, event: Event, prompt: str) -> None:
-        try:
-            route = self._route(event)
-        except ConfigError:
-            route = None
+        route = self._route(event)
         recorder.register(self._app, self._source(event), route, prompt)
         self._registered[event.source.name] = route
 
-    def _is_off(self, event: Event) -> bool:
-        try:
-            config = self._app.config(event.source.cwd)
-        except ConfigError:
-            return False
-        return any(why_off(config, event.source.session_id, cwd) for cwd in {event.cwd, event.source.cwd})
-
-    def _route(self, event: Event) -> str:
+    def _route(self, event: Event) -> str | None:
+        """None while the settings are broken."""
         source = event.source
-        config = self._app.config(source.cwd)
-        return (
-            recorder.OFF
-            if self._is_off(event)
-            else recorder.route_for(self._app, config, source.session_id, source.cwd)
-        )
+        try:
+            config = self._app.config(source.cwd)
+        except ConfigError:
+            return None
+        return recorder.route_for(self._app, config, source.session_id, source.cwd, event.cwd)
 
     def _source(self, event: Event) -> Source:
         return (

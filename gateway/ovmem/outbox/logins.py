@@ -20,15 +20,14 @@ def login_id(server: Server) -> str:
 class Logins:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._added: set[str] = set()
 
     def add(self, server: Server) -> str:
         login = login_id(server)
-        self._db.run(
-            "INSERT OR IGNORE INTO logins (id, url, owner) VALUES (?, ?, ?)",
-            login,
-            server.url,
-            _claim(server),
-        )
+        if login not in self._added:
+            sql = "INSERT OR IGNORE INTO logins (id, url, owner) VALUES (?, ?, ?)"
+            self._db.run(sql, login, server.url, _claim(server))
+            self._added.add(login)
         return login
 
     def confirm(self, server: Server, account: str, user: str) -> list[str]:

@@ -34,7 +34,7 @@ class App:
         self.notices: list[str] = []  # From background jobs, for the user's next prompt.
         self.queued = anyio.Event()  # Set when there is something new to deliver.
         self._tasks = tasks
-        self._loader = Loader(env)
+        self._loader = Loader(env, env.get("OPENVIKING_HARNESS") or "claude-code")
         self._links: dict[tuple[Server, str], Link] = {}
         self._stores: dict[tuple[Path, Path, str | None], Store] = {}
         self._secrets: tuple[str, ...] = ()

@@ -1,0 +1,184 @@
+// ovmem for OpenCode. This file only carries events to the Python core and its answers back:
+// what they mean is decided in ovmem/hooks/opencode.py. It imports nothing that needs installing.
+import { spawn } from "node:child_process"
+import { createInterface } from "node:readline"
+import { fileURLToPath } from "node:url"
+
+// `ovmem setup` puts the core's command here. Until then it is the launcher beside this file.
+const CORE = null
+
+const COMMAND = CORE ?? [fileURLToPath(new URL("ovmem", import.meta.url))]
+const ENVIRONMENT = { OPENVIKING_HARNESS: "opencode" }
+const WAIT_MS = { start: 3_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 45_000, exit: 4_000 }
+const PAGE = 32
+// Tool output, diffs and attachments are most of a message's bytes, and the core reads none of them.
+const BULK = new Set(["output", "metadata", "diffs", "attachments", "url"])
+
+/** What `promise` gives, or undefined if it fails or takes longer than `ms`. */
+function within(ms, promise) {
+  let timer
+  const late = new Promise((resolve) => (timer = setTimeout(resolve, ms)))
+  return Promise.race([promise.catch(() => {}), late]).finally(() => clearTimeout(timer))
+}
+
+/** The core as a child process, spoken to in MCP. One that has died is started again by the next request. */
+class Core {
+  #running
+  #nextId = 0
+
+  constructor(cwd) {
+    this.cwd = cwd
+  }
+
+  /** The result, or undefined. Never rejects. */
+  request(method, params, ms) {
+    return within(ms, this.#send(method, params))
+  }
+
+  async close() {
+    const running = this.#running
+    running?.child.stdin.end()
+    if (running && !(await within(WAIT_MS.exit, running.ended))) running.child.kill("SIGKILL")
+  }
+
+  async #send(method, params) {
+    const { child, waiting } = this.#running ?? this.#start()
+    const id = ++this.#nextId
+    const line = JSON.stringify({ jsonrpc: "2.0", id, method, params }, (key, value) =>
+      BULK.has(key) ? undefined : value,
+    )
+    child.stdin.write(line + "\n")
+    return new Promise((resolve) => waiting.set(id, resolve))
+  }
+
+  #start() {
+    const [program, ...options] = COMMAND
+    const env = { ...process.env, ...ENVIRONMENT }
+    const stdio = ["pipe", "pipe", "ignore"]
+    const child = spawn(program, [...options, "serve"], { cwd: this.cwd, env, stdio, windowsHide: true })
+    const waiting = new Map()
+    const ended = new Promise((resolve) => child.on("error", resolve).on("close", resolve)).then(() => {
+      this.#running = undefined
+      waiting.forEach((resolve) => resolve())
+      return true
+    })
+    child.stdin.on("error", () => {}) // `ended` follows.
+    createInterface({ input: child.stdout }).on("line", (line) => {
+      try {
+        const { id, result, error } = JSON.parse(line)
+        waiting.get(id)?.(result ?? { isError: true, content: [{ text: error.message }] })
+        waiting.delete(id)
+      } catch {} // A wrapper script may print something of its own.
+    })
+    this.#running = { child, waiting, ended }
+    this.request("initialize", { clientInfo: { name: "ovmem-opencode" } }, WAIT_MS.start)
+    return this.#running
+  }
+}
+
+export const Ovmem = async ({ client, directory }) => {
+  const core = new Core(directory)
+  const sessions = new Map()
+  const tools = (await core.request("tools/list", {}, WAIT_MS.start))?.tools ?? []
+  let answering = true
+
+  const toast = (message, variant) =>
+    within(WAIT_MS.start, client.tui.showToast({ body: { title: "ovmem", message, variant } }))
+
+  function sessionOf(id) {
+    if (!sessions.has(id)) {
+      const info = within(WAIT_MS.start, client.session.get({ path: { id } }))
+      sessions.set(id, { id, info, cursor: undefined, savedPrompts: new Set(), saving: Promise.resolve() })
+    }
+    return sessions.get(id)
+  }
+
+  async function hook(name, session, fields, ms) {
+    const parent_id = (await session.info)?.data?.parentID
+    const payload = { hook_event_name: name, session_id: session.id, parent_id, cwd: directory, ...fields }
+    const result = await core.request("tools/call", { name: "hook", arguments: payload }, ms)
+    if (!result && answering) toast(`No answer from ${COMMAND[0]}. Run \`ovmem doctor\`.`, "warning")
+    answering = Boolean(result)
+    const answer = JSON.parse((!result?.isError && result?.content[0].text) || "{}")
+    if (answer.systemMessage) toast(answer.systemMessage, "info")
+    return answer
+  }
+
+  /** The messages after the cursor, fetched from the end so that a long session costs no more. */
+  async function unsaved({ id, cursor, savedPrompts }) {
+    for (let limit = PAGE; ; limit *= 4) {
+      const { data } = await client.session.messages({ path: { id }, query: { limit } })
+      const at = data.findIndex(({ info }) => info.id === cursor)
+      if (at >= 0 || data.length < limit) return data.slice(at + 1).filter(({ info }) => !savedPrompts.has(info.id))
+    }
+  }
+
+  /** The cursor moves only when the core says that the messages are on disk. */
+  function save(name, session) {
+    const job = async () => {
+      const messages = (await within(WAIT_MS.save, unsaved(session))) ?? []
+      const answer = await hook(name, session, { messages }, WAIT_MS.save)
+      session.cursor = answer.saved ?? session.cursor
+      return answer
+    }
+    return (session.saving = session.saving.then(job).catch(() => ({})))
+  }
+
+  async function onMessage({ sessionID }, { message, parts }) {
+    const session = sessionOf(sessionID)
+    // What earlier turns left unsaved goes first, so that the server gets them in order.
+    if (!session.cursor) save("session.resumed", session)
+    await session.saving
+    const answer = await hook("chat.message", session, { messages: [{ info: message, parts }] }, WAIT_MS.prompt)
+    if (answer.saved) session.savedPrompts.add(message.id)
+    return answer.context
+  }
+
+  async function callTool(name, given) {
+    const result = await core.request("tools/call", { name, arguments: given }, WAIT_MS.tool)
+    if (!result || result.isError) throw new Error(result?.content[0].text ?? "ovmem did not answer.")
+    return result.content[0].text
+  }
+
+  const described = ({ name, description, inputSchema }) => [
+    name,
+    { description, args: inputSchema.properties, execute: (given) => callTool(name, given) },
+  ]
+
+  return {
+    config: async (config) => {
+      const server = { type: "local", command: [...COMMAND, "serve"], environment: ENVIRONMENT }
+      config.mcp ??= {}
+      config.mcp[config.mcp.memory ? "ovmem" : "memory"] ??= server // The user's own server keeps its name.
+    },
+    tool: Object.fromEntries(tools.map(described)),
+    // OpenCode takes every one of `args` for required; the whole schema says which are.
+    "tool.definition": async ({ toolID }, output) => {
+      const tool = tools.find(({ name }) => name === toolID)
+      if (tool) output.jsonSchema = tool.inputSchema
+    },
+    // An exception here would fail the user's prompt, and so would a part whose id is not like OpenCode's.
+    "chat.message": async (input, output) => {
+      const { message, parts } = output
+      const text = await within(WAIT_MS.prompt, onMessage(input, output))
+      if (!text) return
+      const ids = { id: `${parts.at(-1).id}m`, sessionID: input.sessionID, messageID: message.id }
+      parts.push({ ...ids, type: "text", text, synthetic: true })
+    },
+    "experimental.session.compacting": async ({ sessionID }, output) => {
+      const { context } = await save("session.compacting", sessionOf(sessionID))
+      if (context) output.context.push(context)
+    },
+    event: async ({ event }) => {
+      if (event.type === "session.idle") save(event.type, sessionOf(event.properties.sessionID))
+    },
+    // Event handlers are not awaited at exit; this is.
+    dispose: async () => {
+      const open = [...sessions.values()]
+      const answers = await within(WAIT_MS.save, Promise.all(open.map((session) => save("session.end", session))))
+      const due = open.filter((_, index) => answers?.[index].summary_due)
+      await within(WAIT_MS.summary, Promise.all(due.map((session) => hook("session.summary", session, {}, WAIT_MS.summary))))
+      await core.close()
+    },
+  }
+}

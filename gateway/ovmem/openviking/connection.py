@@ -1,20 +1,19 @@
 """The one way to the server: address, key, headers and HTTP client for the relay, the hooks and commands."""
 
-import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
+from functools import lru_cache
 from typing import cast
 
 import anyio
-import certifi
 import httpx
 
 from ovmem import __version__, jsonrpc
 from ovmem.config import Server
-from ovmem.errors import ConfigError, Fault, ServerError
+from ovmem.errors import Fault, ServerError
 from ovmem.openviking import failures
+from ovmem.openviking.transport import open_transport
 
-CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 MAX_REDIRECTS = 3
 
 
@@ -35,19 +34,12 @@ class Connection:
         if server.key:
             self._headers.pop("x-api-key", None)
             self._logins = [{"authorization": f"Bearer {server.key}"}, {"x-api-key": server.key}]
-        try:
-            self._client = httpx.AsyncClient(
-                verify=_certificates(server, env),
-                trust_env=not server.loopback,
-                timeout=None,
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=30),
-            )
-        except (ValueError, ImportError, httpx.InvalidURL) as error:
-            cause = f"The proxy variables cannot be used: {failures.hide_keys(server, str(error))}"
-            raise ConfigError(cause, fix="Set HTTPS_PROXY to an http:// or https:// proxy.") from None
+        urls = {_origin(url): url for url in map(_url, (server.url, server.mcp_url))}
+        self._transports = {origin: open_transport(url, env) for origin, url in urls.items()}
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        for transport in self._transports.values():
+            await transport.aclose()
 
     @contextmanager
     def deadline(self, limit_s: float, setting: str = "") -> Iterator[None]:
@@ -78,9 +70,8 @@ class Connection:
                     raise failures.from_status(self.server, response, await response.aread())
                 yield response
             finally:
-                with anyio.CancelScope(shield=True):
-                    await response.aclose()
-        except (httpx.HTTPError, ssl.SSLError) as error:
+                await response.aclose()  # httpcore shields this from a cancellation.
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise failures.from_exception(self.server, error) from error
 
     async def _negotiate(self, method: str, url: str, body: bytes, headers: dict[str, str]) -> httpx.Response:
@@ -98,15 +89,17 @@ class Connection:
 
     async def _send(self, method: str, url: str, body: bytes, headers: dict[str, str]) -> httpx.Response:
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
-        request = httpx.Request(method, url, content=body, headers=encoded)
-        for _ in range(MAX_REDIRECTS):
-            response = await self._client.send(request, stream=True)
-            response.stream = _Limited(response, self.server)
-            moved = response.next_request
-            if response.status_code not in (307, 308) or not moved or _origin(moved) != _origin(request):
+        target = _url(url)
+        for redirects_left in reversed(range(MAX_REDIRECTS + 1)):
+            request = httpx.Request(method, target, content=body, headers=encoded)
+            response = await self._transports[_origin(target)].handle_async_request(request)
+            response.request, response.stream = request, _Limited(response, self.server)
+            if response.status_code not in (307, 308) or not redirects_left:
+                break
+            target = target.join(response.headers.get("location", ""))
+            if _origin(target) != _origin(request.url):
                 break
             await response.aclose()
-            request = moved
         return response
 
 
@@ -130,20 +123,8 @@ class _Limited(httpx.AsyncByteStream):
         await self._stream.aclose()
 
 
-def _origin(request: httpx.Request) -> tuple[str, str, int | None]:
-    return request.url.scheme, request.url.host, request.url.port
+_url = lru_cache(maxsize=32)(httpx.URL)
 
 
-def _certificates(server: Server, env: Mapping[str, str]) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if not server.url.startswith("https") and not server.mcp_url.startswith("https"):
-        return context  # Loading CAs costs 18 ms.
-    context.load_default_certs()
-    context.load_verify_locations(certifi.where())
-    for name in filter(env.get, CA_VARIABLES):
-        try:
-            context.load_verify_locations(env[name])
-        except OSError as error:
-            cause = f"{name} names {env[name]}, which is not a readable file of certificates ({error})."
-            raise ConfigError(cause, fix=f"Correct or unset {name}.") from error
-    return context
+def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
+    return url.scheme, url.raw_host, url.port

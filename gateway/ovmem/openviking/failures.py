@@ -1,6 +1,7 @@
 """Words for what went wrong with a request. A model sees only the message, so each carries its fix."""
 
 import email.utils
+import errno
 import json
 import socket
 import ssl
@@ -31,7 +32,7 @@ def from_exception(server: Server, error: Exception) -> ServerError:
         return ServerError(Fault.UNREACHABLE, f"TLS failed with {server.url} ({tls}).", fix=fix)
     if any(isinstance(cause, socket.gaierror) for cause in causes):
         detail = "the host name is not known"
-    elif any(isinstance(cause, ConnectionRefusedError | ExceptionGroup) for cause in causes):
+    elif f"Errno {errno.ECONNREFUSED}]" in detail:
         detail = "connection refused"
     fix = f"Start the server, or check the address in {server.url_source}."
     return ServerError(Fault.UNREACHABLE, f"Cannot reach OpenViking at {server.url}: {detail}.", fix=fix)

@@ -10,7 +10,7 @@ const CORE = null
 const COMMAND = CORE ?? [fileURLToPath(new URL("ovmem", import.meta.url))]
 const ENVIRONMENT = { OPENVIKING_HARNESS: "opencode" }
 const WAIT_MS = { start: 3_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 45_000, exit: 4_000 }
-const PAGE = 32
+const PAGE = 8
 // Tool output, diffs and attachments are most of a message's bytes, and the core reads none of them.
 const BULK = new Set(["output", "metadata", "diffs", "attachments", "url"])
 
@@ -23,7 +23,8 @@ function within(ms, promise) {
 
 /** The core as a child process, spoken to in MCP. One that has died is started again by the next request. */
 class Core {
-  #running
+  #running = undefined
+  #closed = false
   #nextId = 0
 
   constructor(cwd) {
@@ -37,6 +38,7 @@ class Core {
 
   async close() {
     const running = this.#running
+    this.#closed = true
     running?.child.stdin.end()
     if (running && !(await within(WAIT_MS.exit, running.ended))) running.child.kill("SIGKILL")
   }
@@ -52,6 +54,7 @@ class Core {
   }
 
   #start() {
+    if (this.#closed) throw new Error("OpenCode is closing.")
     const [program, ...options] = COMMAND
     const env = { ...process.env, ...ENVIRONMENT }
     const stdio = ["pipe", "pipe", "ignore"]
@@ -88,7 +91,7 @@ export const Ovmem = async ({ client, directory }) => {
   function sessionOf(id) {
     if (!sessions.has(id)) {
       const info = within(WAIT_MS.start, client.session.get({ path: { id } }))
-      sessions.set(id, { id, info, cursor: undefined, savedPrompts: new Set(), saving: Promise.resolve() })
+      sessions.set(id, { id, info, cursor: undefined, prompted: false, saving: Promise.resolve() })
     }
     return sessions.get(id)
   }
@@ -105,11 +108,11 @@ export const Ovmem = async ({ client, directory }) => {
   }
 
   /** The messages after the cursor, fetched from the end so that a long session costs no more. */
-  async function unsaved({ id, cursor, savedPrompts }) {
+  async function unsaved({ id, cursor }) {
     for (let limit = PAGE; ; limit *= 4) {
       const { data } = await client.session.messages({ path: { id }, query: { limit } })
       const at = data.findIndex(({ info }) => info.id === cursor)
-      if (at >= 0 || data.length < limit) return data.slice(at + 1).filter(({ info }) => !savedPrompts.has(info.id))
+      if (at >= 0 || data.length < limit) return data.slice(at + 1)
     }
   }
 
@@ -124,14 +127,15 @@ export const Ovmem = async ({ client, directory }) => {
     return (session.saving = session.saving.then(job).catch(() => ({})))
   }
 
-  async function onMessage({ sessionID }, { message, parts }) {
+  async function recall(sessionID, parts) {
     const session = sessionOf(sessionID)
-    // What earlier turns left unsaved goes first, so that the server gets them in order.
-    if (!session.cursor) save("session.resumed", session)
-    await session.saving
-    const answer = await hook("chat.message", session, { messages: [{ info: message, parts }] }, WAIT_MS.prompt)
-    if (answer.saved) session.savedPrompts.add(message.id)
-    return answer.context
+    session.prompted = true
+    return (await hook("chat.message", session, { parts }, WAIT_MS.prompt)).context
+  }
+
+  async function end(session) {
+    const answer = await within(WAIT_MS.save, save("session.end", session))
+    if (answer?.summary_due) await hook("session.summary", session, {}, WAIT_MS.summary)
   }
 
   async function callTool(name, given) {
@@ -158,26 +162,28 @@ export const Ovmem = async ({ client, directory }) => {
       if (tool) output.jsonSchema = tool.inputSchema
     },
     // An exception here would fail the user's prompt, and so would a part whose id is not like OpenCode's.
-    "chat.message": async (input, output) => {
-      const { message, parts } = output
-      const text = await within(WAIT_MS.prompt, onMessage(input, output))
+    "chat.message": async ({ sessionID }, { message, parts }) => {
+      const text = await within(WAIT_MS.prompt, recall(sessionID, parts))
       if (!text) return
-      const ids = { id: `${parts.at(-1).id}m`, sessionID: input.sessionID, messageID: message.id }
+      const ids = { id: `${parts.at(-1).id}m`, sessionID, messageID: message.id }
       parts.push({ ...ids, type: "text", text, synthetic: true })
     },
     "experimental.session.compacting": async ({ sessionID }, output) => {
       const { context } = await save("session.compacting", sessionOf(sessionID))
       if (context) output.context.push(context)
     },
-    event: async ({ event }) => {
-      if (event.type === "session.idle") save(event.type, sessionOf(event.properties.sessionID))
+    event: async ({ event: { type, properties } }) => {
+      const session = sessions.get(properties?.sessionID)
+      if (session && type === "session.idle") save(type, session)
+      // The prompt is stored by now. Saving it at once means that a host killed in mid-turn loses nothing.
+      if (session?.prompted && type === "session.status" && properties.status.type === "busy") {
+        session.prompted = false
+        save("session.busy", session)
+      }
     },
     // Event handlers are not awaited at exit; this is.
     dispose: async () => {
-      const open = [...sessions.values()]
-      const answers = await within(WAIT_MS.save, Promise.all(open.map((session) => save("session.end", session))))
-      const due = open.filter((_, index) => answers?.[index].summary_due)
-      await within(WAIT_MS.summary, Promise.all(due.map((session) => hook("session.summary", session, {}, WAIT_MS.summary))))
+      await Promise.allSettled([...sessions.values()].map(end))
       await core.close()
     },
   }

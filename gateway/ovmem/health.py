@@ -6,12 +6,14 @@ from anyio.to_thread import run_sync
 
 from ovmem import __version__, state
 from ovmem.app import App, view
+from ovmem.capture.policy import summary_model
 from ovmem.config import Config
 from ovmem.errors import OvmemError, ServerError
 from ovmem.memory import View
 from ovmem.openviking.rest import Identity
 from ovmem.outbox.queue import Backlog, by_state
 from ovmem.recall import remote
+from ovmem.summaries import allowance
 
 RETRY_FIX = "Send them again with `ovmem sync --retry`, or drop them with `ovmem sync --discard`."
 
@@ -39,6 +41,9 @@ class Status:
     extracting: int = 0
     failed: int = 0
     last_extraction: str = ""
+    summary_models: list[str] = field(default_factory=list)  # Empty while summaries are off.
+    summary_calls_today: int = 0
+    summary_calls_per_day: int = 0
     problems: list[Problem] = field(default_factory=list)
 
     def lines(self) -> list[str]:
@@ -61,6 +66,9 @@ class Status:
             )
         if self.last_extraction:
             lines.append(f"Last extraction: {self.last_extraction}")
+        if self.summary_models:
+            calls = f"{self.summary_calls_today} of {self.summary_calls_per_day} calls today"
+            lines.append(f"Summaries: {calls}, to {' and '.join(self.summary_models)}")
         return lines + [f"Problem: {problem.cause} {problem.fix}".strip() for problem in self.problems]
 
 
@@ -84,6 +92,9 @@ def status(app: App, config: Config) -> Status:
         problems.append(Problem(last["cause"], last["fix"]))
     elif held_by and counts["waiting"]:
         problems.append(Problem(f"Delivery is held up: {held_by}"))
+    models = [model for host in ("cc-", "oc-") if (model := summary_model(config, host))]
+    if models and (failure := state.read(app.env, "last-summary").get("failure")):
+        problems.append(Problem(failure, "The session has its plain diary entry."))
     return Status(
         version=__version__,
         enabled=config.settings.enabled,
@@ -99,6 +110,9 @@ def status(app: App, config: Config) -> Status:
         extracting=counts["extracting"],
         failed=counts["failed"],
         last_extraction=_last_extraction(app),
+        summary_models=models,
+        summary_calls_today=allowance.used(app.data),
+        summary_calls_per_day=config.settings.summary_calls_per_day,
         problems=problems,
     )
 

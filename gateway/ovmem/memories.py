@@ -55,7 +55,7 @@ async def store(
         raise InputError(
             f"A memory holds at most {MAX_TEXT_CHARS:,} characters; this has {len(text):,}.", fix="Split it."
         )
-    old = await _named(app, config, replaces, view(config)) if replaces else None
+    old = await named(app, config, replaces, view(config)) if replaces else None
     given = [text, title, *tags]
     safe = [mask(part, config.secrets) for part in given]
     peer = config.project.peer if scope == "project" else None
@@ -76,7 +76,7 @@ async def store(
 
 
 async def forget(app: App, config: Config, id_or_uri: str, seen: View) -> Forgotten:
-    return await _forget(app, config, await _named(app, config, id_or_uri, seen), seen)
+    return await _forget(app, config, await named(app, config, id_or_uri, seen), seen)
 
 
 async def forget_matching(app: App, config: Config, query: str, seen: View) -> Forgotten:
@@ -140,7 +140,7 @@ def _remove(app: App, config: Config, link: Link | None, memory: Memory) -> bool
     return bool(link)
 
 
-async def _named(app: App, config: Config, id_or_uri: str, seen: View) -> Memory:
+async def named(app: App, config: Config, id_or_uri: str, seen: View) -> Memory:
     try:
         memory = await service.by_id(app, config, id_or_uri, seen)
     except ServerError:

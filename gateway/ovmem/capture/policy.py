@@ -44,6 +44,15 @@ def judge(said: Said, config: Config) -> Verdict:
     return Verdict(said, text[:limit], skipped, masked=text != filtered, cut=len(text) > limit)
 
 
+def summary_model(config: Config, session_name: str) -> str:
+    """The model that the user chose for sessions of this one's host; empty if they are not summarised."""
+    settings = config.settings
+    if not session_name.startswith("oc-"):
+        return settings.summary_model
+    parts = (settings.opencode_provider, settings.opencode_model)
+    return "/".join(parts) if all(parts) else ""
+
+
 def why_off(config: Config, session_id: str, cwd: str) -> str:
     """Empty while capture is on."""
     if not config.settings.enabled:

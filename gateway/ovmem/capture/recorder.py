@@ -10,7 +10,7 @@ from ovmem import state
 from ovmem.app import App
 from ovmem.capture import transcript
 from ovmem.capture.digest import Digest
-from ovmem.capture.policy import Verdict, judge, why_off
+from ovmem.capture.policy import Verdict, judge, summary_model, why_off
 from ovmem.capture.said import Said, own_words, to_remember
 from ovmem.config import Config
 from ovmem.debuglog import log
@@ -106,7 +106,8 @@ def record(
         threshold = 0 if commit or close else config.settings.commit_token_threshold
         pending = outbox.queue.add_commit(source.name, from_tokens=threshold)
         if route != OFF and SUBAGENT not in source.name:
-            _update_digest(session, config, new, reply)
+            to_summarise = not history and bool(summary_model(config, source.name))
+            _update_digest(session, config, new, reply, to_summarise)
         session.transcript, session.route, session.open = source.transcript, route, not close
         session.byte_offset, session.anchor = cursor.byte_offset, cursor.anchor
         session.owner = source.owner or session.owner
@@ -132,11 +133,13 @@ def _queue(app: App, config: Config, source: Source, login: str, verdict: Verdic
     )
 
 
-def _update_digest(session: Session, config: Config, new: list[Verdict], reply: str) -> None:
+def _update_digest(
+    session: Session, config: Config, new: list[Verdict], reply: str, to_summarise: bool
+) -> None:
     digest = Digest(**session.digest)
     before = digest.text()
-    digest.add(new, config)
-    digest.end(judge(Said("", "assistant", reply), config).text)
+    digest.add(new, config, to_summarise=to_summarise)
+    digest.end(judge(Said("", "assistant", reply), config).text, to_summarise=to_summarise)
     digest.started = (_time(digest.started) or datetime.now().astimezone()).isoformat()
     session.diary_due = session.diary_due or (bool(digest.asked) and digest.text() != before)
     session.digest = asdict(digest)

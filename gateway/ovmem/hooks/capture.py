@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import anyio
 from anyio.to_thread import run_sync
 
 from ovmem.app import App
@@ -12,6 +11,7 @@ from ovmem.capture.recorder import Source
 from ovmem.capture.said import Said
 from ovmem.errors import ConfigError, StoreError
 from ovmem.hooks.events import Event
+from ovmem.hooks.timers import Timers
 
 # Claude Code writes its last reply up to 150 ms after Stop. And under `claude -p` the gateway is
 # stopped within that time, so waiting keeps a request from being cut off.
@@ -22,7 +22,8 @@ class Capture:
     def __init__(self, app: App) -> None:
         self._app = app
         self._registered: dict[str, str | None] = {}  # The route that the outbox has for each open session.
-        self._settling: dict[str, Event] = {}
+        self._settling: set[str] = set()
+        self._timers = Timers(app)
 
     async def on_prompt(self, event: Event, prompt: str) -> None:
         name = event.source.name
@@ -40,11 +41,15 @@ class Capture:
         reply: str = "",
         commit: bool = False,
         close: bool = False,
-    ) -> None:
-        def save() -> None:
+        settle_s: float | None = SETTLE_S,
+    ) -> bool:
+        """Whether the turn is on disk. The diary follows after ``settle_s``; for None, with the next."""
+
+        def save() -> bool:
             source, route = self._source(event), self._route(event)
             if route is None:  # Left open, to be read when the settings are mended.
-                return self._register(event, "")
+                self._register(event, "")
+                return False
             config = self._app.config(source.cwd)
             recorder.record(
                 self._app, config, source, route, messages=messages, reply=reply, commit=commit, close=close
@@ -54,29 +59,28 @@ class Capture:
                 del self._registered[source.name]
             if not self._app.resident:
                 upkeep.write_diary(self._app, source.name)
+            return True
 
         try:
-            await run_sync(save)
+            saved = await run_sync(save)
         except StoreError as error:
-            return event.tell("disk", str(error), kind="failing")
+            event.tell("disk", str(error), kind="failing")
+            return False
         event.tell("disk", "")
         if self._app.resident:
-            if event.source.name not in self._settling:
-                self._app.spawn(self._settle_soon, event.source.name)
-            self._settling[event.source.name] = event
+            self._settling.add(event.source.name)
+            self._timers.set(event.source.name, settle_s, self._settle)
+        return saved
 
     async def flush(self) -> None:
         for name in list(self._settling):
             await self._settle(name)
 
-    async def _settle_soon(self, name: str) -> None:
-        await anyio.sleep(SETTLE_S)
-        await self._settle(name)
-
     async def _settle(self, name: str) -> None:
-        if event := self._settling.pop(name, None):
+        if name in self._settling:
+            self._settling.remove(name)
             try:
-                await run_sync(upkeep.catch_up, self._app, event.source.name)
+                await run_sync(upkeep.catch_up, self._app, name)
             finally:
                 self._app.queued.set()
 

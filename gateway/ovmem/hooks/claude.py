@@ -12,8 +12,12 @@ from ovmem.capture import upkeep
 from ovmem.capture.recorder import Source, session_name
 from ovmem.hooks import recall
 from ovmem.hooks.capture import Capture
-from ovmem.hooks.conversation import Conversation
-from ovmem.hooks.events import Event
+from ovmem.hooks.conversation import Conversations
+from ovmem.hooks.events import Event, text
+from ovmem.hooks.summaries import Summaries
+
+PROMPT = "UserPromptSubmit"
+IDLE_S = 300.0  # Before a session that is still open is summarised.
 
 # The host may have made the path absolute already.
 _VIKING_PATH = re.compile(r"(?:^|/)viking:/", re.I)
@@ -23,7 +27,8 @@ _POINTER = (
 )
 
 
-def event_of(payload: Mapping[str, Any], conversation: Conversation) -> Event:
+def event_of(payload: Mapping[str, Any], conversations: Conversations, cwd: str) -> Event:
+    conversation = conversations.get(text(payload, "session_id"), cwd)
     session_id, agent = conversation.session_id, ""
     path = text(payload, "transcript_path")
     if payload.get("hook_event_name") == "SubagentStop":
@@ -32,16 +37,20 @@ def event_of(payload: Mapping[str, Any], conversation: Conversation) -> Event:
     return Event(conversation, source, text(payload, "cwd") or conversation.cwd)
 
 
-async def handle(app: App, capture: Capture, payload: Mapping[str, Any], event: Event) -> None:
+async def handle(
+    app: App, capture: Capture, summaries: Summaries, payload: Mapping[str, Any], event: Event
+) -> None:
     match payload.get("hook_event_name"):
         case "UserPromptSubmit":
             prompt = text(payload, "prompt")
+            summaries.on_prompt(event)
             await capture.on_prompt(event, prompt)
             await recall.on_prompt(app, event, prompt)
         case "Stop" | "StopFailure" as name:
             await capture.on_turn(
                 event, reply=text(payload, "last_assistant_message") if name == "Stop" else ""
             )
+            summaries.on_idle(event, IDLE_S)
         case "PreCompact":
             _note(app, event, "compact")
             await capture.on_turn(event, commit=True)
@@ -57,7 +66,7 @@ async def handle(app: App, capture: Capture, payload: Mapping[str, Any], event: 
                 await run_sync(upkeep.finish_abandoned, app)
 
 
-def answer(payload: Mapping[str, Any], event: Event) -> dict[str, Any]:
+def answer(app: App, payload: Mapping[str, Any], event: Event) -> dict[str, Any]:
     reply: dict[str, Any] = {}
     name = payload.get("hook_event_name")
     if event.context:
@@ -78,11 +87,6 @@ def guard(payload: Mapping[str, Any]) -> dict[str, Any]:
         "permissionDecisionReason": _POINTER,
     }
     return {"hookSpecificOutput": decision}
-
-
-def text(fields: object, name: str) -> str:
-    value = fields.get(name) if isinstance(fields, Mapping) else None
-    return value if isinstance(value, str) else ""
 
 
 def _note(app: App, event: Event, source: str) -> None:

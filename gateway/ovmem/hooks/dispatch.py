@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from ovmem.app import App
-from ovmem.hooks import claude
+from ovmem.hooks import claude, opencode
 from ovmem.hooks.capture import Capture
 from ovmem.hooks.conversation import Conversations
+from ovmem.hooks.events import text
+from ovmem.hooks.summaries import Summaries
 
 
 class Hooks:
     def __init__(self, app: App) -> None:
         self.capture = Capture(app)
+        self.summaries = Summaries(app)
         self.conversations = Conversations(app.env)
         self.cwd: str | None = None  # The project of the latest session.
         self._app = app
@@ -24,19 +27,17 @@ class Hooks:
         return json.dumps(reply) if reply else ""
 
     async def _handle(self, payload: Mapping[str, Any]) -> dict[str, Any]:
-        app = self._app
-        conversation = self.conversations.get(
-            claude.text(payload, "session_id"), claude.text(payload, "cwd") or app.cwd
-        )
-        self.cwd = conversation.cwd
-        event = claude.event_of(payload, conversation)
+        app, name = self._app, text(payload, "hook_event_name")
+        host = opencode if name in opencode.EVENTS else claude
+        event = host.event_of(payload, self.conversations, text(payload, "cwd") or app.cwd)
+        self.cwd = event.conversation.cwd
         try:
-            await claude.handle(app, self.capture, payload, event)
-            event.tell("error", "")
+            await host.handle(app, self.capture, self.summaries, payload, event)
+            event.tell(f"error in {name}", "")
         except Exception as error:
-            event.tell("error", app.explain(error))
-        if payload.get("hook_event_name") == "UserPromptSubmit" and app.notices:
+            event.tell(f"error in {name}", app.explain(error))
+        if name == host.PROMPT and app.notices:
             event.tell("background", " ".join(list(dict.fromkeys(app.notices))[:3]))
             app.notices.clear()
-        self.conversations.save(conversation)
-        return claude.answer(payload, event)
+        self.conversations.save(event.conversation)
+        return host.answer(app, payload, event)  # type: ignore[no-any-return]

@@ -18,6 +18,9 @@ from ovmem.recall.briefing import briefing
 from ovmem.recall.rendering import render_block
 from ovmem.recall.service import Recalled
 
+MOST_NAMED = 3
+CARRY_OVER = "In the summary, keep each recalled memory that still bears on the work, with its id."
+
 
 async def on_prompt(app: App, event: Event, prompt: str) -> None:
     started, conversation = time.monotonic(), event.conversation
@@ -40,6 +43,7 @@ async def on_prompt(app: App, event: Event, prompt: str) -> None:
         for item in shown:
             conversation.show(item.memory, item.level)
         event.recalled = len(shown)
+        await _warn(app, config, event)
     outcome = {
         "reason": "ok" if event.recalled else reason or "short_query",
         "count": event.recalled,
@@ -74,6 +78,13 @@ async def on_skill(app: App, event: Event, skill: str) -> None:
         event.conversation.show(item.memory, "whole")
 
 
+async def on_compacting(app: App, event: Event) -> None:
+    """For a host that lets us speak to the model which condenses the conversation."""
+    await on_subagent_start(app, event)
+    if not _why_silent(app.config(event.conversation.cwd), event):
+        event.context = f"{CARRY_OVER}\n{event.context}".strip()
+
+
 def _why_silent(config: Config, event: Event) -> str:
     if not config.settings.enabled:
         return "disabled"
@@ -97,6 +108,14 @@ async def _recall(app: App, config: Config, event: Event, words: str) -> tuple[s
     reason = "refused" if failure.fault is Fault.AUTH else "offline"
     event.tell("server", f"{failure} Until then only local memories are recalled.", kind=reason)
     return reason, recalled
+
+
+async def _warn(app: App, config: Config, event: Event) -> None:
+    """Of what makes memory behave otherwise than the user expects."""
+    held = [f"{change.source} asks to {change.what}." for change in config.changes if change.held]
+    fix = "That is held back until you run `ovmem workspace trust`."
+    event.tell("trust", " ".join([*held[:MOST_NAMED], fix]) if held else "")
+    event.tell("files", " ".join((await run_sync(app.store(config).problems))[:MOST_NAMED]))
 
 
 async def _remember(app: App, config: Config, event: Event, prompt: str, fact: str) -> None:

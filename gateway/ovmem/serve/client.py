@@ -61,7 +61,7 @@ class Client:
     async def watch_tools(self, notify: Send) -> None:
         """Keep the tool list in step with the settings and the server, for as long as this runs."""
         catalog, known = self._handshake.catalog, None
-        while True:
+        while not self._handshake.is_shim:  # The shim reads its one tool once.
             try:
                 config = self._config()
                 relay = self._relay_for(config)
@@ -110,7 +110,7 @@ class Client:
             return call.fail(jsonrpc.INVALID_PARAMS, '"name" must be a string, and "arguments" an object.')
         if tool == HOOK_TOOL and self._serves_hooks:
             return call.send(jsonrpc.tool_result(message["id"], await self._hook(arguments)))
-        if tool and self._handshake.catalog.is_ours(tool):
+        if tool and self._handshake.catalog.is_ours(tool, shim=self._handshake.is_shim):
             return call.send(await self._own_tool(message["id"], tool, arguments))
         config = self._config()
         if (relay := self._relay_for(config)) and tool != HOOK_TOOL:
@@ -147,7 +147,7 @@ class Client:
         return self._relay if link else None
 
     def _announce(self, notify: Send) -> None:
-        tools = self._handshake.catalog.tools()
+        tools = self._handshake.tools()
         if self._handshake.listed not in (None, tools):
             self._handshake.listed = tools
             notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 HOOK_TOOL = "hook"
+# OpenCode prefixes the tools of a server, so its shim offers four-mem's itself. No other client gets it.
+SHIM = "ovmem-opencode"
 SCHEMAS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "tools", "schemas.json")
 INSTRUCTIONS = (
     "Long-term memory. Relevant memories arrive with each prompt; search for more with memory_recall. "
@@ -30,10 +32,13 @@ INSTRUCTIONS = (
 class Catalog:
     """The tool list: ours, then the server's as they were last seen."""
 
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], *, http: bool = False) -> None:
         self._env = env
-        self._ours: list[Message] = state.load(SCHEMAS)["tools"]
-        self._known = state.read(env, "tools")
+        self._schemas = state.load(SCHEMAS)
+        # Each kind of gateway has its own variables; in one file they would keep undoing each other's list.
+        opencode = env.get("OPENVIKING_HARNESS") == "opencode"
+        self._file = "tools-http" if http else "tools-opencode" if opencode else "tools"
+        self._known = state.read(env, self._file)
         # Loading the settings takes longer than the rest of the start, so it waits for a sign of change.
         if self._known.get("fingerprint") != self._fingerprint():
             try:
@@ -43,21 +48,24 @@ class Catalog:
             except Exception:  # Broken settings, or packages not yet installed: the first call says so.
                 self._known = {}
 
-    def tools(self) -> list[Message]:
+    def tools(self, *, shim: bool = False) -> list[Message]:
         if self._known.get("hidden"):
             return []
-        theirs = self._known.get("tools", [])
-        return self._ours + [
+        theirs = [] if shim else self._known.get("tools", [])
+        return self._ours(shim) + [
             tool for tool in theirs if tool["name"] != HOOK_TOOL and not self.is_ours(tool["name"])
         ]
 
-    def is_ours(self, name: str) -> bool:
-        return any(tool["name"] == name for tool in self._ours)
+    def is_ours(self, name: str, *, shim: bool = False) -> bool:
+        return any(tool["name"] == name for tool in self._ours(shim))
 
     def update(self, config: Config, server_tools: list[Message] | None = None) -> None:
         """Follow the settings and, when it has just given it, the server's list."""
         self._known = self._entry(config, server_tools)
-        state.write(self._env, "tools", self._known)
+        state.write(self._env, self._file, self._known)
+
+    def _ours(self, shim: bool) -> list[Message]:
+        return self._schemas["shim" if shim else "tools"]  # type: ignore[no-any-return]
 
     def _entry(self, config: Config, server_tools: list[Message] | None) -> Message:
         url = config.server and config.server.mcp_url
@@ -82,6 +90,13 @@ class Handshake:
         self.client: Message = {}  # What it said in `initialize`.
         self.listed: list[Message] | None = None
 
+    @property
+    def is_shim(self) -> bool:
+        return self.client.get("clientInfo") == {"name": SHIM}
+
+    def tools(self) -> list[Message]:
+        return self.catalog.tools(shim=self.is_shim)
+
     def answer(self, message: Message) -> Message | None:
         """The answer to a request of the handshake; None for any other message."""
         if "id" not in message:
@@ -98,7 +113,7 @@ class Handshake:
                 }
                 return jsonrpc.result(message["id"], value)
             case "tools/list":
-                self.listed = self.catalog.tools()
+                self.listed = self.tools()
                 return jsonrpc.result(message["id"], {"tools": self.listed})
             case "ping":
                 return jsonrpc.result(message["id"], {})

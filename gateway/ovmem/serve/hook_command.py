@@ -23,8 +23,10 @@ async def _run(env: Mapping[str, str], payload: dict[str, Any]) -> None:
     import anyio
 
     from ovmem.app import open_app
+    from ovmem.capture.recorder import session_name
     from ovmem.delivery.courier import Courier
     from ovmem.hooks.dispatch import Hooks
+    from ovmem.hooks.events import text
 
     async with open_app(env) as app:
         hooks = Hooks(app)
@@ -33,3 +35,5 @@ async def _run(env: Mapping[str, str], payload: dict[str, Any]) -> None:
         if payload.get("hook_event_name") == "SessionEnd":
             with anyio.move_on_after(LINGER_S):
                 await Courier(app).finish(app.config(hooks.cwd))
+            # What a summary stores is delivered by the next gateway.
+            await hooks.summaries.finish(session_name("cc", text(payload, "session_id")))

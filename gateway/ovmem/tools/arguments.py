@@ -15,6 +15,10 @@ def _split(value: object) -> object:
     return value.split(",") if isinstance(value, str) else value
 
 
+def _joined(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, list) else value
+
+
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Type = Annotated[MemoryType, BeforeValidator(_lower)]
 Scope = Annotated[Literal["project", "global"], BeforeValidator(_lower)]
@@ -74,3 +78,23 @@ class Diary(Arguments):
 
 class Health(Arguments):
     """Say whether memory works, and what to do if it does not."""
+
+
+class FourMem(Arguments):
+    """Long-term memory. add: content, title, type, tags, scope. search: query. get, forget: memoryId.
+    list: limit. diary: date."""
+
+    model_config = ConfigDict(extra="ignore")  # As four-mem does.
+
+    mode: Annotated[
+        Literal["add", "search", "list", "forget", "get", "diary", "help"], BeforeValidator(_lower)
+    ] = "help"
+    title: str | None = None
+    content: str | None = None
+    type: str | None = Field(None, description="decision, pattern, fact, preference or error")
+    tags: Annotated[str | None, BeforeValidator(_joined)] = Field(None, description="Separated by commas")
+    scope: str | None = Field(None, description="project (the default) or global")
+    query: str | None = None
+    limit: int | None = None
+    memory_id: str | None = Field(None, alias="memoryId")
+    date: str | None = Field(None, description="YYYY-MM-DD")

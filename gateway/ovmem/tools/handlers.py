@@ -15,7 +15,7 @@ from ovmem.errors import InputError
 from ovmem.memory import Memory
 from ovmem.recall import service
 from ovmem.recall.rendering import render_list, render_memories
-from ovmem.tools import arguments
+from ovmem.tools import arguments, four_mem
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Tool:
 async def call(app: App, config: Config, name: str, given: Mapping[str, Any]) -> Result:
     if not config.settings.enabled and name != "memory_health":
         raise InputError(f"Memory is switched off in {config.sources['enabled']}.")
-    tool = TOOLS[name]
+    tool = TOOLS.get(name) or SHIM_TOOLS[name]
     try:
         parsed = tool.arguments.model_validate(
             {key: value for key, value in given.items() if value is not None}
@@ -117,6 +117,15 @@ async def _health(app: App, config: Config, _: arguments.Health) -> Result:
     return Result("\n".join(status.lines()), asdict(status))
 
 
+async def _four_mem(app: App, config: Config, given: arguments.FourMem) -> Result:
+    if given.mode == "help":
+        return Result(four_mem.HELP, {})
+    name, translated = four_mem.translate(given)
+    if given.mode == "get":
+        return _listing([await memories.named(app, config, translated["query"], view(config))], "")
+    return await call(app, config, name, translated)
+
+
 def _listing(found: list[Memory], if_none: str, warnings: list[str] | None = None) -> Result:
     text = "\n\n".join([*(warnings or []), render_memories(found) if found else if_none])
     return Result(text, {"memories": [asdict(memory) for memory in found], "warnings": warnings or []})
@@ -130,3 +139,4 @@ TOOLS = {
     "memory_diary": Tool(arguments.Diary, _diary),
     "memory_health": Tool(arguments.Health, _health),
 }
+SHIM_TOOLS = {"memory": Tool(arguments.FourMem, _four_mem, read_only=False, destructive=True)}

@@ -8,7 +8,7 @@ from mcp import types
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from ovmem.tools.handlers import TOOLS
+from ovmem.tools.handlers import SHIM_TOOLS, TOOLS, Tool
 
 FILE = Path(__file__).with_suffix(".json")
 
@@ -29,8 +29,13 @@ class _Brief(GenerateJsonSchema):
 
 
 def render() -> str:
+    lists = {"tools": _described(TOOLS), "shim": _described(SHIM_TOOLS)}
+    return json.dumps(lists, indent=1, sort_keys=True) + "\n"
+
+
+def _described(named: dict[str, Tool]) -> list[dict[str, Any]]:
     tools: list[dict[str, Any]] = []
-    for name, tool in TOOLS.items():
+    for name, tool in named.items():
         schema = tool.arguments.model_json_schema(schema_generator=_Brief)
         del schema["title"]
         hints = {"readOnlyHint": tool.read_only, "destructiveHint": tool.destructive, "openWorldHint": False}
@@ -41,7 +46,7 @@ def render() -> str:
             "annotations": hints,
         }
         tools.append(types.Tool.model_validate(described).model_dump(by_alias=True, exclude_none=True))
-    return json.dumps({"tools": tools}, indent=1, sort_keys=True) + "\n"
+    return tools
 
 
 if __name__ == "__main__":

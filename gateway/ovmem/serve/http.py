@@ -1,0 +1,176 @@
+"""The streamable HTTP transport, on loopback only."""
+
+import json
+import os
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+import uvicorn
+from sse_starlette import EventSourceResponse
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from ovmem import jsonrpc, paths
+from ovmem.app import App
+from ovmem.errors import InputError, OvmemError
+from ovmem.jsonrpc import Message
+from ovmem.serve import http_guard
+from ovmem.serve.gateway import open_gateway
+from ovmem.serve.handshake import PROTOCOL_VERSIONS
+from ovmem.serve.http_guard import Refusal
+from ovmem.serve.http_sessions import Replies, Session, Sessions
+
+MAX_BODY_BYTES = 4 << 20
+# A quick answer goes out as plain JSON. A slow one gets a stream, whose pings keep the client waiting.
+PLAIN_WITHIN_S = 1.0
+LAST_CALLS_S = 3
+MIN_HIDDEN_CHARS = 8  # A shorter key could be any word of an answer.
+
+
+def serve(env: Mapping[str, str], port: int, say: Callable[[str], None]) -> None:
+    file = http_guard.token_file(env)
+    token = http_guard.load_token(file)
+    try:
+        listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+    except OSError as error:
+        cause = f"Cannot listen on 127.0.0.1:{port}: {os.strerror(error.errno or 0)}."
+        raise InputError(cause, fix="Choose another with --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an ACK.
+
+    @asynccontextmanager
+    async def lifespan(web: Starlette) -> AsyncIterator[None]:
+        async with open_gateway(env) as app:
+            sessions = Sessions(app)
+            app.spawn(sessions.watch_tools)
+            app.spawn(sessions.end_idle)
+            web.routes.append(Route("/mcp", Endpoint(app, sessions, token)))
+            say(f"Serving http://127.0.0.1:{listener.getsockname()[1]}/mcp?project=/path/to/the/project")
+            say(f"The bearer token is in {file}")
+            yield
+            await sessions.aclose()
+
+    config = uvicorn.Config(
+        Starlette(lifespan=lifespan),
+        log_level="warning",
+        ws="none",
+        proxy_headers=False,
+        timeout_graceful_shutdown=LAST_CALLS_S,
+    )
+    with listener, suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+class Endpoint:
+    def __init__(self, app: App, sessions: Sessions, token: bytes) -> None:
+        self._app = app
+        self._sessions = sessions
+        self._token = token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            http_guard.check(request.headers, self._token)
+            async with self._response(request) as response:
+                await response(scope, receive, send)
+        except Refusal as refusal:
+            answer = jsonrpc.error(None, jsonrpc.INVALID_REQUEST, str(refusal))
+            await _json(jsonrpc.encode(answer), refusal.status, refusal.headers)(scope, receive, send)
+        except jsonrpc.BadMessage as bad:
+            await _json(jsonrpc.encode(bad.answer), 400)(scope, receive, send)
+        except ClientDisconnect:
+            pass
+
+    @asynccontextmanager
+    async def _response(self, request: Request) -> AsyncIterator[Response]:
+        """The block lasts for as long as the response is being sent."""
+        match request.method:
+            case "POST":
+                message = jsonrpc.parse(await _body(request))
+                opening = message.get("method") == "initialize" and "id" in message
+                session = self._sessions.open(self._project(request)) if opening else self._session(request)
+                if jsonrpc.is_request(message):
+                    with session.request(message) as replies:
+                        yield await self._answer(request, session, replies)
+                else:
+                    session.accept(message)
+                    yield Response(status_code=202)
+            case "GET":
+                session = self._session(request)
+                with session.listen() as notices:
+                    yield EventSourceResponse(
+                        {"data": self._encode(session, notice).decode()} async for notice in notices
+                    )
+            case "DELETE":
+                self._sessions.end(self._session(request))
+                yield Response(status_code=200)
+            case _:
+                raise Refusal(405, "Use POST, GET or DELETE.", {"Allow": "POST, GET, DELETE"})
+
+    async def _answer(self, request: Request, session: Session, replies: Replies) -> Response:
+        headers = {"Mcp-Session-Id": session.id}
+        streams = "text/event-stream" in request.headers.get("accept", "")
+        early: list[Message] = []
+        with anyio.move_on_after(PLAIN_WITHIN_S if streams else None):
+            async for reply in replies:
+                if "method" not in reply:
+                    return _json(self._encode(session, reply), 200, headers)
+                if streams:
+                    early.append(reply)
+                    break
+        if not streams:  # It was cancelled.
+            return Response(status_code=202)
+
+        async def events() -> AsyncIterator[dict[str, str]]:
+            for reply in early:
+                yield {"data": self._encode(session, reply).decode()}
+            async for reply in replies:
+                yield {"data": self._encode(session, reply).decode()}
+                if "method" not in reply:
+                    break
+
+        return EventSourceResponse(events(), headers=headers)
+
+    def _session(self, request: Request) -> Session:
+        version = request.headers.get("mcp-protocol-version", PROTOCOL_VERSIONS[0])
+        if version not in PROTOCOL_VERSIONS:
+            raise Refusal(400, f"Unsupported protocol version. Use one of {', '.join(PROTOCOL_VERSIONS)}.")
+        return self._sessions.get(request.headers.get("mcp-session-id"))
+
+    def _project(self, request: Request) -> str:
+        """Never a default: a memory meant for one project would land in another, or in all."""
+        folder = paths.expand(self._app.env, request.query_params.get("project", ""))
+        if not (os.path.isabs(folder) and os.path.isdir(folder)):
+            raise Refusal(
+                400, "Name the project in the URL: /mcp?project=ABSOLUTE_PATH_OF_AN_EXISTING_FOLDER"
+            )
+        return folder
+
+    def _encode(self, session: Session, message: Message) -> bytes:
+        """Unlike a host, this client may not read the settings: not even a result may quote their keys."""
+        data = jsonrpc.encode(message)
+        with suppress(OvmemError):  # Broken settings reach no server.
+            for secret in self._app.config(session.project).secrets:
+                if len(secret) >= MIN_HIDDEN_CHARS:
+                    data = data.replace(json.dumps(secret)[1:-1].encode(), b"[hidden]")
+        return data
+
+
+async def _body(request: Request) -> bytes:
+    too_large = Refusal(413, f"The message is over the limit of {MAX_BODY_BYTES >> 20} MB.")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+def _json(body: bytes, status: int, headers: dict[str, str] | None = None) -> Response:
+    return Response(body, status, headers, media_type="application/json")

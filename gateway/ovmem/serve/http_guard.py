@@ -1,0 +1,54 @@
+"""Who may speak to the HTTP gateway: a program on this computer that holds the token, and no web page."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from filelock import FileLock
+
+from ovmem import files, paths
+from ovmem.errors import StoreError
+
+MIN_TOKEN_CHARS = 16
+# A page that has pointed its own name at 127.0.0.1 still sends that name.
+_LOOPBACK = r"(?:127\.0\.0\.1|localhost|\[::1\])(?::[0-9]+)?"
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.headers = headers
+
+
+def token_file(env: Mapping[str, str]) -> Path:
+    return Path(paths.data(env), "http-token")
+
+
+def load_token(file: Path) -> bytes:
+    """Made at the first start and then kept, so that a client's configuration stays good."""
+    try:
+        with FileLock(files.private_file(file.with_suffix(".lock")), mode=0o600):
+            if not file.exists():
+                files.replace(file, secrets.token_urlsafe(32).encode() + b"\n")
+        token = file.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise StoreError(f"Cannot use {file}: {error.strerror}.", fix="Check its permissions.") from error
+    if len(token) < MIN_TOKEN_CHARS or not re.fullmatch(r"[!-~]+", token):
+        cause = f"{file} does not hold a token of at least {MIN_TOKEN_CHARS} ASCII characters."
+        raise StoreError(cause, fix="Delete it, and a new one is made.")
+    return token.encode()
+
+
+def check(headers: Mapping[str, str], token: bytes) -> None:
+    if not re.fullmatch(_LOOPBACK, headers.get("host", ""), re.I):
+        raise Refusal(403, "The Host must be 127.0.0.1 or localhost.")
+    if "origin" in headers and not re.fullmatch(f"https?://{_LOOPBACK}", headers["origin"], re.I):
+        raise Refusal(403, "Requests from that Origin are not served.")
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secrets.compare_digest(given.strip().encode(), token):
+        reason = (
+            'Send "Authorization: Bearer TOKEN". `ovmem serve --http` names the token\'s file as it starts.'
+        )
+        raise Refusal(401, reason, {"WWW-Authenticate": "Bearer"})

@@ -1,0 +1,146 @@
+"""The MCP sessions of the HTTP gateway: one Client each, in the project that it named."""
+
+import math
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+
+from ovmem.app import App
+from ovmem.jsonrpc import Message
+from ovmem.serve.client import Client
+from ovmem.serve.handshake import Catalog, Handshake
+from ovmem.serve.http_guard import Refusal
+
+MAX_SESSIONS = 256
+MAX_IDLE_S = 3600.0
+
+Replies = MemoryObjectReceiveStream[Message]
+
+
+class Session:
+    def __init__(self, app: App, catalog: Catalog, project: str) -> None:
+        self.id = secrets.token_urlsafe(24)
+        self.project = project
+        self.handshake = Handshake(catalog)
+        self.used_at = anyio.current_time()
+        self._client = Client(app, self.handshake, cwd=project, serves_hooks=False)
+        # By request id; under None is the stream for notices that belong to no request.
+        self._streams: dict[object, MemoryObjectSendStream[Message]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._streams)
+
+    def accept(self, message: Message) -> None:
+        """Take a message that is owed no answer."""
+        if message.get("method") == "notifications/cancelled":
+            cancelled = message.get("params", {}).get("requestId")
+            if isinstance(cancelled, str | int):
+                self._end(cancelled)
+        if message.get("method") != "notifications/initialized":
+            self._client.receive(message, lambda _: None)
+
+    @contextmanager
+    def request(self, message: Message) -> Iterator[Replies]:
+        """Its progress, then its answer. A client that hangs up has not cancelled it, so it runs on."""
+        if message["id"] in self._streams:
+            raise Refusal(400, "A request with this id is still running.")
+        with self._stream(message["id"]) as (sender, replies):
+
+            def send(reply: Message) -> None:
+                with suppress(anyio.ClosedResourceError):
+                    sender.send_nowait(reply)
+
+            if answer := self.handshake.answer(message):
+                send(answer)
+            else:
+                self._client.receive(message, send)
+            yield replies
+
+    @contextmanager
+    def listen(self) -> Iterator[Replies]:
+        self._end(None)  # A client that reconnects has given up its earlier stream.
+        with self._stream(None) as (_, notices):
+            yield notices
+
+    def notify(self, message: Message) -> None:
+        if stream := self._streams.get(None):
+            stream.send_nowait(message)
+
+    async def close(self) -> None:
+        self._end(None)
+        await self._client.finish(0)
+
+    @contextmanager
+    def _stream(self, key: object) -> Iterator[tuple[MemoryObjectSendStream[Message], Replies]]:
+        sender, receiver = anyio.create_memory_object_stream[Message](math.inf)
+        self._streams[key] = sender
+        with sender, receiver:
+            try:
+                yield sender, receiver
+            finally:
+                self.used_at = anyio.current_time()
+                if self._streams.get(key) is sender:
+                    del self._streams[key]
+
+    def _end(self, key: object) -> None:
+        if stream := self._streams.pop(key, None):
+            stream.close()
+
+
+class Sessions:
+    """Few clients end their session, so the idle ones give way. A client that then gets 404 starts anew."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._catalog = Catalog(app.env, http=True)
+        self._open: dict[str, Session] = {}
+
+    def open(self, project: str) -> Session:
+        if len(self._open) >= MAX_SESSIONS:
+            if not (idle := self._idle()):
+                raise Refusal(503, f"{MAX_SESSIONS} sessions are busy.", {"Retry-After": "5"})
+            self.end(min(idle, key=lambda session: session.used_at))
+        session = Session(self._app, self._catalog, project)
+        self._open[session.id] = session
+        return session
+
+    def get(self, id: str | None) -> Session:
+        if not id:
+            raise Refusal(400, "Send initialize first, then its Mcp-Session-Id with every request.")
+        if id not in self._open:
+            raise Refusal(404, "That session has ended. Send initialize again.")
+        self._open[id].used_at = anyio.current_time()
+        return self._open[id]
+
+    def end(self, session: Session) -> None:
+        del self._open[session.id]
+        self._app.spawn(session.close)
+
+    async def watch_tools(self) -> None:
+        """One watcher serves all sessions: no project's files can change the tool list."""
+        handshake = Handshake(self._catalog)
+        handshake.listed = handshake.tools()
+        await Client(self._app, handshake, serves_hooks=False).watch_tools(self._notify_all)
+
+    async def end_idle(self) -> None:
+        while True:
+            await anyio.sleep(MAX_IDLE_S / 10)
+            for session in self._idle():
+                if anyio.current_time() - session.used_at > MAX_IDLE_S:
+                    self.end(session)
+
+    async def aclose(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for session in self._open.values():
+                tasks.start_soon(session.close)
+
+    def _idle(self) -> list[Session]:
+        return [session for session in self._open.values() if not session.busy]
+
+    def _notify_all(self, message: Message) -> None:
+        for session in self._open.values():
+            session.notify(message)

@@ -37,6 +37,7 @@ class App:
         self._loader = Loader(env, env.get("OPENVIKING_HARNESS") or "claude-code")
         self._links: dict[tuple[Server, str], Link] = {}
         self._stores: dict[tuple[Path, Path, str | None], Store] = {}
+        self._started: set[object] = set()
         self._secrets: tuple[str, ...] = ()
 
     def config(self, cwd: str | None = None) -> Config:
@@ -52,15 +53,17 @@ class App:
             self._links[key] = Link(Connection(*key, self.env), self.env)
         return self._links[key]
 
-    def store(self, config: Config) -> Store:
+    def store(self, config: Config, *, searched: bool = True) -> Store:
+        """Indexing and the model start with the first caller that may search, so never for a mere relay."""
         from ovmem.store import Store
 
         model = config.settings.semantic_model if config.settings.semantic == "auto" else None
         key = (config.storage_path, config.four_mem_path, model)
         if key not in self._stores:
             self._stores[key] = Store(config.storage_path, config.four_mem_path, self.data, model)
-            if self.resident:
-                self._stores[key].start_background()
+        if self.resident and searched and key not in self._started:
+            self._started.add(key)
+            self._stores[key].start_background()
         return self._stores[key]
 
     @cached_property

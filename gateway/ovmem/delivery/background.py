@@ -39,4 +39,5 @@ def tidy(app: App) -> None:
         app.outbox.sessions.prune()
     config = app.config()
     if config.settings.compaction_enabled:
-        app.store(config).diary.compact(config.settings.compaction_max_diary_age_days, date.today())
+        diary = app.store(config, searched=False).diary
+        diary.compact(config.settings.compaction_max_diary_age_days, date.today())

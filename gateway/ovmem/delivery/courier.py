@@ -60,7 +60,8 @@ class Courier:
         link, outbox = self._app.link(config), self._app.outbox
         if not link or not outbox.exists():
             return Round()
-        await run_sync(mirror.follow_edits, outbox, config, self._app.store(config), self._stamps)
+        store = self._app.store(config, searched=False)
+        await run_sync(mirror.follow_edits, outbox, config, store, self._stamps)
         if not await run_sync(outbox.queue.has_work, link.server.url):
             return Round()
         name = f"delivery-{zlib.crc32(link.server.url.encode()):08x}"

@@ -82,7 +82,7 @@ class Sessions:
 
     def prune(self) -> None:
         """Forget old sessions whose transcript is gone, and the locks of gateways that have ended."""
-        old = self._select("NOT open AND updated < ?", time.time() - KEEP_S)
+        old = self._select("NOT open AND transcript != '' AND updated < ?", time.time() - KEEP_S)
         if gone := [session.name for session in old if not os.path.exists(session.transcript)]:
             with self._db.transaction():
                 for table, column in (("sessions", "name"), ("seen", "session")):

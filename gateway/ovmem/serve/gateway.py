@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import importlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -49,6 +50,8 @@ def run_on_pipes(
 
             attach(receive)
             app.spawn(client.watch_tools, send)
+            if "claude-code" in str(handshake.client.get("clientInfo")):
+                app.spawn(_expect_a_prompt, app)
             await ended.wait()
             await client.finish(LAST_CALLS_S)
             await _deliver_last(app)
@@ -62,6 +65,13 @@ async def _background(app: App) -> None:
 
     gc.freeze()  # The modules are here to stay; no collection needs to walk them.
     await background.run(app)
+
+
+async def _expect_a_prompt(app: App) -> None:
+    """Load what the first prompt needs, the local model included, while the user is still typing it."""
+    await anyio.sleep(BACKGROUND_DELAY_S)
+    importlib.import_module("ovmem.hooks.dispatch")
+    app.store(app.config())
 
 
 async def _deliver_last(app: App) -> None:

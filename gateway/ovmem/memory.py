@@ -35,3 +35,8 @@ class View:
     peers: tuple[str, ...] = ()  # The project's peer, then the ids that it had before.
     folders: tuple[str, ...] = ()  # The project's directories, which four-mem knows by their hash.
     everything: bool = False
+
+
+def repeats_start(title: str, text: str) -> bool:
+    """Whether a title is only the start of its text, as a derived one is, and so says nothing more."""
+    return text.startswith(title.removesuffix("…"))

@@ -1,27 +1,30 @@
 """Turns text into search terms, the same way for a prompt, a stored memory and a server's hit.
 
-A word gives its stem. An identifier gives itself and its parts. Chinese, Japanese and Korean,
-which do not mark word ends, give each character and each pair of neighbours.
+A word gives its stem and its start, so that "prod" meets "production". An identifier gives itself and
+its parts. Chinese, Japanese and Korean give each character and each pair of neighbours.
 """
 
 import re
 import sqlite3
 import threading
 import unicodedata
-from collections.abc import Iterable
+from functools import cache
 from itertools import chain, pairwise
 
-from ovmem.memory import Memory
+from ovmem.memory import Memory, repeats_start
 
 LONG_CHARS = 600  # A longer prompt is a paste.
 EDGE_CHARS = 200  # What the user typed around a paste is at most this long.
 SCANNED_CHARS = 16_000  # Of each end of a paste.
 REMEMBERED_WORDS = 50_000
+START_CHARS = 4
+START = "~"  # Ends a term that is only the start of a word.
 
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
 _WORD = re.compile(rf"[{_CJK}]+|[^\W{_CJK}]+(?:[{_MARKS}]+[^\W{_CJK}]*)*")
 _PART_BREAK = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z]{3})(?=\d)")
+_SENTENCE_END = re.compile(r"\n|(?<=[.?!])\s+(?=.{20})|(?<=[。？！])(?=.{8})")
 _IS_CJK = re.compile(f"[{_CJK}]")
 
 _FUNCTION_WORDS = frozenset(
@@ -40,6 +43,16 @@ _FUNCTION_WORDS = frozenset(
     """.split()  # noqa: SIM905
 )
 _FUNCTION_CHARS = frozenset("的了吗呢吧啊呀嘛么什怎这那哪我你他她它们是在和与或就都也还又把被个些很请")
+_EVERYDAY_WORDS = """
+    use make made take took give gave go went come came put keep see saw look say said tell told ask know
+    think want need like try find show mean seem work help start stop run add change fix check set turn call
+    new old good bad big small long short same different right wrong first last next one two few many much
+    more most less only even ever never always already back away around after before between during until
+    way time part kind lot bit stuff people someone anyone everyone everything nothing
+    well sure maybe actually instead please
+    不 没 有 一 要 用 能 会 可 以 上 下 来 去 到 从 对 给 让 为 时 后 前 里 中 多 少 大 小
+    好 想 看 说 做 加 得 着 过 再 只 才 帮
+"""
 
 
 class _Vocabulary:
@@ -62,9 +75,13 @@ class _Vocabulary:
         forms = {word: _forms(word) for word in words if not is_cjk(word)}
         stems = self._stems({form for form in chain(*forms.values()) if form.isascii() and form.isalpha()})
         for word in words:
-            self._known[word] = (
-                tuple(stems.get(form, form) for form in forms[word]) if word in forms else _grams(word)
-            )
+            if word in forms:
+                starts = (
+                    f[:START_CHARS] + START for f in forms[word] if f.isalpha() and len(f) >= START_CHARS
+                )
+                self._known[word] = (*(stems.get(form, form) for form in forms[word]), *starts)
+            else:
+                self._known[word] = _grams(word)
 
     def _stems(self, words: set[str]) -> dict[str, str]:
         if self._db is None:
@@ -90,28 +107,24 @@ def terms(text: str) -> list[str]:
 
 def memory_terms(memory: Memory) -> str:
     """The terms of a memory's title and tags, a newline, and those of its text."""
-    # A title that only repeats the start of the text says nothing more about it.
-    title = "" if memory.text.startswith(memory.title.removesuffix("…")) else memory.title
+    title = "" if repeats_start(memory.title, memory.text) else memory.title
     return " ".join(terms(" ".join((title, *memory.tags)))) + "\n" + " ".join(terms(memory.text))
+
+
+@cache
+def everyday_terms() -> frozenset[str]:
+    """Terms that say little, however rare they happen to be in a small store."""
+    return frozenset(terms(_EVERYDAY_WORDS))
 
 
 def is_cjk(term: str) -> bool:
     return _IS_CJK.match(term) is not None
 
 
-def cjk_share(text: str) -> float:
-    """The share of the text's words that are CJK, counting two characters as a word."""
-    if text.isascii():
-        return 0.0
-    words = _words(text)
-    cjk = sum(len(word) / 2 for word in words if is_cjk(word))
-    return cjk and cjk / (cjk + sum(not is_cjk(word) for word in words))
-
-
-def edges(text: str) -> str:
-    """The first and last lines of a paste, where the user's own request usually is."""
+def edges(text: str) -> tuple[str, str]:
+    """The first and the last sentence of a paste, where the user's own request usually is."""
     text = text.strip()
-    return text[:EDGE_CHARS].partition("\n")[0] + "\n" + text[-EDGE_CHARS:].rpartition("\n")[2]
+    return _SENTENCE_END.split(text[:EDGE_CHARS])[0], _SENTENCE_END.split(text[-EDGE_CHARS:])[-1]
 
 
 def scanned(text: str) -> str:
@@ -123,19 +136,14 @@ def telling(text: str) -> str:
     """A short query for any prompt: a paste is cut to its edges and its most particular words."""
     if len(text) <= LONG_CHARS:
         return text
-    query = edges(text)
+    query = "\n".join(edges(text))
     words = [word for word in dict.fromkeys(_words(scanned(text))) if len(word) <= 40 and word not in query]
     # With no store to ask, length is the best sign of rarity. Ids and numbers say nothing.
-    words = sorted((word for word in words if word.replace("_", "").isalpha()), key=len, reverse=True)
-    return _fill(query, words, LONG_CHARS)
-
-
-def _fill(text: str, words: Iterable[str], limit: int) -> str:
-    for word in words:
-        if len(text) + len(word) >= limit:
+    for word in sorted((word for word in words if word.replace("_", "").isalpha()), key=len, reverse=True):
+        if len(query) + len(word) >= LONG_CHARS:
             break
-        text += " " + word
-    return text
+        query += " " + word
+    return query
 
 
 def _words(text: str) -> list[str]:

@@ -1,35 +1,68 @@
-"""Gathers what is worth scoring for one query: from the index, by meaning, and from the server."""
+"""Gathers what is worth scoring for one query: by words and by meaning here, and the server's hits."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
 from typing import Literal
 
 from ovmem.memory import Hit, Memory, View
+from ovmem.recall import cues
 from ovmem.store import Store
-from ovmem.store.index import Shelves
-from ovmem.terms import LONG_CHARS, edges, is_cjk, memory_terms, scanned, telling, terms
+from ovmem.store.index import IMAGINED_ENTRIES, Entry, Shelves
+from ovmem.terms import (
+    LONG_CHARS,
+    START,
+    edges,
+    everyday_terms,
+    is_cjk,
+    memory_terms,
+    scanned,
+    telling,
+    terms,
+)
 
-POOL = 30  # Candidates from each kind of search.
+POOL = 25  # Candidates from each kind of search.
+KIN_POOL = 8
 DIARY_POOL = 5
-QUERY_TERMS = 32
-IMAGINED_ENTRIES = 30  # Added to every store, so that a word is still rare in a store of one.
+PASTE_TERMS = 48
+HEAD_TERMS = 14
+EVERYDAY_SHARE = 0.4
+START_SHARE = 0.35
 
 Evidence = Literal["words", "model", "server"]
 
 
-@dataclass(frozen=True, slots=True)
 class Wording:
-    """A memory's terms."""
+    """What a memory says, whatever the query."""
 
-    sequence: str  # In order, with a space on both sides of each.
-    head: frozenset[str]  # Of the title and the tags, or else of the text's start.
-    all: frozenset[str]
+    def __init__(self, memory: Memory, terms: str) -> None:
+        head, _, body = terms.partition("\n")
+        self.all = frozenset(terms.split())
+        # The terms of the title and the tags, or else the first of the text.
+        self.head = frozenset(head.split() or body.split(maxsplit=HEAD_TERMS)[:HEAD_TERMS])
+        self.foreign = (
+            0.0 if terms.isascii() else sum(not term.isascii() for term in self.all) / len(self.all)
+        )
+        self._start = f"{memory.title}\n{memory.text[:500]}"
+
+    @cached_property
+    def subject(self) -> frozenset[str]:
+        """The words that say what it is about."""
+        words = self.head - everyday_terms() - set(terms(cues.CHANGE_WORDS))
+        return frozenset(word for word in words if len(word) > 1 and not word.endswith(START))
+
+    @cached_property
+    def tells_of_a_change(self) -> bool:
+        return cues.tells_of_a_change(self._start)
+
+    @cached_property
+    def tells_of_now(self) -> bool:
+        return cues.tells_of_now(self._start)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Candidate:
     memory: Memory
     wording: Wording
@@ -40,76 +73,93 @@ class Candidate:
 
 @dataclass(slots=True)
 class Pool:
-    terms: list[str]  # The query's, in order.
-    weights: dict[str, float]  # How much each of its telling terms says.
-    counts: Counter[str]  # How many memories hold each.
-    size: int
-    candidates: list[Candidate]
+    """One query, and its candidates."""
+
+    text: str
+    terms: list[str]
+    paste: bool = False
+    local: int = 0  # How many local memories were searched.
+    size: int = 0  # Those and the server's hits.
+    counts: Counter[str] = field(default_factory=Counter)  # How many of them hold each term.
+    weights: dict[str, float] = field(default_factory=dict)  # How much each telling term says.
+    candidates: list[Candidate] = field(default_factory=list)
+    english_model: bool = False
+
+    def rarity(self, term: str) -> float:
+        return math.log((self.size + IMAGINED_ENTRIES) / (self.counts[term] + 0.5))
+
+    def weigh(self) -> None:
+        chosen = self.terms
+        if self.paste:
+            chosen = sorted(filter(self.counts.get, chosen), key=self.counts.__getitem__)[:PASTE_TERMS]
+        self.weights = {term: self.rarity(term) * self.share(term) for term in chosen}
+
+    def share(self, term: str) -> float:
+        """Of a word. A Chinese word gives about three terms, and a pair that nothing holds is seldom one."""
+        share = EVERYDAY_SHARE if term in everyday_terms() else 1.0
+        if is_cjk(term):
+            share *= 0.5 if len(term) == 1 else 0.4 if term in self.counts else 0.15
+        return share * START_SHARE if term.endswith(START) else share
 
 
-def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: int) -> Pool:
-    sequence = terms(scanned(query))
-    hits = [Candidate(hit.memory, _wording_of(hit.memory), "server", hit.cosine) for hit in remote]
-    distinct = set(sequence)
-    pool = Pool(sequence, {}, Counter(t for hit in hits for t in hit.wording.all & distinct), len(hits), [])
-    if store.refresh():
-        by_meaning = store.semantic.is_ready()
-
-        def search(shelves: Shelves) -> None:
-            counts = shelves.counts(distinct)
-            pool.counts.update(counts)
-            pool.size += shelves.size
-            pool.weights = _weights(query, pool)
-            size = max(POOL, limit)
-            numbers = shelves.matching(pool.weights, counts, size)
-            cosines = {}
-            if by_meaning and shelves.size:
-                cosines = store.semantic.cosines(telling(query), shelves, size, numbers)
-            for entry in shelves.with_numbers({*numbers, *cosines}):
-                evidence: Evidence = "model" if entry.number in cosines else "words"
-                cosine = cosines.get(entry.number, 0.0)
-                pool.candidates.append(
-                    Candidate(entry.memory, _wording(entry.terms), evidence, cosine, entry.number)
-                )
-
-        def search_diary(shelves: Shelves) -> list[Candidate]:
-            numbers = shelves.matching(pool.weights, shelves.counts(pool.weights), DIARY_POOL)
-            return [Candidate(e.memory, _wording(e.terms)) for e in shelves.with_numbers(numbers)]
-
-        store.index.ask(view, search)
-        pool.candidates += store.index.ask(view, search_diary, diary=True)
+def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: int) -> list[Pool]:
+    """One pool; or three for a paste, since the request may be before it, after it or the paste itself."""
+    if len(query) <= LONG_CHARS:
+        pools = [Pool(query, _distinct(query))]
     else:
-        pool.weights = _weights(query, pool)
-    pool.candidates += hits
-    return pool
+        pools = [Pool(edge, _distinct(edge)) for edge in edges(query)]
+        pools.append(Pool(telling(query), _distinct(scanned(query)), paste=True))
+    stored = store.refresh()
+    by_meaning = stored and store.semantic.is_ready()
+    hits = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in remote]
+    for pool in pools:
+        wanted = set(pool.terms)
+        pool.size = len(hits)
+        pool.counts.update(term for hit in hits for term in hit.wording.all & wanted)
+        if stored:
+            store.index.ask(view, partial(_search, pool, store if by_meaning else None, max(POOL, limit)))
+            store.index.ask(view, partial(_search_diary, pool), diary=True)
+        else:
+            pool.weigh()
+        pool.candidates += hits
+    return pools
 
 
-def rarity(count: int, size: int) -> float:
-    return math.log((size + IMAGINED_ENTRIES) / (count + 0.5))
+def _search(pool: Pool, store: Store | None, limit: int, shelves: Shelves) -> None:
+    counts = shelves.counts(pool.terms)
+    pool.counts.update(counts)
+    pool.local = shelves.size
+    pool.size += shelves.size
+    pool.weigh()
+    numbers = shelves.matching(pool.weights, counts, limit)
+    cosines: dict[int, float] = {}
+    if store and store.semantic.model and pool.terms:
+        cosines = store.semantic.cosines(pool.text, shelves, limit, numbers)
+        pool.english_model = not store.semantic.model.reads_chinese
+    elif numbers and not pool.paste:
+        # With no model, only the best match's own words lead to its kin, and to what replaced it.
+        subject = _candidate(shelves.with_numbers(numbers[:1])[0], {}).wording.subject
+        counts = shelves.counts(subject)
+        numbers += shelves.matching({term: 1 / count for term, count in counts.items()}, counts, KIN_POOL)
+    pool.candidates = [_candidate(entry, cosines) for entry in shelves.with_numbers({*numbers, *cosines})]
 
 
-def _weights(query: str, pool: Pool) -> dict[str, float]:
-    chosen = list(dict.fromkeys(pool.terms))
-    if len(query) > LONG_CHARS:
-        known = sorted((term for term in chosen if term in pool.counts), key=pool.counts.__getitem__)
-        chosen = [*terms(edges(query)), *known[:QUERY_TERMS]]
-    return {term: rarity(pool.counts[term], pool.size) * _share(term, pool) for term in chosen}
+def _search_diary(pool: Pool, shelves: Shelves) -> None:
+    if shelves.size:
+        numbers = shelves.matching(pool.weights, shelves.counts(pool.weights), DIARY_POOL)
+        pool.candidates += [_candidate(entry, {}) for entry in shelves.with_numbers(numbers)]
 
 
-def _share(term: str, pool: Pool) -> float:
-    """A Chinese word gives about three terms, and a pair that nothing holds is seldom a word."""
-    if not is_cjk(term):
-        return 1.0
-    return 0.3 if len(term) == 1 else 0.6 if term in pool.counts else 0.2
+def _candidate(entry: Entry, cosines: dict[int, float]) -> Candidate:
+    evidence: Evidence = "model" if entry.number in cosines else "words"
+    wording = _wording(entry.memory, entry.terms)
+    return Candidate(entry.memory, wording, evidence, cosines.get(entry.number, 0.0), entry.number)
 
 
-@lru_cache(maxsize=1024)
-def _wording_of(memory: Memory) -> Wording:
-    return _wording(memory_terms(memory))
+def _distinct(text: str) -> list[str]:
+    return list(dict.fromkeys(terms(text)))
 
 
-@lru_cache(maxsize=1024)
-def _wording(terms: str) -> Wording:
-    head, _, body = terms.partition("\n")
-    sequence = f" {head} | {body} "
-    return Wording(sequence, frozenset(head.split() or body.split(maxsplit=8)[:8]), frozenset(terms.split()))
+@lru_cache(maxsize=512)
+def _wording(memory: Memory, terms: str | None = None) -> Wording:
+    return Wording(memory, memory_terms(memory) if terms is None else terms)

@@ -1,31 +1,110 @@
-"""One ranking for local and server candidates."""
+"""One ranking for local and server candidates; docs/recall.md explains it.
 
-from collections.abc import Sequence
+Signals give a relevance, which orders candidates that have the same kind of evidence. The gate
+turns it into the chance that the memory helps, and on that scale all kinds are merged.
+"""
+
+import datetime as dt
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from ovmem.memory import Hit, Memory, View
-from ovmem.recall.candidates import gather
+from ovmem.recall import cues, fitted, reversal
+from ovmem.recall.candidates import Candidate, Evidence, Pool, gather
+from ovmem.recall.gate import Gate, Level
+from ovmem.recall.signals import Signals, measure
 from ovmem.store import Store
+
+REPLACED_SHARE = 0.1  # Of its score, left to a memory that seems reversed.
+DIARY_ENTRIES = 2  # At most so many come before a memory.
+
+_STRENGTH = {"none": 0, "line": 1, "whole": 2}
 
 
 @dataclass(slots=True)
 class Ranked:
     memory: Memory
-    score: float
-    signals: dict[str, float]
-    level: Literal["whole", "line", "none"] = "none"
+    score: float  # The estimated chance that it helps.
+    signals: Signals
+    level: Level = "none"  # What the hook shows of it.
     replaced_by: str | None = None  # The id of a newer memory that seems to reverse this one.
 
 
 def rank(store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, limit: int) -> list[Ranked]:
-    pool = gather(store, query, view, remote, limit)
-    total = sum(pool.weights.values()) or 1
-    ranked: dict[str, Ranked] = {}
-    for c in pool.candidates:
-        coverage = sum(pool.weights[term] for term in c.wording.all & pool.weights.keys()) / total
-        item = Ranked(c.memory, c.cosine + 0.8 * coverage, {"coverage": coverage, "cosine": c.cosine})
-        if c.memory.origin != "diary":
-            item.level = "whole" if coverage > 0.4 else "line" if coverage > 0.25 else "none"
-        ranked.setdefault(c.memory.text, item)
-    return sorted(ranked.values(), key=lambda item: -item.score)[:limit]
+    """The best ``limit`` of the local memories that ``view`` sees and the server's hits."""
+    return rank_pools(gather(store, query, view, remote, limit))[:limit]
+
+
+def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
+    items = _each_once(pair for pool in pools for pair in judged(pool))
+    asked = {term for pool in pools for term in pool.weights}
+    memories = {candidate: item for candidate, item in items.items() if item.memory.origin != "diary"}
+    for old, new in list(reversal.reversals(_best_first(memories), asked)):
+        _promote(items[new], over=items[old])
+        items[old].replaced_by = new.memory.id
+        items[old].score *= REPLACED_SHARE
+        items[old].level = "line" if items[old].level == "whole" else "none"
+    for old, new in list(reversal.restatements(_best_first(memories), asked)):
+        _promote(items[new], over=items[old])
+    ranked = [items[candidate] for candidate in _best_first(items)]
+    if len(memories) == len(items) or any(cues.asks_about_the_past(pool.text) for pool in pools):
+        return ranked
+    return _with_diary_behind(ranked)
+
+
+def judged(pool: Pool) -> Iterator[tuple[Candidate, Ranked]]:
+    groups: defaultdict[tuple[Evidence, bool], list[Candidate]] = defaultdict(list)
+    for candidate in pool.candidates:
+        groups[candidate.evidence, candidate.memory.origin == "diary"].append(candidate)
+    for (evidence, _), group in groups.items():
+        measured = measure(pool, group, dt.date.today())
+        weights = fitted.RANKING["words" if evidence == "words" else "model"].items()
+        relevances = [sum([weight * signals[name] for name, weight in weights]) for signals in measured]
+        gate = Gate(pool, evidence, len(group) if evidence == "server" else pool.local, relevances)
+        for candidate, signals, relevance in zip(group, measured, relevances, strict=True):
+            odds = gate.odds(relevance)
+            signals.update(gate.context, relevance=relevance)
+            chance = 1 / (1 + math.exp(min(-odds, 100.0)))
+            yield candidate, Ranked(candidate.memory, chance, signals, gate.level(odds, signals))
+
+
+def _each_once(pairs: Iterator[tuple[Candidate, Ranked]]) -> dict[Candidate, Ranked]:
+    """A memory that was found twice keeps its best score and level, and its local self."""
+    items: dict[Candidate, Ranked] = {}
+    seen: dict[object, Candidate] = {}
+    for candidate, item in sorted(pairs, key=lambda pair: pair[0].memory.origin == "server"):
+        memory = candidate.memory
+        # Here, one text under two titles is two memories. A hit's title may be only a file's name.
+        names = ((memory.id, memory.peer), (memory.title, memory.text), memory.text)
+        known = names if memory.origin == "server" else names[:2]
+        if first := next(filter(None, map(seen.get, known)), None):
+            kept = items[first]
+            kept.level = max(kept.level, item.level, key=_STRENGTH.__getitem__)
+            if item.score > kept.score:
+                kept.score, kept.signals = item.score, item.signals
+        else:
+            items[candidate] = item
+            seen.update(dict.fromkeys(names[:1] if memory.origin == "diary" else names, candidate))
+    return items
+
+
+def _best_first(items: dict[Candidate, Ranked]) -> list[Candidate]:
+    return sorted(items, key=lambda c: (items[c].score, c.memory.date or "", c.number), reverse=True)
+
+
+def _promote(item: Ranked, *, over: Ranked) -> None:
+    item.level = max(item.level, over.level, key=_STRENGTH.__getitem__)
+    if item.score <= over.score:
+        item.score = math.nextafter(over.score, 2)
+        item.signals["newer"] = 1.0
+
+
+def _with_diary_behind(ranked: list[Ranked]) -> list[Ranked]:
+    """An earlier session that was worded like this prompt is no reason to interrupt it."""
+    diary = [item for item in ranked if item.memory.origin == "diary"]
+    for item in diary:
+        item.level = "none"
+    late = set(map(id, diary[DIARY_ENTRIES:]))
+    return sorted(ranked, key=lambda item: (item.level == "none", id(item) in late))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ovmem.memory import Memory
+from ovmem.memory import Memory, repeats_start
 from ovmem.recall.ranking import Ranked
 
 BLOCK_UNITS = 10_000  # The host's cap on a hook's context, in UTF-16 code units.
@@ -79,8 +79,7 @@ def _item(memory: Memory, chars: int | None, replaced_by: str | None = None) -> 
     text = memory.text
     if chars and len(text) > chars:
         text = f"{text[:chars]}… ({len(text) - chars:,} more characters)"
-    # A title that only repeats the start of the text is left out.
-    titled = not memory.text.startswith(memory.title.removesuffix("…"))
+    titled = not repeats_start(memory.title, memory.text)
     body = (f"  {line}" if line else "" for line in text.splitlines())
     return "\n".join((_line(memory, replaced_by, titled=titled), *body))
 

@@ -12,7 +12,7 @@ from ovmem.errors import StoreError
 
 T = TypeVar("T")
 
-VERSION = 1  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+VERSION = 4  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 BUSY_WAIT_S = 0.5
 
 _SCHEMA = """

@@ -20,6 +20,7 @@ from ovmem.store.layout import UNKNOWN_PROJECT, Layout, Source, content_id, scop
 
 T = TypeVar("T")
 
+IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
 POSTINGS_READ = 8_000  # By one search, plus a third of the store's size. The commonest terms go unread.
 
 _ROW = (

@@ -17,7 +17,7 @@ from dataclasses import replace
 
 from ovmem import files
 from ovmem.errors import StoreError
-from ovmem.memory import Memory
+from ovmem.memory import Memory, repeats_start
 from ovmem.store import markdown
 from ovmem.store.layout import Source, content_id
 from ovmem.terms import memory_terms
@@ -32,15 +32,16 @@ def token(shelf: int, term: str) -> str:
     It differs by shelf, so a search reads no other project's postings. It is a hash, because FTS5
     keeps deleted words in its file until it next merges. A collision only adds a candidate.
     """
-    return f"{zlib.crc32(term.encode(), shelf):x}"
+    return f"{shelf}x{zlib.crc32(term.encode()):x}"
 
 
 def digest(data: bytes | memoryview) -> int:
     return int.from_bytes(hashlib.sha1(data, usedforsecurity=False).digest()[:8], signed=True)
 
 
-def embedded_text(title: str, text: str) -> str:
-    return text if text.startswith(title.removesuffix("…")) else f"{title}. {text}"
+def embedded_text(title: str, text: str, tags: str) -> str:
+    text = text if repeats_start(title, text) else f"{title}. {text}"
+    return f"{text} ({tags.replace(',', ', ')})" if tags else text
 
 
 class Snapshot:
@@ -127,9 +128,10 @@ class _Writer:
             else:  # An entry was copied with its comment. Each needs an id of its own.
                 memory = replace(memory, id=content_id(scope, memory.date, memory.title, memory.text))
         shelf, terms = self._shelf(scope, memory.origin == "diary"), memory_terms(memory)
-        text_digest = digest(embedded_text(memory.title, memory.text).encode())
+        tags = ",".join(memory.tags)
+        text_digest = digest(embedded_text(memory.title, memory.text, tags).encode())
         row = (file, page, shelf, content, text_digest, terms, memory.id, memory.title, memory.text)
-        row_end = (memory.origin, memory.peer, memory.date, memory.type, ",".join(memory.tags))
+        row_end = (memory.origin, memory.peer, memory.date, memory.type, tags)
         added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 14})", row + row_end).lastrowid
         distinct = set(terms.split())
         db.execute("INSERT INTO postings (rowid, tokens) VALUES (?, ?)", (added, _tokens(shelf, distinct)))

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from ovmem.errors import InstallError
 from ovmem.store.database import BusyError
-from ovmem.store.index import Index, Shelves
+from ovmem.store.index import IMAGINED_ENTRIES, Index, Shelves
 from ovmem.store.indexing import embedded_text
 from ovmem.store.model import Model, Supply
 
@@ -27,12 +27,13 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], None]
 
 QUERY_TOKENS = 64
+TYPICAL_SHARE = 0.4
 RETRY_S = 600
 LOADED_AT_ONCE = 2_000
 EMBEDDED_AT_ONCE = 32
 EMBEDDED_BY_A_PROMPT = 4
 EMBEDDED_BY_A_COMMAND = 300
-DEAD_ROWS = 100  # Of deleted entries, on one shelf. With more, the vectors are loaded afresh.
+DEAD_ROWS = 100  # Of deleted entries. With more, the vectors are loaded afresh.
 
 _BEHIND = "FROM entries WHERE number > :after AND origin != 'diary'"
 _VECTOR = "(SELECT vector FROM vectors WHERE text_digest = entries.text_digest AND model = :model)"
@@ -109,17 +110,20 @@ class Semantic:
         return not behind
 
     def cosines(self, query: str, shelves: Shelves, limit: int, also: Collection[int]) -> dict[int, float]:
-        """By entry number: the nearest on each shelf, and those of ``also``. Some may have been deleted."""
-        found: dict[int, float] = {}
-        if self.model:
-            vector = self.model.embed(query, QUERY_TOKENS)
-            for shelf, size in shelves.sizes.items():
-                if matrix := self._matrices.get(shelf):
-                    if (dead := max(matrix.size - size, 0)) > DEAD_ROWS:
-                        self._generation = 0
-                        return {}
-                    found |= matrix.cosines(vector, limit + dead, also)
-        return found
+        """By entry number: the nearest, and those of ``also``. Some may have been deleted."""
+        matrices = {shelf: matrix for shelf in shelves.sizes if (matrix := self._matrices.get(shelf))}
+        dead = sum(max(matrix.size - shelves.sizes[shelf], 0) for shelf, matrix in matrices.items())
+        if dead > DEAD_ROWS:
+            self._generation = 0
+        if not (self.model and matrices) or dead > DEAD_ROWS:
+            return {}
+        # What all the memories have in common, such as a name in each of them, tells none apart.
+        typical = sum(matrix.total for matrix in matrices.values()) / (shelves.size + dead + IMAGINED_ENTRIES)
+        vector = self.model.embed(query, QUERY_TOKENS) - TYPICAL_SHARE * typical
+        found = [matrix.cosines(vector, limit + dead, also) for matrix in matrices.values()]
+        cosines = {number: cosine for part in found for number, cosine in part.items()}
+        nearest = sorted(cosines, key=cosines.__getitem__, reverse=True)[: limit + dead]
+        return {number: cosines[number] for number in (*nearest, *also) if number in cosines}
 
     def _model(self) -> Model:
         assert self._supply
@@ -175,7 +179,8 @@ class Semantic:
     def _next_rows(self, limit: int, db: sqlite3.Connection) -> list[tuple[int, int, int, bytes | None, str]]:
         if self._generation != self._database.generation:
             self._matrices, self._after, self._generation = {}, 0, self._database.generation
-        query = f"SELECT number, shelf, text_digest, {_VECTOR}, title, text {_BEHIND} ORDER BY 1 LIMIT :limit"
+        columns = f"number, shelf, text_digest, {_VECTOR}, title, text, tags"
+        query = f"SELECT {columns} {_BEHIND} ORDER BY 1 LIMIT :limit"
         rows = db.execute(query, self._values(limit=limit))
         return [(n, shelf, digest, vector, embedded_text(*text)) for n, shelf, digest, vector, *text in rows]
 

@@ -13,6 +13,7 @@ class Matrix:
 
     def __init__(self, width: int) -> None:
         self.size = 0
+        self.total = np.zeros(width, np.float32)
         self._numbers = np.empty(0, np.int64)
         self._rows = np.empty((0, width), np.float32)
 
@@ -25,6 +26,7 @@ class Matrix:
             self._rows, self._numbers = rows, np.resize(self._numbers, 2 * end)
         self._numbers[self.size : end] = numbers
         self._rows[self.size : end] = np.frombuffer(b"".join(vectors), STORED_AS).reshape(len(numbers), -1)
+        self.total = self.total + self._rows[self.size : end].sum(axis=0)
         self.size = end
 
     def cosines(self, query: NDArray[np.float32], limit: int, also: Iterable[int]) -> dict[int, float]:

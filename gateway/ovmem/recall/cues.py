@@ -1,0 +1,83 @@
+"""Turns of phrase, in English and Chinese, that say what kind of prompt or memory this is."""
+
+import datetime as dt
+import re
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH = re.compile(
+    rf"(?:\b(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b(?P<name>{'|'.join(_MONTHS)})\b"
+    r"(?: (?P<after>\d\d?)(?:st|nd|rd|th)?\b)?(?:,? (?P<year>\d{4})\b)?",
+    re.IGNORECASE,
+)
+_NUMERIC = re.compile(
+    r"(?<!\d)(?:(?P<year>\d{4})(?:-|\s?年\s?))?(?P<month>\d\d?)(?:\s?月|(?(year)-\d\d|(?!)))"
+)
+_DAYS_BACK = (
+    (re.compile(r"(?i)\btoday\b|\bthis morning\b|今天"), 1),
+    (re.compile(r"(?i)\byesterday\b|\blast night\b|昨天"), 2),
+    (re.compile(r"(?i)\b(?:last|this) week\b|\brecently\b|上周|这周|本周|最近"), 14),
+)
+_PAST = re.compile(
+    r"(?i)\b(?:yesterday|earlier|previously|recently|ago|(?:last|previous) (?:time|session|night|week|month)"
+    r"|(?:did|were|was|have|had) (?:we|i|you)|left off)\b|昨天|前天|上次|上回|上周|之前|最近"
+)
+_TASK = re.compile(
+    r"(?i)\W*(?:(?:please|can you|could you|let.?s|now) )*"
+    r"(?:add|write|create|build|implement|make|set up|rename|refactor|change|update|remove)\b"
+    r"|(?:请|帮我|给.{1,8}?)?(?:加|写|建|改|做|新增|新建|实现|创建|添加)"
+)
+_TEXTBOOK = re.compile(
+    r"(?i)\b(?:differen(?:ce|t from)|vs|versus|compared?|pros and cons|in general|explain|syntax|example"
+    r"|what(?: is|.?s) an?|does \w+ (?:support|have)|(?:better|faster) than)\b|区别|对比|优缺点|原理|是什么|什么是|语法"
+)
+_OURS = re.compile(r"(?i)\b(?:we|our|us|my)\b|我们|咱们")
+_TASTE = re.compile(r"(?i)\b(?:prefer\w*|favou?rite|do i (?:like|want))\b|偏好|喜欢|习惯")
+_CHANGE = re.compile(
+    r"(?i)\b(?:(?:moved|switched|migrated|changed|upgraded|went back|reverted)\b[^.\n]{0,60}?\b(?:to|from|off)"
+    r"|replace[sd]?|supersede[sd]|no longer|any ?more|instead of|deprecated|retired|abandoned"
+    r"|stopped using|(?:was|were|is|are|been|we) (?:removed|dropped|gone))\b"
+    r"|改用|改为|改成|改到|换成|换到|换用|迁到|迁移到|切换到|不再|取代|替代|替换|弃用|废弃"
+)
+_NOW = re.compile(r"(?i)\b(?:now|nowadays|these days)\b|现在|目前")
+CHANGE_WORDS = "moved switched migrated upgraded replaces longer anymore"
+
+
+def period(prompt: str, today: dt.date) -> re.Pattern[str] | None:
+    """A pattern for the dates that a prompt names."""
+    for match in _MONTH.finditer(prompt):
+        if match["name"].lower() != "may" or any(match.group("before", "after", "year")):
+            return _month(match["year"], _MONTHS.index(match["name"].lower()) + 1)
+    if numeric := _NUMERIC.search(prompt):
+        return _month(numeric["year"], int(numeric["month"]))
+    for cue, days in _DAYS_BACK:
+        if cue.search(prompt):
+            return re.compile("|".join(str(today - dt.timedelta(n)) for n in range(days + 1)))
+    return None
+
+
+def asks_about_the_past(prompt: str) -> bool:
+    return bool(_PAST.search(prompt))
+
+
+def asks_for_work(prompt: str) -> bool:
+    return bool(_TASK.match(prompt))
+
+
+def asks_a_textbook_question(prompt: str) -> bool:
+    return bool(_TEXTBOOK.search(prompt)) and not _OURS.search(prompt)
+
+
+def asks_about_taste(prompt: str) -> bool:
+    return bool(_TASTE.search(prompt))
+
+
+def tells_of_a_change(text: str) -> bool:
+    return bool(_CHANGE.search(text))
+
+
+def tells_of_now(text: str) -> bool:
+    return bool(_NOW.search(text))
+
+
+def _month(year: str | None, month: int) -> re.Pattern[str]:
+    return re.compile(f"{year or '....'}-{month:02}")

@@ -1,0 +1,70 @@
+"""Decides what is worth interrupting a prompt for: a memory's whole text, one line, or nothing.
+
+No fixed score could: the best of 10,000 unrelated memories beats the best of 3. So the gate is a
+logistic model that also sees how the other candidates did and how much the prompt says, and what
+it takes to be shown whole depends on the size of the store.
+"""
+
+import math
+from itertools import pairwise
+from statistics import fmean
+from typing import Literal
+
+from ovmem.recall import cues, fitted
+from ovmem.recall.candidates import Evidence, Pool
+from ovmem.recall.signals import Signals
+
+Level = Literal["whole", "line", "none"]
+
+CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated memory gets.
+SIZES = (3, 20, 90)  # The store sizes that have fitted thresholds.
+PLAIN_WORDS = 1.9
+PLAIN_COVERAGE = (0.35, 0.7, 0.8)  # By size.
+PLAIN_UP_TO = 200  # In a larger store, some memory holds any two words.
+
+
+class Gate:
+    """For one query, and the candidates that have one kind of evidence."""
+
+    def __init__(self, pool: Pool, evidence: Evidence, size: int, relevances: list[float]) -> None:
+        total = sum(pool.weights.values()) or 1.0
+        ordered = sorted(relevances, reverse=True)
+        self.context = {
+            "crowd": fmean([*ordered, *[0.0] * CROWD.stop][CROWD]),
+            "best": ordered[0],
+            "prompt": math.log1p(total / pool.rarity("")),
+            "known": sum(w for term, w in pool.weights.items() if term in pool.counts) / total,
+            "foreign": sum(w for term, w in pool.weights.items() if not term.isascii()) / total,
+            "textbook": float(cues.asks_a_textbook_question(pool.text)),
+            "paste": float(pool.paste),
+            "store": math.log10(size + 1),
+        }
+        weights = fitted.GATE[evidence]
+        self._slope = weights["relevance"]
+        self._bias = weights["bias"] + sum(weights[name] * value for name, value in self.context.items())
+        self._whole, self._line = (_at(size, row) for row in fitted.THRESHOLDS[evidence])
+        self._plain_coverage = _at(size, PLAIN_COVERAGE)
+        self._plain_level: Level = "whole" if size <= PLAIN_UP_TO else "line"
+
+    def odds(self, relevance: float) -> float:
+        """The log odds that a memory helps."""
+        return self._bias + self._slope * relevance
+
+    def level(self, odds: float, signals: Signals) -> Level:
+        # A long prompt alone can raise the odds. Something in the memory itself must speak for it.
+        if signals["words"] < 0.5 and signals["meaning"] < 0.2 and signals["cosine"] < 0.5:
+            return "none"
+        if odds >= self._whole:
+            return "whole"
+        # A plain question is answered even when many memories answer it, and none stands out.
+        if signals["words"] >= PLAIN_WORDS and signals["coverage"] >= self._plain_coverage:
+            return self._plain_level
+        return "line" if odds >= self._line else "none"
+
+
+def _at(size: int, values: tuple[float, ...]) -> float:
+    """Interpolate between the values that belong to ``SIZES``."""
+    for (small, low), (large, high) in pairwise(zip(SIZES, values, strict=True)):
+        if size <= large:
+            return low + (high - low) * max(math.log(max(size, 1) / small, large / small), 0.0)
+    return values[-1]

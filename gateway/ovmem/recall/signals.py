@@ -1,0 +1,73 @@
+"""What speaks for a candidate. Each signal is a number, mostly between 0 and 1; docs/recall.md lists them."""
+
+import datetime as dt
+import math
+from collections import defaultdict
+from statistics import median
+
+from ovmem.recall import cues
+from ovmem.recall.candidates import Candidate, Pool
+from ovmem.terms import START
+
+Signals = dict[str, float]
+
+BACKGROUND_COSINE = 0.15  # What unrelated texts reach with the model that the weights were fitted on.
+LEAD_SPREAD = 0.1
+CLOSEST_KIN = 0.5
+
+
+def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]:
+    """The signals of candidates that have the same kind of evidence."""
+    weights, period = pool.weights, cues.period(pool.text, today)
+    total = sum(weights.values()) or 1.0
+    words = {term: 0.0 if term.endswith(START) else pool.share(term) for term in weights}
+    wanted_types = {"pattern", "preference"} if cues.asks_for_work(pool.text) else set()
+    wanted_types |= {"preference"} if cues.asks_about_taste(pool.text) else set()
+    foreign = sum(w for term, w in weights.items() if not term.isascii()) / total * pool.english_model
+    floor = _floor(group) if group[0].evidence == "server" else 0.0
+    measured = []
+    for candidate in group:
+        memory, wording = candidate.memory, candidate.wording
+        matched = wording.all.intersection(weights)
+        meaning = (candidate.cosine - floor) / (1 - floor)
+        measured.append(
+            {
+                "cosine": candidate.cosine,
+                "meaning": meaning,
+                "misread": meaning * min(foreign, wording.foreign) if candidate.evidence == "model" else 0.0,
+                "coverage": sum(map(weights.__getitem__, matched)) / total,
+                "words": sum(map(words.__getitem__, matched)),
+                "title": len(wording.head & matched) / (len(wording.head) + 1),
+                "length": math.log(len(wording.all) + 5) - 3,
+                "preference": float(memory.type in wanted_types),
+                "time": float(bool(period and memory.date and period.match(memory.date))),
+            }
+        )
+    _add_company(group, measured)
+    return measured
+
+
+def _floor(hits: list[Candidate]) -> float:
+    """Some embedders give any two texts 0.7. The hits behind the best one show where this one starts."""
+    cosines = sorted(hit.cosine for hit in hits)
+    background = min(median(cosines[:-1] or cosines), 0.95)
+    return max(background - BACKGROUND_COSINE, 0.0) / (1 - BACKGROUND_COSINE)
+
+
+def _add_company(group: list[Candidate], measured: list[Signals]) -> None:
+    """A memory gains from the leaders' subject and from their day: things are learned together."""
+    rough = [(signals["meaning"] + signals["coverage"]) / LEAD_SPREAD for signals in measured]
+    best = max(rough)
+    leads = [math.exp(score - best) for score in rough]
+    total = sum(leads)
+    # Only the share of the lead beyond what a day's size would give, so an import of one day gains nothing.
+    excess = [lead / total - 1 / len(group) for lead in leads]
+    days: defaultdict[str | None, float] = defaultdict(float)
+    for candidate, own in zip(group, excess, strict=True):
+        days[candidate.memory.date] += own
+    leader = group[rough.index(best)]
+    for candidate, own, signals in zip(group, excess, measured, strict=True):
+        date, head = candidate.memory.date, candidate.wording.head
+        signals["day"] = max(days[date] - max(own, 0.0), 0.0) if date else 0.0
+        shared = len(head & leader.wording.head) / (len(head | leader.wording.head) or 1)
+        signals["kin"] = min(shared, CLOSEST_KIN)

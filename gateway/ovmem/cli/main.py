@@ -12,6 +12,9 @@ from ovmem.errors import OvmemError
 
 MODULES = {
     "demo": "demo",
+    "setup": "setup",
+    "doctor": "doctor",
+    "import": "history",
     "recall": "memories",
     "store": "memories",
     "forget": "memories",

@@ -1,0 +1,109 @@
+"""``ovmem import``."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+import click
+
+from ovmem import state
+from ovmem.app import App
+from ovmem.capture import upkeep
+from ovmem.cli.running import json_option, report, run
+from ovmem.config import Config
+from ovmem.delivery.courier import Courier
+from ovmem.history import transcripts
+from ovmem.history.importer import Importer
+from ovmem.setup.claude_code import ClaudeCode
+
+T = TypeVar("T")
+
+
+@click.command("import")
+@click.option("--all", "everywhere", is_flag=True, help="Every project, not only this folder's.")
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Nothing older.")
+@click.option("--dry-run", is_flag=True, help="Save nothing; say what would be imported.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before sending to a server.")
+@json_option
+def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Import past Claude Code sessions, and Claude Code's own memory files."""
+    claude = ClaudeCode(os.environ)
+    os.environ.update(claude.variables())
+
+    async def job(app: App, config: Config) -> None:
+        if not dry_run:
+            upkeep.finish_abandoned(app)
+        importer = Importer(app, config, everywhere=everywhere, since=since.date() if since else None)
+        found = transcripts.find(claude.folder)
+        for past in progress(found, "Reading"):
+            await importer.plan_transcript(past)
+        opened = state.load(str(claude.state_file)).get("projects") or ()
+        importer.plan_notes(claude.folder, [*(past.cwd for past in found), *opened])
+        plan, lines = importer.plan, _summary(importer, everywhere)
+        if not as_json:
+            click.echo("\n".join(lines))
+        outcome = ""
+        if dry_run:
+            outcome = "Dry run: nothing was saved or sent."
+        elif plan.sessions or plan.notes:
+            if importer.link and not yes:
+                _confirm(lines if as_json else [])
+            outcome = await _carry_out(app, config, importer)
+        counts = {"sessions": len(plan.sessions), "memories": len(plan.notes), "messages": plan.messages}
+        details = {"tokens": plan.tokens, "server": importer.link and importer.link.server.url}
+        if outcome or as_json:
+            report(outcome, counts | details | {"skipped": plan.skipped, "outcome": outcome}, as_json)
+
+    run(job)
+
+
+def progress(items: Sequence[T], label: str) -> Iterator[T]:
+    if not items or not sys.stderr.isatty():
+        yield from items
+        return
+    with click.progressbar(items, label=label, file=sys.stderr, show_pos=True) as bar:
+        yield from bar
+
+
+def _summary(importer: Importer, everywhere: bool) -> list[str]:
+    plan = importer.plan
+    lines = [
+        f"New to import: {len(plan.sessions)} sessions, and {len(plan.notes)} of Claude Code's memories."
+    ]
+    if not (plan.sessions or plan.notes):
+        lines = [
+            "Nothing new to import" + ("." if everywhere else " for this project; --all takes every project.")
+        ]
+    elif importer.link:
+        amount = f"{plan.messages:,} messages (about {plan.tokens:,} tokens)"
+        lines.append(f"{amount} would go to {importer.link.server.url} and through its extraction model.")
+    else:
+        lines.append("With no server, sessions go into the diary, and nothing leaves this computer.")
+    if plan.sent_before:
+        lines.append(f"Skipped {len(plan.sent_before):,} messages: They were sent before.")
+    return lines + [f"Skipped {count:,} files: {reason}" for reason, count in plan.skipped.items()]
+
+
+def _confirm(unsaid: list[str]) -> None:
+    try:
+        agreed = click.confirm("\n".join([*unsaid, "Send them?"]), err=True)
+    except click.Abort:
+        agreed = False
+    if not agreed:
+        raise click.ClickException("Nothing was imported. --yes sends without asking.")
+
+
+async def _carry_out(app: App, config: Config, importer: Importer) -> str:
+    importer.take_over()
+    for past, messages in progress(importer.plan.sessions, "Sessions"):
+        importer.take_session(past, messages)
+    for folder, note in progress(importer.plan.notes, "Memories"):
+        await importer.take_note(folder, note)
+    if not importer.link:
+        return "Imported."
+    click.echo("Sending. If this is interrupted, `ovmem sync` or the next session sends the rest.", err=True)
+    if error := await Courier(app).finish(config):
+        return f"Imported, and waiting in the outbox. {error}"
+    return "Imported and sent. The server extracts memories in the background."

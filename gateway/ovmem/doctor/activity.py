@@ -1,0 +1,107 @@
+"""What this computer holds, and what happened last."""
+
+import json
+import os
+import re
+import shlex
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import unquote, urlencode
+
+from ovmem import health, paths, state
+from ovmem.doctor.exam import Exam, Finding
+from ovmem.errors import ServerError, StoreError
+from ovmem.history import upstream
+from ovmem.workspace.checkout import PRIVATE_FILE
+
+RECENT_S = 86400
+REASONS = {
+    "no_results": "no memory matched",
+    "filtered_out": "no match was close enough, or it had been shown already",
+    "short_query": "the prompt was too short",
+    "offline": "the server could not be used",
+    "refused": "the server refused the key",
+    "bypass": "the session was bypassed",
+    "disabled": "recall was switched off",
+}
+
+
+def folders(exam: Exam) -> Iterator[Finding]:
+    for folder in (exam.config.storage_path, exam.app.data, Path(paths.state(exam.app.env))):
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            cause = f"{nearest} cannot be written: {error.strerror}."
+            raise StoreError(cause, fix="Check its owner, its permissions and the free disk space.") from None
+    exam.passed.add("folders")
+    yield Finding("ok", f"Memories are kept in {exam.config.storage_path}.")
+
+
+def store_and_outbox(exam: Exam) -> Iterator[Finding]:
+    status = health.status(exam.app, exam.config)
+    yield Finding(
+        "info", f"{status.memories} memories are stored here.", f"Search by meaning: {status.semantic}"
+    )
+    # The gateway's last word on the server is older than ours, unless we have not asked.
+    stale = () if exam.offline else (state.read(exam.app.env, "server").get("cause"),)
+    held_by = state.read(exam.app.env, "outbox").get("held_by") or ""
+    for problem in status.problems:
+        if problem.cause not in stale and not (held_by and held_by in problem.cause):
+            yield Finding(
+                "fail" if problem.cause.startswith("The extraction") else "warn",
+                problem.cause,
+                fix=problem.fix,
+            )
+    mine = exam.app.outbox.logins.alike(exam.config.server) if exam.config.server else []
+    backlog = exam.app.outbox.queue.backlog()
+    if waiting := sum(part.count for part in backlog if part.state == "waiting" and part.login in mine):
+        # While the server fails, that is the cause, and it has its own finding.
+        stuck = "search" in exam.passed or (exam.offline and held_by)
+        yield Finding(
+            "warn" if stuck else "info", f"{waiting} items wait in the outbox.", held_by, "Run: ovmem sync"
+        )
+    if status.server and (left := len(upstream.pending(exam.app.env))):
+        yield Finding("warn", f"The upstream plugin left {left} writes unsent.", fix="Run: ovmem setup")
+
+
+async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
+    """After a move, a rename or a new origin, a project's memories are still under its old id."""
+    project = exam.config.project
+    if not (project.peer and project.root):
+        return
+    known = {unquote(file.parent.name) for file in exam.config.storage_path.glob("projects/*/MEMORY.md")}
+    if "search" in exam.passed and exam.identity:
+        with suppress(ServerError), exam.link.connection.deadline(exam.timeout_s):
+            listing = await exam.link.api.call(
+                "GET", "fs/ls?" + urlencode({"uri": f"{exam.identity.root}/peers"})
+            )
+            known |= set(re.findall(r"/peers/([\w.@-]+)", json.dumps(listing)))
+    ending = re.sub(r"[^a-z0-9]+", "-", f"-{os.path.basename(project.root)}".lower())
+    alike = sorted(peer for peer in known if peer.lower().endswith(ending))
+    if alike and not known & {project.peer, *project.previous_peers}:
+        setting = json.dumps({"version": 1, "peer": {"id": alike[0]}})
+        fix = f"If that is this project, put {setting} in {PRIVATE_FILE}."
+        yield Finding("info", f"This peer has no memories, but {', '.join(alike)} has.", fix=fix)
+
+
+def latest(exam: Exam) -> Iterator[Finding]:
+    env = exam.app.env
+    if recall := state.read(env, "last-recall"):
+        outcome = REASONS.get(str(recall.get("reason")), f"{recall.get('count')} memories were recalled")
+        yield Finding("info", f"At the last prompt, {_when(recall)}, {outcome}.")
+    if capture := state.read(env, "last-capture"):
+        yield Finding("info", f"The last capture was {_when(capture)}.")
+    error = state.read(env, "last-error")
+    if error and time.time() - error["ts"] / 1000 < RECENT_S:
+        file = shlex.quote(os.path.join(paths.state(env), "last-error.json"))
+        fix = f"Please report it with that file, then run: rm {file}"
+        yield Finding("warn", f"ovmem met an unexpected error {_when(error)}.", error["cause"], fix)
+
+
+def _when(record: dict[str, float]) -> str:
+    return f"{datetime.fromtimestamp(record.get('ts', 0) / 1000):on %Y-%m-%d at %H:%M}"

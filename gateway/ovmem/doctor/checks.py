@@ -1,0 +1,66 @@
+"""The checks in their order, and the loop that runs them."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import NamedTuple
+
+from ovmem.doctor import activity, hosts, marker, server, server_log, settings
+from ovmem.doctor.exam import Exam, Finding, Stage
+from ovmem.errors import OvmemError
+
+
+class Check(NamedTuple):
+    section: str
+    run: Callable[[Exam], Iterator[Finding] | AsyncIterator[Finding]]
+    needs: tuple[Stage, ...] = ()
+
+
+CHECKS = (
+    Check("Hosts", hosts.claude_code),
+    Check("Hosts", hosts.opencode),
+    Check("Hosts", hosts.launchers),
+    Check("Settings", settings.files),
+    Check("Settings", settings.permissions),
+    Check("Settings", settings.values, ("settings",)),
+    Check("Settings", settings.switches, ("settings",)),
+    Check("Settings", settings.environment),
+    Check("Project", settings.peer, ("settings",)),
+    Check("Project", settings.workspace, ("settings",)),
+    Check("Server", server_log.read),
+    Check("Server", server.reach, ("enabled",)),
+    Check("Server", server.search, ("server",)),
+    Check("Server", server.identity, ("search",)),
+    Check("Server", server.readiness, ("search",)),
+    Check("Server", server.tools, ("search",)),
+    Check("Server", server.extraction, ("search",)),
+    Check("Server", server.client_keys_in_ov_conf, ("settings",)),
+    Check("Server", server_log.unreported),
+    Check("Memory", activity.folders, ("enabled",)),
+    Check("Memory", activity.store_and_outbox, ("folders",)),
+    Check("Memory", activity.other_peers, ("folders",)),
+    Check("Memory", marker.round_trip, ("launcher", "folders")),
+    Check("Memory", activity.latest),
+)
+
+
+async def examine(exam: Exam) -> AsyncIterator[tuple[str, Finding]]:
+    """Each finding with its section, as soon as it is made."""
+    said = set()
+    for check in CHECKS:
+        for finding in await _findings(check, exam) if exam.passed.issuperset(check.needs) else ():
+            if finding.title not in said:
+                said.add(finding.title)
+                yield check.section, finding
+
+
+async def _findings(check: Check, exam: Exam) -> list[Finding]:
+    found: list[Finding] = []
+    try:
+        findings = check.run(exam)
+        if isinstance(findings, Iterator):
+            found.extend(findings)
+        else:
+            async for finding in findings:
+                found.append(finding)
+    except OvmemError as error:
+        found.append(Finding.of(error))
+    return found

@@ -1,0 +1,49 @@
+"""What the checks share, and what they give."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ovmem.app import App
+from ovmem.config import Config
+from ovmem.errors import OvmemError
+from ovmem.link import Link
+from ovmem.openviking.rest import Identity
+
+Level = Literal["ok", "info", "warn", "fail"]
+Stage = Literal["settings", "enabled", "launcher", "folders", "server", "search"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    title: str
+    detail: str = ""
+    fix: str = ""
+
+    @classmethod
+    def of(cls, error: OvmemError, detail: str = "") -> "Finding":
+        """In the words that the hook and the gateway use for it."""
+        return cls("fail", error.cause, detail, error.fix)
+
+
+@dataclass
+class Exam:
+    app: App
+    offline: bool
+    timeout_s: float
+    server_log: Path | None = None
+    passed: set[Stage] = field(default_factory=set)
+    plugins: list[tuple[Path, Path]] = field(default_factory=list)  # Each host's plugin and data folder.
+    log_findings: list[Finding] = field(default_factory=list)  # Those not yet reported.
+    identity: Identity | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.app.config()
+
+    @property
+    def link(self) -> Link:
+        link = self.app.link(self.config)
+        assert link, "only a check that needs a server asks"
+        return link

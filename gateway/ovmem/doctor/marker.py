@@ -1,0 +1,172 @@
+"""The whole path: a marker is stored through one gateway, and recalled by the hook of a second.
+
+Each gateway is started as a host starts it, with the user's server and key but with a scratch folder
+for everything that it writes. So nothing is left on this computer, and the second gateway can know
+the marker only from the server.
+"""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any
+
+import anyio
+from mcp import ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.types import TextContent
+
+from ovmem import paths, runtime, state
+from ovmem.doctor.exam import Exam, Finding, Level
+from ovmem.errors import OvmemError, ServerError
+from ovmem.outbox import Outbox
+from ovmem.serve.handshake import HOOK_TOOL
+from ovmem.setup import plugin
+
+LOCAL_LIMIT_S = 60
+POLL_S = 0.2
+# The user's switches and filters have checks of their own, and must not decide this one.
+NEUTRAL = {
+    "OPENVIKING_AUTO_RECALL": "1",
+    "OPENVIKING_BYPASS_SESSION": "0",
+    "OPENVIKING_BYPASS_SESSION_PATTERNS": "[]",
+    "OPENVIKING_RECALL_QUERY_FILTERS": "[]",
+    "OPENVIKING_RECALL_EXCLUDE_URIS": "[]",
+    "OPENVIKING_MIN_QUERY_LENGTH": "1",
+    "OPENVIKING_SCORE_THRESHOLD": "0",
+    "OPENVIKING_AUTO_CAPTURE": "0",
+    "OPENVIKING_SEMANTIC": "off",
+    "OPENVIKING_DEBUG": "0",
+}
+
+
+async def round_trip(exam: Exam) -> AsyncIterator[Finding]:
+    logging.getLogger().addHandler(logging.NullHandler())  # The SDK would remark on the unlisted tool.
+    with tempfile.TemporaryDirectory(prefix="ovmem-doctor-", ignore_cleanup_errors=True) as scratch:
+        trip = _Trip(exam, Path(scratch))
+        try:
+            with anyio.fail_after(LOCAL_LIMIT_S + trip.patience_s):
+                await trip.run()
+        except* OvmemError as errors:
+            trip.findings.append(Finding.of(_first(errors)))
+        except* Exception as errors:
+            said = f"{_first(errors)!r}\n{trip.stderr.read_text(encoding='utf-8', errors='replace')[-1000:]}"
+            trip.findings.append(
+                Finding("fail", "The gateway did not answer.", said.strip(), "Run: ovmem setup")
+            )
+        finally:
+            with anyio.CancelScope(shield=True):
+                await trip.clean_up()
+    for finding in trip.findings:
+        yield finding
+
+
+class _Trip:
+    def __init__(self, exam: Exam, scratch: Path) -> None:
+        self.findings: list[Finding] = []
+        self.stderr = scratch / "stderr"
+        self.patience_s = 2 * exam.timeout_s  # For the server to take the marker in and index it.
+        self._exam = exam
+        self._scratch = scratch
+        self._with_server = "search" in exam.passed
+        self._name, self._answer = (f"marker{os.urandom(4).hex()}" for _ in range(2))
+        self.stderr.touch()
+
+    async def run(self) -> None:
+        async with self._gateway("first") as first:
+            text = f"The ovmem doctor probe {self._name} has the colour {self._answer}."
+            await _call(first, "memory_store", text=text, scope="global")
+            recalled, notice = await self._recall(first)
+            if not recalled:
+                raise OvmemError("The hook did not recall a marker that was just stored.", fix=notice)
+            self.findings.append(Finding("ok", "The gateway stores a marker, and the hook recalls it."))
+            if self._with_server:
+                await self._recall_from_server()
+                self.findings.append(
+                    Finding("ok", "The marker reaches the server, and is recalled from there.")
+                )
+
+    async def clean_up(self) -> None:
+        """The gateways have ended, so no write can follow this."""
+        with closing(Outbox(Path(paths.data(self._env("first"))))) as outbox:
+            copies = [copy for file, _ in outbox.copies.files() for copy in outbox.copies.in_file(file)]
+        for copy in copies:
+            assert self._exam.identity
+            uri, link = f"{self._exam.identity.root}/{copy.target}", self._exam.link
+            try:
+                with link.connection.deadline(self.patience_s):
+                    await link.api.delete(uri)
+            except ServerError as error:
+                fix = f"If it is there, run: ovmem forget {uri}"
+                level: Level = "info" if self.findings and self.findings[-1].level == "fail" else "warn"
+                self.findings.append(
+                    Finding(level, "The marker may be left on the server.", error.cause, fix)
+                )
+
+    async def _recall_from_server(self) -> None:
+        async with self._gateway("second") as second:
+            notice = ""
+            with anyio.move_on_after(self.patience_s):
+                while True:
+                    recalled, notice = await self._recall(second)
+                    if recalled:
+                        return
+                    await anyio.sleep(POLL_S)
+        outbox = state.read(self._env("first"), "outbox")
+        if outbox.get("waiting") or outbox.get("aside") or not outbox:
+            raise OvmemError(
+                "The server does not take a new memory.", fix=outbox.get("held_by") or "Read its log."
+            )
+        fix = (
+            notice or "Check its embedding model (embedding in ov.conf); if it is only busy, raise --timeout."
+        )
+        raise OvmemError(
+            f"The server stored a marker, but did not find it within {self.patience_s:g} s.", fix=fix
+        )
+
+    async def _recall(self, gateway: ClientSession) -> tuple[bool, str]:
+        """Whether the model would get the marker, and what the user would be told."""
+        event = {"hook_event_name": "UserPromptSubmit", "session_id": f"doctor-{os.urandom(4).hex()}"}
+        prompt = f"Which colour has the ovmem doctor probe {self._name}?"
+        answer = json.loads(await _call(gateway, HOOK_TOOL, **event, prompt=prompt) or "{}")
+        context = answer.get("hookSpecificOutput", {}).get("additionalContext", "")
+        return self._answer in context, answer.get("systemMessage", "").removeprefix("ovmem: ")
+
+    @asynccontextmanager
+    async def _gateway(self, name: str) -> AsyncIterator[ClientSession]:
+        command, env = runtime.own_command(), self._env(name)
+        for folder, data in self._exam.plugins[:1]:
+            command, env["CLAUDE_PLUGIN_DATA"] = [str(plugin.launcher(folder))], str(data)
+        start = StdioServerParameters(
+            command=command[0], args=[*command[1:], "serve"], env=env, cwd=self._scratch
+        )
+        with self.stderr.open("a", encoding="utf-8") as errors:
+            async with stdio_client(start, errors) as (read, write), ClientSession(read, write) as session:
+                await session.initialize()
+                await session.list_tools()
+                yield session
+
+    def _env(self, name: str) -> dict[str, str]:
+        home = self._scratch / name
+        places = {"HOME": home, "STATE_DIR": home / "state", "STORAGE_PATH": home / "memory"}
+        env = {
+            **self._exam.app.env,
+            **NEUTRAL,
+            **{f"OPENVIKING_{key}": str(path) for key, path in places.items()},
+        }
+        return env if self._with_server else env | {"OPENVIKING_SERVER": "off"}
+
+
+async def _call(gateway: ClientSession, tool: str, **arguments: str) -> str:
+    result = await gateway.call_tool(tool, arguments)
+    text = "".join(part.text for part in result.content if isinstance(part, TextContent))
+    if result.model_dump(by_alias=True)["isError"]:  # The field's own name differs between SDK versions.
+        raise OvmemError(text)
+    return text
+
+
+def _first(errors: BaseException) -> Any:
+    return _first(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors

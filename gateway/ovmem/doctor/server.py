@@ -1,0 +1,174 @@
+"""Whether the server answers, takes the key, searches, lists its tools and extracts.
+
+These use the link's API and not ``recall.remote``, which would leave its outcome for the status line.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, aclosing
+from dataclasses import replace
+
+from ovmem.config import Server, documents
+from ovmem.doctor.exam import Exam, Finding
+from ovmem.errors import Fault, ServerError
+from ovmem.openviking.mcp import McpSession
+from ovmem.setup.server_choice import bare_key
+from ovmem.workspace.watch import Watch
+
+HEALTHY = ("ok", "not_configured", "not_supported")
+# From this version on, a key in ov.conf that the server does not know is only a warning.
+TOLERANT_SINCE = (0, 4, 22)
+
+
+async def reach(exam: Exam) -> AsyncIterator[Finding]:
+    server = exam.config.server
+    if not server:
+        yield Finding("ok", "No server is in use: memory is local.")
+        return
+    link, flaw = exam.link, _flaw_in_key(server)
+    key = f"key {_shown(server.key)} from {server.key_source}" if server.key else "no key"
+    where = f"Address from {server.url_source}; {key}."
+    if exam.offline:
+        yield Finding("info", f"{server.url} was not asked, under --offline.", where)
+    else:
+        try:
+            with _deadline(exam):
+                exam.identity = await link.api.identity()
+        except ServerError as error:
+            yield _unusable(exam, error, where, flaw)
+            return
+        exam.passed.add("server")
+        yield Finding("ok", f"OpenViking {exam.identity.version} answers at {server.url}.", where)
+    if flaw:
+        yield flaw
+
+
+async def search(exam: Exam) -> AsyncIterator[Finding]:
+    """/health and /ready also pass with a root key, and with a dead embedder."""
+    peer = exam.config.project.peer
+    try:
+        with _deadline(exam):
+            who = await exam.link.api.identity()
+            await exam.link.api.find("doctor", [who.memories(None), who.memories(peer)], 1, peer)
+    except ServerError as error:
+        embedder = error.status in (500, 503) or error.fault is Fault.TIMEOUT
+        detail = "It answers, but cannot search: that points to its embedding model (embedding in ov.conf)."
+        yield Finding.of(error, detail if embedder else "")
+        return
+    exam.passed.add("search")
+    yield Finding(
+        "ok", f"Memories can be searched as {who.user}.", f"Mode {who.auth_mode}, role {who.role or 'none'}."
+    )
+
+
+def identity(exam: Exam) -> Iterator[Finding]:
+    server, who = exam.link.server, exam.identity
+    if who and who.auth_mode == "api_key":
+        for what, given, real in (("account", server.account, who.account), ("user", server.user, who.user)):
+            if given and real and given != real:
+                title = f"The {what} is set to {given}, but the key is {real}'s, and the key decides."
+                yield Finding("warn", title, fix=f"Remove the {what} setting, or use a key of {given}.")
+
+
+async def readiness(exam: Exam) -> AsyncIterator[Finding]:
+    try:
+        with _deadline(exam):
+            parts = (await exam.link.api.get_json("/ready")).get("checks") or {}
+    except ServerError as error:
+        if error.status == 503:  # Anything else is an older server, or a proxy that hides the route.
+            yield Finding("warn", error.cause, fix="On the server's computer, run: openviking-server doctor")
+        return
+    for name, part in parts.items():
+        if (status := part.get("status") if isinstance(part, dict) else part) not in HEALTHY:
+            yield Finding(
+                "warn", f"The server's {name} is not ready.", str(status), "Run: openviking-server doctor"
+            )
+
+
+async def tools(exam: Exam) -> AsyncIterator[Finding]:
+    if not exam.config.settings.mcp_enabled:
+        return
+    try:
+        async with aclosing(McpSession(exam.link.connection)) as session:
+            with _deadline(exam):
+                listed = await session.list_tools()
+    except ServerError as error:
+        yield Finding.of(
+            error, "The REST API works, so a proxy in front of the server does not forward /mcp."
+        )
+        return
+    yield Finding("ok", f"{exam.link.server.mcp_url} lists {len(listed)} tools.")
+
+
+async def extraction(exam: Exam) -> AsyncIterator[Finding]:
+    if any(part.state == "failed" for part in exam.app.outbox.queue.backlog()):
+        return  # The outbox's finding says the same, and how to send those turns again.
+    try:
+        with _deadline(exam):
+            ended = [
+                task for task in await exam.link.api.commit_tasks() if task.status in ("completed", "failed")
+            ]
+    except ServerError as error:
+        yield Finding("info", "The server does not show its extractions.", error.cause)
+        return
+    if ended and ended[0].status == "failed":
+        fix = "Mend the server's extraction model (vlm in ov.conf)."
+        yield Finding("fail", "The server's latest extraction failed.", ended[0].error, fix)
+    elif ended:
+        yield Finding("ok", f"The server's latest extraction kept {ended[0].memories} memories.")
+
+
+def client_keys_in_ov_conf(exam: Exam) -> Iterator[Finding]:
+    conf = documents.read_confs(exam.app.env, Watch()).server
+    stray = [
+        name
+        for name, there in (
+            ("claude_code", "claude_code" in conf.content),
+            ("server.url", "url" in conf.block("server")),
+        )
+        if there
+    ]
+    if not stray:
+        return
+    names, fix = (
+        " and ".join(stray),
+        'Move it to ovcli.conf: settings go under "plugin", the address in "url".',
+    )
+    release = exam.identity.release if exam.identity and exam.link.server.loopback else ()
+    if release and release < TOLERANT_SINCE:
+        title = f"OpenViking {'.'.join(map(str, release))} will not start again with {names} in {conf.path}."
+        yield Finding("warn", title, fix=fix)
+    elif not release:
+        tolerant = ".".join(map(str, TOLERANT_SINCE))
+        yield Finding(
+            "info", f"A server before {tolerant} does not start with {names} in {conf.path}.", fix=fix
+        )
+
+
+def _unusable(exam: Exam, error: ServerError, where: str, flaw: Finding | None) -> Finding:
+    """One finding, with the best explanation that there is."""
+    if error.fault is Fault.UNREACHABLE and exam.log_findings:
+        reason = exam.log_findings.pop(0)
+        return Finding("fail", error.cause, f"{reason.title}\n{reason.detail}", reason.fix)
+    if error.fault is not Fault.AUTH and not exam.link.in_use:
+        title = (
+            f"{exam.link.server.url_source} describes a server that has never answered, so memory is local."
+        )
+        return Finding("info", title, error.cause)
+    if error.fault is Fault.AUTH and flaw:
+        return replace(flaw, level="fail", title=error.cause, detail=flaw.title)
+    return Finding.of(error, where)
+
+
+def _flaw_in_key(server: Server) -> Finding | None:
+    if not server.key or server.key == bare_key(server.key):
+        return None
+    title = f'The key in {server.key_source} has quotes, spaces or "Bearer" in it.'
+    return Finding("warn", title, fix=f"Put only the key itself in {server.key_source}.")
+
+
+def _shown(key: str) -> str:
+    return f"{key[:4]}…{key[-4:]}" if len(key) >= 24 else "…"
+
+
+def _deadline(exam: Exam) -> AbstractContextManager[None]:
+    return exam.link.connection.deadline(exam.timeout_s, "--timeout")

@@ -1,0 +1,120 @@
+"""Whether the settings say what the user means, and which project this folder is."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from ovmem import paths
+from ovmem.config import Kind
+from ovmem.config.layers import DEFAULT
+from ovmem.config.settings import DECLARED
+from ovmem.doctor.exam import Exam, Finding
+from ovmem.masking import mask
+from ovmem.openviking.transport import CA_VARIABLES
+from ovmem.setup.claude_code import ClaudeCode
+from ovmem.workspace import ids
+from ovmem.workspace.checkout import PRIVATE_FILE, TEAM_FILE
+
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+
+
+def files(exam: Exam) -> Iterator[Finding]:
+    in_use = exam.config.files
+    exam.passed.add("settings")
+    yield Finding(
+        "ok",
+        "The settings can be read." if in_use else "No settings file: the defaults apply.",
+        "\n".join(in_use),
+    )
+
+
+def permissions(exam: Exam) -> Iterator[Finding]:
+    for path in (paths.cli_conf(exam.app.env), paths.server_conf(exam.app.env)):
+        if os.name == "posix" and os.path.isfile(path) and os.stat(path).st_mode & 0o044:
+            fix = f"Run: chmod 600 {shlex.quote(path)}"
+            yield Finding("warn", f"{path} is readable by others.", "That file is where keys are kept.", fix)
+
+
+def values(exam: Exam) -> Iterator[Finding]:
+    config = exam.config
+    for warning in config.warnings:
+        yield Finding("info" if warning.kind is Kind.NO_EFFECT else "warn", warning.cause, fix=warning.fix)
+    changed = [
+        f"{DECLARED[name].key} = {json.dumps(getattr(config.settings, name), ensure_ascii=False)} ({source})"
+        for name, source in config.sources.items()
+        if source != DEFAULT
+    ]
+    if changed:
+        yield Finding("info", "Settings that are set:", mask("\n".join(changed), config.secrets))
+
+
+def switches(exam: Exam) -> Iterator[Finding]:
+    settings, sources = exam.config.settings, exam.config.sources
+    if not settings.enabled:
+        yield Finding("warn", f"Memory is switched off in {sources['enabled']}.", fix="Remove that setting.")
+        return
+    exam.passed.add("enabled")
+    if exam.config.bypassed("", exam.app.cwd):
+        name = "bypass_session" if settings.bypass_session else "bypass_session_patterns"
+        fix = f"If that is not meant, change {DECLARED[name].key} in {sources[name]}."
+        yield Finding("warn", "This folder is bypassed: nothing is recalled or captured here.", fix=fix)
+    for name, job in (("auto_recall", "Recall for each prompt"), ("auto_capture", "Capture")):
+        if not getattr(settings, name):
+            # The user knows of their own switches, but perhaps not of the one in a cloned repository.
+            theirs = sources[name] in exam.config.workspace_files[2:]
+            fix = f"To turn it on for yourself, set it in {PRIVATE_FILE}." if theirs else ""
+            yield Finding("warn" if theirs else "info", f"{job} is switched off in {sources[name]}.", fix=fix)
+
+
+def environment(exam: Exam) -> Iterator[Finding]:
+    """Names only: a proxy's address may hold a password."""
+    env = exam.app.env
+    if network := [name for name in env if name.upper() in (*PROXY_VARIABLES, *CA_VARIABLES) and env[name]]:
+        yield Finding("info", "Proxy and certificate variables are honoured.", ", ".join(sorted(network)))
+    claude = ClaudeCode(env)
+    if given := claude.variables():
+        yield Finding(
+            "info", f"{claude.settings_file} sets variables, for Claude Code alone.", ", ".join(given)
+        )
+
+
+def peer(exam: Exam) -> Iterator[Finding]:
+    config, project = exam.config, exam.config.project
+    own_id = json.dumps({"version": 1, "peer": {"id": project.peer or "my-project"}})
+    source = config.sources["peer_id"]
+    if not project.peer:
+        fix = f"To give it memory of its own, put {own_id} in {TEAM_FILE}."
+        yield Finding("info", "This folder has no peer, so its memories are the user's.", project.why, fix)
+    elif config.settings.peer_id and source not in config.workspace_files and project.root:
+        fix = (
+            f"Run: unset {source}"
+            if source.startswith("OPENVIKING_")
+            else f"Remove the peer id from {source}."
+        )
+        yield Finding("warn", f"Every project shares the peer {project.peer}.", f"It is {project.why}.", fix)
+    else:
+        by_path = project.root and project.peer == ids.from_path(project.root)
+        fix = f"To keep its memories if the folder moves, put {own_id} in {TEAM_FILE}." if by_path else ""
+        yield Finding("ok", f"The peer is {project.peer}.", project.why, fix)
+    if project.previous_peers:
+        yield Finding("info", "Recall also reads the previous peer.", ", ".join(project.previous_peers))
+
+
+def workspace(exam: Exam) -> Iterator[Finding]:
+    config, root = exam.config, exam.config.project.root
+    if not root:
+        return
+    layers = (path if path in config.files else f"{path} (not in use)" for path in config.workspace_files)
+    yield Finding("info", f"The workspace is {root}.", "\n".join(layers))
+    for change in config.changes:
+        if not change.held:
+            yield Finding("info", f"{change.source} may {change.what}.")
+    ignore = Path(root, ".gitignore")
+    if Path(root, TEAM_FILE).exists() and ignore.is_file():
+        rules = ignore.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        if any(rule.strip().strip("/") == ".openviking" for rule in rules):
+            yield Finding(
+                "warn", f"{ignore} hides {TEAM_FILE} from the team.", fix=f"Ignore only {PRIVATE_FILE}."
+            )

@@ -34,13 +34,13 @@ def warm_session(plugin: Plugin) -> Session:
 
 
 def recall_hook(plugin: Plugin, server) -> Samples:
+    plugin.home.env["OPENVIKING_RECALL_DEDUP_TURNS"] = "0"  # So that each prompt must get its own fact.
     session = warm_session(plugin)
     missed = 0
     for number, fact in enumerate(FACTS):
         took_ms, context = timed(session.prompt, fact.question)
-        # A memory that came along with a recent prompt is rightly not sent again.
         missed += fact.claim not in context
-        assert missed <= 2 + number // 4, f"{plugin.name} does not recall: {context!r}"
+        assert missed <= 1 + number // 5, f"{plugin.name} does not recall: {context!r}"
         yield took_ms
 
 

@@ -145,7 +145,8 @@ def main() -> int:
     with StandIn(key="made-up-key-for-the-soak") as server, report.scratch_home() as home:
         for fact in FACTS:
             server.add_memory(fact.text)
-        home.connect(server, debug=True)
+        # Messages are kept until they are extracted: frequent commits bring that store to its plateau early.
+        home.connect(server, debug=True, commitTokenThreshold=1000)
         return 0 if soak(Ours(home), server, options.turns, options.seed) else 1
 
 

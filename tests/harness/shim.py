@@ -1,0 +1,40 @@
+"""OpenCode's shim, installed in a scratch home, and a small host in Node that drives it.
+
+::
+
+    shim.install(home)  # The real OpenCode now loads it.
+
+    host = shim.Host(home, project)
+    context = host.prompt("How do we deploy?")
+    host.reply("With Nomad.")
+    host.dispose()
+"""
+
+import json
+from pathlib import Path
+
+from tests.harness.home import OVMEM, Home
+from tests.harness.installs import ROOT
+
+
+def install(home: Home, core=OVMEM, name: str = ".config/opencode/plugins/ovmem.js") -> Path:
+    source = (ROOT / "hooks/opencode.js").read_text(encoding="utf-8")
+    return home.write(
+        name, source.replace("const CORE = null", f"const CORE = {json.dumps(core, default=str)}")
+    )
+
+
+class Host:
+    """Each method is a call of shim_host.mjs, and ends when the shim's hooks have."""
+
+    def __init__(self, home: Home, cwd: Path, core=OVMEM):
+        command = ["node", Path(__file__).with_name("shim_host.mjs"), install(home, core, "ovmem.mjs")]
+        self.node = home.serve(cwd, command=command, initialize=False)
+
+    def __getattr__(self, method: str):
+        def call(*arguments):
+            reply = self.node.request(method, {"arguments": arguments})
+            assert "error" not in reply, reply
+            return reply["result"]
+
+        return call

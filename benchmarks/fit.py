@@ -31,9 +31,21 @@ RANKING = {
     "model": ["meaning", "misread", "coverage", "title", "length", "preference", "time", "day"],
     "words": ["coverage", "title", "length", "preference", "time", "day", "kin"],
 }
-GATE = ["bias", "relevance", "best", "crowd", "prompt", "known", "foreign", "textbook", "paste", "store"]
+GATE = [
+    "bias",
+    "relevance",
+    "best",
+    "crowd",
+    "prompt",
+    "known",
+    "foreign",
+    "textbook",
+    "edge",
+    "paste",
+    "store",
+]
 SMALL = (1, 3, 12, 30)
-# For each of gate.SIZES: the stores that set its thresholds, and the characters that an unhelped prompt may get.
+# For each of gate.SIZES: the stores that set its thresholds, and an unhelped prompt's characters.
 CALIBRATION = ((("3",), 60), (("12", "30"), 130), (("full", "untitled", "10,000"), 215))
 WRONGLY = 4.5
 WEIGHT = {"full": 2.0, "untitled": 1.0, "10,000": 1.0}  # Other stores count a half.

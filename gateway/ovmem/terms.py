@@ -15,7 +15,9 @@ from ovmem.memory import Memory, repeats_start
 
 LONG_CHARS = 600  # A longer prompt is a paste.
 EDGE_CHARS = 200  # What the user typed around a paste is at most this long.
-SCANNED_CHARS = 16_000  # Of each end of a paste.
+RUN_ON_CHARS = 80  # Taken from an edge where no sentence ends.
+TELLING_WORDS = 16
+SCANNED_CHARS = 12_000  # Of each end of a paste.
 REMEMBERED_WORDS = 50_000
 START_CHARS = 4
 START = "~"  # Ends a term that is only the start of a word.
@@ -105,6 +107,11 @@ def terms(text: str) -> list[str]:
     return list(chain.from_iterable(_vocabulary.look_up(_words(text))))
 
 
+def query_terms(text: str) -> list[str]:
+    """The distinct terms of a prompt; of a huge one, only those near its ends."""
+    return list(dict.fromkeys(chain.from_iterable(_vocabulary.look_up(_distinct_words(text)))))
+
+
 def memory_terms(memory: Memory) -> str:
     """The terms of a memory's title and tags, a newline, and those of its text."""
     title = "" if repeats_start(memory.title, memory.text) else memory.title
@@ -124,12 +131,9 @@ def is_cjk(term: str) -> bool:
 def edges(text: str) -> tuple[str, str]:
     """The first and the last sentence of a paste, where the user's own request usually is."""
     text = text.strip()
-    return _SENTENCE_END.split(text[:EDGE_CHARS])[0], _SENTENCE_END.split(text[-EDGE_CHARS:])[-1]
-
-
-def scanned(text: str) -> str:
-    """As much of a paste as is worth reading."""
-    return text if len(text) <= 2 * SCANNED_CHARS else f"{text[:SCANNED_CHARS]}\n{text[-SCANNED_CHARS:]}"
+    first, *more = _SENTENCE_END.split(text[:EDGE_CHARS])
+    *earlier, last = _SENTENCE_END.split(text[-EDGE_CHARS:])
+    return first if more else first[:RUN_ON_CHARS], last if earlier else last[-RUN_ON_CHARS:]
 
 
 def telling(text: str) -> str:
@@ -137,13 +141,16 @@ def telling(text: str) -> str:
     if len(text) <= LONG_CHARS:
         return text
     query = "\n".join(edges(text))
-    words = [word for word in dict.fromkeys(_words(scanned(text))) if len(word) <= 40 and word not in query]
+    words = [word for word in _distinct_words(text) if len(word) <= 30 and word not in query]
     # With no store to ask, length is the best sign of rarity. Ids and numbers say nothing.
-    for word in sorted((word for word in words if word.replace("_", "").isalpha()), key=len, reverse=True):
-        if len(query) + len(word) >= LONG_CHARS:
-            break
-        query += " " + word
-    return query
+    words = sorted((word for word in words if word.replace("_", "").isalpha()), key=len, reverse=True)
+    return f"{query}\n{' '.join(words[:TELLING_WORDS])}"
+
+
+def _distinct_words(text: str) -> list[str]:
+    if len(text) > 2 * SCANNED_CHARS:
+        text = f"{text[:SCANNED_CHARS]} {text[-SCANNED_CHARS:]}"
+    return list(dict.fromkeys(_words(" ".join(dict.fromkeys(text.split())))))
 
 
 def _words(text: str) -> list[str]:

@@ -4,29 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Literal
 
 from ovmem.memory import Hit, Memory, View
 from ovmem.recall import cues
 from ovmem.store import Store
 from ovmem.store.index import IMAGINED_ENTRIES, Entry, Shelves
-from ovmem.terms import (
-    LONG_CHARS,
-    START,
-    edges,
-    everyday_terms,
-    is_cjk,
-    memory_terms,
-    scanned,
-    telling,
-    terms,
-)
+from ovmem.store.semantic import Semantic
+from ovmem.terms import LONG_CHARS, START, edges, everyday_terms, is_cjk, memory_terms, query_terms, terms
 
-POOL = 25  # Candidates from each kind of search.
-KIN_POOL = 8
+POOL = 27  # Candidates from each kind of search.
+KIN = 8
+POSTINGS = 3_000  # Read for one prompt, and more in a large store.
 DIARY_POOL = 5
-PASTE_TERMS = 48
+PASTE_TERMS = 32
 HEAD_TERMS = 14
 EVERYDAY_SHARE = 0.4
 START_SHARE = 0.35
@@ -50,7 +42,7 @@ class Wording:
     @cached_property
     def subject(self) -> frozenset[str]:
         """The words that say what it is about."""
-        words = self.head - everyday_terms() - set(terms(cues.CHANGE_WORDS))
+        words = self.head - everyday_terms() - _change_terms()
         return frozenset(word for word in words if len(word) > 1 and not word.endswith(START))
 
     @cached_property
@@ -77,7 +69,7 @@ class Pool:
 
     text: str
     terms: list[str]
-    paste: bool = False
+    part: Literal["prompt", "edge", "paste"] = "prompt"
     local: int = 0  # How many local memories were searched.
     size: int = 0  # Those and the server's hits.
     counts: Counter[str] = field(default_factory=Counter)  # How many of them hold each term.
@@ -90,7 +82,7 @@ class Pool:
 
     def weigh(self) -> None:
         chosen = self.terms
-        if self.paste:
+        if self.part == "paste":
             chosen = sorted(filter(self.counts.get, chosen), key=self.counts.__getitem__)[:PASTE_TERMS]
         self.weights = {term: self.rarity(term) * self.share(term) for term in chosen}
 
@@ -103,21 +95,21 @@ class Pool:
 
 
 def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: int) -> list[Pool]:
-    """One pool; or three for a paste, since the request may be before it, after it or the paste itself."""
+    """One pool; or three for a long prompt, whose request may be before a paste, after it or the paste."""
     if len(query) <= LONG_CHARS:
-        pools = [Pool(query, _distinct(query))]
+        pools = [Pool(query, query_terms(query))]
     else:
-        pools = [Pool(edge, _distinct(edge)) for edge in edges(query)]
-        pools.append(Pool(telling(query), _distinct(scanned(query)), paste=True))
+        pools = [Pool(edge, query_terms(edge), "edge") for edge in edges(query)]
+        pools.append(Pool("", [term for term in query_terms(query) if not term.endswith(START)], "paste"))
     stored = store.refresh()
-    by_meaning = stored and store.semantic.is_ready()
+    semantic = store.semantic if stored and store.semantic.is_ready() else None
     hits = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in remote]
     for pool in pools:
         wanted = set(pool.terms)
         pool.size = len(hits)
         pool.counts.update(term for hit in hits for term in hit.wording.all & wanted)
         if stored:
-            store.index.ask(view, partial(_search, pool, store if by_meaning else None, max(POOL, limit)))
+            store.index.ask(view, partial(_search, pool, semantic, limit, len(pools)))
             store.index.ask(view, partial(_search_diary, pool), diary=True)
         else:
             pool.weigh()
@@ -125,28 +117,30 @@ def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: i
     return pools
 
 
-def _search(pool: Pool, store: Store | None, limit: int, shelves: Shelves) -> None:
+def _search(pool: Pool, semantic: Semantic | None, limit: int, parts: int, shelves: Shelves) -> None:
+    """``parts`` searches share one prompt's time."""
     counts = shelves.counts(pool.terms)
     pool.counts.update(counts)
     pool.local = shelves.size
     pool.size += shelves.size
     pool.weigh()
-    numbers = shelves.matching(pool.weights, counts, limit)
+    limit, room = max(limit, POOL // parts), (POSTINGS + shelves.size // 4) // parts
+    numbers = shelves.matching(pool.weights, counts, limit, room)
     cosines: dict[int, float] = {}
-    if store and store.semantic.model and pool.terms:
-        cosines = store.semantic.cosines(pool.text, shelves, limit, numbers)
-        pool.english_model = not store.semantic.model.reads_chinese
-    elif numbers and not pool.paste:
+    if semantic and semantic.model and pool.text and pool.terms:
+        cosines = semantic.cosines(pool.text, shelves, limit, numbers)
+        pool.english_model = not semantic.model.reads_chinese
+    elif pool.part == "prompt":
         # With no model, only the best match's own words lead to its kin, and to what replaced it.
-        subject = _candidate(shelves.with_numbers(numbers[:1])[0], {}).wording.subject
-        counts = shelves.counts(subject)
-        numbers += shelves.matching({term: 1 / count for term, count in counts.items()}, counts, KIN_POOL)
+        for best in shelves.with_numbers(numbers[:1]):
+            counts = shelves.counts(_candidate(best, {}).wording.subject)
+            numbers += shelves.matching({t: 1 / count for t, count in counts.items()}, counts, KIN, room // 4)
     pool.candidates = [_candidate(entry, cosines) for entry in shelves.with_numbers({*numbers, *cosines})]
 
 
 def _search_diary(pool: Pool, shelves: Shelves) -> None:
     if shelves.size:
-        numbers = shelves.matching(pool.weights, shelves.counts(pool.weights), DIARY_POOL)
+        numbers = shelves.matching(pool.weights, shelves.counts(pool.weights), DIARY_POOL, POSTINGS // 2)
         pool.candidates += [_candidate(entry, {}) for entry in shelves.with_numbers(numbers)]
 
 
@@ -156,8 +150,9 @@ def _candidate(entry: Entry, cosines: dict[int, float]) -> Candidate:
     return Candidate(entry.memory, wording, evidence, cosines.get(entry.number, 0.0), entry.number)
 
 
-def _distinct(text: str) -> list[str]:
-    return list(dict.fromkeys(terms(text)))
+@cache
+def _change_terms() -> set[str]:
+    return set(terms(cues.CHANGE_WORDS))
 
 
 @lru_cache(maxsize=512)

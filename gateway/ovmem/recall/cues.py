@@ -3,6 +3,8 @@
 import datetime as dt
 import re
 
+import re2
+
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH = re.compile(
     rf"(?:\b(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b(?P<name>{'|'.join(_MONTHS)})\b"
@@ -28,17 +30,20 @@ _TASK = re.compile(
 )
 _TEXTBOOK = re.compile(
     r"(?i)\b(?:differen(?:ce|t from)|vs|versus|compared?|pros and cons|in general|explain|syntax|example"
-    r"|what(?: is|.?s) an?|does \w+ (?:support|have)|(?:better|faster) than)\b|区别|对比|优缺点|原理|是什么|什么是|语法"
+    r"|what(?: is|.?s) an?|does \w+ (?:support|have)|(?:better|faster) than)\b"
+    r"|区别|对比|优缺点|原理|是什么|什么是|语法"
 )
 _OURS = re.compile(r"(?i)\b(?:we|our|us|my)\b|我们|咱们")
 _TASTE = re.compile(r"(?i)\b(?:prefer\w*|favou?rite|do i (?:like|want))\b|偏好|喜欢|习惯")
-_CHANGE = re.compile(
-    r"(?i)\b(?:(?:moved|switched|migrated|changed|upgraded|went back|reverted)\b[^.\n]{0,60}?\b(?:to|from|off)"
+# These two run on every candidate, where RE2 is several times faster.
+_CHANGE = re2.compile(
+    r"(?i)\b(?:(?:moved|switched|migrated|changed|upgraded|went back|reverted)"
+    r"\b[^.\n]{0,60}?\b(?:to|from|off)"
     r"|replace[sd]?|supersede[sd]|no longer|any ?more|instead of|deprecated|retired|abandoned"
     r"|stopped using|(?:was|were|is|are|been|we) (?:removed|dropped|gone))\b"
     r"|改用|改为|改成|改到|换成|换到|换用|迁到|迁移到|切换到|不再|取代|替代|替换|弃用|废弃"
 )
-_NOW = re.compile(r"(?i)\b(?:now|nowadays|these days)\b|现在|目前")
+_NOW = re2.compile(r"(?i)\b(?:now|nowadays|these days)\b|现在|目前")
 CHANGE_WORDS = "moved switched migrated upgraded replaces longer anymore"
 
 

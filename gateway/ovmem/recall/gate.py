@@ -36,7 +36,8 @@ class Gate:
             "known": sum(w for term, w in pool.weights.items() if term in pool.counts) / total,
             "foreign": sum(w for term, w in pool.weights.items() if not term.isascii()) / total,
             "textbook": float(cues.asks_a_textbook_question(pool.text)),
-            "paste": float(pool.paste),
+            "edge": float(pool.part == "edge"),
+            "paste": float(pool.part == "paste"),
             "store": math.log10(size + 1),
         }
         weights = fitted.GATE[evidence]

@@ -21,7 +21,6 @@ from ovmem.store.layout import UNKNOWN_PROJECT, Layout, Source, content_id, scop
 T = TypeVar("T")
 
 IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
-POSTINGS_READ = 8_000  # By one search, plus a third of the store's size. The commonest terms go unread.
 
 _ROW = (
     "SELECT number, terms, entries.id, title, text, origin, path, peer, date, type, tags"
@@ -134,10 +133,12 @@ class Shelves:
         )
         return dict(self._db.execute(query, (json.dumps(list(terms)),)))
 
-    def matching(self, weights: dict[str, float], counts: dict[str, int], limit: int) -> list[int]:
-        """The numbers of the entries whose terms weigh most."""
+    def matching(self, weights: dict[str, float], counts: dict[str, int], limit: int, room: int) -> list[int]:
+        """The numbers of the entries whose terms weigh most.
+
+        Terms are read from the rarest on, for about ``room`` postings, which bounds the time.
+        """
         tokens: dict[str, float] = {}
-        room = POSTINGS_READ + self.size // 3
         for term in sorted(weights.keys() & counts.keys(), key=lambda term: (counts[term], term)):
             if (room := room - counts[term]) < 0 and tokens:
                 break

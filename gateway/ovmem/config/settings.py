@@ -82,7 +82,9 @@ class Settings:
         20_000, "Waiting tokens at which the server extracts memories.", limits=(1000, 1_000_000)
     )
     auto_capture_delay_ms: int = _setting(
-        10_000, "Idle time before OpenCode's session is captured.", limits=(0, HOUR_MS)
+        10_000,
+        "Idle time before OpenCode's diary entry and summary are written; turns are saved at once.",
+        limits=(0, HOUR_MS),
     )
     compaction_enabled: bool = _setting(True, "Folds old diary days into monthly files.")
     compaction_max_diary_age_days: int = _setting(30, "Age at which a day is folded.", limits=(1, 36_500))

@@ -14,7 +14,7 @@ from itertools import chain, pairwise
 from ovmem.memory import Memory, repeats_start
 
 LONG_CHARS = 600  # A longer prompt is a paste.
-EDGE_CHARS = 200  # What the user typed around a paste is at most this long.
+EDGE_CHARS = 160  # What the user typed around a paste is at most this long.
 RUN_ON_CHARS = 80  # Taken from an edge where no sentence ends.
 TELLING_WORDS = 16
 SCANNED_CHARS = 12_000  # Of each end of a paste.

@@ -80,7 +80,11 @@ class Pool:
     def rarity(self, term: str) -> float:
         return math.log((self.size + IMAGINED_ENTRIES) / (self.counts[term] + 0.5))
 
-    def weigh(self) -> None:
+    def weigh(self, hits: list[Candidate], local: int, local_counts: dict[str, int]) -> None:
+        wanted = set(self.terms)
+        self.local, self.size = local, local + len(hits)
+        self.counts = Counter(local_counts)
+        self.counts.update(term for hit in hits for term in hit.wording.all & wanted)
         chosen = self.terms
         if self.part == "paste":
             chosen = sorted(filter(self.counts.get, chosen), key=self.counts.__getitem__)[:PASTE_TERMS]
@@ -105,25 +109,21 @@ def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: i
     semantic = store.semantic if stored and store.semantic.is_ready() else None
     hits = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in remote]
     for pool in pools:
-        wanted = set(pool.terms)
-        pool.size = len(hits)
-        pool.counts.update(term for hit in hits for term in hit.wording.all & wanted)
         if stored:
-            store.index.ask(view, partial(_search, pool, semantic, limit, len(pools)))
+            store.index.ask(view, partial(_search, pool, hits, semantic, limit))
             store.index.ask(view, partial(_search_diary, pool), diary=True)
         else:
-            pool.weigh()
+            pool.weigh(hits, 0, {})
         pool.candidates += hits
     return pools
 
 
-def _search(pool: Pool, semantic: Semantic | None, limit: int, parts: int, shelves: Shelves) -> None:
-    """``parts`` searches share one prompt's time."""
+def _search(
+    pool: Pool, hits: list[Candidate], semantic: Semantic | None, limit: int, shelves: Shelves
+) -> None:
     counts = shelves.counts(pool.terms)
-    pool.counts.update(counts)
-    pool.local = shelves.size
-    pool.size += shelves.size
-    pool.weigh()
+    pool.weigh(hits, shelves.size, counts)
+    parts = 1 if pool.part == "prompt" else 3  # They share one prompt's time.
     limit, room = max(limit, POOL // parts), (POSTINGS + shelves.size // 4) // parts
     numbers = shelves.matching(pool.weights, counts, limit, room)
     cosines: dict[int, float] = {}

@@ -6,9 +6,8 @@ Every method is synchronous and thread-safe, and several processes may share the
 import datetime as dt
 import os
 import re
-import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
@@ -16,6 +15,7 @@ from ovmem import files
 from ovmem.errors import InputError, StoreError
 from ovmem.memory import Memory, MemoryType, View
 from ovmem.store import markdown
+from ovmem.store.background import Background
 from ovmem.store.diary import Diary
 from ovmem.store.index import Index
 from ovmem.store.layout import Layout, Source, append, storable
@@ -23,7 +23,6 @@ from ovmem.store.semantic import Progress, Semantic
 
 INLINE_INDEXING_S = 0.25  # What a prompt may spend on changed files; the rest goes to the background.
 SAVING_S = 1.0  # An editor that empties a file has filled it again by then.
-MAX_TEXT_CHARS = 1_000_000
 
 
 class Store:
@@ -32,9 +31,8 @@ class Store:
         self.index = Index(self._layout, data)
         self.semantic = Semantic(self.index, data, model)
         self.diary = Diary(self._layout, self.index, self.refresh)
-        self._in_background = False
-        self._workers: dict[str, threading.Thread] = {}
-        self._starting = threading.Lock()
+        self._indexer = Background(self.catch_up)
+        self._embedder = Background(self.semantic.keep_up)
 
     def add(
         self,
@@ -49,9 +47,6 @@ class Store:
         text, title = storable(text, "text"), " ".join(storable(title, "title").split())
         if not text:
             raise InputError("The memory's text is empty.")
-        if len(text) > MAX_TEXT_CHARS:
-            cause = f"The memory has {len(text):,} characters, and the limit is {MAX_TEXT_CHARS:,}."
-            raise InputError(cause, fix="Store its parts one by one.")
         if type not in get_args(MemoryType):
             fix = f"Use one of {', '.join(get_args(MemoryType))}."
             raise InputError(f"{type!r} is not a type of memory.", fix=fix)
@@ -66,8 +61,7 @@ class Store:
             fields = {"id": id, "date": today, "type": type, "tags": ",".join(labels)}
             entry = markdown.render(fields, title or derived, text)
             append(source, data, markdown.addition(data, entry, heading="Memory"))
-        if self._in_background:
-            self._start(self.catch_up)
+        self._indexer.wake()
         return Memory(id, title or derived, text, "store", source.path, peer, today, type, labels), True
 
     def remove(self, memory: Memory) -> None:
@@ -128,25 +122,24 @@ class Store:
 
     def start_background(self) -> None:
         """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
-        self._in_background = True
+        self.index.patience_s = INLINE_INDEXING_S
+        self._indexer.enabled = self._embedder.enabled = True
         if any(os.path.exists(source.path) for source in self._layout.sources()):
-            self._start(self.catch_up)
+            self._indexer.wake()
 
     def refresh(self) -> bool:
         """Index what changed, as far as a prompt can wait. False while nothing is stored."""
-        if not self._in_background:
-            return self.index.refresh() is not None
-        done = self.index.refresh(INLINE_INDEXING_S)
+        done = self.index.refresh(self.index.patience_s)
         if done is False:
-            self._start(self.catch_up)
+            self._indexer.wake()
         elif done and self.semantic.has_work():
-            self._start(self.semantic.keep_up)
+            self._embedder.wake()
         return done is not None
 
     def catch_up(self) -> None:
         """Wait until the index holds all that the files do."""
-        if self.index.refresh() and self._in_background and self.semantic.has_work():
-            self._start(self.semantic.keep_up)
+        if self.index.refresh() and self.semantic.has_work():
+            self._embedder.wake()
 
     def complete(self, progress: Progress | None = None) -> None:
         """Wait for the index, the runtime, the model and every vector."""
@@ -160,19 +153,6 @@ class Store:
 
     def semantic_state(self) -> str:
         return self.semantic.state(stored=self.refresh())
-
-    def _start(self, job: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                job()
-            except StoreError:
-                return  # The next search meets the same fault, and reports it.
-
-        with self._starting:
-            worker = self._workers.get(job.__name__)
-            if not (worker and worker.is_alive()):
-                worker = self._workers[job.__name__] = threading.Thread(target=run, daemon=True)
-                worker.start()
 
 
 def _labels(tags: Iterable[str]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from ovmem.errors import StoreError
 
 T = TypeVar("T")
 
-VERSION = 4  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+VERSION = 5  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 BUSY_WAIT_S = 0.5
 
 _SCHEMA = """
@@ -33,7 +34,11 @@ CREATE VIRTUAL TABLE postings USING fts5(tokens, content='', detail=none, column
 CREATE TABLE counts (shelf INTEGER, term TEXT, entries INTEGER, PRIMARY KEY (shelf, term)) WITHOUT ROWID;
 CREATE TABLE vectors (text_digest INTEGER, model TEXT, vector BLOB, UNIQUE (text_digest, model));
 """
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+# With any other error, it is the file that is at fault.
+_NOT_DAMAGE = {
+    getattr(sqlite3, f"SQLITE_{name}")
+    for name in ("CANTOPEN", "FULL", "IOERR", "NOMEM", "PERM", "PROTOCOL", "READONLY", "TOOBIG")
+}
 
 
 class BusyError(StoreError):
@@ -59,30 +64,41 @@ class Database:
 
     def drop_log(self) -> None:
         """Empty the write-ahead log, which still holds the text of deleted rows."""
-        self.write(lambda db: db.executescript("PRAGMA wal_checkpoint(TRUNCATE)"))
+        with suppress(BusyError):
+            self.write(lambda db: db.executescript("PRAGMA wal_checkpoint(TRUNCATE)"))
 
-    def close(self) -> None:
+    def __del__(self) -> None:
         while self._connections:
             self._connections.popitem()[1][1].close()
 
-    __del__ = close
-
-    def _run(self, begin: str, job: Callable[[sqlite3.Connection], T], *, mend: bool = True) -> T:
-        try:
-            with self._locks[begin], self._connect(begin) as db:
-                db.execute(begin)
-                return job(db)
-        except (sqlite3.DatabaseError, OSError) as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code == sqlite3.SQLITE_BUSY:
-                raise BusyError(f"The index {self.path} is busy.", fix="Try again.") from error
-            if not (mend and code in _DAMAGE):
+    def _run(self, begin: str, job: Callable[[sqlite3.Connection], T]) -> T:
+        with self._locks[begin]:
+            try:
+                try:
+                    return self._transact(begin, job)
+                except sqlite3.DatabaseError as error:
+                    if _code(error) in _NOT_DAMAGE or _code(error) == sqlite3.SQLITE_BUSY:
+                        raise
+                    self._discard(begin)
+                    return self._transact(begin, job)
+            except (sqlite3.DatabaseError, OSError) as error:
+                if _code(error) == sqlite3.SQLITE_BUSY:
+                    raise BusyError(f"The index {self.path} is busy.", fix="Try again.") from error
                 fix = "Check its folder's permissions and the free disk space. It is safe to delete."
                 raise StoreError(f"The index {self.path} cannot be used: {error}.", fix=fix) from error
-        self.close()  # Windows cannot delete an open file.
-        self.path.unlink(missing_ok=True)
-        self._inode = None
-        return self._run(begin, job, mend=False)
+
+    def _transact(self, begin: str, job: Callable[[sqlite3.Connection], T]) -> T:
+        with self._connect(begin) as db:
+            db.execute(begin)
+            return job(db)
+
+    def _discard(self, role: str) -> None:
+        with self._opening:
+            generation, db = self._connections.pop(role)
+            db.close()  # Windows cannot delete an open file.
+            stamp = files.stamp(self.path)
+            if generation == self.generation and stamp and stamp[-1] == self._inode:  # Not replaced yet.
+                self.path.unlink(missing_ok=True)
 
     def _connect(self, role: str) -> sqlite3.Connection:
         with self._opening:
@@ -117,3 +133,7 @@ class Database:
             finally:
                 db.close()
             os.replace(draft, self.path)
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -3,6 +3,7 @@
 A shelf is the memories, or the diary entries, of one scope. Every question names its shelves.
 """
 
+import heapq
 import json
 import math
 import os
@@ -39,6 +40,7 @@ class Index:
     def __init__(self, layout: Layout, data: Path) -> None:
         name = content_id(str(layout.root), str(layout.four_mem))
         self.database = Database(data / "index" / f"{name}-v{VERSION}.sqlite3")
+        self.patience_s = math.inf  # How long a search waits for indexing.
         self._layout = layout
         self._deferred: dict[str, object] = {}  # Files too big for a prompt's time, with their stamps.
 
@@ -49,6 +51,7 @@ class Index:
         if not present and not self.database.path.exists():
             return None
         known = self.database.read(lambda db: db.execute("SELECT path, stamp FROM files").fetchall())
+        generation = self.database.generation
         stamps = {os.fsdecode(path): stamp for path, stamp in known}
         stale = [(Source(path, UNKNOWN_PROJECT), None) for path in stamps if path not in present]
         changed = [(s, stamp) for s, stamp in present.values() if repr(stamp) != stamps.get(s.path)]
@@ -61,6 +64,9 @@ class Index:
                 done = False
             else:
                 self._deferred.pop(source.path, None)
+        if self.database.generation != generation:  # It was found damaged, and is empty again.
+            self._deferred.clear()
+            return self.refresh(deadline - time.monotonic())
         return done
 
     def is_current(self, source: Source) -> bool:
@@ -73,8 +79,13 @@ class Index:
         return self.database.read(lambda db: [os.fsdecode(problem) for (problem,) in db.execute(query)])
 
     def ask(self, view: View, question: "Callable[[Shelves], T]", *, diary: bool | None = False) -> T:
-        """Answer from one consistent state. ``diary=None`` takes both kinds of shelf."""
-        return self.database.read(lambda db: question(Shelves(db, view, diary)))
+        """Answer from one consistent state; may ask twice. ``diary=None`` takes both kinds of shelf."""
+        generation = self.database.generation
+        answer = self.database.read(lambda db: question(Shelves(db, view, diary)))
+        if self.database.generation != generation:  # It was found damaged, and is empty again.
+            self.refresh(self.patience_s)
+            answer = self.database.read(lambda db: question(Shelves(db, view, diary)))
+        return answer
 
     def _sync(self, source: Source, deadline: float) -> bool:
         snapshot = None
@@ -138,16 +149,15 @@ class Shelves:
 
         Terms are read from the rarest on, for about ``room`` postings, which bounds the time.
         """
-        tokens: dict[str, float] = {}
+        query = "SELECT json_group_array(rowid) FROM postings WHERE postings MATCH ?"
+        totals: dict[int, float] = {}
         for term in sorted(weights.keys() & counts.keys(), key=lambda term: (counts[term], term)):
-            if (room := room - counts[term]) < 0 and tokens:
+            if (room := room - counts[term]) < 0 and totals:
                 break
-            tokens.update((f'"{token(shelf, term)}"', weights[term]) for shelf in self.sizes)
-        query = (
-            "SELECT postings.rowid FROM json_each(?) AS wanted CROSS JOIN postings"
-            " WHERE postings MATCH wanted.key GROUP BY 1 ORDER BY sum(wanted.value) DESC, 1 DESC LIMIT ?"
-        )
-        return [number for (number,) in self._db.execute(query, (json.dumps(tokens), limit))]
+            tokens, weight = " OR ".join(token(shelf, term) for shelf in self.sizes), weights[term]
+            for number in json.loads(self._db.execute(query, (tokens,)).fetchone()[0]):
+                totals[number] = totals.get(number, 0.0) + weight
+        return [number for _, number in heapq.nlargest(limit, zip(totals.values(), totals, strict=True))]
 
     def _among(self, column: str, values: Sequence[object]) -> list[Entry]:
         # The plus keeps SQLite from walking a whole shelf.

@@ -14,18 +14,20 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from ovmem import files
 from ovmem.errors import StoreError
 from ovmem.memory import Memory, repeats_start
 from ovmem.store import markdown
 from ovmem.store.layout import Source, content_id
-from ovmem.terms import memory_terms
+from ovmem.terms import memory_terms, terms
 
 STEP_BYTES = 100_000
 CLOCK_TICK_NS = 20_000_000
 
 
+@lru_cache(maxsize=20_000)
 def token(shelf: int, term: str) -> str:
     """A term's name in FTS5.
 
@@ -76,14 +78,16 @@ class Snapshot:
         for page, span in self._pages.items():
             if page not in known:
                 if room <= 0:
-                    writer.save_counts()
+                    writer.finish()
                     return False
                 room -= span[1] - span[0]
                 db.execute("INSERT INTO pages VALUES (?, ?)", (file, page))
-                for section, memory in self.source.entries(self._data, span):
+                entries = list(self.source.entries(self._data, span))
+                terms(" ".join(memory.text for _, memory in entries[:1000]))  # Stems the new words at once.
+                for section, memory in entries:
                     writer.put(memory, self.source.scope_of(section), page)
         writer.delete_orphans()
-        writer.save_counts()
+        writer.finish()
         if self.stamp is None:
             db.execute("DELETE FROM pages WHERE file = ?", (file,))
             db.execute("DELETE FROM files WHERE id = ?", (file,))
@@ -107,6 +111,8 @@ class _Writer:
         self._db = db
         self._file = file
         self._shelves: dict[tuple[str, bool], int] = {}
+        self._added: list[tuple[int | None, str]] = []
+        self._deleted: list[tuple[int, str]] = []
         self._sizes: Counter[int] = Counter()
         self._counts: dict[int, Counter[str]] = {}
 
@@ -134,7 +140,7 @@ class _Writer:
         row_end = (memory.origin, memory.peer, memory.date, memory.type, tags)
         added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 14})", row + row_end).lastrowid
         distinct = set(terms.split())
-        db.execute("INSERT INTO postings (rowid, tokens) VALUES (?, ?)", (added, _tokens(shelf, distinct)))
+        self._added.append((added, _tokens(shelf, distinct)))
         self._sizes[shelf] += 1
         self._counts.setdefault(shelf, Counter()).update(distinct)
 
@@ -143,8 +149,12 @@ class _Writer:
         for (number,) in self._db.execute(orphans, (self._file,)).fetchall():
             self._delete(number)
 
-    def save_counts(self) -> None:
+    def finish(self) -> None:
         db = self._db
+        # Together and in order, because FTS5 writes a segment whenever another statement comes between.
+        deletion = "INSERT INTO postings (postings, rowid, tokens) VALUES ('delete', ?, ?)"
+        db.executemany(deletion, sorted(self._deleted))
+        db.executemany("INSERT INTO postings (rowid, tokens) VALUES (?, ?)", self._added)
         for shelf, counts in self._counts.items():
             db.execute("UPDATE shelves SET size = size + ? WHERE id = ?", (self._sizes[shelf], shelf))
             db.executemany(
@@ -163,10 +173,7 @@ class _Writer:
             "DELETE FROM entries WHERE number = ? RETURNING shelf, terms, text_digest", (number,)
         ).fetchone()
         distinct = set(terms.split())
-        db.execute(
-            "INSERT INTO postings (postings, rowid, tokens) VALUES ('delete', ?, ?)",
-            (number, _tokens(shelf, distinct)),
-        )
+        self._deleted.append((number, _tokens(shelf, distinct)))
         db.execute(
             "DELETE FROM vectors WHERE text_digest = :text"
             " AND NOT EXISTS (SELECT 1 FROM entries WHERE text_digest = :text)",

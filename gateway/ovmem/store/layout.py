@@ -172,6 +172,6 @@ def storable(text: str, name: str) -> str:
 
 def _names(folder: str) -> list[str]:
     try:
-        return sorted(os.listdir(folder))
+        return sorted(filter(str.isprintable, os.listdir(folder)))
     except OSError:
         return []

@@ -56,7 +56,8 @@ class Semantic:
     def keep_up(self) -> None:
         """The background job."""
         try:
-            self._advance(self._model())
+            if self.has_work():
+                self._advance(self._model())
         except InstallError as error:
             self._failure, self._retry_at = str(error), time.monotonic() + RETRY_S
 
@@ -101,7 +102,7 @@ class Semantic:
 
     def is_ready(self) -> bool:
         """Whether every memory has its vector in memory. A few new ones get theirs on the spot."""
-        if not self.model:
+        if not (self.model and self._matrices):
             return False
         behind = self._behind(EMBEDDED_BY_A_PROMPT + 1)
         if 0 < behind <= EMBEDDED_BY_A_PROMPT:

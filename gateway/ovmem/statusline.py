@@ -46,7 +46,8 @@ def line(env: Mapping[str, str], host: Fields, now_s: float) -> str:
         """This session's record, while it is fresh."""
         fields = state.read(env, name)
         mine = host.get("session_id") in (None, fields.get("cc_session_id"))
-        return fields if mine and now_s - fields.get("ts", 0) / 1000 < within_s else {}
+        written_ms = fields.get("ts")
+        return fields if mine and isinstance(written_ms, int) and now_s - written_ms / 1000 < within_s else {}
 
     parts: list[Callable[[], Iterator[Segment]]] = [
         lambda: _health(state.read(env, "last-recall"), own("last-recall"), state.read(env, "server")),
@@ -72,9 +73,13 @@ def line(env: Mapping[str, str], host: Fields, now_s: float) -> str:
 def _health(last_recall: Fields, own_recall: Fields, server: Fields) -> Iterator[Segment]:
     if own_recall.get("reason") == "bypass":
         yield "OV ⚡ bypass", YELLOW
-    elif not last_recall and not server:
+    elif own_recall.get("reason") == "disabled":
+        yield "OV recall off", DIM
+    elif own_recall.get("reason") == "error":
+        yield "OV ✗ see /ovmem:doctor", RED
+    elif "server_url" not in last_recall and not server:
         yield "OV", DIM  # Nothing has run yet, so nothing is known.
-    elif last_recall and not last_recall["server_url"]:
+    elif last_recall.get("server_url", "") is None:
         yield "OV ✓ local", GREEN
     elif "fault" not in server or last_recall.get("server_url", server["url"]) != server["url"]:
         yield "OV ✓", GREEN

@@ -44,13 +44,11 @@ def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, 
         plan, lines = importer.plan, _summary(importer, everywhere)
         if not as_json:
             click.echo("\n".join(lines))
-        outcome = ""
-        if dry_run:
-            outcome = "Dry run: nothing was saved or sent."
-        elif plan.sessions or plan.notes:
-            if importer.link and not yes:
-                _confirm(lines if as_json else [])
-            outcome = await _carry_out(app, config, importer)
+        if importer.link and (plan.sessions or plan.notes) and not (yes or dry_run):
+            _confirm(lines if as_json else [])
+        outcome = (
+            "Dry run: nothing was saved or sent." if dry_run else await _carry_out(app, config, importer)
+        )
         counts = {"sessions": len(plan.sessions), "memories": len(plan.notes), "messages": plan.messages}
         details = {"tokens": plan.tokens, "server": importer.link and importer.link.server.url}
         if outcome or as_json:
@@ -101,8 +99,9 @@ async def _carry_out(app: App, config: Config, importer: Importer) -> str:
         importer.take_session(past, messages)
     for folder, note in progress(importer.plan.notes, "Memories"):
         await importer.take_note(folder, note)
-    if not importer.link:
-        return "Imported."
+    # An interrupted import may have left nothing new, and still something to send.
+    if not (importer.link and app.outbox.queue.has_work(importer.link.server.url)):
+        return "Imported." if importer.plan.sessions or importer.plan.notes else ""
     click.echo("Sending. If this is interrupted, `ovmem sync` or the next session sends the rest.", err=True)
     if error := await Courier(app).finish(config):
         return f"Imported, and waiting in the outbox. {error}"

@@ -166,6 +166,8 @@ def is_our_status_line(command: str) -> bool:
 
 def status_line_works(command: str) -> bool:
     """False when it starts with the full path of a program that is gone."""
-    program = re.match(r"'([^']*)'|\"([^\"]*)\"|(\S*)", command)
-    path = Path(program[program.lastindex or 0] if program else "")
-    return not path.is_absolute() or path.exists()
+    try:
+        program = Path(shlex.split(command)[0])
+    except ValueError:  # An unclosed quote.
+        return False
+    return not program.is_absolute() or program.exists()

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 import time
 
 import anyio
@@ -95,6 +96,14 @@ def test_a_failure_exits_1_with_its_fix(home, server):
 
     assert done.returncode == 1
     assert "fail  Cannot reach OpenViking" in done.stdout and "→ Start the server" in done.stdout
+
+
+def test_a_crash_exits_2(home):
+    sabotage = "import ovmem.doctor.checks as c; c.CHECKS = None; from ovmem.__main__ import main; main()"
+
+    done = home.run("doctor", command=[sys.executable, "-c", sabotage])
+
+    assert done.returncode == 2 and "The doctor crashed" in done.stderr
 
 
 def test_offline_makes_no_request(server, doctor):

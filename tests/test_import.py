@@ -12,6 +12,7 @@ import pytest
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 from tests.harness.home import OVMEM
+from tests.harness.standin import Session
 
 PEER = "example.com-acme-shop"
 TOKEN = "ghp_" + "a1B2c3D4e5F6" * 3
@@ -193,10 +194,10 @@ def test_what_upstream_counted_as_sent_is_not_sent_again(home, project, server, 
 
 
 def test_without_its_positions_the_server_says_what_upstream_sent(home, project, server, run_import):
-    transcript = past(home, project, "Yes, go on.", "Upstream sent this.", "Yes, go on.")
-    with_words = [{"role": "user", "content": text} for text in ("Yes, go on.", "Upstream sent this.")]
-    request = type("Request", (), {"json": {"messages": with_words}})
-    server._add_messages(request, f"cc-{transcript.session_id}")
+    prompts = ["Yes, go on.", "Upstream sent this.", "Yes, go on."]
+    transcript = past(home, project, *prompts)
+    with_words = [{"role": "user", "parts": [{"type": "text", "text": text}]} for text in prompts[:2]]
+    server.sessions[f"cc-{transcript.session_id}"] = Session(archives=[with_words])
     home.write(".openviking/state/ws-peer-1.json", {})
     server.stop()
     assert "Only the server knows" in str(run_import()["skipped"])
@@ -204,7 +205,7 @@ def test_without_its_positions_the_server_says_what_upstream_sent(home, project,
 
     run_import()
 
-    assert sent(server) == ["Yes, go on.", "Upstream sent this.", "Yes, go on."]
+    assert sent(server) == prompts
 
 
 def test_setup_takes_over_upstreams_queue_and_positions(home, project, server, transcript):

@@ -78,6 +78,12 @@ def test_going_local_and_back_keeps_the_key(home, conf, start_standin):
     assert saved(conf) == {**server.connection, "plugin": {}}
 
 
+def test_going_local_gets_past_an_unusable_address(home):
+    home.ovcli(url="ftp://example.com")
+
+    assert "memory is local" in home.run("setup", "--yes", "--local").stdout
+
+
 def test_the_questions_can_be_answered(home, conf, start_standin):
     server = start_standin(key=KEY)
 

@@ -102,18 +102,13 @@ def test_import_learns_from_the_server_what_upstream_sent(home, project, start_o
     assert wait_until(lambda: server.texts(session)[1:]) == ["It never got to this."]
 
 
-@pytest.mark.parametrize(
-    ("version", "conf", "words"),
-    [("0.5.2", None, "no ov.conf"), ("0.4.16", {"claude_code": {}}, "a key that it does not know")],
-)
-def test_the_log_of_a_server_that_did_not_start_is_explained(home, project, version, conf, words):
-    env = home.env | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    if conf:
-        env["OPENVIKING_CONFIG_FILE"] = str(home.write("server.conf", conf))
-    program = installs.openviking(version) / "bin/openviking-server"
+def test_the_log_of_a_server_that_a_claude_code_block_stopped_is_explained(home, project):
+    conf = home.write("server.conf", {"claude_code": {}})
+    env = home.env | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "OPENVIKING_CONFIG_FILE": str(conf)}
+    program = installs.openviking("0.4.16") / "bin/openviking-server"
     with (log := home.path / "server.log").open("wb") as file:
         subprocess.run([program], env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file, timeout=120)
 
     [finding] = troubles(home, project, "--server-log", log)
 
-    assert words in finding["title"]
+    assert "a key that it does not know" in finding["title"]

@@ -67,18 +67,19 @@ def progress(items: Sequence[T], label: str) -> Iterator[T]:
 
 def _summary(importer: Importer, everywhere: bool) -> list[str]:
     plan = importer.plan
-    lines = [
-        f"New to import: {len(plan.sessions)} sessions, and {len(plan.notes)} of Claude Code's memories."
-    ]
-    if not (plan.sessions or plan.notes):
+    if plan.sessions or plan.notes:
+        where = "With no server, sessions go into the diary, and nothing leaves this computer."
+        if importer.link:
+            amount = f"{plan.messages:,} messages (about {plan.tokens:,} tokens)"
+            where = f"{amount} would go to {importer.link.server.url} and through its extraction model."
         lines = [
-            "Nothing new to import" + ("." if everywhere else " for this project; --all takes every project.")
+            f"New: {len(plan.sessions)} sessions, and {len(plan.notes)} of Claude Code's memories.",
+            where,
         ]
-    elif importer.link:
-        amount = f"{plan.messages:,} messages (about {plan.tokens:,} tokens)"
-        lines.append(f"{amount} would go to {importer.link.server.url} and through its extraction model.")
+    elif everywhere:
+        lines = ["Nothing new to import."]
     else:
-        lines.append("With no server, sessions go into the diary, and nothing leaves this computer.")
+        lines = ["Nothing new to import for this project; --all takes every project."]
     if plan.sent_before:
         lines.append(f"Skipped {len(plan.sent_before):,} messages: They were sent before.")
     return lines + [f"Skipped {count:,} files: {reason}" for reason, count in plan.skipped.items()]

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,6 +86,8 @@ def setup(context: click.Context, /, uninstall: bool, **flags: Any) -> None:
 
 
 def _ask_about_hosts(answers: Answers, claude: ClaudeCode, opencode: OpenCode) -> None:
+    if not (claude.program or opencode.program):
+        click.echo("Neither claude nor opencode is on PATH. Run this again once one of them is.")
     if claude.program:
         answers.claude_code = answers.settle(answers.claude_code, "Connect Claude Code?")
     if opencode.program:
@@ -106,10 +107,11 @@ def _ask_about_hosts(answers: Answers, claude: ClaudeCode, opencode: OpenCode) -
 
 
 def _choose_server(answers: Answers) -> Draft:
-    current = None
-    with suppress(ConfigError):  # A new address may mend it; if not, the doctor names it.
+    try:
         server = Loader(os.environ).load(paths.user_home(os.environ)).server
-        current = server.url if server else None
+        current, is_local = server.url if server else None, not server
+    except ConfigError:  # The answer may mend it; if not, the doctor names it.
+        current, is_local = None, False
     if answers.api_key == "-":
         answers.api_key = sys.stdin.readline()
     if answers.hosted:
@@ -135,7 +137,7 @@ def _choose_server(answers: Answers) -> Draft:
             else:
                 _ask_where(answers, current)
     draft = Draft(os.environ)
-    if answers.local and current:
+    if answers.local and not is_local:
         draft.use_no_server()
     return draft
 
@@ -205,6 +207,8 @@ async def _take_over(app: App, config: Config, claude: ClaudeCode) -> None:
     taken, known = importer.take_over(), len(importer.plan.sent_before)
     if taken or known:
         _done(f"From the upstream plugin: took over {taken} unsent messages, and will not repeat {known}.")
+    if importer.outage:
+        click.echo("The server could not say which older sessions it has. Run this again when it is back.")
     with anyio.move_on_after(DELIVERY_S):
         await Courier(app).finish(config)
 

@@ -41,6 +41,7 @@ class Importer:
         self.plan = Plan()
         link = app.link(config)
         self.link: Link | None = link if link and link.in_use else None
+        self.outage: ServerError | None = None  # Once it has failed, the server is not asked again.
         self._app = app
         self._here = config
         self._everywhere = everywhere
@@ -48,7 +49,6 @@ class Importer:
         self._planned: set[str] = set()  # A fork repeats its original's messages.
         self._pending = [entry for _, entry in upstream.pending(app.env)]
         self._upstream_was_here = upstream.was_here(app.env)
-        self._outage: ServerError | None = None
 
     async def plan_transcript(self, past: Past) -> None:
         try:
@@ -103,17 +103,9 @@ class Importer:
             if self._everywhere:
                 raise
             return None
-        here, there = self._here.project, config.project
-        same = (
-            there.root == here.root if here.root else os.path.realpath(folder) == os.path.realpath(here.cwd)
-        )
-        # A peer that a variable or ovcli.conf names is every project's.
-        shared = (
-            self._here.settings.peer_id and self._here.sources["peer_id"] not in self._here.workspace_files
-        )
-        if not (self._everywhere or same or (here.peer and there.peer == here.peer and not shared)):
+        if not (self._everywhere or _same_project(self._here, config)):
             return None
-        if not there.peer and not os.path.isdir(folder):  # It would land at the user's level, for all to see.
+        if not config.project.peer and not os.path.isdir(folder):  # It would land at the user's level.
             raise InputError("Its folder is gone, so its project is not known.")
         return config
 
@@ -133,9 +125,8 @@ class Importer:
         due = [said for said in due if said.id not in plan.sent_before and said.id not in self._planned]
         verdicts = [judge(said, config) for said in due]
         texts = [each.text for each in verdicts if self.link and not recorder.why_not_sent(self._app, each)]
-        if texts or any(
-            each.text and each.said.role == "user" and not sessions.fate(each.said.id) for each in verdicts
-        ):
+        unmet = (each for each in verdicts if not sessions.fate(each.said.id))
+        if texts or any(each.text and each.said.role == "user" for each in unmet):  # Those are for the diary.
             self._planned |= {said.id for said in due}
             plan.sessions.append((past, due))
             plan.messages += len(texts)
@@ -144,16 +135,16 @@ class Importer:
     async def _sent_before(self, past: Past, config: Config, link: Link, messages: list[Said]) -> set[str]:
         if (counted := upstream.counted(self._app.env, past)) is not None:
             return counted
-        if not self._outage:
+        if not self.outage:
             queued = (
                 each.get("payload") or {} for each in self._pending if each["sessionId"] == past.source.name
             )
             try:
                 return await upstream.held(config, link, past, messages, queued)
             except ServerError as error:
-                self._outage = error
+                self.outage = error
         if self._upstream_was_here:
-            raise StoreError(f"Only the server knows what the upstream plugin sent. {self._outage.cause}")
+            raise StoreError(f"Only the server knows what the upstream plugin sent. {self.outage.cause}")
         return set()
 
     def _plan_notes(self, path: Path, folder: str, config: Config) -> None:
@@ -173,6 +164,16 @@ class Importer:
             return not self._since or datetime.fromisoformat(said.at or "").astimezone().date() >= self._since
         except ValueError:  # Its file is recent, and that is all there is to go by.
             return True
+
+
+def _same_project(one: Config, other: Config) -> bool:
+    """The same folder, or another checkout of it."""
+    here, there = one.project, other.project
+    # A peer that a variable or ovcli.conf names is every project's.
+    shared = one.settings.peer_id and one.sources["peer_id"] not in one.workspace_files
+    if here.peer and not shared:
+        return here.peer == there.peer
+    return os.path.realpath(here.root or here.cwd) == os.path.realpath(there.root or there.cwd)
 
 
 def _require_capture(config: Config, session_id: str, folders: set[str]) -> None:

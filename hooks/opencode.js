@@ -9,7 +9,7 @@ const CORE = null
 
 const COMMAND = CORE ?? [fileURLToPath(new URL("ovmem", import.meta.url))]
 const ENVIRONMENT = { OPENVIKING_HARNESS: "opencode" }
-const WAIT_MS = { start: 3_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 45_000, exit: 4_000 }
+const WAIT_MS = { start: 5_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 45_000, exit: 6_000 }
 const PAGE = 8
 // Tool output, diffs and attachments are most of a message's bytes, and the core reads none of them.
 const BULK = new Set(["output", "metadata", "diffs", "attachments", "url"])

@@ -101,7 +101,9 @@ async def _forget(app: App, config: Config, memory: Memory, seen: View) -> Forgo
 
     def erase() -> bool:
         queued = [_remove(app, config, link, doomed) for doomed in (memory, *twins)]
-        if memory.text and memory.origin != "diary":
+        if memory.origin == "diary":
+            upkeep.forget_entry(app, memory.id)
+        elif memory.text:
             upkeep.forget(app, memory.text, memory.peer)
             app.store(config).diary.scrub(memory.text, memory.peer)
         return any(queued)

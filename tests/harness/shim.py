@@ -13,6 +13,8 @@
 import json
 from pathlib import Path
 
+import psutil
+
 from tests.harness.home import OVMEM, Home
 from tests.harness.installs import ROOT
 
@@ -24,12 +26,19 @@ def install(home: Home, core=OVMEM, name: str = ".config/opencode/plugins/ovmem.
     )
 
 
+def running_in(home: Home) -> list[psutil.Process]:
+    """The processes, whoever started them, that have this home."""
+    found = psutil.process_iter(["environ"])
+    return [process for process in found if (process.info["environ"] or {}).get("HOME") == str(home.path)]
+
+
 class Host:
     """Each method is a call of shim_host.mjs, and ends when the shim's hooks have."""
 
     def __init__(self, home: Home, cwd: Path, core=OVMEM):
         command = ["node", Path(__file__).with_name("shim_host.mjs"), install(home, core, "ovmem.mjs")]
         self.node = home.serve(cwd, command=command, initialize=False)
+        self.tools()  # Answered once the shim has loaded.
 
     def __getattr__(self, method: str):
         def call(*arguments):

@@ -71,7 +71,11 @@ class Digest:
         return _line(self.asked[0], TITLE_CHARS) if self.asked else "Session"
 
     def text(self) -> str:
-        lines = [f"Summary ({self.summary_by}): {line}" for line in self.summary]
+        lines = (
+            ["\n  - ".join([f"Summary by the model {self.summary_by}:", *self.summary])]
+            if self.summary
+            else []
+        )
         lines += [f"Asked: {ask}" for ask in self.asked]
         lines += [f"Ended: {self.ended}"] if self.ended else []
         lines += [f"Files: {', '.join(self.files)}"] if self.files else []

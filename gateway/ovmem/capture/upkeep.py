@@ -9,6 +9,7 @@ from ovmem.capture.digest import Digest, repeats
 from ovmem.capture.recorder import Source, record, route_for
 from ovmem.errors import OvmemError
 from ovmem.outbox.sessions import Session
+from ovmem.store.diary import Diary
 
 _writing_diary = threading.Lock()  # Or an older digest could be written over a newer one.
 
@@ -59,6 +60,18 @@ def forget(app: App, text: str, peer: str | None) -> None:
     for session in outbox.sessions.unfinished():
         write_diary(app, session.name)
     outbox.erase_deleted()
+
+
+def forget_entry(app: App, entry_id: str) -> None:
+    """Empty the digest behind a diary entry, or the session's next turn or summary would bring it back."""
+    if not app.outbox.exists():
+        return
+    with app.outbox.transaction():
+        for session in app.outbox.sessions.all():
+            if Diary.id_of(session.name) == entry_id:
+                digest = Digest(hushed=True, made=Digest(**session.digest).made)
+                app.outbox.sessions.save(replace(session, digest=asdict(digest), diary_due=False))
+    app.outbox.erase_deleted()
 
 
 def _catch_up(app: App, session: Session, *, close: bool) -> None:

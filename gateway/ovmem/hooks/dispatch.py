@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ovmem import state
 from ovmem.app import App
 from ovmem.hooks import claude, opencode
 from ovmem.hooks.capture import Capture
@@ -36,8 +37,13 @@ class Hooks:
             event.tell(f"error in {name}", "")
         except Exception as error:
             event.tell(f"error in {name}", app.explain(error))
+            if name == host.PROMPT:  # For the status line.
+                outcome = {"reason": "error", "count": 0, "cc_session_id": event.source.session_id}
+                state.write(app.env, "last-recall", outcome)
         if name == host.PROMPT and app.notices:
-            event.tell("background", " ".join(list(dict.fromkeys(app.notices))[:3]))
+            told = event.conversation.told.values()  # Broken settings stop the prompt and the jobs alike.
+            if news := [notice for notice in dict.fromkeys(app.notices) if notice not in told]:
+                event.tell("background", " ".join(news[:3]))
             app.notices.clear()
         self.conversations.save(event.conversation)
         return host.answer(app, payload, event)  # type: ignore[no-any-return]

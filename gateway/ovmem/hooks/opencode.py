@@ -1,6 +1,7 @@
 """The payloads of OpenCode's shim, hooks/opencode.js, and its answers."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ovmem.app import App
@@ -13,6 +14,7 @@ from ovmem.hooks.capture import Capture
 from ovmem.hooks.conversation import Conversations
 from ovmem.hooks.events import Event, text
 from ovmem.hooks.summaries import Summaries
+from ovmem.outbox.sessions import KEEP_S
 
 PROMPT = "chat.message"
 EVENTS = (PROMPT, "session.busy", "session.idle", "session.compacting", "session.end", "session.summary")
@@ -33,6 +35,9 @@ async def handle(
 
     async def save(*, settle_s: float | None, commit: bool = False, close: bool = False) -> None:
         said, last_id = opencode_messages.read(payload.get("messages"), subagent=subagent)
+        # The outbox forgets an old session, so resuming one must not offer it those messages again.
+        oldest = (datetime.now(UTC) - timedelta(seconds=KEEP_S)).isoformat()
+        said = [each for each in said if not each.at or each.at > oldest]
         if await capture.on_turn(event, messages=said, commit=commit, close=close, settle_s=settle_s):
             event.reply |= {"saved": last_id} if last_id else {}
 

@@ -1,13 +1,14 @@
 """One question to a host's model, through the host's own program and login.
 
-The call has no tools, plugins or hooks, runs in an empty folder, and leaves no session in the host's history.
+The call has no tools, plugins or hooks, runs in a folder of ours, and leaves nothing in the host's history.
 """
 
 import json
 import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+
+import click
 
 from ovmem import files, processes
 from ovmem.errors import OvmemError
@@ -25,27 +26,25 @@ def ask(host: str, model: str, instructions: str, question: str, env: Mapping[st
     if not (program := shutil.which(host, path=env.get("PATH"))):
         raise OvmemError(f"There is no `{host}` on PATH.")
     try:
-        with tempfile.TemporaryDirectory(prefix="summary-", dir=files.private_folder(data)) as folder:
-            options, variables = (_claude if host == "claude" else _opencode)(Path(folder), instructions)
-            inherited = {name: value for name, value in env.items() if name not in _NOT_INHERITED}
-            # Should the host load ovmem after all, it is off.
-            variables |= {"OPENVIKING_MEMORY_ENABLED": "false", "PWD": folder}
-            status, answer, errors = processes.run(
-                [program, *options, f"--model={model}"],
-                cwd=folder,
-                stdin=question,
-                env=inherited | variables,
-                timeout_s=TIMEOUT_S,
-            )
+        folder = files.private_folder(data / "summary")
+        options, variables = (_claude if host == "claude" else _opencode)(folder, instructions)
+        inherited = {name: value for name, value in env.items() if name not in _NOT_INHERITED}
+        # Should the host load ovmem after all, it is off.
+        variables |= {"OPENVIKING_MEMORY_ENABLED": "false", "PWD": str(folder)}
+        command = [program, *options, f"--model={model}"]
+        status, answer, errors = processes.run(
+            command, cwd=str(folder), stdin=question, env=inherited | variables, timeout_s=TIMEOUT_S
+        )
     except OSError as error:
         raise OvmemError(f"`{host}` could not be run: {error}.") from error
     if status or not answer.strip():
-        raise OvmemError(f"`{host}` failed: {' '.join(f'{errors} {answer}'.split()) or 'it said nothing'}")
+        said = " ".join(click.unstyle(f"{errors} {answer}").split())
+        raise OvmemError(f"`{host}` failed: {said or 'it said nothing.'}")
     return answer
 
 
 def _claude(folder: Path, instructions: str) -> tuple[list[str], dict[str, str]]:
-    (folder / "instructions").write_text(instructions, encoding="utf-8")
+    files.replace(folder / "instructions", instructions.encode(), durable=False)
     options = ["--print", "--safe-mode", "--strict-mcp-config", "--no-session-persistence", "--tools="]
     variables = {
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": MAX_OUTPUT_TOKENS,
@@ -58,7 +57,7 @@ def _claude(folder: Path, instructions: str) -> tuple[list[str], dict[str, str]]
 def _opencode(folder: Path, instructions: str) -> tuple[list[str], dict[str, str]]:
     agent = {"mode": "primary", "prompt": instructions, "permission": {"*": "deny"}}
     config = {"agent": {AGENT: agent}, "share": "disabled", "snapshot": False}
-    (folder / "opencode.json").write_text(json.dumps(config), encoding="utf-8")
+    files.replace(folder / "opencode.json", json.dumps(config).encode(), durable=False)
     variables = {
         "OPENCODE_DB": ":memory:",
         "OPENCODE_AUTO_SHARE": "false",

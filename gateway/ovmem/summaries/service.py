@@ -23,7 +23,6 @@ from ovmem.capture.recorder import OFF
 from ovmem.config import Config
 from ovmem.errors import OvmemError
 from ovmem.masking import mask
-from ovmem.memory import Memory
 from ovmem.summaries import allowance, exchange, hosts
 
 MODEL_MADE = "model-made"
@@ -104,11 +103,24 @@ async def _summarise(app: App, config: Config, name: str, asked: Digest) -> None
     if not await run_sync(_change, app, name, accept):
         return
     await run_sync(upkeep.write_diary, app, name)
-    known = await run_sync(app.store(config).entries, view(config, "project"))
-    for mark, (kind, text) in proposed.items():
-        # One that was proposed before is either there, or has been forgotten on purpose.
-        if mark not in asked.made and not await run_sync(_is_among, mask(text, config.secrets), known):
-            known.append((await memories.store(app, config, text, type=kind, tags=[MODEL_MADE])).memory)
+    # One that was proposed before is either there, or has been forgotten on purpose.
+    if fresh := [memory for mark, memory in proposed.items() if mark not in asked.made]:
+        await _store_new(app, config, fresh)
+
+
+async def _store_new(app: App, config: Config, proposed: list[tuple[str, str]]) -> None:
+    """Leaves out each of which one memory says everything already."""
+
+    def gists() -> list[set[str]]:
+        entries = app.store(config).entries(view(config, "project"))
+        return [_gist(f"{memory.title} {memory.text}") for memory in entries]
+
+    known = await run_sync(gists)
+    for kind, text in proposed:
+        gist = _gist(mask(text, config.secrets))
+        if not any(gist <= other for other in known):
+            await memories.store(app, config, text, type=kind, tags=[MODEL_MADE])
+            known.append(gist)
 
 
 def _change(app: App, name: str, change: Callable[[Digest], Digest | None]) -> bool:
@@ -118,12 +130,6 @@ def _change(app: App, name: str, change: Callable[[Digest], Digest | None]) -> b
         if session and digest:
             app.outbox.sessions.save(replace(session, digest=asdict(digest), diary_due=True))
     return bool(digest)
-
-
-def _is_among(text: str, known: list[Memory]) -> bool:
-    """Whether one memory says all of it already."""
-    wanted = _gist(text)
-    return any(wanted <= _gist(f"{memory.title} {memory.text}") for memory in known)
 
 
 def _gist(text: str) -> set[str]:

@@ -47,7 +47,7 @@ GATE = [
 SMALL = (1, 3, 12, 30)
 # For each of gate.SIZES: the stores that set its thresholds, and an unhelped prompt's characters.
 CALIBRATION = ((("3",), 60), (("12", "30"), 130), (("full", "untitled", "10,000"), 215))
-WRONGLY = 4.5
+WRONGLY = 3.7
 WEIGHT = {"full": 2.0, "untitled": 1.0, "10,000": 1.0}  # Other stores count a half.
 BESIDE_A_HELPFUL_ONE = 0.3  # What an unhelpful candidate counts when the prompt gets a block anyway.
 COLUMNS = ("found", "shown", "whole", "wrongly", "chars", "old leads")

@@ -33,7 +33,8 @@ class Wording:
         head, _, body = terms.partition("\n")
         self.all = frozenset(terms.split())
         # The terms of the title and the tags, or else the first of the text.
-        self.head = frozenset(head.split() or body.split(maxsplit=HEAD_TERMS)[:HEAD_TERMS])
+        self._head = head.split() or body.split(maxsplit=HEAD_TERMS)[:HEAD_TERMS]
+        self.head = frozenset(self._head)
         self.foreign = (
             0.0 if terms.isascii() else sum(not term.isascii() for term in self.all) / len(self.all)
         )
@@ -42,8 +43,17 @@ class Wording:
     @cached_property
     def subject(self) -> frozenset[str]:
         """The words that say what it is about."""
-        words = self.head - everyday_terms() - _change_terms()
-        return frozenset(word for word in words if len(word) > 1 and not word.endswith(START))
+        return self.words & self.head
+
+    @cached_property
+    def first_word(self) -> str:
+        return next((term for term in self._head if term in self.words), "")
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """The terms that are telling words, not parts of one."""
+        terms = self.all - everyday_terms() - _change_terms()
+        return frozenset(term for term in terms if len(term) > 1 and not term.endswith(START))
 
     @cached_property
     def tells_of_a_change(self) -> bool:

@@ -18,8 +18,10 @@ Level = Literal["whole", "line", "none"]
 
 CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated memory gets.
 SIZES = (3, 20, 90)  # The store sizes that have fitted thresholds.
-PLAIN_WORDS = 1.9
-PLAIN_COVERAGE = (0.35, 0.7, 0.8)  # By size.
+NEAR = 0.2
+PASTE_CAUTION = 1.0  # A long prompt is searched three times, so chance has three tries.
+PLAIN_WORDS = (0.9, 1.9, 1.9)  # What a plain question shares with its answer, at each of those sizes.
+PLAIN_COVERAGE = (0.4, 0.7, 0.8)
 PLAIN_UP_TO = 200  # In a larger store, some memory holds any two words.
 
 
@@ -44,8 +46,13 @@ class Gate:
         self._slope = weights["relevance"]
         self._bias = weights["bias"] + sum(weights[name] * value for name, value in self.context.items())
         self._whole, self._line = (_at(size, row) for row in fitted.THRESHOLDS[evidence])
-        self._plain_coverage = _at(size, PLAIN_COVERAGE)
-        self._plain_level: Level = "whole" if size <= PLAIN_UP_TO else "line"
+        if pool.part != "prompt":
+            self._line += PASTE_CAUTION
+        self._near = NEAR if total > 1.5 * pool.rarity("") else 2 * NEAR  # One word is near many things.
+        # A server's few hits cannot show its embedder's scale, so there a high cosine counts as it is.
+        self._near_cosine = 0.5 if evidence == "server" and size < CROWD.stop else math.inf
+        self._plain_words, self._plain_coverage = _at(size, PLAIN_WORDS), _at(size, PLAIN_COVERAGE)
+        self._plain_level: Level = "line" if size > PLAIN_UP_TO else "whole"
 
     def odds(self, relevance: float) -> float:
         """The log odds that a memory helps."""
@@ -53,12 +60,13 @@ class Gate:
 
     def level(self, odds: float, signals: Signals) -> Level:
         # A long prompt alone can raise the odds. Something in the memory itself must speak for it.
-        if signals["words"] < 0.5 and signals["meaning"] < 0.2 and signals["cosine"] < 0.5:
+        near = signals["meaning"] - signals["misread"] >= self._near or signals["cosine"] >= self._near_cosine
+        if not near and signals["words"] < 0.5:
             return "none"
         if odds >= self._whole:
             return "whole"
         # A plain question is answered even when many memories answer it, and none stands out.
-        if signals["words"] >= PLAIN_WORDS and signals["coverage"] >= self._plain_coverage:
+        if signals["words"] >= self._plain_words and signals["coverage"] >= self._plain_coverage:
             return self._plain_level
         return "line" if odds >= self._line else "none"
 

@@ -39,7 +39,7 @@ def rank(store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, li
 
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
     items = _each_once(pair for pool in pools for pair in judged(pool))
-    asked = {term for pool in pools for term in pool.weights}
+    asked = {term: weight for pool in pools for term, weight in pool.weights.items()}
     memories = {candidate: item for candidate, item in items.items() if item.memory.origin != "diary"}
     for old, new in list(reversal.reversals(_best_first(memories), asked)):
         _promote(items[new], over=items[old])

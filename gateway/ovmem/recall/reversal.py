@@ -1,37 +1,58 @@
 """Finds the memories that newer ones have overtaken. Age alone counts for nothing."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 from ovmem.recall.candidates import Candidate
+from ovmem.terms import everyday_terms
 
 CHECKED = 12  # Of the best candidates.
+BRIEF_WORDS = 4  # Memories this short have little to have in common.
+
+Weights = Mapping[str, float]
 
 
-def reversals(best_first: list[Candidate], query: Collection[str]) -> Iterator[tuple[Candidate, Candidate]]:
+def reversals(best_first: list[Candidate], query: Weights) -> Iterator[tuple[Candidate, Candidate]]:
     """Pairs of an older memory and a newer one that says its subject has changed."""
     announcing = [c for c in best_first if c.wording.tells_of_a_change or c.wording.tells_of_now]
     for old in best_first[:CHECKED]:
         for new in announcing:
-            # A mere "now" may be about a neighbour: the production port, when the staging port was asked for.
-            answers = new.wording.tells_of_a_change or old.wording.all.intersection(query) <= new.wording.all
-            if answers and _is_later(new, old) and _same_subject(old, new):
-                yield old, new
-                break
+            if _is_later(new, old) and _same_subject(old, new):
+                needed = 0.15 if new.wording.tells_of_a_change else 0.85  # A mere "now" says less.
+                if _answers_too(new, old, query) >= needed:
+                    yield old, new
+                    break
 
 
-def restatements(
-    best_first: list[Candidate], query: Collection[str]
-) -> Iterator[tuple[Candidate, Candidate]]:
+def restatements(best_first: list[Candidate], query: Weights) -> Iterator[tuple[Candidate, Candidate]]:
     """Pairs that may be reversals. That is reason to put the newer first, but not to doubt the older."""
     for old, new in combinations(best_first[: CHECKED // 2], 2):
-        before, after = old.wording.all, new.wording.all
-        asked = before.intersection(query)
-        shared = len(before & after) / (len(before | after) or 1)
-        reworded = (old.memory.title == new.memory.title or shared >= 0.5) and asked <= after
-        changed = new.wording.tells_of_a_change and shared >= 0.1 and 2 * len(asked & after) >= len(asked)
-        if (reworded or changed) and _is_later(new, old):
-            yield old, new
+        if _is_later(new, old):
+            before, after = old.wording.words, new.wording.words
+            shared = len(before & after)
+            reworded = old.memory.title == new.memory.title or 2 * shared >= len(before | after)
+            changed = shared >= 2 and (new.wording.tells_of_a_change or new.wording.tells_of_now)
+            needed = 1.0 if not changed else 0.35 if new.wording.tells_of_a_change else 0.55
+            if (reworded or changed) and _answers_too(new, old, query) >= needed:
+                yield old, new
+            elif new.wording.tells_of_a_change and _are_brief(old, new):
+                # "We use vLLM" and "We moved to SGLang" have only the question in common.
+                if new.wording.first_word in query and old.wording.first_word in query:
+                    yield old, new
+
+
+def _answers_too(new: Candidate, old: Candidate, query: Weights) -> float:
+    """Of what the query and the older memory have in common, the share that the newer one has as well."""
+    # "Production moved to port 5432" is no news to one who asks about "Staging is on port 6543".
+    if old.wording.first_word in query and old.wording.first_word not in new.wording.all:
+        return 0.0
+    asked = old.wording.all.intersection(query)
+    missed = sum(query[term] for term in asked - new.wording.all - everyday_terms())
+    return 1 - missed / (sum(query[term] for term in asked) or 1)
+
+
+def _are_brief(*candidates: Candidate) -> bool:
+    return all(len(candidate.wording.words) <= BRIEF_WORDS for candidate in candidates)
 
 
 def _is_later(new: Candidate, old: Candidate) -> bool:
@@ -51,7 +72,7 @@ def _same_subject(old: Candidate, new: Candidate) -> bool:
         return False
     recalled = len(before & new.wording.all) / len(before)
     foreseen = len(after & old.wording.all) / len(after)
-    if recalled >= 0.5 and foreseen >= 0.3:
+    if (recalled >= 0.5 and foreseen >= 0.3) or _are_brief(old, new):
         return True
     close = recalled >= 0.6 or foreseen >= 0.5 or (len(before & after) >= 2 and foreseen >= 0.3)
     return close and foreseen >= 0.2 and old.memory.type == new.memory.type

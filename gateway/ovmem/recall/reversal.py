@@ -26,19 +26,21 @@ def reversals(best_first: list[Candidate], query: Weights) -> Iterator[tuple[Can
 
 def restatements(best_first: list[Candidate], query: Weights) -> Iterator[tuple[Candidate, Candidate]]:
     """Pairs that may be reversals. That is reason to put the newer first, but not to doubt the older."""
-    for old, new in combinations(best_first[: CHECKED // 2], 2):
-        if _is_later(new, old):
-            before, after = old.wording.words, new.wording.words
-            shared = len(before & after)
-            reworded = old.memory.title == new.memory.title or 2 * shared >= len(before | after)
-            changed = shared >= 2 and (new.wording.tells_of_a_change or new.wording.tells_of_now)
-            needed = 1.0 if not changed else 0.35 if new.wording.tells_of_a_change else 0.55
-            if (reworded or changed) and _answers_too(new, old, query) >= needed:
-                yield old, new
-            elif new.wording.tells_of_a_change and _are_brief(old, new):
-                # "We use vLLM" and "We moved to SGLang" have only the question in common.
-                if new.wording.first_word in query and old.wording.first_word in query:
-                    yield old, new
+    pairs = combinations(best_first[: CHECKED // 2], 2)
+    return ((old, new) for old, new in pairs if _is_later(new, old) and _restates(new, old, query))
+
+
+def _restates(new: Candidate, old: Candidate, query: Weights) -> bool:
+    before, after = old.wording, new.wording
+    # "We use vLLM" and "We moved to SGLang" have only the question in common.
+    named = before.first_word in query and after.first_word in query
+    if named and after.tells_of_a_change and _are_brief(old, new):
+        return True
+    shared = len(before.words & after.words)
+    if shared >= 2 and (after.tells_of_a_change or after.tells_of_now):
+        return _answers_too(new, old, query) >= (0.35 if after.tells_of_a_change else 0.55)
+    reworded = old.memory.title == new.memory.title or 2 * shared >= len(before.words | after.words)
+    return reworded and _answers_too(new, old, query) == 1
 
 
 def _answers_too(new: Candidate, old: Candidate, query: Weights) -> float:

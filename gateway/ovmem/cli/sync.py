@@ -11,7 +11,7 @@ from ovmem.app import App
 from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config
 from ovmem.delivery import background
-from ovmem.delivery.courier import Courier
+from ovmem.delivery.courier import Courier, note_backlog
 from ovmem.errors import InstallError
 from ovmem.store import Store
 
@@ -32,6 +32,7 @@ def sync(retry: bool, discard: bool, as_json: bool) -> None:
             app.outbox.queue.retry()
         if discard:
             app.outbox.queue.discard(app.outbox.logins.alike(config.server) if config.server else [])
+            note_backlog(app)
         background.tidy(app)
         await Courier(app).finish(config)
         try:

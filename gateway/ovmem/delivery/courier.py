@@ -37,6 +37,11 @@ def retry_delay_s(failures: int, *, jitter: float) -> float:
     return min(2.0 ** min(failures - 1, 9), MAX_BACKOFF_S) * (0.5 + jitter / 2)
 
 
+def note_backlog(app: App, held_by: ServerError | None = None) -> None:
+    """For the status line, which does not open the outbox."""
+    state.write(app.env, "outbox", by_state(app.outbox.queue.backlog()) | {"held_by": str(held_by or "")})
+
+
 class Courier:
     def __init__(self, app: App) -> None:
         self._app = app
@@ -78,8 +83,7 @@ class Courier:
             outcome = await self._failed(config, link, error)
         else:
             self._failures = 0
-        counts = by_state(await run_sync(outbox.queue.backlog))
-        state.write(self._app.env, "outbox", counts | {"held_by": str(outcome.error or "")})
+        await run_sync(note_backlog, self._app, outcome.error)
         return outcome
 
     async def _round(self, config: Config, link: Link) -> Round:

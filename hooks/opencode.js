@@ -3,13 +3,14 @@
 import { spawn } from "node:child_process"
 import { createInterface } from "node:readline"
 import { fileURLToPath } from "node:url"
+import { isMainThread } from "node:worker_threads"
 
 // `ovmem setup` puts the core's command here. Until then it is the launcher beside this file.
 const CORE = null
 
 const COMMAND = CORE ?? [fileURLToPath(new URL("ovmem", import.meta.url))]
 const ENVIRONMENT = { OPENVIKING_HARNESS: "opencode" }
-const WAIT_MS = { start: 5_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 45_000, exit: 6_000 }
+const WAIT_MS = { start: 5_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 30_000, exit: 6_000 }
 const PAGE = 8
 // Tool output, diffs and attachments are most of a message's bytes, and the core reads none of them.
 const BULK = new Set(["output", "metadata", "diffs", "attachments", "url"])
@@ -135,7 +136,8 @@ export const Ovmem = async ({ client, directory }) => {
 
   async function end(session) {
     const answer = await within(WAIT_MS.save, save("session.end", session))
-    if (answer?.summary_due) await hook("session.summary", session, {}, WAIT_MS.summary)
+    // The TUI ends its worker after 5 s, too soon for a model. There the next session makes the summary.
+    if (answer?.summary_due && isMainThread) await hook("session.summary", session, {}, WAIT_MS.summary)
   }
 
   async function callTool(name, given) {

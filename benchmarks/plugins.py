@@ -97,7 +97,8 @@ class Ours(Plugin):
         self.sync()  # Its first use installs the dependencies.
 
     def sync(self) -> None:
-        subprocess.run([*self.launcher, "sync"], env=self.home.env, stdout=subprocess.DEVNULL, check=True)
+        done = self.home.run("sync", command=self.launcher)
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def age_backlog(self, days: int) -> None:
         # The queue itself records no times: only a session does.

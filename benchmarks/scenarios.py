@@ -16,6 +16,7 @@ from benchmarks.plugins import Plugin, Session
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 from tests.harness.openviking import OpenViking
+from tests.harness.standin import text_of
 
 WRITES = "/messages"
 
@@ -208,8 +209,9 @@ def killed_after_a_batch(trial, backlog=3, batches_before=0, after=2):
     stored = trial.relay.inject(faults.withhold_reply, WRITES)
     replies = [trial.write() for _ in range(backlog)]
     trial.session.stop(replies[-1])
-    wait_until(lambda: stored and b"is done" in stored[0].body, 60)
-    time.sleep(1)  # The relay passes the write on.
+    wait_until(lambda: stored, 60)
+    last = text_of(stored[0].json["messages"][-1])
+    wait_until(lambda: last in trial.server.texts(trial.session.server_session), every_s=0.1)
     trial.kill()
     trial.start()
     trial.turns(after)

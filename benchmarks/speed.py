@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -17,8 +18,8 @@ from tests.harness.openviking import OpenViking
 @contextmanager
 def real_server():
     with report.scratch_home() as folder, OpenViking(folder.path, "api_key") as server:
-        for fact in FACTS:
-            server.add_memory(fact.text)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(server.add_memory, (fact.text for fact in FACTS)))
         yield server
 
 

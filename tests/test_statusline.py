@@ -77,6 +77,26 @@ def test_it_shows_a_bypassed_session(home, project, line):
     assert line() == "OV ⚡ bypass"
 
 
+def test_broken_settings_do_not_leave_it_green(home, project, line):
+    home.hook("UserPromptSubmit", prompt=QUESTION, cwd=project)
+    home.write(".openviking/ovcli.conf", "{oops")
+
+    home.hook("UserPromptSubmit", prompt=QUESTION, cwd=project)
+
+    assert line() == "OV ✗ see /ovmem:doctor"
+
+
+def test_what_is_discarded_leaves_the_line(home, server, transcript, line):
+    server.extraction = "failed"
+    transcript.turn("We decided on Nomad.")
+    home.hook("SessionEnd", **transcript.fields)
+    assert "✗ 1 stuck" in line()
+
+    home.run("sync", "--discard")
+
+    assert "stuck" not in line()
+
+
 def test_a_compaction_shows_for_a_minute(home, transcript, line):
     home.hook("PreCompact", **transcript.fields)
 

@@ -67,7 +67,7 @@ class Session:
 
 
 def text_of(message: dict) -> str:
-    return "".join(part.get("text", "") for part in message["parts"])
+    return message.get("content") or "".join(part.get("text", "") for part in message.get("parts", []))
 
 
 class StandIn(Server):

@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 import trustme
+from hypothesis import settings
 
 from tests.harness.faults import Relay
 from tests.harness.home import Home
@@ -13,6 +14,10 @@ from tests.harness.hosts import Claude, OpenCode
 from tests.harness.messages_api import MessagesApi
 from tests.harness.openviking import OpenViking
 from tests.harness.standin import StandIn
+
+settings.register_profile("seeded", max_examples=400, derandomize=True, deadline=None, database=None)
+settings.register_profile("long", max_examples=20_000, derandomize=False, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 import stat
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ovmem import jsonrpc
@@ -291,7 +291,6 @@ JSON = st.recursive(
 ENTRIES = [json.loads(line) for line in (SAMPLES / "interactive.jsonl").read_bytes().splitlines()]
 
 
-@settings(derandomize=True, deadline=None, max_examples=500)
 @given(st.sampled_from([entry for entry in ENTRIES if "uuid" in entry]), st.data(), JSON)
 def test_a_transcript_entry_of_any_shape_is_a_message_or_nothing(entry, data, value):
     place = entry = json.loads(json.dumps(entry))
@@ -307,7 +306,6 @@ def test_a_transcript_entry_of_any_shape_is_a_message_or_nothing(entry, data, va
     assert said is None or all(isinstance(part, str) for part in (said.id, said.text, *said.files))
 
 
-@settings(derandomize=True, deadline=None, max_examples=500)
 @given(st.binary() | st.dictionaries(st.sampled_from(["id", "method", "params", "result"]), JSON))
 def test_any_line_on_stdin_is_a_message_or_has_an_answer(line):
     try:

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ovmem import filters
@@ -78,7 +78,6 @@ SYNTAX = st.lists(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=400)
 @given(SYNTAX.map("".join), SYNTAX.map("".join), st.text(max_size=8))
 def test_any_rule_either_works_or_is_skipped(pattern, replacement, text):
     rules = (f"s/{pattern}/{replacement}/g",)
@@ -88,7 +87,6 @@ def test_any_rule_either_works_or_is_skipped(pattern, replacement, text):
     assert result == text if filters.problems(rules) else isinstance(result, str)
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.text(min_size=1), st.text())
 def test_an_escaped_pattern_matches_exactly_its_text(needle, text):
     rules = ("d/" + re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", needle) + "/",)

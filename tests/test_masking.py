@@ -8,7 +8,7 @@ import string
 import uuid
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ovmem.masking import MARKER, mask
@@ -268,7 +268,6 @@ PIECES = st.sampled_from(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=400)
 @given(st.lists(PIECES | st.text(max_size=4), max_size=12).map("".join), st.lists(PIECES, max_size=2))
 def test_any_text_can_be_masked_and_masking_twice_changes_nothing(text, secrets):
     masked = mask(text, secrets)
@@ -277,7 +276,6 @@ def test_any_text_can_be_masked_and_masking_twice_changes_nothing(text, secrets)
     assert masked.encode().decode() == masked
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.text(), st.sampled_from(list(TOKENS.values())), st.text())
 def test_a_token_is_masked_whatever_surrounds_it(before, token, after):
     assert token[-12:] not in mask(f"{before} {token} {after}")

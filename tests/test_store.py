@@ -127,7 +127,7 @@ AWKWARD += [
 ANY_TEXT = st.lists(st.sampled_from(AWKWARD) | st.text(max_size=8), max_size=8).map("\n".join)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=settings().max_examples // 6)  # Each makes a store on disk.
 @given(st.lists(st.tuples(ANY_TEXT.filter(str.strip), ANY_TEXT, ANY_TEXT), min_size=1, max_size=3))
 def test_any_text_title_and_tag_round_trips(given):
     with tempfile.TemporaryDirectory() as folder:
@@ -141,7 +141,6 @@ def test_any_text_title_and_tag_round_trips(given):
         assert store.entries(ALL) == memories
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(st.lists(ANY_TEXT, max_size=4).map("\n".join), st.booleans())
 def test_the_sections_of_any_file_never_overlap(text, escaped):
     data = text.encode()

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ovmem.cli.workspace import workspace
@@ -144,7 +144,6 @@ def test_paths_that_lose_characters_do_not_merge_and_do_not_read_their_shared_id
     assert derive("/srv/项目", origin=SHOP).previous_peers == ()
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=300)
 @given(
     st.sampled_from(["", "https://", "ssh://git@", "git@h.io:", "https://h.io/", "ssh://["]),
     st.text("ab@:/.-_%[]\\ 项\ud800") | st.text(),
@@ -154,7 +153,6 @@ def test_any_remote_and_path_give_an_id_that_the_server_takes(start, rest, path)
     assert ids.objection(derive(f"/{path}", origin=start + rest).peer) == ""
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.from_regex(r"[A-Za-z0-9%!:@._-]{1,20}", fullmatch=True))
 def test_credentials_in_a_remote_never_change_the_id(password):
     assert ids.reduce_remote(f"https://me:{password}@h.io/a/b.git") == "h.io/a/b"

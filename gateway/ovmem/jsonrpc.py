@@ -23,6 +23,8 @@ BAD_REPLY = -32003
 TIMED_OUT = -32004
 
 MAX_MESSAGE_BYTES = 64 << 20
+MAX_DEPTH = 256
+TOO_DEEP = f"The message is nested more than {MAX_DEPTH} deep."
 
 
 class BadMessage(Exception):
@@ -42,7 +44,7 @@ def parse(line: bytes) -> Message:
     except ValueError as cause:
         raise BadMessage(PARSE_ERROR, f"The message is not JSON: {cause}.") from None
     except RecursionError:
-        raise BadMessage(PARSE_ERROR, "The message is nested too deeply.") from None
+        raise BadMessage(PARSE_ERROR, TOO_DEEP) from None
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         raise BadMessage(INVALID_REQUEST, 'Send one object with "jsonrpc": "2.0"; batches are not supported.')
     if "method" not in message and ("result" in message or "error" in message):
@@ -54,7 +56,18 @@ def parse(line: bytes) -> Message:
     if not isinstance(message.get("method"), str) or not isinstance(message.get("params", {}), dict):
         text = '"method" must be a string, and "params" an object.'
         raise BadMessage(INVALID_REQUEST, text, message.get("id"))
+    if _is_too_deep(message):
+        raise BadMessage(INVALID_REQUEST, TOO_DEEP, message.get("id"))
     return message
+
+
+def _is_too_deep(message: Message) -> bool:
+    level: list[Any] = [message]
+    for _ in range(MAX_DEPTH):
+        inner = (value for outer in level for value in (outer.values() if type(outer) is dict else outer))
+        if not (level := [value for value in inner if type(value) in (dict, list)]):
+            return False
+    return True
 
 
 def _refuse_constant(name: str) -> None:

@@ -6,6 +6,8 @@ from typing import Literal
 MemoryType = Literal["decision", "pattern", "fact", "preference", "error"]
 Origin = Literal["store", "four-mem", "diary", "server"]
 
+MODEL_MADE = "model-made"  # The tag of a memory that a summary proposed.
+
 
 @dataclass(frozen=True, slots=True)
 class Memory:

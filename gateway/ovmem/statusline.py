@@ -114,7 +114,8 @@ def _outbox(outbox: Fields) -> Iterator[Segment]:
 
 def _capture(capture: Fields) -> Iterator[Segment]:
     if pending := capture.get("pending_tokens"):
-        yield f"✎ {_short(pending)}/{_short(capture['commit_threshold'])}", DIM
+        archives = f" · {capture['commit_count']:d} arch" if capture.get("commit_count") else ""
+        yield f"✎ {_short(pending)}/{_short(capture['commit_threshold'])}{archives}", DIM
     elif capture.get("turns_captured"):
         yield "✎ committed", DIM
 

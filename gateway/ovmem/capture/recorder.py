@@ -87,6 +87,8 @@ def record(
     cursor = _cursor(before)
     if messages is None:
         messages, cursor = transcript.read(source.transcript, transcript.Cursor() if history else cursor)
+    if any(said.machine == transcript.TOO_LONG for said in messages):
+        app.notices.append(f"{source.transcript} has {transcript.TOO_LONG}, which was skipped.")
     if not (messages or reply or commit or close):
         return 0
     verdicts = [judge(said, config) for said in messages if not said.machine]
@@ -104,7 +106,9 @@ def record(
                 _queue(app, config, source, route, verdict)
                 queued += 1
         threshold = 0 if commit or close else config.settings.commit_token_threshold
-        pending = outbox.queue.add_commit(source.name, from_tokens=threshold)
+        committed, pending = outbox.queue.add_commit(source.name, from_tokens=threshold)
+        session.messages += queued
+        session.commits += committed
         if route != OFF and SUBAGENT not in source.name:
             to_summarise = not history and bool(summary_model(config, source.name))
             _update_digest(session, config, new, reply, to_summarise)
@@ -113,7 +117,20 @@ def record(
         session.owner = source.owner or session.owner
         sessions.save(session)
     if route != OFF and (queued or reply or commit or close):
-        _report(app, config, source, queued, pending)
+        fields = {  # Named as the upstream plugin names them, for people's own status lines.
+            "turns_captured": queued,
+            "turns_queued": queued,
+            "turns_failed": 0,
+            "pending_tokens": pending,
+            "commit_threshold": config.settings.commit_token_threshold,
+            "committed": committed,
+            "commit_count": session.commits,
+            "total_message_count": session.messages,
+            "ov_session_id": source.name,
+            "cc_session_id": source.session_id,
+        }
+        state.write(app.env, "last-capture", fields)
+        log(config, "auto-capture", "pending_enqueue", **fields)
     return queued
 
 
@@ -143,18 +160,6 @@ def _update_digest(
     digest.started = (_time(digest.started) or datetime.now().astimezone()).isoformat()
     session.diary_due = session.diary_due or (bool(digest.asked) and digest.text() != before)
     session.digest = asdict(digest)
-
-
-def _report(app: App, config: Config, source: Source, queued: int, pending_tokens: int) -> None:
-    fields = {
-        "turns_captured": queued,
-        "pending_tokens": pending_tokens,
-        "commit_threshold": config.settings.commit_token_threshold,
-        "ov_session_id": source.name,
-        "cc_session_id": source.session_id,
-    }
-    state.write(app.env, "last-capture", fields)
-    log(config, "auto-capture", "pending_enqueue", **fields)
 
 
 def _time(text: str | None) -> datetime | None:

@@ -10,6 +10,7 @@ from ovmem.errors import StoreError
 
 MAX_LINE_BYTES = 64 << 20
 ANCHOR_BYTES = 4096
+TOO_LONG = f"a line over the limit of {MAX_LINE_BYTES >> 20} MB"
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,12 @@ def read(path: str, cursor: Cursor) -> tuple[list[Said], Cursor]:
             end = cursor.byte_offset if _anchor(file, cursor.byte_offset) == cursor.anchor else 0
             file.seek(end)
             messages = []
-            while line := file.readline(MAX_LINE_BYTES):
-                if said := parse(line):
+            while line := file.readline(MAX_LINE_BYTES + 1):
+                if len(line) > MAX_LINE_BYTES:
+                    messages.append(Said(f"byte {end}", "user", "", machine=TOO_LONG))
+                    while line and not line.endswith(b"\n"):
+                        line = file.readline(1 << 20)
+                elif said := parse(line):
                     messages.append(said)
                 if line.endswith(b"\n"):  # A half-written line is read again next time.
                     end = file.tell()

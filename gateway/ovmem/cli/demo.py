@@ -2,10 +2,10 @@
 
 import json
 import os
-import subprocess
 import tempfile
 import uuid
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import click
 
@@ -53,15 +53,12 @@ def _session(home: Path, heading: str, project: str, prompt: str) -> str:
         "prompt": prompt,
     }
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "hook", "arguments": event}}
-    gateway = subprocess.run(
-        [*runtime.own_command(), "serve"],
-        input=jsonrpc.encode(call),
-        cwd=cwd,
-        env=env,
-        stdout=subprocess.PIPE,
-        check=True,
-    )
-    answer = json.loads(json.loads(gateway.stdout)["result"]["content"][0]["text"] or "{}")
+    with Popen([*runtime.own_command(), "serve"], cwd=cwd, env=env, stdin=PIPE, stdout=PIPE) as gateway:
+        assert gateway.stdin and gateway.stdout
+        gateway.stdin.write(jsonrpc.encode(call) + b"\n")
+        gateway.stdin.flush()
+        reply = json.loads(gateway.stdout.readline())  # Before stdin closes, which gives a call only 3 s.
+    answer = json.loads(reply["result"]["content"][0]["text"] or "{}")
     context: str = answer.get("hookSpecificOutput", {}).get("additionalContext", "")
     click.secho(f"\n{heading}", bold=True)
     _show("You", prompt)

@@ -19,7 +19,7 @@ LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=8, keepali
 
 
 def open_transport(url: httpx.URL, env: Mapping[str, str]) -> httpx.AsyncHTTPTransport:
-    """Not a whole client: its cookies, auth flows and redirects are unwanted, and a fifth of a call's cost."""
+    """Not a whole client, whose cookies, auth flows and redirects are a fifth of a call's cost."""
     proxy = None
     if not is_loopback(str(url)) and not proxy_bypass(url.netloc.decode()):
         proxy = getproxies().get(url.scheme) or getproxies().get("all")

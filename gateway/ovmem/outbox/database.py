@@ -29,6 +29,7 @@ MIGRATIONS = [
     CREATE TABLE sessions (
         name TEXT PRIMARY KEY, cwd TEXT NOT NULL, transcript TEXT NOT NULL, route TEXT, owner TEXT,
         open INTEGER NOT NULL, byte_offset INTEGER NOT NULL, anchor INTEGER NOT NULL,
+        messages INTEGER NOT NULL, commits INTEGER NOT NULL,
         digest TEXT NOT NULL, diary_due INTEGER NOT NULL, updated REAL NOT NULL);
     CREATE TABLE seen (id TEXT PRIMARY KEY, session TEXT NOT NULL, fate TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE copies (

@@ -55,8 +55,8 @@ class Queue:
             *(login, stream, kind, target, tokens, json.dumps(body)),
         )
 
-    def add_commit(self, stream: str, *, from_tokens: int = 0) -> int:
-        """Queue a commit if the stream holds that much without one. Gives the tokens left uncommitted."""
+    def add_commit(self, stream: str, *, from_tokens: int = 0) -> tuple[bool, int]:
+        """Queue a commit if the stream holds that much without one. Gives whether, and the tokens left."""
         rows = self._db.rows(
             "SELECT login, sum(tokens) FROM queue"
             " WHERE state IN ('waiting', 'delivered') AND stream = ?1 AND kind = 'message' AND id > ("
@@ -67,10 +67,10 @@ class Queue:
         )
         pending = int(sum(tokens for _, tokens in rows))
         if pending < from_tokens:
-            return pending
+            return False, pending
         for login, _ in rows:
             self.add(login, stream, "commit")
-        return 0
+        return bool(rows), 0
 
     def has_work(self, url: str) -> bool:
         sql = (

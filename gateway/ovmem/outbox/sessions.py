@@ -17,7 +17,6 @@ from ovmem.outbox.database import Database
 Fate = Literal["queued", "local", "off"]
 
 KEEP_S = 30 * 86400
-COLUMNS = "name, cwd, transcript, route, owner, open, byte_offset, anchor, diary_due, digest"
 
 
 @dataclass
@@ -30,8 +29,13 @@ class Session:
     open: bool = True
     byte_offset: int = 0
     anchor: int = 0
+    messages: int = 0  # How many have been queued.
+    commits: int = 0
     diary_due: bool = False
     digest: dict[str, Any] = field(default_factory=dict)
+
+
+COLUMNS = ", ".join(Session.__annotations__)
 
 
 class Sessions:
@@ -45,7 +49,7 @@ class Sessions:
 
     def save(self, session: Session) -> None:
         *values, digest = vars(session).values()
-        sql = f"INSERT OR REPLACE INTO sessions ({COLUMNS}, updated) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        sql = f"INSERT OR REPLACE INTO sessions ({COLUMNS}, updated) VALUES ({'?, ' * len(values)}?, ?)"
         self._db.run(sql, *values, json.dumps(digest), time.time())
 
     def diary_written(self, session: Session) -> None:
@@ -81,8 +85,8 @@ class Sessions:
             return True
 
     def prune(self) -> None:
-        """Forget old sessions whose transcript is gone, and the locks of gateways that have ended."""
-        old = self._select("NOT open AND transcript != '' AND updated < ?", time.time() - KEEP_S)
+        """Forget old sessions that have no transcript any more, and the locks of gateways that have ended."""
+        old = self._select("NOT open AND updated < ?", time.time() - KEEP_S)
         if gone := [session.name for session in old if not os.path.exists(session.transcript)]:
             with self._db.transaction():
                 for table, column in (("sessions", "name"), ("seen", "session")):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ovmem.memory import Memory, repeats_start
+from ovmem.memory import MODEL_MADE, Memory, repeats_start
 from ovmem.recall.ranking import Ranked
 
 BLOCK_UNITS = 10_000  # The host's cap on a hook's context, in UTF-16 code units.
@@ -90,6 +90,8 @@ def _source(memory: Memory) -> str:
     if memory.origin == "diary":
         return "diary: history of an earlier session"
     scope = "global" if memory.peer is None else "project"
+    if MODEL_MADE in memory.tags:
+        return f"{scope}, made by a model"
     return f"four-mem {scope}" if memory.origin == "four-mem" else scope
 
 

@@ -23,9 +23,9 @@ from ovmem.capture.recorder import OFF
 from ovmem.config import Config
 from ovmem.errors import OvmemError
 from ovmem.masking import mask
+from ovmem.memory import MODEL_MADE
 from ovmem.summaries import allowance, exchange, hosts
 
-MODEL_MADE = "model-made"
 MAX_TRIES = 3
 MAX_LEFT_OVER = 3
 LOCK_POLL_S = 0.25

@@ -4,6 +4,7 @@
 
 The ranking is a softmax over each prompt's candidates. The gate is a logistic model over stores of
 1 to 10,000 memories. Its thresholds are set so that prompts which nothing helps get few injections.
+Whether one memory reverses another is a third model, over pairs of candidates.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import numpy as np
 from benchmarks import quality_data
 from benchmarks.quality_data import TOP, Answer, Data, Note, Prompt
 from ovmem.memory import Hit, Memory, View
-from ovmem.recall import fitted, gate, ranking
+from ovmem.recall import fitted, gate, ranking, reversal
 from ovmem.recall.candidates import Pool, gather
 from ovmem.recall.rendering import render_block
 from ovmem.store import Store
@@ -28,7 +29,18 @@ from ovmem.store.indexing import embedded_text
 from ovmem.terms import telling
 
 RANKING = {
-    "model": ["meaning", "misread", "coverage", "title", "length", "preference", "time", "day"],
+    "model": [
+        "meaning",
+        "misread",
+        "coverage",
+        "instead",
+        "title",
+        "length",
+        "preference",
+        "time",
+        "day",
+        "kin",
+    ],
     "words": ["coverage", "title", "length", "preference", "time", "day", "kin"],
 }
 GATE = [
@@ -36,18 +48,24 @@ GATE = [
     "relevance",
     "best",
     "crowd",
+    "most words",
+    "wordy",
     "prompt",
     "known",
     "foreign",
     "textbook",
+    "task",
+    "ours",
     "edge",
     "paste",
     "store",
 ]
+REVERSAL = ["bias", "shared", "subject", "change", "now", "same type", "error", "behind", "candidates"]
+FOLDS = 3
 SMALL = (1, 3, 12, 30)
 # For each of gate.SIZES: the stores that set its thresholds, and an unhelped prompt's characters.
 CALIBRATION = ((("3",), 60), (("12", "30"), 130), (("full", "untitled", "10,000"), 215))
-WRONGLY = 3.7
+WRONGLY = 4.2
 WEIGHT = {"full": 2.0, "untitled": 1.0, "10,000": 1.0}  # Other stores count a half.
 BESIDE_A_HELPFUL_ONE = 0.3  # What an unhelpful candidate counts when the prompt gets a block anyway.
 COLUMNS = ("found", "shown", "whole", "wrongly", "chars", "old leads")
@@ -61,14 +79,13 @@ class Trial:
     pools: list[Pool]
 
 
-def trials_of(coding: Data, locomo: Data, folder: Path, model: str) -> list[Trial]:
+def trials_of(sets: list[Data], locomo: Data, folder: Path, model: str) -> list[Trial]:
     """Every prompt, put to stores of several shapes with each kind of evidence."""
     chance = random.Random(0)
     filler = quality_data.distractors(10_000, "filler")
     shelves: dict[str, list[Note]] = defaultdict(list)
     home_of = {}
-    for project in coding.projects:
-        notes = coding.seen_from(project)
+    for project, notes in ((project, data.seen_from(project)) for data in sets for project in data.projects):
         shelves[project], shelves[f"{project}-untitled"] = notes, list(map(untitled, notes))
         for size in SMALL:
             for place, note in enumerate(chance.sample(notes, len(notes))):
@@ -96,7 +113,7 @@ def trials_of(coding: Data, locomo: Data, folder: Path, model: str) -> list[Tria
 
     for prompt in locomo.prompts:
         ask(prompt, "LoCoMo", prompt.project)
-    for prompt in coding.prompts:
+    for prompt in (prompt for data in sets for prompt in data.prompts):
         project = prompt.project
         ask(prompt, "full", project)
         ask(prompt, "untitled", f"{project}-untitled")
@@ -142,7 +159,7 @@ def newton(slopes, width: int, penalty: float) -> np.ndarray:
 
 def fit_ranking(trials: list[Trial], names: list[str]) -> np.ndarray:
     examples = []
-    for store in ("full", "LoCoMo"):  # Each counts the same.
+    for store in ("full", "untitled", "LoCoMo"):  # Each counts the same.
         helped = [trial for trial in trials if trial.store == store and trial.prompt.needs]
         for trial in helped:
             rows, ids = labelled(trial, names)
@@ -176,13 +193,33 @@ def fit_gate(trials: list[Trial]) -> np.ndarray:
                 helps.append(id in trial.prompt.relevant)
                 beside = trial.prompt.needs and not helps[-1]
                 counts.append(WEIGHT.get(trial.store, 0.5) * (BESIDE_A_HELPFUL_ONE if beside else 1))
-    rows, helps, counts = np.vstack(blocks), np.array(helps), np.array(counts)
+    return logistic(np.vstack(blocks), np.array(helps), np.array(counts))
 
+
+def fit_reversal(trials: list[Trial]) -> np.ndarray:
+    changed = (trial.prompt for trial in trials if trial.prompt.kind == "changed")
+    true = {(old, new) for prompt in changed for old in prompt.stale for new in prompt.relevant}
+    rows, labels = [], []
+    for trial in trials:
+        if trial.prompt.needs and len(trial.pools) == 1:
+            [pool] = trial.pools
+            best_first = [pair[0] for pair in sorted(ranking.judged(pool), key=lambda pair: -pair[1].score)]
+            for old, new, signals in reversal.pairs(best_first, set(pool.weights)):
+                rows.append([signals[name] for name in REVERSAL])
+                labels.append((old.memory.id, new.memory.id) in true)
+    return logistic(np.array(rows), np.array(labels), np.ones(len(rows)))
+
+
+def logistic(rows: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     def slopes(weights):
         chances = 1 / (1 + np.exp(-rows @ weights))
-        return rows.T @ (counts * (chances - helps)), (rows.T * counts * chances * (1 - chances)) @ rows
+        return rows.T @ (counts * (chances - labels)), (rows.T * counts * chances * (1 - chances)) @ rows
 
-    return newton(slopes, len(GATE), 1.0)
+    return newton(slopes, rows.shape[1], 1.0)
+
+
+def named(names: list[str], weights: np.ndarray) -> dict[str, float]:
+    return dict(zip(names, weights.round(2).tolist(), strict=True))
 
 
 def fit_thresholds(trials: list[Trial], evidence: str) -> None:
@@ -201,13 +238,14 @@ def fit_thresholds(trials: list[Trial], evidence: str) -> None:
 
 def fit(trials: list[Trial]) -> None:
     """Set the product's weights, in this process."""
-    for evidence in fitted.GATE:
-        own = [trial for trial in trials if trial.evidence == evidence]
+    kinds = {evidence: [trial for trial in trials if trial.evidence == evidence] for evidence in fitted.GATE}
+    for evidence, own in kinds.items():
+        fitted.GATE[evidence] = dict.fromkeys(GATE, 0.0) | {"relevance": 1.0}
         if names := RANKING.get(evidence):
-            fitted.RANKING[evidence] = dict(
-                zip(names, fit_ranking(own, names).round(2).tolist(), strict=True)
-            )
-        fitted.GATE[evidence] = dict(zip(GATE, fit_gate(own).round(2).tolist(), strict=True))
+            fitted.RANKING[evidence] = named(names, fit_ranking(own, names))
+        fitted.GATE[evidence] = named(GATE, fit_gate(own))
+    fitted.REVERSAL = named(REVERSAL, fit_reversal(trials))
+    for evidence, own in kinds.items():
         fit_thresholds(own, evidence)
 
 
@@ -218,11 +256,13 @@ def result_of(trial: Trial) -> tuple[Prompt, Answer]:
     return trial.prompt, Answer([item.memory.id for item in ranked], whole, lines, len(block))
 
 
-def report(title: str, results: list[tuple[Trial, tuple[Prompt, Answer]]]) -> None:
+def report(title: str, results: list[tuple[Trial, tuple[Prompt, Answer]]], first: Data) -> None:
     print(f"\n{title}\n\n| Evidence | Store | {' | '.join(COLUMNS)} |\n|---|---|{'---|' * len(COLUMNS)}")
-    rows = defaultdict(list)
+    rows, projects = defaultdict(list), first.projects
     for trial, result in results:
         rows[trial.evidence, trial.store].append(result)
+        if trial.store == "full" and trial.prompt.project in projects:
+            rows[trial.evidence, f"full, {quality_data.CODING.name} alone"].append(result)
     for (evidence, store), row in sorted(rows.items(), key=lambda pair: pair[0][0]):
         scores = quality_data.scores(row)
         cells = " | ".join(f"{scores[name]:.1f}" if name in scores else "" for name in COLUMNS)
@@ -233,6 +273,7 @@ def source() -> str:
     tables = {
         "RANKING: dict[str, dict[str, float]]": fitted.RANKING,
         "GATE: dict[str, dict[str, float]]": fitted.GATE,
+        "REVERSAL: dict[str, float]": fitted.REVERSAL,
         "# For a whole text, then for a line: the log odds needed, at each of gate.SIZES.\n"
         "THRESHOLDS: dict[str, tuple[tuple[float, ...], ...]]": fitted.THRESHOLDS,
     }
@@ -246,17 +287,18 @@ def main() -> None:
     parser.add_argument("--model", default="Xenova/all-MiniLM-L6-v2")
     parser.add_argument("--write", action="store_true", help="replace the product's weights")
     options = parser.parse_args()
-    coding, locomo = quality_data.coding(), quality_data.locomo(options.locomo)
+    sets, locomo = list(map(quality_data.coding, quality_data.FITTED_ON)), quality_data.locomo(options.locomo)
     with tempfile.TemporaryDirectory() as folder:
-        trials = trials_of(coding, locomo, Path(folder), options.model)
+        trials = trials_of(sets, locomo, Path(folder), options.model)
     unseen = []
-    for fold, project in enumerate(coding.projects):
-        left_out = {project, *locomo.projects[fold :: len(coding.projects)]}
+    projects = [project for data in (*sets, locomo) for project in data.projects]
+    for fold in range(FOLDS):
+        left_out = projects[fold::FOLDS]
         fit([trial for trial in trials if trial.prompt.project not in left_out])
         unseen += [(trial, result_of(trial)) for trial in trials if trial.prompt.project in left_out]
-    report("Cross-validated by project", unseen)
+    report("Cross-validated by project", unseen, sets[0])
     fit(trials)
-    report("Fitted on all", [(trial, result_of(trial)) for trial in trials])
+    report("Fitted on all", [(trial, result_of(trial)) for trial in trials], sets[0])
     if options.write:
         Path(fitted.__file__).write_text(source(), encoding="utf-8")
 

@@ -13,6 +13,7 @@ from statistics import fmean
 from ovmem.store import markdown
 
 CODING = Path(__file__).with_name("data") / "coding.json"
+FITTED_ON = [CODING, *sorted(CODING.parent.glob("coding-*.json"))]
 TOP = 6
 
 

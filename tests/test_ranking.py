@@ -137,8 +137,19 @@ def test_of_two_choices_that_a_question_names_the_newer_leads(store):
     assert rank(store, "do we use vLLM or SGLang?", SHOP, limit=6)[0].memory.text == "We moved to SGLang"
 
 
-def test_a_newer_look_alike_does_not_displace_an_exact_match(store):
-    holding(store, *(f"The worker {n} now listens on port {8000 + n}" for n in range(20)))
+def test_a_newer_memory_on_the_same_subject_leads_though_it_announces_no_change(store):
+    old = "Uploads are kept in the archive bucket for 90 days, then the lifecycle rule deletes them"
+    new = "Legal agreed on 30 days for uploads; the lifecycle rule of the archive bucket enforces it"
+    holding(store, "Lunch is at noon", old, "The deploy rule is no Fridays", new)
+
+    first, second, *_ = rank(store, "how long are uploads kept?", SHOP, limit=6)
+
+    assert (first.memory.text, second.memory.text, second.replaced_by) == (new, old, None)
+
+
+@pytest.mark.parametrize("numbers", [range(20), [7, 8]])
+def test_a_newer_look_alike_does_not_displace_an_exact_match(store, numbers):
+    holding(store, *(f"The worker {n} now listens on port {8000 + n}" for n in numbers))
 
     assert "worker 7 " in rank(store, "port of worker 7", SHOP, limit=6)[0].memory.text
 

@@ -4,6 +4,7 @@ What a host runs is dispatched here, ahead of click: those paths count milliseco
 error exits 2, which would discard the user's prompt.
 """
 
+import gc
 import os
 import sys
 
@@ -11,6 +12,7 @@ import sys
 def main(packages: str | None = None) -> None:
     """``packages`` is where the plugin's launcher keeps our dependencies; an installed wheel has its own."""
     arguments = sys.argv[1:]
+    gc.set_threshold(20_000)  # At the default of 700, collections are a tenth of the time of our imports.
     if arguments == ["serve"]:
         from ovmem.serve import stdio
 
@@ -20,9 +22,12 @@ def main(packages: str | None = None) -> None:
 
         return statusline.main()
 
+    import atexit
+
     from ovmem import runtime
     from ovmem.errors import InstallError
 
+    atexit.register(gc.freeze)  # Or the exit walks every module, several times.
     is_hook = arguments[:1] == ["hook"] and "--help" not in arguments
     try:
         if packages:

@@ -18,7 +18,6 @@ from ovmem.errors import OvmemError
 from ovmem.link import Link
 from ovmem.masking import mask
 from ovmem.memory import View
-from ovmem.openviking.connection import Connection
 
 if TYPE_CHECKING:  # A forwarded call needs neither, so they are imported on first use.
     from ovmem.outbox import Outbox
@@ -50,7 +49,7 @@ class App:
             return None
         key = (config.server, config.settings.agent_id)
         if key not in self._links:
-            self._links[key] = Link(Connection(*key, self.env), self.env)
+            self._links[key] = Link(*key, self.env)
         return self._links[key]
 
     def store(self, config: Config, *, searched: bool = True) -> Store:

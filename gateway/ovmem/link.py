@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Mapping
 
 from ovmem import state
+from ovmem.config import Server
 from ovmem.errors import Fault, ServerError
-from ovmem.openviking.connection import Connection
 from ovmem.openviking.rest import Api
 
 # How long a process that has no background probe leaves a slow server alone.
@@ -14,10 +14,12 @@ AVOID_S = 30
 
 
 class Link:
-    def __init__(self, connection: Connection, env: Mapping[str, str]) -> None:
-        self.api = Api(connection)
-        self.connection = connection
-        self.server = connection.server
+    def __init__(self, server: Server, agent_id: str, env: Mapping[str, str]) -> None:
+        from ovmem.openviking.connection import Connection  # With no server, httpx's 40 ms are saved.
+
+        self.server = server
+        self.connection = Connection(server, agent_id, env)
+        self.api = Api(self.connection)
         self.avoided: ServerError | None = None  # Why prompts do not ask it, while a probe runs.
         self._env = env
         self._marker = f"answered-{zlib.crc32(self.server.url.encode()):08x}"

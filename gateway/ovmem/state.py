@@ -30,15 +30,19 @@ def load(path: str) -> dict[str, Any]:
 
 
 def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> None:
-    """Adds ``ts``, in epoch milliseconds."""
+    """Adds ``ts``, in epoch milliseconds.
+
+    In place and in one write, padded to cover what was there: on ext4 a rename or a truncation starts a
+    flush, which was a third of a prompt's time.
+    """
     from contextlib import suppress
     from pathlib import Path
 
     from ovmem import files
 
     data = json.dumps({**fields, "ts": int(time.time() * 1000)}).encode()
-    with suppress(OSError):
-        files.replace(Path(_path(env, name)), data, durable=False)
+    with suppress(OSError), files.private_file(Path(_path(env, name))).open("r+b", buffering=0) as file:
+        file.write(data.ljust(os.fstat(file.fileno()).st_size))
 
 
 def _path(env: Mapping[str, str], name: str) -> str:

@@ -1,23 +1,29 @@
 """Words for what went wrong with a request. A model sees only the message, so each carries its fix."""
 
+from __future__ import annotations
+
 import email.utils
 import errno
 import json
 import socket
 import ssl
 import time
-
-import httpx
+from typing import TYPE_CHECKING
 
 from ovmem.config import Server
 from ovmem.errors import Fault, ServerError
 from ovmem.masking import mask
+
+if TYPE_CHECKING:
+    import httpx
 
 MAX_RETRY_AFTER_S = 3600.0
 ROOT_KEY_FIX = "Use a user key instead; the root key can mint one with POST /api/v1/admin/accounts."
 
 
 def from_exception(server: Server, error: Exception) -> ServerError:
+    import httpx  # Only a process that has a server loads it.
+
     causes: list[BaseException] = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)

@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from ovmem import jsonrpc
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking import failures
-from ovmem.openviking.connection import Connection
+
+if TYPE_CHECKING:
+    from ovmem.openviking.connection import Connection
 
 Json = dict[str, Any]
 
@@ -57,7 +59,7 @@ class Task:
 
 
 class Api:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: "Connection") -> None:
         self.connection = connection
         self.server = connection.server
         self._identity: Identity | None = None

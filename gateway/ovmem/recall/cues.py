@@ -37,13 +37,17 @@ _OURS = re.compile(r"(?i)\b(?:we|our|us|my)\b|我们|咱们")
 _TASTE = re.compile(r"(?i)\b(?:prefer\w*|favou?rite|do i (?:like|want))\b|偏好|喜欢|习惯")
 # These two run on every candidate, where RE2 is several times faster.
 _CHANGE = re2.compile(
-    r"(?i)\b(?:(?:moved|switched|migrated|changed|upgraded|went back|reverted)"
-    r"\b[^.\n]{0,60}?\b(?:to|from|off)"
-    r"|replace[sd]?|supersede[sd]|no longer|any ?more|instead of|deprecated|retired|abandoned"
-    r"|stopped using|(?:was|were|is|are|been|we) (?:removed|dropped|gone))\b"
-    r"|改用|改为|改成|改到|换成|换到|换用|迁到|迁移到|切换到|不再|取代|替代|替换|弃用|废弃"
+    r"(?i)\b(?:(?:moved|switched|migrated|changed|upgraded|ported|renamed|went back|reverted"
+    r"|raised|lowered|increased|reduced|bumped|cut|extended|shortened)\b[^.\n]{0,60}?\b(?:to|from|off)"
+    r"|replace[sd]?|supersede[sd]|no longer|any ?more|instead of|in favou?r of|from now on|formerly|used to"
+    r"|deprecated|obsolete|retired|abandoned|lifted|decommissioned|gave up|stopped using|got rid of"
+    r"|(?:was|were|is|are|been|we) (?:removed|dropped|deleted|gone|left|closed|disabled|shut down))\b"
+    r"|改用|改为|改成|改到|改走|换成|换到|换用|换掉|迁到|迁移到|切换到|切到|不再|取代|替代|替换|弃用|废弃"
+    r"|停用|下线|作废|放弃|(?:调整|提高|提升|降低|缩短|延长|放宽|收紧|升级|调|降|提)[到为至]"
 )
-_NOW = re2.compile(r"(?i)\b(?:now|nowadays|these days)\b|现在|目前")
+_NOW = re2.compile(
+    r"(?i)\b(?:now|nowadays|these days|the old|previous\w*|unlike)\b|现在|目前|以前|原来|原先|之前|旧"
+)
 CHANGE_WORDS = "moved switched migrated upgraded replaces longer anymore"
 
 
@@ -68,8 +72,12 @@ def asks_for_work(prompt: str) -> bool:
     return bool(_TASK.match(prompt))
 
 
+def speaks_of_us(prompt: str) -> bool:
+    return bool(_OURS.search(prompt))
+
+
 def asks_a_textbook_question(prompt: str) -> bool:
-    return bool(_TEXTBOOK.search(prompt)) and not _OURS.search(prompt)
+    return bool(_TEXTBOOK.search(prompt)) and not speaks_of_us(prompt)
 
 
 def asks_about_taste(prompt: str) -> bool:

@@ -16,6 +16,7 @@ from ovmem.recall.signals import Signals
 
 Level = Literal["whole", "line", "none"]
 
+LEADERS = 6
 CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated memory gets.
 SIZES = (3, 20, 90)  # The store sizes that have fitted thresholds.
 NEAR = 0.2
@@ -28,16 +29,26 @@ PLAIN_UP_TO = 200  # In a larger store, some memory holds any two words.
 class Gate:
     """For one query, and the candidates that have one kind of evidence."""
 
-    def __init__(self, pool: Pool, evidence: Evidence, size: int, relevances: list[float]) -> None:
+    def __init__(
+        self, pool: Pool, evidence: Evidence, size: int, measured: list[Signals], relevances: list[float]
+    ) -> None:
         total = sum(pool.weights.values()) or 1.0
-        ordered = sorted(relevances, reverse=True)
+        places = sorted(range(len(relevances)), key=relevances.__getitem__, reverse=True)
+        ordered, leaders = (
+            [relevances[place] for place in places],
+            [measured[place] for place in places[:LEADERS]],
+        )
         self.context = {
             "crowd": fmean([*ordered, *[0.0] * CROWD.stop][CROWD]),
             "best": ordered[0],
+            "most words": math.log1p(max(signals["words"] for signals in leaders)),
+            "wordy": fmean(signals["length"] for signals in leaders),
             "prompt": math.log1p(total / pool.rarity("")),
             "known": sum(w for term, w in pool.weights.items() if term in pool.counts) / total,
             "foreign": sum(w for term, w in pool.weights.items() if not term.isascii()) / total,
             "textbook": float(cues.asks_a_textbook_question(pool.text)),
+            "task": float(cues.asks_for_work(pool.text)),
+            "ours": float(cues.speaks_of_us(pool.text)),
             "edge": float(pool.part == "edge"),
             "paste": float(pool.part == "paste"),
             "store": math.log10(size + 1),
@@ -47,7 +58,7 @@ class Gate:
         self._bias = weights["bias"] + sum(weights[name] * value for name, value in self.context.items())
         self._whole, self._line = (_at(size, row) for row in fitted.THRESHOLDS[evidence])
         if pool.part != "prompt":
-            self._line += PASTE_CAUTION
+            self._whole, self._line = self._whole + PASTE_CAUTION / 2, self._line + PASTE_CAUTION
         self._near = NEAR if total > 1.5 * pool.rarity("") else 2 * NEAR  # One word is near many things.
         # A server's few hits cannot show its embedder's scale, so there a high cosine counts as it is.
         self._near_cosine = 0.5 if evidence == "server" and size < CROWD.stop else math.inf

@@ -39,15 +39,14 @@ def rank(store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, li
 
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
     items = _each_once(pair for pool in pools for pair in judged(pool))
-    asked = {term: weight for pool in pools for term, weight in pool.weights.items()}
-    memories = {candidate: item for candidate, item in items.items() if item.memory.origin != "diary"}
-    for old, new in list(reversal.reversals(_best_first(memories), asked)):
+    asked = {term for pool in pools for term in pool.weights}
+    memories = [candidate for candidate in _best_first(items) if candidate.memory.origin != "diary"]
+    for old, new, sure in reversal.reversals(memories, asked):
         _promote(items[new], over=items[old])
-        items[old].replaced_by = new.memory.id
-        items[old].score *= REPLACED_SHARE
-        items[old].level = "line" if items[old].level == "whole" else "none"
-    for old, new in list(reversal.restatements(_best_first(memories), asked)):
-        _promote(items[new], over=items[old])
+        if sure:
+            items[old].replaced_by = new.memory.id
+            items[old].score *= REPLACED_SHARE
+            items[old].level = "line" if items[old].level == "whole" else "none"
     ranked = [items[candidate] for candidate in _best_first(items)]
     if len(memories) == len(items) or any(cues.asks_about_the_past(pool.text) for pool in pools):
         return ranked
@@ -62,7 +61,7 @@ def judged(pool: Pool) -> Iterator[tuple[Candidate, Ranked]]:
         measured = measure(pool, group, dt.date.today())
         weights = fitted.RANKING["words" if evidence == "words" else "model"].items()
         relevances = [sum([weight * signals[name] for name, weight in weights]) for signals in measured]
-        gate = Gate(pool, evidence, len(group) if evidence == "server" else pool.local, relevances)
+        gate = Gate(pool, evidence, len(group) if evidence == "server" else pool.local, measured, relevances)
         for candidate, signals, relevance in zip(group, measured, relevances, strict=True):
             odds = gate.odds(relevance)
             signals.update(gate.context, relevance=relevance)

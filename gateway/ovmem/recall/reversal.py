@@ -1,56 +1,76 @@
-"""Finds the memories that newer ones have overtaken. Age alone counts for nothing."""
+"""Finds the memories that newer ones have overtaken. Age alone counts for nothing.
 
-from collections.abc import Iterator, Mapping
-from itertools import combinations
+A reversal is about the same narrow thing as what it reverses, so the two have words in common that
+the other candidates lack. A logistic model weighs that, and whether the newer one tells of a change.
+"""
 
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ovmem.recall import fitted
 from ovmem.recall.candidates import Candidate
-from ovmem.terms import everyday_terms
+from ovmem.recall.signals import Signals
 
-CHECKED = 12  # Of the best candidates.
-BRIEF_WORDS = 4  # Memories this short have little to have in common.
-
-Weights = Mapping[str, float]
-
-
-def reversals(best_first: list[Candidate], query: Weights) -> Iterator[tuple[Candidate, Candidate]]:
-    """Pairs of an older memory and a newer one that says its subject has changed."""
-    announcing = [c for c in best_first if c.wording.tells_of_a_change or c.wording.tells_of_now]
-    for old in best_first[:CHECKED]:
-        for new in announcing:
-            if _is_later(new, old) and _same_subject(old, new):
-                needed = 0.15 if new.wording.tells_of_a_change else 0.85  # A mere "now" says less.
-                if _answers_too(new, old, query) >= needed:
-                    yield old, new
-                    break
+CHECKED = 6  # Of the best candidates.
+LEAST_SHARED = 0.5
+LEADS, REPLACES = 0.12, 0.6  # Putting the newer first by mistake costs little; doubting the older, much.
+ANSWERED_SHARE = 0.75
+BRIEF_WORDS = 4  # Memories this short have too little in common for the model.
 
 
-def restatements(best_first: list[Candidate], query: Weights) -> Iterator[tuple[Candidate, Candidate]]:
-    """Pairs that may be reversals. That is reason to put the newer first, but not to doubt the older."""
-    pairs = combinations(best_first[: CHECKED // 2], 2)
-    return ((old, new) for old, new in pairs if _is_later(new, old) and _restates(new, old, query))
+class Reversal(NamedTuple):
+    old: Candidate
+    new: Candidate
+    sure: bool
 
 
-def _restates(new: Candidate, old: Candidate, query: Weights) -> bool:
-    before, after = old.wording, new.wording
-    # "We use vLLM" and "We moved to SGLang" have only the question in common.
-    named = before.first_word in query and after.first_word in query
-    if named and after.tells_of_a_change and _are_brief(old, new):
-        return True
-    shared = len(before.words & after.words)
-    if shared >= 2 and (after.tells_of_a_change or after.tells_of_now):
-        return _answers_too(new, old, query) >= (0.35 if after.tells_of_a_change else 0.55)
-    reworded = old.memory.title == new.memory.title or 2 * shared >= len(before.words | after.words)
-    return reworded and _answers_too(new, old, query) == 1
+def reversals(best_first: list[Candidate], query: set[str]) -> list[Reversal]:
+    """The likeliest for each older memory, oldest first, so that a chain ends with the newest."""
+    likeliest: dict[Candidate, tuple[float, Reversal]] = {}
+    for old, new, signals in pairs(best_first, query):
+        odds = sum(weight * signals[name] for name, weight in fitted.REVERSAL.items())
+        chance, announced = 1 / (1 + math.exp(-odds)), signals["change"] or signals["now"]
+        if announced and _are_brief(old, new):
+            chance = max(chance, REPLACES if signals["shared"] else LEADS)
+        if chance >= likeliest.get(old, (LEADS,))[0]:
+            asked = old.wording.subject & query
+            answers_too = len(asked & new.wording.all) >= ANSWERED_SHARE * len(asked)
+            sure = chance >= REPLACES and bool(announced) and answers_too
+            likeliest[old] = chance, Reversal(old, new, sure)
+    found = [reversal for _, reversal in likeliest.values()]
+    return sorted(found, key=lambda reversal: (reversal.old.memory.date or "", reversal.old.number))
 
 
-def _answers_too(new: Candidate, old: Candidate, query: Weights) -> float:
-    """Of what the query and the older memory have in common, the share that the newer one has as well."""
-    # "Production moved to port 5432" is no news to one who asks about "Staging is on port 6543".
-    if old.wording.first_word in query and old.wording.first_word not in new.wording.all:
-        return 0.0
-    asked = old.wording.all.intersection(query)
-    missed = sum(query[term] for term in asked - new.wording.all - everyday_terms())
-    return 1 - missed / (sum(query[term] for term in asked) or 1)
+def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candidate, Candidate, Signals]]:
+    """Each leading memory with each later one that may reverse it, and what speaks for that."""
+    holders = Counter(word for candidate in best_first for word in candidate.wording.words)
+    for old_place, old in enumerate(best_first[:CHECKED]):
+        before = old.wording
+        rarity = {word: 1 / (holders[word] - 1) for word in before.words if holders[word] > 1}
+        # News of production, or of worker 8, is none to one who asks about staging, or about worker 7.
+        names = {term for term in before.all & query if term == before.first_word or term.isdecimal()}
+        for new_place, new in enumerate(best_first):
+            after = new.wording
+            common = before.words & after.words
+            shared = sum(map(rarity.__getitem__, common)) if new is not old else 0.0
+            # "We use vLLM" and "We moved to SGLang" have only the question in common.
+            rivals = not common and {before.first_word, after.first_word} <= query and _are_brief(old, new)
+            if not ((rivals or (shared >= LEAST_SHARED and names <= after.all)) and _is_later(new, old)):
+                continue
+            signals = {
+                "bias": 1.0,
+                "shared": math.log1p(shared),
+                "subject": sum(rarity[word] for word in common & before.subject) / (len(before.subject) or 1),
+                "change": float(after.tells_of_a_change),
+                "now": float(after.tells_of_now),
+                "same type": float(old.memory.type == new.memory.type),
+                "error": float("error" in (old.memory.type, new.memory.type)),
+                "behind": math.log(max(new_place - old_place, 1)),
+                "candidates": math.log10(len(best_first)),
+            }
+            yield old, new, signals
 
 
 def _are_brief(*candidates: Candidate) -> bool:
@@ -66,15 +86,3 @@ def _is_later(new: Candidate, old: Candidate) -> bool:
     if new.wording.tells_of_a_change != old.wording.tells_of_a_change:
         return new.wording.tells_of_a_change
     return new.number > old.number > 0
-
-
-def _same_subject(old: Candidate, new: Candidate) -> bool:
-    before, after = old.wording.subject, new.wording.subject
-    if before.isdisjoint(after):
-        return False
-    recalled = len(before & new.wording.all) / len(before)
-    foreseen = len(after & old.wording.all) / len(after)
-    if (recalled >= 0.5 and foreseen >= 0.3) or _are_brief(old, new):
-        return True
-    close = recalled >= 0.6 or foreseen >= 0.5 or (len(before & after) >= 2 and foreseen >= 0.3)
-    return close and foreseen >= 0.2 and old.memory.type == new.memory.type

@@ -30,12 +30,14 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
         memory, wording = candidate.memory, candidate.wording
         matched = wording.all.intersection(weights)
         meaning = (candidate.cosine - floor) / (1 - floor)
+        coverage = sum(map(weights.__getitem__, matched)) / total
         measured.append(
             {
                 "cosine": candidate.cosine,
                 "meaning": meaning,
                 "misread": meaning * min(foreign, wording.foreign) if candidate.evidence == "model" else 0.0,
-                "coverage": sum(map(weights.__getitem__, matched)) / total,
+                "coverage": coverage,
+                "instead": coverage * foreign if candidate.evidence == "model" else 0.0,
                 "words": sum(map(words.__getitem__, matched)),
                 "title": len(wording.head & matched) / (len(wording.head) + 1),
                 "length": math.log(len(wording.all) + 5) - 3,

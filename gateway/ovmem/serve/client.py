@@ -12,11 +12,11 @@ from ovmem.app import App
 from ovmem.config import Config
 from ovmem.errors import OvmemError
 from ovmem.jsonrpc import Message
-from ovmem.relay import Relay
 from ovmem.serve.handshake import HOOK_TOOL, Handshake
 
 if TYPE_CHECKING:
     from ovmem.hooks.dispatch import Hooks
+    from ovmem.relay import Relay
 
 Send = Callable[[Message], None]
 
@@ -143,6 +143,8 @@ class Client:
     def _relay_for(self, config: Config) -> Relay | None:
         link = self._app.link(config) if config.settings.enabled else None
         if link and (not self._relay or self._relay.link is not link):
+            from ovmem.relay import Relay  # With no server, httpx is never loaded.
+
             self._relay = Relay(link, self._handshake.client)
         return self._relay if link else None
 

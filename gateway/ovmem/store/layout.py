@@ -1,6 +1,7 @@
 """Where the Markdown files are, who may see what is in them, and how one is read or changed."""
 
 import hashlib
+import heapq
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ovmem.store import markdown
 from ovmem.store.markdown import Section
 
 LOCK_WAIT_S = 30
+TELLING_WORDS = 64
 USER = ""  # A scope is a project folder's name, or one of these two, which no folder can have.
 UNKNOWN_PROJECT = "/"
 
@@ -57,10 +59,10 @@ class Source:
 
     def scan(self, data: bytes, *, holding: str = "") -> Iterator[tuple[Section, Memory]]:
         """Every entry, though pages in which the text ``holding`` cannot be are skipped."""
-        needle = max((line.lstrip("\\") for line in holding.split("\n")), key=len).encode()
+        # Word by word, as lines are escaped and spaces in a title are not kept as typed.
+        words = [word.encode() for word in heapq.nlargest(TELLING_WORDS, set(holding.split()), key=len)]
         for page in markdown.pages(data):
-            # Spaces in a title are not kept as typed, and a title may stand in for a missing text.
-            if data.find(max(needle.split() or [b""], key=len), *page) >= 0:
+            if all(data.find(word, *page) >= 0 for word in words):
                 yield from self.entries(data, page)
 
     def scope_of(self, section: Section) -> str:

@@ -205,7 +205,7 @@ def test_a_waiting_outbox_is_a_finding_only_once_the_server_works(home, server, 
 
     server.start()
 
-    the_trouble(doctor(), "warn", "wait in the outbox", "ovmem sync")
+    the_trouble(doctor(), "warn", "outbox holds", "ovmem sync")
 
 
 def test_a_mistyped_setting_is_named_with_the_right_one(home, doctor):

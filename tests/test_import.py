@@ -76,7 +76,7 @@ def test_it_says_how_much_would_be_sent_and_asks_first(home, project, server):
     dry = home.run("import", "--dry-run", cwd=project)
     refused = [home.run("import", stdin=answer, cwd=project) for answer in ("n\n", "")]
 
-    assert f"1 messages (about 5 tokens) would go to {server.url}" in dry.stdout
+    assert f"1 message (about 5 tokens) would go to {server.url}" in dry.stdout
     assert [done.returncode for done in refused] == [1, 1]
     assert home.files_holding("Nomad") == [] and sent(server) == []
     assert home.run("import", stdin="y\n", cwd=project).returncode == 0
@@ -96,6 +96,20 @@ def test_with_no_server_it_fills_the_diary_and_a_later_server_still_gets_it(
     run_import()
     assert sent(server) == ["Why is the ledger export slow?"]
     assert home.run("diary", "2026-03-04", cwd=project).stdout.count("Asked: Why is") == 1
+
+
+def test_local_memories_follow_the_user_to_a_server_once_and_masked(home, project, start_standin, run_import):
+    home.run("store", "We deploy with Nomad.", cwd=project)
+    home.run("store", "The blog uses Hugo.", cwd=home.project("blog"))
+    home.write(".openviking/memory/MEMORY.md", f"## CI\n\nCI signs in with {TOKEN}\n")
+    home.connect(server := start_standin())
+
+    assert home.run("import", stdin="n\n", cwd=project).returncode == 1 and not server.memories
+    assert [run_import(*options)["stored"] for options in ([], [], ["--all"])] == [2, 0, 1]
+
+    [nomad] = [uri for uri, text in server.memories.items() if "Nomad" in text]
+    assert f"/peers/{PEER}/" in nomad and len(server.memories) == 3 and TOKEN not in str(server.memories)
+    assert home.run("recall", "how do we deploy", cwd=project).stdout.count("Nomad") == 1
 
 
 def test_since_leaves_out_older_turns(home, project, server, run_import):

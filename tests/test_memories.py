@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from ovmem.tools import schemas
 from tests.harness import faults
 from tests.harness.gateway import context_of, wait_until
+from tests.harness.home import OVMEM
 
 FACT, QUESTION = "Staging port is 6543.", "What is the staging port?"
 
@@ -75,6 +77,12 @@ def test_bad_arguments_are_named_and_store_nothing(local, tool, arguments, words
 
     assert result["isError"] and words in result["content"][0]["text"]
     assert local.text("memory_list") == "No memories are stored here."
+
+
+def test_standard_input_that_is_not_utf8_is_named(home):
+    done = subprocess.run([*OVMEM, "store", "-"], input=b"caf\xe9", env=home.env, capture_output=True)
+
+    assert (done.returncode, done.stderr) == (1, b"Error: Standard input is not UTF-8, at byte 3.\n")
 
 
 def test_a_query_forgets_only_one_clear_match(local):

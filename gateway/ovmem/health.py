@@ -14,6 +14,7 @@ from ovmem.openviking.rest import Identity
 from ovmem.outbox.queue import Backlog, by_state
 from ovmem.recall import remote
 from ovmem.summaries import allowance
+from ovmem.words import counted
 
 RETRY_FIX = "Send them again with `ovmem sync --retry`, or drop them with `ovmem sync --discard`."
 
@@ -51,7 +52,7 @@ class Status:
         lines = [
             f"ovmem {self.version}: {headline if self.enabled else 'Memory is switched off.'}",
             f"Project: {self.peer or 'none, so memories are kept at the user level'}",
-            f"Store: {self.store} ({self.memories} memories here; {self.semantic})",
+            f"Store: {self.store} ({counted(self.memories, 'memory')} here; {self.semantic})",
             f"Server: {self.server} (from {self.server_source})"
             if self.server
             else "Server: none, local only",
@@ -136,7 +137,7 @@ def _backlog_problem(part: Backlog, mine: list[str]) -> Problem | None:
     if part.state == "aside":
         return Problem(f"{part.count} set aside: {part.reason}", RETRY_FIX)
     if part.state == "failed":
-        cause = f"The extraction of {part.count} messages failed: {part.reason}."
+        cause = f"The extraction of {counted(part.count, 'message')} failed: {part.reason}."
         return Problem(cause, f"Mend the server's extraction model (vlm in ov.conf). {RETRY_FIX}")
     if part.state == "waiting" and part.login not in mine:
         cause = f"{part.count} waiting for {part.url} ({part.owner or 'user unknown'}), not in use now."
@@ -149,7 +150,9 @@ def _last_extraction(app: App) -> str:
     if last.get("status") != "completed":
         return f"failed ({last['error']})" if last else ""
     return (
-        f"completed, {last['memories']} memories" if last["memories"] else "completed, with nothing to keep"
+        f"completed, {counted(last['memories'], 'memory')}"
+        if last["memories"]
+        else "completed, with nothing to keep"
     )
 
 

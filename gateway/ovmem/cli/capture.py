@@ -9,6 +9,7 @@ from ovmem.capture import recorder, transcript, upkeep
 from ovmem.capture.policy import Verdict, judge, why_off
 from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config
+from ovmem.words import counted
 
 
 @click.command()
@@ -35,7 +36,9 @@ def capture(path: Path, dry_run: bool, as_json: bool) -> None:
             app, config, source, recorder.route_for(app, config, path.stem, app.cwd), close=True
         )
         upkeep.write_diary(app, source.name)
-        report(f"{queued} messages queued; `ovmem sync` delivers them.", {"queued": queued}, as_json)
+        report(
+            f"{counted(queued, 'message')} queued; `ovmem sync` delivers now.", {"queued": queued}, as_json
+        )
 
     run(job)
 

@@ -17,6 +17,7 @@ from ovmem.delivery.courier import Courier
 from ovmem.history import transcripts
 from ovmem.history.importer import Importer
 from ovmem.setup.claude_code import ClaudeCode
+from ovmem.words import counted
 
 T = TypeVar("T")
 
@@ -28,7 +29,10 @@ T = TypeVar("T")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before sending to a server.")
 @json_option
 def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Import past Claude Code sessions, and Claude Code's own memory files."""
+    """Import Claude Code's past sessions and memory files.
+
+    With a server, also copy there the local memories that it lacks.
+    """
     claude = ClaudeCode(os.environ)
     os.environ.update(claude.variables())
 
@@ -41,16 +45,18 @@ def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, 
             await importer.plan_transcript(past)
         opened = state.load(str(claude.state_file)).get("projects") or ()
         importer.plan_notes(claude.folder, [*(past.cwd for past in found), *opened])
+        importer.plan_stored()
         plan, lines = importer.plan, _summary(importer, everywhere)
         if not as_json:
             click.echo("\n".join(lines))
-        if importer.link and (plan.sessions or plan.notes) and not (yes or dry_run):
+        if importer.link and (plan.sessions or plan.notes or plan.stored) and not (yes or dry_run):
             _confirm(lines if as_json else [])
         outcome = (
             "Dry run: nothing was saved or sent." if dry_run else await _carry_out(app, config, importer)
         )
         counts = {"sessions": len(plan.sessions), "memories": len(plan.notes), "messages": plan.messages}
-        details = {"tokens": plan.tokens, "server": importer.link and importer.link.server.url}
+        server = importer.link and importer.link.server.url
+        details = {"stored": len(plan.stored), "tokens": plan.tokens, "server": server}
         if outcome or as_json:
             report(outcome, counts | details | {"skipped": plan.skipped, "outcome": outcome}, as_json)
 
@@ -70,19 +76,23 @@ def _summary(importer: Importer, everywhere: bool) -> list[str]:
     if plan.sessions or plan.notes:
         where = "With no server, sessions go into the diary, and nothing leaves this computer."
         if importer.link:
-            amount = f"{plan.messages:,} messages (about {plan.tokens:,} tokens)"
+            amount = f"{counted(plan.messages, 'message')} (about {counted(plan.tokens, 'token')})"
             where = f"{amount} would go to {importer.link.server.url} and through its extraction model."
         lines = [
-            f"New: {len(plan.sessions)} sessions, and {len(plan.notes)} of Claude Code's memories.",
+            f"New: {counted(len(plan.sessions), 'session')} and {len(plan.notes)} of Claude Code's memories.",
             where,
         ]
+    elif plan.stored:
+        lines = []
     elif everywhere:
         lines = ["Nothing new to import."]
     else:
         lines = ["Nothing new to import for this project; --all takes every project."]
+    if importer.link and plan.stored:
+        lines.append(f"{counted(len(plan.stored), 'local memory')} would go to {importer.link.server.url}.")
     if plan.sent_before:
-        lines.append(f"Skipped {len(plan.sent_before):,} messages: They were sent before.")
-    return lines + [f"Skipped {count:,} files: {reason}" for reason, count in plan.skipped.items()]
+        lines.append(f"Skipped {counted(len(plan.sent_before), 'message')}: Sent before.")
+    return lines + [f"Skipped {counted(count, 'file')}: {reason}" for reason, count in plan.skipped.items()]
 
 
 def _confirm(unsaid: list[str]) -> None:
@@ -96,6 +106,7 @@ def _confirm(unsaid: list[str]) -> None:
 
 async def _carry_out(app: App, config: Config, importer: Importer) -> str:
     importer.take_over()
+    importer.take_stored()
     for past, messages in progress(importer.plan.sessions, "Sessions"):
         importer.take_session(past, messages)
     for folder, note in progress(importer.plan.notes, "Memories"):

@@ -10,6 +10,7 @@ from ovmem.app import App
 from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config
 from ovmem.delivery.courier import Courier
+from ovmem.errors import InputError
 from ovmem.memory import MemoryType
 from ovmem.tools import handlers
 
@@ -53,7 +54,10 @@ def recall(query: tuple[str, ...], explain: bool, as_json: bool, **options: Any)
 @json_option
 def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Store a memory. With - as TEXT, it is read from standard input."""
-    words = click.open_file("-", encoding="utf-8-sig").read() if text == ("-",) else " ".join(text)
+    try:
+        words = sys.stdin.buffer.read().decode("utf-8-sig") if text == ("-",) else " ".join(text)
+    except UnicodeDecodeError as error:
+        raise InputError(f"Standard input is not UTF-8, at byte {error.start}.") from None
     result = _call("memory_store", text=words, **options)
     report(result.text, result.data, as_json)
 

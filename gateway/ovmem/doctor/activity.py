@@ -16,6 +16,7 @@ from ovmem import health, paths, state
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError, StoreError
 from ovmem.history import upstream
+from ovmem.words import counted
 from ovmem.workspace.checkout import PRIVATE_FILE
 
 RECENT_S = 86400
@@ -45,7 +46,9 @@ def folders(exam: Exam) -> Iterator[Finding]:
 def store_and_outbox(exam: Exam) -> Iterator[Finding]:
     status = health.status(exam.app, exam.config)
     yield Finding(
-        "info", f"{status.memories} memories are stored here.", f"Search by meaning: {status.semantic}"
+        "info",
+        f"This project sees {counted(status.memories, 'local memory')}.",
+        f"Search by meaning: {status.semantic}",
     )
     # The gateway's last word on the server is older than ours, unless we have not asked.
     stale = () if exam.offline else (state.read(exam.app.env, "server").get("cause"),)
@@ -63,10 +66,15 @@ def store_and_outbox(exam: Exam) -> Iterator[Finding]:
         # While the server fails, that is the cause, and it has its own finding.
         stuck = "search" in exam.passed or (exam.offline and held_by)
         yield Finding(
-            "warn" if stuck else "info", f"{waiting} items wait in the outbox.", held_by, "Run: ovmem sync"
+            "warn" if stuck else "info",
+            f"The outbox holds {counted(waiting, 'unsent item')}.",
+            held_by,
+            "Run: ovmem sync",
         )
     if status.server and (left := len(upstream.pending(exam.app.env))):
-        yield Finding("warn", f"The upstream plugin left {left} writes unsent.", fix="Run: ovmem setup")
+        yield Finding(
+            "warn", f"The upstream plugin left {counted(left, 'write')} unsent.", fix="Run: ovmem setup"
+        )
 
 
 async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
@@ -92,7 +100,9 @@ async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
 def latest(exam: Exam) -> Iterator[Finding]:
     env = exam.app.env
     if recall := state.read(env, "last-recall"):
-        outcome = REASONS.get(str(recall.get("reason")), f"{recall.get('count')} memories were recalled")
+        outcome = REASONS.get(
+            str(recall.get("reason")), f"recall gave {counted(recall.get('count') or 0, 'memory')}"
+        )
         yield Finding("info", f"At the last prompt, {_when(recall)}, {outcome}.")
     if capture := state.read(env, "last-capture"):
         yield Finding("info", f"The last capture was {_when(capture)}.")

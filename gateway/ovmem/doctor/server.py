@@ -12,6 +12,7 @@ from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking.mcp import McpSession
 from ovmem.setup.server_choice import bare_key
+from ovmem.words import counted
 from ovmem.workspace.watch import Watch
 
 HEALTHY = ("ok", "not_configured", "not_supported")
@@ -114,7 +115,7 @@ async def extraction(exam: Exam) -> AsyncIterator[Finding]:
         fix = "Mend the server's extraction model (vlm in ov.conf)."
         yield Finding("fail", "The server's latest extraction failed.", ended[0].error, fix)
     elif ended:
-        yield Finding("ok", f"The server's latest extraction kept {ended[0].memories} memories.")
+        yield Finding("ok", f"The server's latest extraction kept {counted(ended[0].memories, 'memory')}.")
 
 
 def client_keys_in_ov_conf(exam: Exam) -> Iterator[Finding]:

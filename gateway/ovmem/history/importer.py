@@ -11,16 +11,18 @@ from datetime import date, datetime
 from pathlib import Path
 
 from ovmem import memories
-from ovmem.app import App
+from ovmem.app import App, view
 from ovmem.capture import recorder, upkeep
 from ovmem.capture.policy import judge, why_off
 from ovmem.capture.said import Said
 from ovmem.config import Config
+from ovmem.delivery import mirror
 from ovmem.errors import InputError, OvmemError, ServerError, StoreError
 from ovmem.history import notes, upstream
 from ovmem.history.notes import Note
 from ovmem.history.transcripts import Past
 from ovmem.link import Link
+from ovmem.memory import Memory
 from ovmem.outbox.queue import FILES
 
 
@@ -28,6 +30,7 @@ from ovmem.outbox.queue import FILES
 class Plan:
     sessions: list[tuple[Past, list[Said]]] = field(default_factory=list)
     notes: list[tuple[str, Note]] = field(default_factory=list)  # With the project's folder.
+    stored: list[Memory] = field(default_factory=list)  # In our own files, and not yet on the server.
     sent_before: dict[str, str] = field(default_factory=dict)  # Each message's session, by uuid.
     messages: int = 0  # Those for the server's extraction model.
     tokens: int = 0
@@ -68,6 +71,28 @@ class Importer:
                     self._plan_notes(path, folder, config)
             except OvmemError as error:
                 self.plan.skipped[error.cause] += 1
+
+    def plan_stored(self) -> None:
+        """Memories from before there was a server, and those that were typed into a file."""
+        if not self.link:
+            return
+        outbox, seen = self._app.outbox, view(self._here, "all" if self._everywhere else "project")
+        logins, since = outbox.logins.alike(self.link.server), str(self._since or "")
+        self.plan.stored = [
+            memory
+            for memory in reversed(self._app.store(self._here).entries(seen))
+            if memory.origin == "store"
+            and (memory.date or since) >= since
+            and not any(copy.login in logins and copy.digest for copy in outbox.copies.of(memory))
+        ]
+
+    def take_stored(self) -> None:
+        if self.link and self.plan.stored:
+            outbox = self._app.outbox
+            login = outbox.logins.add(self.link.server)
+            with outbox.transaction():
+                for memory in self.plan.stored:
+                    mirror.add(outbox, self._here, login, memory)
 
     def take_over(self) -> int:
         """Mark what the server has already, and adopt upstream's queue. Gives the messages adopted."""

@@ -15,6 +15,7 @@ from ovmem.hooks.conversation import Conversations
 from ovmem.hooks.events import Event, text
 from ovmem.hooks.summaries import Summaries
 from ovmem.outbox.sessions import KEEP_S
+from ovmem.words import counted
 
 PROMPT = "chat.message"
 EVENTS = (PROMPT, "session.busy", "session.idle", "session.compacting", "session.end", "session.summary")
@@ -68,7 +69,7 @@ async def handle(
 
 def answer(app: App, payload: Mapping[str, Any], event: Event) -> dict[str, Any]:
     count = event.recalled
-    recalled = [f"Recalled {count} {'memory' if count == 1 else 'memories'}."] if count else []
+    recalled = [f"Recalled {counted(count, 'memory')}."] if count else []
     toast = " ".join([*event.notices, *recalled]) if _settings(app, event).show_toasts else ""
     reply = event.reply | {"context": event.context, "systemMessage": toast}
     return {name: value for name, value in reply.items() if value}

@@ -14,13 +14,13 @@ RANKING: dict[str, dict[str, float]] = {
         "kin": 2.41,
     },
     "words": {
-        "coverage": 8.03,
-        "title": 4.64,
-        "length": 0.58,
+        "coverage": 8.02,
+        "title": 4.63,
+        "length": 0.57,
         "preference": 1.78,
-        "time": 2.96,
+        "time": 2.97,
         "day": 2.86,
-        "kin": 2.54,
+        "kin": 2.55,
     },
 }
 
@@ -28,10 +28,10 @@ GATE: dict[str, dict[str, float]] = {
     "words": {
         "bias": -6.68,
         "relevance": 1.05,
-        "best": -0.22,
+        "best": -0.21,
         "crowd": -0.43,
         "most words": 1.63,
-        "wordy": -1.2,
+        "wordy": -1.19,
         "prompt": 1.37,
         "known": 0.25,
         "foreign": 1.15,
@@ -43,7 +43,7 @@ GATE: dict[str, dict[str, float]] = {
         "store": -0.63,
     },
     "model": {
-        "bias": -7.26,
+        "bias": -7.27,
         "relevance": 1.03,
         "best": -0.18,
         "crowd": -0.45,
@@ -56,7 +56,7 @@ GATE: dict[str, dict[str, float]] = {
         "task": 1.07,
         "ours": 1.52,
         "edge": -0.55,
-        "paste": -1.76,
+        "paste": -1.77,
         "store": -0.5,
     },
     "server": {
@@ -79,20 +79,20 @@ GATE: dict[str, dict[str, float]] = {
 }
 
 REVERSAL: dict[str, float] = {
-    "bias": -10.12,
-    "shared": 5.06,
-    "subject": 4.56,
-    "change": 2.63,
-    "now": 0.93,
-    "same type": 0.7,
-    "error": -2.66,
+    "bias": -10.14,
+    "shared": 5.07,
+    "subject": 4.54,
+    "change": 2.65,
+    "now": 0.91,
+    "same type": 0.71,
+    "error": -2.63,
     "behind": -0.29,
-    "candidates": -0.49,
+    "candidates": -0.47,
 }
 
 # For a whole text, then for a line: the log odds needed, at each of gate.SIZES.
 THRESHOLDS: dict[str, tuple[tuple[float, ...], ...]] = {
-    "words": ((-0.9, -0.3, -0.4), (-4.3, -3.9, -3.8)),
-    "model": ((0.5, 0.1, -0.1), (-4.3, -3.6, -3.6)),
-    "server": ((0.5, 0.2, -0.3), (-2.8, -4.2, -4.3)),
+    "words": ((-0.5, 0.1, 0.2), (-4.3, -3.9, -3.8)),
+    "model": ((1.1, 0.5, 0.2), (-4.3, -3.7, -3.7)),
+    "server": ((0.9, 0.8, 0.1), (-3.6, -4.3, -4.3)),
 }

@@ -41,7 +41,7 @@ class Gate:
         self.context = {
             "crowd": fmean([*ordered, *[0.0] * CROWD.stop][CROWD]),
             "best": ordered[0],
-            "most words": math.log1p(max(signals["words"] for signals in leaders)),
+            "most_words": math.log1p(max(signals["words"] for signals in leaders)),
             "wordy": fmean(signals["length"] for signals in leaders),
             "prompt": math.log1p(total / pool.rarity("")),
             "known": sum(w for term, w in pool.weights.items() if term in pool.counts) / total,

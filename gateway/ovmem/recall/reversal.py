@@ -65,7 +65,7 @@ def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candid
                 "subject": sum(rarity[word] for word in common & before.subject) / (len(before.subject) or 1),
                 "change": float(after.tells_of_a_change),
                 "now": float(after.tells_of_now),
-                "same type": float(old.memory.type == new.memory.type),
+                "same_type": float(old.memory.type == new.memory.type),
                 "error": float("error" in (old.memory.type, new.memory.type)),
                 "behind": math.log(max(new_place - old_place, 1)),
                 "candidates": math.log10(len(best_first)),

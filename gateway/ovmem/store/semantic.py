@@ -20,6 +20,7 @@ from ovmem.store.database import BusyError
 from ovmem.store.index import IMAGINED_ENTRIES, Index, Shelves
 from ovmem.store.indexing import embedded_text
 from ovmem.store.model import Model, Supply
+from ovmem.words import counted
 
 if TYPE_CHECKING:
     from ovmem.store.vectors import Matrix
@@ -97,7 +98,7 @@ class Semantic:
         if not self._supply.is_here():
             return f"lexical until {name} is installed; `ovmem sync` does that now"
         if missing := self._missing():
-            return f"lexical until {missing:,} more memories have a vector; `ovmem sync` does that now"
+            return f"lexical, with {counted(missing, 'vector')} still to make; `ovmem sync` does that now"
         return f"ready ({name})" if self.model else f"ready ({name}, loaded on first use)"
 
     def is_ready(self) -> bool:

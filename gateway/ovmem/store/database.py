@@ -113,7 +113,9 @@ class Database:
                 return db
             if db:
                 db.close()
-            db = sqlite3.connect(self.path, BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(
+                self.path, timeout=BUSY_WAIT_S, isolation_level=None, check_same_thread=False
+            )
             self._connections[role] = self.generation, db
             db.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
             return db

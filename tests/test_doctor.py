@@ -122,7 +122,7 @@ def test_the_users_own_switches_do_not_fail_the_marker(home, server, doctor):
 
 
 def broken_json(home, server):
-    home.write(".openviking/ovcli.conf", '{\n"url": "x",\n}')
+    home.write(".openviking/ovcli.conf", '{\n"url": "x",\noops}')
 
 
 def everywhere(fault):

@@ -5,6 +5,7 @@ numpy and the rest may not be installed yet, and are slow to load, so each is im
 
 import importlib.util
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -78,7 +79,12 @@ class Supply:
             cause = f"{self._folder} does not hold a model."
             raise InstallError(cause, fix=f"It needs {TOKENIZER} and one of {', '.join(WEIGHTS)}.")
         if not _importable():
-            runtime.activate("semantic", self._runtime)
+            try:
+                runtime.activate("semantic", self._runtime)
+            except InstallError as error:
+                python = ".".join(map(str, sys.version_info[:2]))
+                fix = f"{error.fix} If onnxruntime has no build for Python {python}, set semantic to off."
+                raise InstallError(error.cause, fix=fix) from error
         weights = self._weights() or self._download()
         try:
             model = Model(self._folder, weights)

@@ -330,6 +330,20 @@ def test_a_change_indexes_only_the_changed_entries(store):
     assert found(store, "pier")[0] == "Pier 250"
 
 
+def test_a_file_that_an_editor_has_half_written_is_not_indexed_anew(store, monkeypatch):
+    whole = "".join(entry(f"{n:08}", "Note", f"Port {n}") for n in range(500))
+    path = write(store.file_of("shop"), whole)
+    store.complete()
+    monkeypatch.setattr("ovmem.store.indexing.CLOCK_TICK_NS", 10**12)
+    monkeypatch.setattr("time.sleep", lambda _: write(path, whole))  # The editor ends its save.
+
+    write(path, whole[:1000])
+    store.complete()
+
+    numbers = "SELECT count(*), max(number) FROM entries"
+    assert store.index.database.read(lambda db: db.execute(numbers).fetchone()) == (500, 500)
+
+
 def test_a_file_too_big_for_a_prompt_is_indexed_in_the_background(store, monkeypatch):
     monkeypatch.setattr("ovmem.store.INLINE_INDEXING_S", 0)
     store.start_background()

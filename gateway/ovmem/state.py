@@ -32,8 +32,8 @@ def load(path: str) -> dict[str, Any]:
 def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> None:
     """Adds ``ts``, in epoch milliseconds.
 
-    In place and in one write, padded to cover what was there: on ext4 a rename or a truncation starts a
-    flush, which was a third of a prompt's time.
+    In place and in one write, padded to cover what was there: on ext4 a rename starts a flush, and
+    takes three times as long.
     """
     from contextlib import suppress
     from pathlib import Path

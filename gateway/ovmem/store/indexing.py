@@ -63,7 +63,7 @@ class Snapshot:
         self._pages = {digest(view[start:end]): (start, end) for start, end in markdown.pages(self._data)}
 
     def step(self, db: sqlite3.Connection) -> bool | None:
-        """Index some of what is new. True when all is done; None when the file has changed again."""
+        """Index some of what is new. True when all is done; None when the file must be read again."""
         if stamp_of(self.source.path) != self.stamp:
             return None
         (file,) = db.execute(
@@ -72,6 +72,8 @@ class Snapshot:
         ).fetchone()
         known = {page for (page,) in db.execute("SELECT digest FROM pages WHERE file = ?", (file,))}
         gone = [(file, page) for page in known - self._pages.keys()]
+        if len(gone) > 1 and not self._settled:
+            return None  # An editor that writes in place may be halfway, and the rest about to come back.
         db.executemany("DELETE FROM pages WHERE file = ? AND digest = ?", gone)
         db.executemany("UPDATE entries SET page = NULL WHERE file = ? AND page = ?", gone)
         writer, room = _Writer(db, file), STEP_BYTES

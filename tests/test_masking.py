@@ -105,6 +105,9 @@ def test_a_providers_token_is_masked_wherever_it_stands(provider, frame):
         "密码：@@@",
         "把密码改成 @@@ 吧",
         "我的密钥为“@@@”",
+        "user admin, pwd @@@",
+        "log in with admin / @@@",
+        "Passwort: @@@",
     ],
 )
 def test_only_the_secret_is_masked_in_a_place_that_announces_one(frame):

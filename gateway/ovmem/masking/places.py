@@ -20,7 +20,7 @@ _ASSIGN = r"""\\?["'`*]{0,2}\]?[ \t]*(?::[ \t]*(?:str|string)[ \t]*=|[:?]=|=>| -
 _SCHEME = r"""(?:\\?["'`])?(?:(?:bearer|basic|token|bot|api-?key|key|negotiate|ntlm) +)?"""
 _ARGUMENTS = r"(?: +[^\s|;&]+){0,10}? +"
 _ARGUMENT = r"""(?:"([^"\n]+)|'([^'\n]+)|([^\s"'`]+))"""
-_PASSWORD = r"pass(?:word|wd|phrase|code)"
+_PASSWORD = r"pass(?:wor[dt]|wd|phrase|code)"
 _TOKEN = rf"(?:(?:{judges.KEY_KINDS})[ _-]?key|token|secret)"
 _WHOSE = r"(?: (?:for|of|to|on|in|at)(?: [^\s,;]+){1,5}?)?"
 _IS = r"(?:(?:\s+(?:is|was|will be|has been)|'s)(?: now| still| just)?(?: (?:set|changed|reset) to)?:?|:)\s+"
@@ -61,7 +61,12 @@ PLACES = (
         rf"(?i)\b(?:(?:re)?set|changed?|updated?)(?: \S+){{0,3}} {_PASSWORD}{_WHOSE} to ",
         judges.stated,
     ),
-    Place("pass", rf"(?i)(?:{_PASSWORD}|requirepass) +", judges.mentioned),
+    Place("pass pwd", rf"(?i)(?:{_PASSWORD}|requirepass|\bpwd) +", judges.mentioned),
+    Place(
+        "log sign cred",
+        r"(?i)\b(?:(?:log|sign) ?in|cred(?:ential)?s):?(?: (?:with|as|is|are))? [\w.@-]+ / ",
+        judges.mentioned,
+    ),
     Place("pin", r"(?i)\bpin(?: code| number)?(?: is|:) (\d{4,8})\b"),
     Place("key token secret", rf"(?i){_TOKEN}(?:{_WHOSE}{_IS}| +)", judges.key_like),
     Place("key", rf"(?i)\bkey{_WHOSE}{_IS}", judges.random_key),

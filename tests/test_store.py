@@ -334,10 +334,11 @@ def test_a_file_that_an_editor_has_half_written_is_not_indexed_anew(store, monke
     whole = "".join(entry(f"{n:08}", "Note", f"Port {n}") for n in range(500))
     path = write(store.file_of("shop"), whole)
     store.complete()
-    monkeypatch.setattr("ovmem.store.indexing.CLOCK_TICK_NS", 10**12)
+    monkeypatch.setattr("ovmem.store.indexing.SAVE_S", 1000)
     monkeypatch.setattr("time.sleep", lambda _: write(path, whole))  # The editor ends its save.
 
     write(path, whole[:1000])
+    os.utime(path, (1, 1))  # During a truncation the file still has its old time.
     store.complete()
 
     numbers = "SELECT count(*), max(number) FROM entries"

@@ -25,6 +25,7 @@ from ovmem.terms import memory_terms, terms
 
 STEP_BYTES = 100_000
 CLOCK_TICK_NS = 20_000_000
+SAVE_S = 0.02  # How long a file must stay as it is before many of its entries are dropped.
 
 
 @lru_cache(maxsize=20_000)
@@ -59,6 +60,7 @@ class Snapshot:
             self._data = source.read()
         except StoreError as error:
             self._problem = os.fsencode(str(error))
+        self._read_at = time.monotonic()
         view = memoryview(self._data)
         self._pages = {digest(view[start:end]): (start, end) for start, end in markdown.pages(self._data)}
 
@@ -72,8 +74,10 @@ class Snapshot:
         ).fetchone()
         known = {page for (page,) in db.execute("SELECT digest FROM pages WHERE file = ?", (file,))}
         gone = [(file, page) for page in known - self._pages.keys()]
-        if len(gone) > 1 and not self._settled:
-            return None  # An editor that writes in place may be halfway, and the rest about to come back.
+        # An editor that writes in place may be halfway, and the rest about to come back. The file's own
+        # time does not tell: ext4 sets it only at the end of a truncation.
+        if len(gone) > 1 and time.monotonic() - self._read_at < SAVE_S:
+            return False
         db.executemany("DELETE FROM pages WHERE file = ? AND digest = ?", gone)
         db.executemany("UPDATE entries SET page = NULL WHERE file = ? AND page = ?", gone)
         writer, room = _Writer(db, file), STEP_BYTES

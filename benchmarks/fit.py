@@ -20,13 +20,13 @@ import numpy as np
 
 from benchmarks import quality_data
 from benchmarks.quality_data import TOP, Answer, Data, Note, Prompt
-from ovmem.memory import Hit, Memory, View
+from ovmem.model import Entry, Hit, View
 from ovmem.recall import fitted, gate, ranking, reversal
 from ovmem.recall.candidates import Pool, gather
 from ovmem.recall.rendering import render_block
 from ovmem.store import Store
 from ovmem.store.indexing import embedded_text
-from ovmem.terms import telling
+from ovmem.text.terms import telling
 
 RANKING = {
     "model": [
@@ -132,9 +132,9 @@ def untitled(note: Note) -> Note:
     return replace(note, title="", tags=(), type="fact")
 
 
-def on_a_server(note: Note) -> Memory:
+def on_a_server(note: Note) -> Entry:
     kind = "preference" if note.type == "preference" else "fact"
-    return Memory(note.id, note.title or note.text[:40], note.text, "server", "", type=kind)
+    return Entry(note.id, note.title or note.text[:40], note.text, "server", "", type=kind)
 
 
 def labelled(trial: Trial, names: list[str], *, best: int | None = None) -> tuple[np.ndarray, list[str]]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks import quality_data
 from benchmarks.quality_data import TOP, Answer, Data, Note, Prompt
-from ovmem.store.model import Supply
+from ovmem.store.embedder import Supply
 from tests.harness.gateway import wait_until
 from tests.harness.home import Home
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovmem import jsonrpc
-from ovmem.capture import transcript as reader
-from ovmem.capture.said import own_words
+from ovmem.hosts.claude_code import transcript as reader
+from ovmem.text import jsonrpc
+from ovmem.text.typed import own_words
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 from tests.harness.transcript import SAMPLES

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from ovmem import paths
-from ovmem.config import Kind, Loader, Settings, normalise_url
+from ovmem.config import Loader, Settings, WarningKind, normalise_url
 from ovmem.errors import ConfigError
+from ovmem.system import paths
 
 REPOSITORY = Path(__file__).parent.parent
 CLI = "home/.openviking/ovcli.conf"
@@ -123,7 +123,7 @@ def test_an_unreadable_value_leaves_the_lower_one_in_force(files):
     config = files.load(RECALL_LIMIT="many")
 
     assert config.settings.recall_limit == 9
-    assert [kind for kind, _ in warned(config)] == [Kind.UNREADABLE_VALUE]
+    assert [kind for kind, _ in warned(config)] == [WarningKind.UNREADABLE_VALUE]
 
 
 def test_a_created_edited_or_removed_file_takes_effect_at_the_next_load(files):
@@ -356,7 +356,7 @@ def test_extra_headers_cannot_replace_ours(files):
     config = files.load(URL="h.example", EXTRA_HEADERS='{"authorization": "x", "X-Team": "a"}')
 
     assert config.server.extra_headers == (("X-Team", "a"),)
-    assert [kind for kind, _ in warned(config)] == [Kind.STRIPPED_KEYS]
+    assert [kind for kind, _ in warned(config)] == [WarningKind.STRIPPED_KEYS]
 
 
 @pytest.mark.parametrize(
@@ -396,24 +396,29 @@ def test_every_configured_secret_is_known_and_none_is_shown(files):
 @pytest.mark.parametrize(
     ("content", "variables", "kind", "said"),
     [
-        ({"plugin": {"recalLimit": 3}}, {}, Kind.UNKNOWN_KEY, "Did you mean recallLimit?"),
-        ({"plugin": {"claude_code": {"auto_recall": 0}}}, {}, Kind.UNKNOWN_KEY, "Did you mean autoRecall?"),
-        ({"plugin": {"injection": {"injectOnn": 0}}}, {}, Kind.UNKNOWN_KEY, "injection.injectOn?"),
-        ({"apiKey": "k"}, {}, Kind.UNKNOWN_KEY, "Did you mean api_key?"),
-        ({"recallLimit": 3}, {}, Kind.UNKNOWN_KEY, 'into "plugin"'),
-        ({"plugin": {"recallCompress": "auto"}}, {}, Kind.NO_EFFECT, "recallCompress"),
-        ({}, {"PENDING_TTL_DAYS": "1"}, Kind.NO_EFFECT, "OPENVIKING_PENDING_TTL_DAYS"),
-        ({"plugin": {"captureMode": "all"}}, {}, Kind.UNREADABLE_VALUE, "semantic or keyword"),
-        ({"plugin": {"peerSource": "Git"}}, {}, Kind.UNREADABLE_VALUE, "acts as git"),
-        ({"plugin": {"captureFilters": ["d/(/"]}}, {}, Kind.BAD_FILTER, "Rule 1"),
+        ({"plugin": {"recalLimit": 3}}, {}, WarningKind.UNKNOWN_KEY, "Did you mean recallLimit?"),
+        (
+            {"plugin": {"claude_code": {"auto_recall": 0}}},
+            {},
+            WarningKind.UNKNOWN_KEY,
+            "Did you mean autoRecall?",
+        ),
+        ({"plugin": {"injection": {"injectOnn": 0}}}, {}, WarningKind.UNKNOWN_KEY, "injection.injectOn?"),
+        ({"apiKey": "k"}, {}, WarningKind.UNKNOWN_KEY, "Did you mean api_key?"),
+        ({"recallLimit": 3}, {}, WarningKind.UNKNOWN_KEY, 'into "plugin"'),
+        ({"plugin": {"recallCompress": "auto"}}, {}, WarningKind.NO_EFFECT, "recallCompress"),
+        ({}, {"PENDING_TTL_DAYS": "1"}, WarningKind.NO_EFFECT, "OPENVIKING_PENDING_TTL_DAYS"),
+        ({"plugin": {"captureMode": "all"}}, {}, WarningKind.UNREADABLE_VALUE, "semantic or keyword"),
+        ({"plugin": {"peerSource": "Git"}}, {}, WarningKind.UNREADABLE_VALUE, "acts as git"),
+        ({"plugin": {"captureFilters": ["d/(/"]}}, {}, WarningKind.BAD_FILTER, "Rule 1"),
         (
             {"plugin": {"recallLimit": 3}},
             {"RECALL_LIMIT": "4"},
-            Kind.OVERRIDDEN,
+            WarningKind.OVERRIDDEN,
             "unset OPENVIKING_RECALL_LIMIT",
         ),
-        ({"api_key": "a"}, {"API_KEY": "b"}, Kind.OVERRIDDEN, "unset OPENVIKING_API_KEY"),
-        ({"url": "a.example"}, {"URL": "b.example"}, Kind.OVERRIDDEN, "unset OPENVIKING_URL"),
+        ({"api_key": "a"}, {"API_KEY": "b"}, WarningKind.OVERRIDDEN, "unset OPENVIKING_API_KEY"),
+        ({"url": "a.example"}, {"URL": "b.example"}, WarningKind.OVERRIDDEN, "unset OPENVIKING_URL"),
     ],
 )
 def test_one_mistake_gives_one_warning(files, content, variables, kind, said):

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from ovmem.errors import InputError
-from ovmem.memory import View
+from ovmem.model import View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
 

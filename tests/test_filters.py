@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovmem import filters
+from ovmem.text import filters
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovmem.masking import MARKER, mask
+from ovmem.text.masking import MARKER, mask
 
 ALNUM = string.ascii_letters + string.digits
 HEX = "0123456789abcdef"

@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from ovmem.capture import opencode_messages
+from ovmem.hosts.opencode import messages as opencode_messages
 from tests.harness import shim
 from tests.harness.gateway import wait_until
 from tests.harness.home import OVMEM

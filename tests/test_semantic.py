@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks import quality, quality_data
 from ovmem.errors import InstallError
-from ovmem.memory import View
+from ovmem.model import View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
-from ovmem.store.model import Model, Supply
+from ovmem.store.embedder import Model, Supply
 from tests.harness.gateway import wait_until
 from tests.test_ranking import PLAIN
 
@@ -39,7 +39,7 @@ def test_a_one_shot_recall_installs_downloads_and_imports_nothing(tmp_path):
     script = f"""
 import sys
 from pathlib import Path
-from ovmem.memory import View
+from ovmem.model import View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
 store = Store(Path("memory"), Path("four-mem"), Path("data"), {quality.MODEL!r})

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from ovmem import state, statusline
+from ovmem.hosts import statusline
+from ovmem.system import state
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ovmem.errors import InputError, StoreError
-from ovmem.memory import View
+from ovmem.model import View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store, markdown
 from tests.harness.gateway import wait_until
@@ -367,7 +367,7 @@ def test_a_forgotten_memory_is_in_no_file(store, tmp_path):
 WRITER = """
 import sys
 from pathlib import Path
-from ovmem.memory import View
+from ovmem.model import View
 from ovmem.store import Store
 folder = Path(sys.argv[1])
 store = Store(folder / "memory", folder / "four-mem", folder / "data", None)

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ovmem.cli.workspace import workspace
-from ovmem.config import Kind, Loader
+from ovmem.config import Loader, WarningKind, ids, project
+from ovmem.config.checkout import Checkout
 from ovmem.errors import ConfigError, InputError
-from ovmem.workspace import ids, project
-from ovmem.workspace.checkout import Checkout
 
 SHOP = "git@h.io:acme/shop.git"
 OTHER = "git@h.io:evil/other.git"
@@ -204,7 +203,7 @@ def test_an_awkward_git_config_gives_its_first_origin(pc, git_config):
 def test_a_broken_git_config_is_named(pc):
     file = write(pc.folder / "app/.git/config", "[remote")
 
-    assert str(file) in pc.warned(pc.folder / "app", Kind.SKIPPED_FILE)[0]
+    assert str(file) in pc.warned(pc.folder / "app", WarningKind.SKIPPED_FILE)[0]
 
 
 def test_a_plain_folder_has_no_peer_even_under_a_home_that_is_a_repository(pc):
@@ -340,7 +339,7 @@ def test_an_unusable_workspace_file_is_skipped_with_a_warning(pc, content):
     file = write(root / ".openviking/config.json", content)
 
     assert pc.peer(root) == "h.io-acme-shop"
-    assert str(file) in pc.warned(root, Kind.SKIPPED_FILE)[0]
+    assert str(file) in pc.warned(root, WarningKind.SKIPPED_FILE)[0]
 
 
 def test_a_workspace_file_that_links_outside_is_skipped(pc):
@@ -348,7 +347,7 @@ def test_a_workspace_file_that_links_outside_is_skipped(pc):
     (root / ".openviking").symlink_to(team(pc.folder / "app2", peer={"id": "x"}).parent)
 
     assert pc.peer(root) == "h.io-acme-shop"
-    assert "outside" in pc.warned(root, Kind.SKIPPED_FILE)[0]
+    assert "outside" in pc.warned(root, WarningKind.SKIPPED_FILE)[0]
 
 
 def test_a_workspace_file_sets_its_peer_but_never_the_address_the_key_or_a_model(pc):
@@ -370,7 +369,7 @@ def test_a_workspace_file_sets_its_peer_but_never_the_address_the_key_or_a_model
         "p",
     )
     assert (config.settings.recall_limit, config.settings.summary_model) == (2, "")
-    assert "apiKey, url" in pc.warned(root, Kind.STRIPPED_KEYS)[0]
+    assert "apiKey, url" in pc.warned(root, WarningKind.STRIPPED_KEYS)[0]
 
 
 @pytest.mark.parametrize(("upper", "patterns"), [(["b"], ("a", "b")), (["!reset", "b"], ("b",))])
@@ -394,7 +393,7 @@ def test_a_checked_in_file_takes_another_origins_peer_only_once_trusted(pc, clai
     pc.load(shop)
 
     assert pc.peer(other) == "h.io-evil-other"
-    assert "belongs to h.io/acme/shop" in pc.warned(other, Kind.UNTRUSTED)[0]
+    assert "belongs to h.io/acme/shop" in pc.warned(other, WarningKind.UNTRUSTED)[0]
 
     pc.load(other).trust()
 
@@ -444,7 +443,7 @@ def test_a_checked_in_file_widens_nothing_until_trusted(pc):
         return found.recall_peer_scope, found.auto_capture, found.bypass_session_patterns
 
     assert guarded() == ("actor", False, ("x", "/secret/**"))
-    assert len(pc.warned(root, Kind.UNTRUSTED)) == 3
+    assert len(pc.warned(root, WarningKind.UNTRUSTED)) == 3
     pc.load(root).trust()
     assert guarded() == ("all", True, ("x",))
     assert pc.load(root).warnings == ()

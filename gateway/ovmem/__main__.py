@@ -18,14 +18,14 @@ def main(packages: str | None = None) -> None:
 
         return stdio.serve(packages)
     if arguments == ["statusline"]:
-        from ovmem import statusline
+        from ovmem.hosts import statusline
 
         return statusline.main()
 
     import atexit
 
-    from ovmem import runtime
     from ovmem.errors import InstallError
+    from ovmem.system import runtime
 
     atexit.register(gc.freeze)  # Or the exit walks every module, several times.
     is_hook = arguments[:1] == ["hook"] and "--help" not in arguments

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from ovmem import paths, state
 from ovmem.config import Config, Loader, Server
 from ovmem.errors import OvmemError
-from ovmem.link import Link
-from ovmem.masking import mask
-from ovmem.memory import View
+from ovmem.model import View
+from ovmem.openviking.backend import Backend
+from ovmem.system import paths, state
+from ovmem.text.masking import mask
 
 if TYPE_CHECKING:  # A forwarded call needs neither, so they are imported on first use.
     from ovmem.outbox import Outbox
@@ -34,7 +34,7 @@ class App:
         self.queued = anyio.Event()  # Set when there is something new to deliver.
         self._tasks = tasks
         self._loader = Loader(env, env.get("OPENVIKING_HARNESS") or "claude-code")
-        self._links: dict[tuple[Server, str], Link] = {}
+        self._backends: dict[tuple[Server, str], Backend] = {}
         self._stores: dict[tuple[Path, Path, str | None], Store] = {}
         self._started: set[object] = set()
         self._secrets: tuple[str, ...] = ()
@@ -44,13 +44,13 @@ class App:
         self._secrets = config.secrets
         return config
 
-    def link(self, config: Config) -> Link | None:
+    def backend(self, config: Config) -> Backend | None:
         if not config.server:
             return None
         key = (config.server, config.settings.agent_id)
-        if key not in self._links:
-            self._links[key] = Link(*key, self.env)
-        return self._links[key]
+        if key not in self._backends:
+            self._backends[key] = Backend(*key, self.env)
+        return self._backends[key]
 
     def store(self, config: Config, *, searched: bool = True) -> Store:
         """Indexing and the model start with the first caller that may search, so never for a mere relay."""
@@ -95,8 +95,8 @@ class App:
         return f"ovmem met an unexpected error ({cause}). Run `ovmem doctor`."
 
     async def aclose(self) -> None:
-        for link in self._links.values():
-            await link.connection.aclose()
+        for backend in self._backends.values():
+            await backend.connection.aclose()
         if "outbox" in vars(self):
             self.outbox.close()
 

@@ -98,7 +98,7 @@ def test_packages_are_installed_again_only_when_the_pins_change(home, launch, ch
     assert (home.path / "installs").read_bytes() == b"\n"
 
     requirements = (checkout / "requirements-dev.txt").read_text(encoding="utf-8")
-    with (checkout / "gateway/ovmem/pins/core.txt").open("a", encoding="utf-8") as pins:
+    with (checkout / "gateway/ovmem/system/pins/core.txt").open("a", encoding="utf-8") as pins:
         pins.write(re.search(r"^iniconfig==.*\n(?: .*\n)+", requirements, re.MULTILINE)[0])
 
     assert_memory_works(launch())

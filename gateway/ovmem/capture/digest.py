@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from ovmem import terms
 from ovmem.capture.policy import Verdict
 from ovmem.config import Config
-from ovmem.masking import mask
+from ovmem.text import terms
+from ovmem.text.masking import mask
 
 FIRST_ASKS, LAST_ASKS = 4, 8
 MAX_FILES = 20

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from ovmem import filters
-from ovmem.capture.said import Said, own_words
 from ovmem.config import Config
-from ovmem.masking import mask
+from ovmem.text import filters
+from ovmem.text.masking import mask
+from ovmem.text.typed import Said, own_words
 
 _KEYWORDS = re.compile(
     r"\b(?:remember|prefer\w*|decid\w+|decision|important|always|never|from now on|favou?rite|"

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
-from ovmem import state
 from ovmem.app import App
-from ovmem.capture import transcript
 from ovmem.capture.digest import Digest
 from ovmem.capture.policy import Verdict, judge, summary_model, why_off
-from ovmem.capture.said import Said, own_words, to_remember
 from ovmem.config import Config
-from ovmem.debuglog import log
+from ovmem.hosts.claude_code import transcript
 from ovmem.outbox.sessions import Fate, Session
+from ovmem.system import state
+from ovmem.system.debuglog import log
+from ovmem.text.typed import Said, own_words, to_remember
 
 OFF, LOCAL = "off", "local"
 SUBAGENT = "__subagent-"
@@ -41,8 +41,8 @@ def route_for(app: App, config: Config, session_id: str, *folders: str) -> str:
     """Where this session's messages go now: a login, LOCAL or OFF."""
     if any(why_off(config, session_id, folder) for folder in folders):
         return OFF
-    link = app.link(config)
-    return app.outbox.logins.add(link.server) if link and link.in_use else LOCAL
+    backend = app.backend(config)
+    return app.outbox.logins.add(backend.server) if backend and backend.in_use else LOCAL
 
 
 def register(app: App, source: Source, route: str | None, prompt: str = "") -> None:

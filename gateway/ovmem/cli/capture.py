@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 
 from ovmem.app import App
-from ovmem.capture import recorder, transcript, upkeep
+from ovmem.capture import recorder, upkeep
 from ovmem.capture.policy import Verdict, judge, why_off
 from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config
-from ovmem.words import counted
+from ovmem.hosts.claude_code import transcript
+from ovmem.text.plural import counted
 
 
 @click.command()

@@ -9,8 +9,9 @@ from subprocess import PIPE, Popen
 
 import click
 
-from ovmem import jsonrpc, runtime
 from ovmem.errors import OvmemError
+from ovmem.system import runtime
+from ovmem.text import jsonrpc
 
 FACT = "The staging database listens on port 6543."
 QUESTION = "Which port does the staging database listen on?"

@@ -15,8 +15,8 @@ from ovmem import __version__
 from ovmem.app import open_app
 from ovmem.cli.running import json_option, report
 from ovmem.doctor.exam import Exam, Finding
-from ovmem.masking import mask
-from ovmem.setup.claude_code import ClaudeCode
+from ovmem.hosts.claude_code.install import ClaudeCode
+from ovmem.text.masking import mask
 
 COLOURS = {"ok": "green", "info": "blue", "warn": "yellow", "fail": "red"}
 INDENT = " " * 8

@@ -11,7 +11,7 @@ from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config
 from ovmem.delivery.courier import Courier
 from ovmem.errors import InputError
-from ovmem.memory import MemoryType
+from ovmem.model import MemoryType
 from ovmem.tools import handlers
 
 DELIVERY_S = 5

@@ -9,20 +9,21 @@ from typing import Any
 import anyio
 import click
 
-from ovmem import paths
 from ovmem.app import App
 from ovmem.cli.doctor import doctor
-from ovmem.cli.history import progress
+from ovmem.cli.importing import progress
 from ovmem.cli.running import run
+from ovmem.cli.server_choice import DEFAULT_URL, HOSTED_URL, Draft
 from ovmem.config import Config, Loader
 from ovmem.delivery.courier import Courier
 from ovmem.errors import ConfigError, ServerError, StoreError
-from ovmem.history import transcripts, upstream
-from ovmem.history.importer import Importer
-from ovmem.setup import plugin
-from ovmem.setup.claude_code import PLUGIN, ClaudeCode, is_our_status_line
-from ovmem.setup.opencode import OpenCode
-from ovmem.setup.server_choice import DEFAULT_URL, HOSTED_URL, Draft
+from ovmem.hosts import plugin
+from ovmem.hosts.claude_code import past as transcripts
+from ovmem.hosts.claude_code import upstream
+from ovmem.hosts.claude_code.install import PLUGIN, ClaudeCode, is_our_status_line
+from ovmem.hosts.opencode.install import OpenCode
+from ovmem.memories.importing import Importer
+from ovmem.system import paths
 
 DELIVERY_S = 30
 
@@ -200,7 +201,7 @@ def _connect(answers: Answers, draft: Draft, claude: ClaudeCode, opencode: OpenC
 async def _take_over(app: App, config: Config, claude: ClaudeCode) -> None:
     """Without its positions, a session of the upstream plugin's would be sent again when it is resumed."""
     importer = Importer(app, config)
-    if not importer.link:
+    if not importer.backend:
         return
     for past in progress(transcripts.find(claude.folder), "Reading"):
         await importer.plan_transcript(past)

@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import click
 
-from ovmem import health
 from ovmem.app import App
 from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config
+from ovmem.tools import health
 
 
 @click.command()

@@ -6,7 +6,6 @@ from dataclasses import asdict
 
 import click
 
-from ovmem import health
 from ovmem.app import App
 from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config
@@ -14,6 +13,7 @@ from ovmem.delivery import background
 from ovmem.delivery.courier import Courier, note_backlog
 from ovmem.errors import InstallError
 from ovmem.store import Store
+from ovmem.tools import health
 
 
 @click.command()

@@ -5,7 +5,7 @@ import os
 
 import click
 
-from ovmem.config import Config, Kind, Loader
+from ovmem.config import Config, Loader, WarningKind
 from ovmem.errors import InputError
 
 
@@ -21,7 +21,7 @@ def workspace(context: click.Context, as_json: bool) -> None:
     warnings = [
         warning
         for warning in config.warnings
-        if warning.kind in (Kind.SKIPPED_FILE, Kind.UNTRUSTED)
+        if warning.kind in (WarningKind.SKIPPED_FILE, WarningKind.UNTRUSTED)
         or any(path in warning.cause for path in config.workspace_files)
     ]
     if as_json:

@@ -4,6 +4,6 @@ from ovmem.config.loader import Config, Loader
 from ovmem.config.server import Server
 from ovmem.config.settings import Settings
 from ovmem.config.urls import normalise_url
-from ovmem.config.warning import ConfigWarning, Kind
+from ovmem.config.warning import ConfigWarning, WarningKind
 
-__all__ = ["Config", "ConfigWarning", "Kind", "Loader", "Server", "Settings", "normalise_url"]
+__all__ = ["Config", "ConfigWarning", "Loader", "Server", "Settings", "WarningKind", "normalise_url"]

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ovmem import filters
 from ovmem.config import layers, server, urls
 from ovmem.config.documents import CLIENT_FIELDS, Document
 from ovmem.config.guard import Change
 from ovmem.config.inputs import Inputs
+from ovmem.config.project import PRESETS, VARIABLE
 from ovmem.config.project_files import FOUR_MEM_KEYS, WORKSPACE_GROUPS, WORKSPACE_KEYS
 from ovmem.config.settings import DECLARED, Settings
-from ovmem.config.warning import ConfigWarning, Kind
+from ovmem.config.warning import ConfigWarning, WarningKind
 from ovmem.errors import ConfigError
-from ovmem.workspace.project import PRESETS, VARIABLE
+from ovmem.text import filters
 
 SETTING_KEYS = [key for each in DECLARED.values() for key in (each.key, *each.old)]
 CONNECTION_KEYS = ("apiKey", "accountId", "userId", "authMode", "auth_mode")
@@ -50,7 +50,9 @@ def warnings(
 def untrusted(change: Change) -> ConfigWarning:
     whose = change.owner and f", which belongs to {change.owner}"
     cause = f"{change.source} is not trusted to {change.what}{whose}."
-    return ConfigWarning(Kind.UNTRUSTED, cause, "To allow it, run in that project: ovmem workspace trust")
+    return ConfigWarning(
+        WarningKind.UNTRUSTED, cause, "To allow it, run in that project: ovmem workspace trust"
+    )
 
 
 def _keys(inputs: Inputs) -> Iterator[ConfigWarning]:
@@ -69,7 +71,9 @@ def _keys(inputs: Inputs) -> Iterator[ConfigWarning]:
             yield from _unknown(cli.path, [key], CLI_FIELDS)
         elif key in known or key in ("claude_code", "claude-code"):
             yield ConfigWarning(
-                Kind.UNKNOWN_KEY, f"{key} does nothing at the top of {cli.path}.", 'Move it into "plugin".'
+                WarningKind.UNKNOWN_KEY,
+                f"{key} does nothing at the top of {cli.path}.",
+                'Move it into "plugin".',
             )
     for document in inputs.four_mem:
         yield from _unknown(document.path, layers.flatten(document.content), (*FOUR_MEM_KEYS, "storagePath"))
@@ -78,13 +82,13 @@ def _keys(inputs: Inputs) -> Iterator[ConfigWarning]:
     for variable, value in inputs.env.items():
         key = re.sub("_(.)", lambda after: after[1].upper(), variable.removeprefix("OPENVIKING_").lower())
         if variable.startswith("OPENVIKING_") and value and NO_EFFECT.fullmatch(key):
-            yield ConfigWarning(Kind.NO_EFFECT, f"{variable} has no effect in ovmem.")
+            yield ConfigWarning(WarningKind.NO_EFFECT, f"{variable} has no effect in ovmem.")
 
 
 def _workspace_keys(document: Document) -> Iterator[ConfigWarning]:
     if credentials := sorted(set(_credentials(document.content))):
         cause = f"{document.path} sets {', '.join(credentials)}, which a workspace file cannot."
-        yield ConfigWarning(Kind.STRIPPED_KEYS, cause, "Keep addresses and keys in ovcli.conf.")
+        yield ConfigWarning(WarningKind.STRIPPED_KEYS, cause, "Keep addresses and keys in ovcli.conf.")
     flat = layers.flatten(document.content, WORKSPACE_GROUPS)
     keys = (key for key in flat if key.rpartition(".")[2] not in credentials)
     yield from _unknown(document.path, keys, (*WORKSPACE_KEYS, "version"))
@@ -107,11 +111,11 @@ def _unknown(path: str, keys: Iterable[str], known: tuple[str, ...]) -> Iterator
         if key in known or key.startswith(("$", "_", "//")):  # $schema, and comments by convention.
             continue
         if NO_EFFECT.fullmatch(key):
-            yield ConfigWarning(Kind.NO_EFFECT, f"{key} in {path} has no effect in ovmem.")
+            yield ConfigWarning(WarningKind.NO_EFFECT, f"{key} in {path} has no effect in ovmem.")
         else:
             right = _nearest(key, known, 0.7)
             fix = f"Did you mean {right}?" if right else "Remove it."
-            yield ConfigWarning(Kind.UNKNOWN_KEY, f"{key} in {path} is not a setting.", fix)
+            yield ConfigWarning(WarningKind.UNKNOWN_KEY, f"{key} in {path} is not a setting.", fix)
 
 
 def _nearest(key: str, known: Iterable[str], likeness: float) -> str:
@@ -130,7 +134,7 @@ def _values(inputs: Inputs) -> Iterator[ConfigWarning]:
                 except ValueError as expected:
                     name = workspace_names[key] if layer.workspace else key
                     cause = f"{name} in {layer.source} cannot be read, and is ignored."
-                    yield ConfigWarning(Kind.UNREADABLE_VALUE, cause, f"Set it to {expected}.")
+                    yield ConfigWarning(WarningKind.UNREADABLE_VALUE, cause, f"Set it to {expected}.")
         match list(layers.readable(declared, inputs.layers)):
             case [(top, value), (below, hidden), *_] if top.source == declared.variable and value != hidden:
                 yield _overridden(declared.variable, declared.key, below.source)
@@ -140,11 +144,15 @@ def _rules(settings: Settings, sources: Mapping[str, str]) -> Iterator[ConfigWar
     for name in ("recall_query_filters", "capture_filters"):
         for problem in filters.problems(getattr(settings, name)):
             cause = f"{DECLARED[name].key} in {sources[name]}: {problem}"
-            yield ConfigWarning(Kind.BAD_FILTER, cause, "Write it like s/old/new/g, d/drop/ or k/keep/.")
+            yield ConfigWarning(
+                WarningKind.BAD_FILTER, cause, "Write it like s/old/new/g, d/drop/ or k/keep/."
+            )
     rule = settings.peer_source
     if isinstance(rule, str) and rule not in PRESETS and not VARIABLE.search(rule):
         cause = f"The peer source {rule!r} in {sources['peer_source']} is unknown, and acts as git."
-        yield ConfigWarning(Kind.UNREADABLE_VALUE, cause, "Use git, cwd, none or a template such as {dir}.")
+        yield ConfigWarning(
+            WarningKind.UNREADABLE_VALUE, cause, "Use git, cwd, none or a template such as {dir}."
+        )
 
 
 def _connection(offered: server.Candidates) -> Iterator[ConfigWarning]:
@@ -161,19 +169,19 @@ def _connection(offered: server.Candidates) -> Iterator[ConfigWarning]:
     if offered.urls and "@" in offered.urls[0].text:
         cause = f"The user and password in the URL in {offered.urls[0].source} are not sent."
         yield ConfigWarning(
-            Kind.STRIPPED_KEYS, cause, "Put the key in api_key, or a proxy's in extra_headers."
+            WarningKind.STRIPPED_KEYS, cause, "Put the key in api_key, or a proxy's in extra_headers."
         )
     if offered.keys and not (offered.urls or offered.mcp_urls or offered.in_cli):
         cause = f"{offered.keys[0].source} is set, but no server is configured."
-        yield ConfigWarning(Kind.NO_EFFECT, cause, "Set OPENVIKING_URL to use one.")
+        yield ConfigWarning(WarningKind.NO_EFFECT, cause, "Set OPENVIKING_URL to use one.")
     for raw, source in offered.headers:
         with suppress(ConfigError):
             for name in server.parse_headers(raw, source):
                 if name.lower() in server.RESERVED_HEADERS:
                     cause = f"The extra header {name} in {source} is not sent: ovmem sets it."
-                    yield ConfigWarning(Kind.STRIPPED_KEYS, cause, "Remove it.")
+                    yield ConfigWarning(WarningKind.STRIPPED_KEYS, cause, "Remove it.")
 
 
 def _overridden(variable: str, key: str, path: str) -> ConfigWarning:
     cause = f"{variable} overrides a different {key} in {path}."
-    return ConfigWarning(Kind.OVERRIDDEN, cause, f"To use the file's value, run: unset {variable}")
+    return ConfigWarning(WarningKind.OVERRIDDEN, cause, f"To use the file's value, run: unset {variable}")

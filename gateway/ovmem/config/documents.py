@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ovmem import paths
 from ovmem.config.layers import Layer, flatten
 from ovmem.errors import ConfigError
-from ovmem.workspace.watch import Watch
+from ovmem.system import paths
+from ovmem.system.watch import Watch
 
 CLIENT_FIELDS = ("url", "api_key", "account", "account_id", "user", "user_id")
 

@@ -8,11 +8,11 @@ shown: a later edit that asks for more is held back again.
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ovmem.config import ids, project
+from ovmem.config.checkout import Checkout
 from ovmem.config.layers import Layer, resolve
+from ovmem.config.records import Records
 from ovmem.config.settings import Settings
-from ovmem.workspace import ids, project
-from ovmem.workspace.checkout import Checkout
-from ovmem.workspace.records import Records
 
 
 class Change(NamedTuple):

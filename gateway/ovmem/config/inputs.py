@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping
 
-from ovmem import paths
 from ovmem.config import documents, layers, project_files
+from ovmem.config.checkout import Checkout
 from ovmem.config.server import Candidates
-from ovmem.config.warning import ConfigWarning, Kind
-from ovmem.workspace.checkout import Checkout
-from ovmem.workspace.watch import Watch
+from ovmem.config.warning import ConfigWarning, WarningKind
+from ovmem.system import paths
+from ovmem.system.watch import Watch
 
 
 class Inputs:
@@ -16,7 +16,9 @@ class Inputs:
         self.env = env
         self.warnings: list[ConfigWarning] = []
         if checkout.problem:
-            self.warnings.append(ConfigWarning(Kind.SKIPPED_FILE, checkout.problem, "Run: git config --list"))
+            self.warnings.append(
+                ConfigWarning(WarningKind.SKIPPED_FILE, checkout.problem, "Run: git config --list")
+            )
         self.confs = documents.read_confs(env, watch)
         self.connection = Candidates(env, self.confs)
 

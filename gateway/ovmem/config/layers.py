@@ -85,7 +85,7 @@ def parse(declared: Declaration, raw: Any) -> Any:
         return SWITCHES[word]
     if declared.choices:
         if "off" in declared.choices and word in SWITCHES:
-            return "auto" if SWITCHES[word] else "off"
+            return declared.default if SWITCHES[word] else "off"
         if word not in declared.choices:
             raise ValueError(" or ".join(declared.choices))
         return word

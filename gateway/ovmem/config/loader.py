@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from ovmem import paths
-from ovmem.config import guard, project_files, server
+from ovmem.config import checkout, guard, project_files, server
 from ovmem.config.inputs import Inputs
+from ovmem.config.project import Project
+from ovmem.config.records import Records
 from ovmem.config.server import Server
 from ovmem.config.settings import Settings
 from ovmem.config.warning import ConfigWarning
 from ovmem.errors import InputError
-from ovmem.workspace import Project, checkout
-from ovmem.workspace.records import Records
-from ovmem.workspace.watch import Watch
+from ovmem.system import paths
+from ovmem.system.watch import Watch
 
 MAX_KEPT_FOLDERS = 256
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from ovmem.config import documents
+from ovmem.config.checkout import PRIVATE_FILE, TEAM_FILE, Checkout
 from ovmem.config.layers import SWITCHES, Layer, flatten
 from ovmem.config.settings import DECLARED, GROUPS
-from ovmem.config.warning import ConfigWarning, Kind
+from ovmem.config.warning import ConfigWarning, WarningKind
 from ovmem.errors import ConfigError
-from ovmem.workspace.checkout import PRIVATE_FILE, TEAM_FILE, Checkout
-from ovmem.workspace.watch import Watch
+from ovmem.system.watch import Watch
 
 MAX_BYTES = 64 << 10
 MAX_DEPTH = 32
@@ -55,7 +55,9 @@ def read_workspace(
                 continue
             _check(document, checkout, in_registry=rank == 0)
         except ConfigError as error:
-            warnings.append(ConfigWarning(Kind.SKIPPED_FILE, f"{error.cause} It is skipped.", error.fix))
+            warnings.append(
+                ConfigWarning(WarningKind.SKIPPED_FILE, f"{error.cause} It is skipped.", error.fix)
+            )
             continue
         if rank == 0:
             peer = document.block("settings", "peer") | document.block("peer")
@@ -75,7 +77,9 @@ def four_mem_layer(document: documents.Document, warnings: list[ConfigWarning], 
             del values["autoCaptureEnabled"]  # On is the default, so this could only undo the user's off.
     if refused:
         cause = f"{document.path} sets {', '.join(refused)}, which a project's file cannot."
-        warnings.append(ConfigWarning(Kind.STRIPPED_KEYS, cause, "Use ~/.config/opencode/four-mem.jsonc."))
+        warnings.append(
+            ConfigWarning(WarningKind.STRIPPED_KEYS, cause, "Use ~/.config/opencode/four-mem.jsonc.")
+        )
     return Layer(
         document.path, {key: values[key] for key in FOUR_MEM_KEYS if key in values and key not in refused}
     )

@@ -86,6 +86,8 @@ class Settings:
         "Idle time before OpenCode's diary entry and summary are written; turns are saved at once.",
         limits=(0, HOUR_MS),
     )
+    history: str = _setting("on", "`off` keeps no history of conversations.", choices=("on", "off"))
+    history_days: int = _setting(0, "Days for which history is kept; 0 is for good.", limits=(0, 36_500))
     compaction_enabled: bool = _setting(True, "Folds old diary days into monthly files.")
     compaction_max_diary_age_days: int = _setting(30, "Age at which a day is folded.", limits=(1, 36_500))
 

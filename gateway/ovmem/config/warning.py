@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Kind(StrEnum):
+class WarningKind(StrEnum):
     UNKNOWN_KEY = "unknown_key"
     UNREADABLE_VALUE = "unreadable_value"
     BAD_FILTER = "bad_filter"
@@ -16,6 +16,6 @@ class Kind(StrEnum):
 
 
 class ConfigWarning(NamedTuple):
-    kind: Kind
+    kind: WarningKind
     cause: str
     fix: str = ""

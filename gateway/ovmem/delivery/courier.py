@@ -10,15 +10,15 @@ import anyio
 from anyio.to_thread import run_sync
 from filelock import FileLock, Timeout
 
-from ovmem import files, state
 from ovmem.app import App
 from ovmem.config import Config
-from ovmem.debuglog import log
 from ovmem.delivery import mirror
 from ovmem.delivery.sender import Sender
 from ovmem.errors import Fault, ServerError
-from ovmem.link import Link
+from ovmem.openviking.backend import Backend
 from ovmem.outbox.queue import by_state
+from ovmem.system import files, state
+from ovmem.system.debuglog import log
 
 BUSY_POLL_S = 0.25
 DOUBT_POLL_S = 1.0
@@ -47,7 +47,7 @@ class Courier:
         self._app = app
         self._failures = 0
         self._stamps: dict[str, object] = {}
-        self._opened: dict[Link, set[str]] = {}
+        self._opened: dict[Backend, set[str]] = {}
 
     async def finish(self, config: Config) -> ServerError | None:
         """Deliver until nothing is left, or until the server fails in a way that waiting will not mend."""
@@ -62,38 +62,38 @@ class Courier:
 
     async def deliver(self, config: Config) -> Round:
         """One round over every stream."""
-        link, outbox = self._app.link(config), self._app.outbox
-        if not link or not outbox.exists():
+        backend, outbox = self._app.backend(config), self._app.outbox
+        if not backend or not outbox.exists():
             return Round()
         store = self._app.store(config, searched=False)
         await run_sync(mirror.follow_edits, outbox, config, store, self._stamps)
-        if not await run_sync(outbox.queue.has_work, link.server.url):
+        if not await run_sync(outbox.queue.has_work, backend.server.url):
             return Round()
-        name = f"delivery-{zlib.crc32(link.server.url.encode()):08x}"
+        name = f"delivery-{zlib.crc32(backend.server.url.encode()):08x}"
         lock = FileLock(files.private_folder(self._app.data / "locks") / name, mode=0o600, thread_local=False)
         try:
             with lock.acquire(blocking=False):
-                if (wait_s := await run_sync(outbox.logins.not_before, link.server) - time.time()) > 0:
-                    cause = f"{link.server.url} asked for a pause of another {wait_s:.0f} s."
+                if (wait_s := await run_sync(outbox.logins.not_before, backend.server) - time.time()) > 0:
+                    cause = f"{backend.server.url} asked for a pause of another {wait_s:.0f} s."
                     return Round(wait_s, True, ServerError(Fault.STATUS, cause, retry_after_s=wait_s))
-                outcome = await self._round(config, link)
+                outcome = await self._round(config, backend)
         except Timeout:
             return Round(BUSY_POLL_S, unsent=True)
         except ServerError as error:
-            outcome = await self._failed(config, link, error)
+            outcome = await self._failed(config, backend, error)
         else:
             self._failures = 0
         await run_sync(note_backlog, self._app, outcome.error)
         return outcome
 
-    async def _round(self, config: Config, link: Link) -> Round:
+    async def _round(self, config: Config, backend: Backend) -> Round:
         outbox, timeout_s = self._app.outbox, config.settings.capture_timeout_ms / 1000
-        with link.connection.deadline(timeout_s, "captureTimeoutMs"):
-            identity = await link.api.identity()
+        with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
+            identity = await backend.api.identity()
             if identity.role == "root" and identity.auth_mode == "api_key":
-                await link.api.read(f"{identity.root}/profile.md")  # Its refusal says what to do.
-        logins = await run_sync(outbox.logins.confirm, link.server, identity.account, identity.user)
-        sender = Sender(link.api, outbox.queue, logins, timeout_s, self._opened.setdefault(link, set()))
+                await backend.api.read(f"{identity.root}/profile.md")  # Its refusal says what to do.
+        logins = await run_sync(outbox.logins.confirm, backend.server, identity.account, identity.user)
+        sender = Sender(backend.api, outbox.queue, logins, timeout_s, self._opened.setdefault(backend, set()))
         failure, unsent = None, False
         try:
             for stream in await run_sync(outbox.queue.streams, logins):
@@ -111,15 +111,16 @@ class Courier:
             self._report(config, sender)
         if failure:
             raise failure
-        with link.connection.deadline(timeout_s, "captureTimeoutMs"):
+        with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
             running = [
-                await self._follow(config, link, task) for task in await run_sync(outbox.queue.tasks, logins)
+                await self._follow(config, backend, task)
+                for task in await run_sync(outbox.queue.tasks, logins)
             ]
         return Round(DOUBT_POLL_S, unsent=True) if unsent else Round(TASK_POLL_S if any(running) else None)
 
-    async def _follow(self, config: Config, link: Link, task_id: str) -> bool:
+    async def _follow(self, config: Config, backend: Backend, task_id: str) -> bool:
         """Whether the extraction is still running. The server forgets a finished one after a day."""
-        task, queue = await link.api.task(task_id), self._app.outbox.queue
+        task, queue = await backend.api.task(task_id), self._app.outbox.queue
         if task is None or task.status == "completed":
             await run_sync(queue.extracted, task_id)
         elif task.status in ("failed", "cancelled"):
@@ -135,13 +136,13 @@ class Courier:
             log(config, "delivery", "extraction", **vars(task))
         return False
 
-    async def _failed(self, config: Config, link: Link, error: ServerError) -> Round:
+    async def _failed(self, config: Config, backend: Backend, error: ServerError) -> Round:
         logins = self._app.outbox.logins
         if error.fault is Fault.AUTH:
-            link.record(error)
-            await run_sync(logins.refuse, link.server)
+            backend.record(error)
+            await run_sync(logins.refuse, backend.server)
         if error.retry_after_s:
-            await run_sync(logins.postpone, link.server, time.time() + error.retry_after_s)
+            await run_sync(logins.postpone, backend.server, time.time() + error.retry_after_s)
         log(config, "delivery", "held", error=error)
         self._failures += 1
         return Round(

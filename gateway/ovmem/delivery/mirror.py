@@ -3,18 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from ovmem import files
 from ovmem.config import Config
-from ovmem.masking import mask
-from ovmem.memory import Hit, Memory
+from ovmem.model import Entry, Hit
 from ovmem.outbox import Outbox
 from ovmem.outbox.copies import Copy, digest
 from ovmem.store import Store
+from ovmem.system import files
+from ovmem.text.masking import mask
 
 FOLDER = "memories/notes"
 
 
-def add(outbox: Outbox, config: Config, login: str, memory: Memory) -> None:
+def add(outbox: Outbox, config: Config, login: str, memory: Entry) -> None:
     copy = next((copy for copy in outbox.copies.of(memory) if copy.login == login), None)
     if copy is None:
         # The date is in the name because a search returns nothing else about a file.
@@ -24,7 +24,7 @@ def add(outbox: Outbox, config: Config, login: str, memory: Memory) -> None:
     _update(outbox, config, copy, memory)
 
 
-def remove(outbox: Outbox, config: Config, memory: Memory) -> bool:
+def remove(outbox: Outbox, config: Config, memory: Entry) -> bool:
     """Whether there was a copy."""
     copies = outbox.copies.of(memory)
     for copy in copies:
@@ -76,7 +76,7 @@ def target_of(uri: str) -> str:
     return uri.split("/", 4)[-1]
 
 
-def _update(outbox: Outbox, config: Config, copy: Copy, memory: Memory | None) -> None:
+def _update(outbox: Outbox, config: Config, copy: Copy, memory: Entry | None) -> None:
     if copy.digest != digest(memory):
         # Masked again, because a hand edit has not been.
         content = mask(f"# {memory.title}\n\n{memory.text}", config.secrets) if memory else ""

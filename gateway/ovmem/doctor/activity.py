@@ -12,12 +12,13 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import unquote, urlencode
 
-from ovmem import health, paths, state
+from ovmem.config.checkout import PRIVATE_FILE
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError, StoreError
-from ovmem.history import upstream
-from ovmem.words import counted
-from ovmem.workspace.checkout import PRIVATE_FILE
+from ovmem.hosts.claude_code import upstream
+from ovmem.system import paths, state
+from ovmem.text.plural import counted
+from ovmem.tools import health
 
 RECENT_S = 86400
 REASONS = {
@@ -84,8 +85,8 @@ async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
         return
     known = {unquote(file.parent.name) for file in exam.config.storage_path.glob("projects/*/MEMORY.md")}
     if "search" in exam.passed and exam.identity:
-        with suppress(ServerError), exam.link.connection.deadline(exam.timeout_s):
-            listing = await exam.link.api.call(
+        with suppress(ServerError), exam.backend.connection.deadline(exam.timeout_s):
+            listing = await exam.backend.api.call(
                 "GET", "fs/ls?" + urlencode({"uri": f"{exam.identity.root}/peers"})
             )
             known |= set(re.findall(r"/peers/([\w.@-]+)", json.dumps(listing)))

@@ -7,16 +7,16 @@ from typing import Literal
 from ovmem.app import App
 from ovmem.config import Config
 from ovmem.errors import OvmemError
-from ovmem.link import Link
+from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import Identity
 
-Level = Literal["ok", "info", "warn", "fail"]
+Severity = Literal["ok", "info", "warn", "fail"]
 Stage = Literal["settings", "enabled", "launcher", "folders", "server", "search"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    level: Level
+    level: Severity
     title: str
     detail: str = ""
     fix: str = ""
@@ -43,7 +43,7 @@ class Exam:
         return self.app.config()
 
     @property
-    def link(self) -> Link:
-        link = self.app.link(self.config)
-        assert link, "only a check that needs a server asks"
-        return link
+    def backend(self) -> Backend:
+        backend = self.app.backend(self.config)
+        assert backend, "only a check that needs a server asks"
+        return backend

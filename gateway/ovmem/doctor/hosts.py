@@ -10,14 +10,15 @@ from pathlib import Path
 
 import jsonc
 
-from ovmem import __version__, state
+from ovmem import __version__
 from ovmem.config import documents
-from ovmem.doctor.exam import Exam, Finding, Level
+from ovmem.doctor.exam import Exam, Finding, Severity
 from ovmem.errors import InstallError
-from ovmem.setup import claude_code as cc
-from ovmem.setup import json_files, plugin
-from ovmem.setup.opencode import OpenCode
-from ovmem.workspace.watch import Watch
+from ovmem.hosts import json_files, plugin
+from ovmem.hosts.claude_code import install as cc
+from ovmem.hosts.opencode.install import OpenCode
+from ovmem.system import state
+from ovmem.system.watch import Watch
 
 FAILED_START_S = 15 * 60
 SETUP = "Run: ovmem setup"
@@ -41,7 +42,7 @@ def claude_code(exam: Exam) -> Iterator[Finding]:
     if given := exam.app.env.get("CLAUDE_PLUGIN_DATA"):  # The skill passes it, so the plugin is loaded.
         folder, data = plugin.SOURCE, Path(given)
     elif not folder:
-        level: Level = "info" if OpenCode(exam.app.env).shim.exists() else "warn"
+        level: Severity = "info" if OpenCode(exam.app.env).shim.exists() else "warn"
         yield Finding(level, "Claude Code does not have the ovmem plugin.", fix=SETUP)
         return
     elif not enabled.get(cc.PLUGIN):
@@ -59,7 +60,7 @@ def opencode(exam: Exam) -> Iterator[Finding]:
     host = OpenCode(exam.app.env)
     if not host.shim.exists():
         if host.program:
-            level: Level = "info" if exam.plugins else "warn"
+            level: Severity = "info" if exam.plugins else "warn"
             yield Finding(level, "OpenCode does not have the ovmem plugin.", fix=SETUP)
         return
     core = host.core()

@@ -19,12 +19,12 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.types import TextContent
 
-from ovmem import paths, runtime, state
-from ovmem.doctor.exam import Exam, Finding, Level
+from ovmem.doctor.exam import Exam, Finding, Severity
 from ovmem.errors import OvmemError, ServerError
+from ovmem.hosts import plugin
 from ovmem.outbox import Outbox
 from ovmem.serve.handshake import HOOK_TOOL
-from ovmem.setup import plugin
+from ovmem.system import paths, runtime, state
 
 LOCAL_LIMIT_S = 60
 POLL_S = 0.2
@@ -95,13 +95,13 @@ class _Trip:
             copies = [copy for file, _ in outbox.copies.files() for copy in outbox.copies.in_file(file)]
         for copy in copies:
             assert self._exam.identity
-            uri, link = f"{self._exam.identity.root}/{copy.target}", self._exam.link
+            uri, backend = f"{self._exam.identity.root}/{copy.target}", self._exam.backend
             try:
-                with link.connection.deadline(self.patience_s):
-                    await link.api.delete(uri)
+                with backend.connection.deadline(self.patience_s):
+                    await backend.api.delete(uri)
             except ServerError as error:
                 fix = f"If it is there, run: ovmem forget {uri}"
-                level: Level = "info" if self.findings and self.findings[-1].level == "fail" else "warn"
+                level: Severity = "info" if self.findings and self.findings[-1].level == "fail" else "warn"
                 self.findings.append(
                     Finding(level, "The marker may be left on the server.", error.cause, fix)
                 )

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import replace
 
+from ovmem.cli.server_choice import bare_key
 from ovmem.config import Server, documents
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking.mcp import McpSession
-from ovmem.setup.server_choice import bare_key
-from ovmem.words import counted
-from ovmem.workspace.watch import Watch
+from ovmem.system.watch import Watch
+from ovmem.text.plural import counted
 
 HEALTHY = ("ok", "not_configured", "not_supported")
 # From this version on, a key in ov.conf that the server does not know is only a warning.
@@ -25,7 +25,7 @@ async def reach(exam: Exam) -> AsyncIterator[Finding]:
     if not server:
         yield Finding("ok", "No server is in use: memory is local.")
         return
-    link, flaw = exam.link, _flaw_in_key(server)
+    backend, flaw = exam.backend, _flaw_in_key(server)
     key = f"key {_shown(server.key)} from {server.key_source}" if server.key else "no key"
     where = f"Address from {server.url_source}; {key}."
     if exam.offline:
@@ -33,7 +33,7 @@ async def reach(exam: Exam) -> AsyncIterator[Finding]:
     else:
         try:
             with _deadline(exam):
-                exam.identity = await link.api.identity()
+                exam.identity = await backend.api.identity()
         except ServerError as error:
             yield _unusable(exam, error, where, flaw)
             return
@@ -48,8 +48,8 @@ async def search(exam: Exam) -> AsyncIterator[Finding]:
     peer = exam.config.project.peer
     try:
         with _deadline(exam):
-            who = await exam.link.api.identity()
-            await exam.link.api.find("doctor", [who.memories(None), who.memories(peer)], 1, peer)
+            who = await exam.backend.api.identity()
+            await exam.backend.api.find("doctor", [who.memories(None), who.memories(peer)], 1, peer)
     except ServerError as error:
         embedder = error.status in (500, 503) or error.fault is Fault.TIMEOUT
         detail = "It answers, but cannot search: that points to its embedding model (embedding in ov.conf)."
@@ -62,7 +62,7 @@ async def search(exam: Exam) -> AsyncIterator[Finding]:
 
 
 def identity(exam: Exam) -> Iterator[Finding]:
-    server, who = exam.link.server, exam.identity
+    server, who = exam.backend.server, exam.identity
     if who and who.auth_mode == "api_key":
         for what, given, real in (("account", server.account, who.account), ("user", server.user, who.user)):
             if given and real and given != real:
@@ -73,7 +73,7 @@ def identity(exam: Exam) -> Iterator[Finding]:
 async def readiness(exam: Exam) -> AsyncIterator[Finding]:
     try:
         with _deadline(exam):
-            parts = (await exam.link.api.get_json("/ready")).get("checks") or {}
+            parts = (await exam.backend.api.get_json("/ready")).get("checks") or {}
     except ServerError as error:
         if error.status == 503:  # Anything else is an older server, or a proxy that hides the route.
             yield Finding("warn", error.cause, fix="On the server's computer, run: openviking-server doctor")
@@ -89,7 +89,7 @@ async def tools(exam: Exam) -> AsyncIterator[Finding]:
     if not exam.config.settings.mcp_enabled:
         return
     try:
-        async with aclosing(McpSession(exam.link.connection)) as session:
+        async with aclosing(McpSession(exam.backend.connection)) as session:
             with _deadline(exam):
                 listed = await session.list_tools()
     except ServerError as error:
@@ -97,7 +97,7 @@ async def tools(exam: Exam) -> AsyncIterator[Finding]:
             error, "The REST API works, so a proxy in front of the server does not forward /mcp."
         )
         return
-    yield Finding("ok", f"{exam.link.server.mcp_url} lists {len(listed)} tools.")
+    yield Finding("ok", f"{exam.backend.server.mcp_url} lists {len(listed)} tools.")
 
 
 async def extraction(exam: Exam) -> AsyncIterator[Finding]:
@@ -106,7 +106,9 @@ async def extraction(exam: Exam) -> AsyncIterator[Finding]:
     try:
         with _deadline(exam):
             ended = [
-                task for task in await exam.link.api.commit_tasks() if task.status in ("completed", "failed")
+                task
+                for task in await exam.backend.api.commit_tasks()
+                if task.status in ("completed", "failed")
             ]
     except ServerError as error:
         yield Finding("info", "The server does not show its extractions.", error.cause)
@@ -134,7 +136,7 @@ def client_keys_in_ov_conf(exam: Exam) -> Iterator[Finding]:
         " and ".join(stray),
         'Move it to ovcli.conf: settings go under "plugin", the address in "url".',
     )
-    release = exam.identity.release if exam.identity and exam.link.server.loopback else ()
+    release = exam.identity.release if exam.identity and exam.backend.server.loopback else ()
     if release and release < TOLERANT_SINCE:
         title = f"OpenViking {'.'.join(map(str, release))} will not start again with {names} in {conf.path}."
         yield Finding("warn", title, fix=fix)
@@ -150,10 +152,9 @@ def _unusable(exam: Exam, error: ServerError, where: str, flaw: Finding | None) 
     if error.fault is Fault.UNREACHABLE and exam.log_findings:
         reason = exam.log_findings.pop(0)
         return Finding("fail", error.cause, f"{reason.title}\n{reason.detail}", reason.fix)
-    if error.fault is not Fault.AUTH and not exam.link.in_use:
-        title = (
-            f"{exam.link.server.url_source} describes a server that has never answered, so memory is local."
-        )
+    if error.fault is not Fault.AUTH and not exam.backend.in_use:
+        source = exam.backend.server.url_source
+        title = f"{source} describes a server that has never answered, so memory is local."
         return Finding("info", title, error.cause)
     if error.fault is Fault.AUTH and flaw:
         return replace(flaw, level="fail", title=error.cause, detail=flaw.title)
@@ -172,4 +173,4 @@ def _shown(key: str) -> str:
 
 
 def _deadline(exam: Exam) -> AbstractContextManager[None]:
-    return exam.link.connection.deadline(exam.timeout_s, "--timeout")
+    return exam.backend.connection.deadline(exam.timeout_s, "--timeout")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ovmem.doctor.exam import Exam, Finding
-from ovmem.masking import mask
+from ovmem.text.masking import mask
 
 STARTED = re.compile(r"Uvicorn running on", re.I)
 START_FAILURES = {

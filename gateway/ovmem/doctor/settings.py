@@ -6,16 +6,15 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ovmem import paths
-from ovmem.config import Kind
+from ovmem.config import WarningKind, ids
+from ovmem.config.checkout import PRIVATE_FILE, TEAM_FILE
 from ovmem.config.layers import DEFAULT
 from ovmem.config.settings import DECLARED
 from ovmem.doctor.exam import Exam, Finding
-from ovmem.masking import mask
+from ovmem.hosts.claude_code.install import ClaudeCode
 from ovmem.openviking.transport import CA_VARIABLES
-from ovmem.setup.claude_code import ClaudeCode
-from ovmem.workspace import ids
-from ovmem.workspace.checkout import PRIVATE_FILE, TEAM_FILE
+from ovmem.system import paths
+from ovmem.text.masking import mask
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 
@@ -40,7 +39,9 @@ def permissions(exam: Exam) -> Iterator[Finding]:
 def values(exam: Exam) -> Iterator[Finding]:
     config = exam.config
     for warning in config.warnings:
-        yield Finding("info" if warning.kind is Kind.NO_EFFECT else "warn", warning.cause, fix=warning.fix)
+        yield Finding(
+            "info" if warning.kind is WarningKind.NO_EFFECT else "warn", warning.cause, fix=warning.fix
+        )
     changed = [
         f"{DECLARED[name].key} = {json.dumps(getattr(config.settings, name), ensure_ascii=False)} ({source})"
         for name, source in config.sources.items()

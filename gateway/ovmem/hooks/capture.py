@@ -8,10 +8,10 @@ from anyio.to_thread import run_sync
 from ovmem.app import App
 from ovmem.capture import recorder, upkeep
 from ovmem.capture.recorder import Source
-from ovmem.capture.said import Said
 from ovmem.errors import ConfigError, StoreError
 from ovmem.hooks.events import Event
 from ovmem.hooks.timers import Timers
+from ovmem.text.typed import Said
 
 # Claude Code writes its last reply up to 150 ms after Stop. And under `claude -p` the gateway is
 # stopped within that time, so waiting keeps a request from being cut off.

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from ovmem import paths, state
-from ovmem.memory import Memory
+from ovmem.model import Entry
+from ovmem.system import paths, state
 
 KEEP_S = 30 * 86400
 KEPT_IN_MEMORY = 64
@@ -32,10 +32,10 @@ class Conversation:
     def start_afresh(self) -> None:
         self.briefed, self.shown = False, {}
 
-    def has(self, memory: Memory, level: str) -> bool:
+    def has(self, memory: Entry, level: str) -> bool:
         return _key(memory, "whole") in self.shown or _key(memory, level) in self.shown
 
-    def show(self, memory: Memory, level: str) -> None:
+    def show(self, memory: Entry, level: str) -> None:
         self.shown[_key(memory, level)] = self.turn
 
     def tell(self, topic: str, kind: str) -> bool:
@@ -77,6 +77,6 @@ def _name(session_id: str) -> str:
     return f"{FOLDER}/{hashlib.sha256(session_id.encode(errors='replace')).hexdigest()[:24]}"
 
 
-def _key(memory: Memory, level: str) -> str:
+def _key(memory: Entry, level: str) -> str:
     """An edited memory is a new one."""
     return f"{level} {memory.id} {zlib.crc32(memory.text.encode(errors='replace')):x}"

@@ -4,13 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ovmem import state
 from ovmem.app import App
-from ovmem.hooks import claude, opencode
 from ovmem.hooks.capture import Capture
 from ovmem.hooks.conversation import Conversations
 from ovmem.hooks.events import text
 from ovmem.hooks.summaries import Summaries
+from ovmem.hosts.claude_code import events as claude
+from ovmem.hosts.opencode import events as opencode
+from ovmem.system import state
 
 
 class Hooks:

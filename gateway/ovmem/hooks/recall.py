@@ -5,18 +5,19 @@ from dataclasses import replace
 
 from anyio.to_thread import run_sync
 
-from ovmem import memories, state
 from ovmem.app import App, view
 from ovmem.capture import recorder
-from ovmem.capture.said import is_machine_made, own_words, to_remember
 from ovmem.config import Config
-from ovmem.debuglog import log
 from ovmem.errors import Fault, OvmemError
 from ovmem.hooks.events import Event
+from ovmem.memories import storing as memories
 from ovmem.recall import service
 from ovmem.recall.briefing import briefing
 from ovmem.recall.rendering import render_block
 from ovmem.recall.service import Recalled
+from ovmem.system import state
+from ovmem.system.debuglog import log
+from ovmem.text.typed import is_machine_made, own_words, to_remember
 
 MOST_NAMED = 3
 CARRY_OVER = "In the summary, keep each recalled memory that still bears on the work, with its id."
@@ -48,7 +49,7 @@ async def on_prompt(app: App, event: Event, prompt: str) -> None:
         "reason": "ok" if event.recalled else reason or "short_query",
         "count": event.recalled,
         "latency_ms": round((time.monotonic() - started) * 1000),
-        "server_url": link.server.url if (link := app.link(config)) and link.in_use else None,
+        "server_url": backend.server.url if (backend := app.backend(config)) and backend.in_use else None,
         "cc_session_id": conversation.session_id,
     }
     state.write(app.env, "last-recall", outcome)

@@ -41,12 +41,12 @@ class Summaries:
         await self._summarise(name)
 
     async def _summarise(self, name: str) -> None:
-        from ovmem.summaries import service  # No prompt waits for this import.
+        from ovmem.memories import summaries as service  # No prompt waits for this import.
 
         self._not_before[name] = time.time() + BETWEEN_SUMMARIES_S
         await service.summarise(self._app, name)
 
     async def _sweep(self, beside: str) -> None:
-        from ovmem.summaries import service
+        from ovmem.memories import summaries as service
 
         await service.summarise_left_over(self._app, beside)

@@ -8,11 +8,12 @@ from typing import cast
 import anyio
 import httpx
 
-from ovmem import __version__, jsonrpc
+from ovmem import __version__
 from ovmem.config import Server
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking import failures
 from ovmem.openviking.transport import open_transport
+from ovmem.text import jsonrpc
 
 MAX_REDIRECTS = 3
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ovmem.config import Server
 from ovmem.errors import Fault, ServerError
-from ovmem.masking import mask
+from ovmem.text.masking import mask
 
 if TYPE_CHECKING:
     import httpx

@@ -9,11 +9,12 @@ import anyio
 import httpx
 from httpx_sse import EventSource
 
-from ovmem import __version__, jsonrpc
+from ovmem import __version__
 from ovmem.errors import Fault, ServerError
-from ovmem.jsonrpc import Message
 from ovmem.openviking import failures
 from ovmem.openviking.connection import Connection
+from ovmem.text import jsonrpc
+from ovmem.text.jsonrpc import Message
 
 Receiver = Callable[[Message], None]
 

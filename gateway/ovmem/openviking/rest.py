@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
-from ovmem import jsonrpc
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking import failures
+from ovmem.text import jsonrpc
 
 if TYPE_CHECKING:
     from ovmem.openviking.connection import Connection

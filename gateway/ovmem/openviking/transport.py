@@ -12,7 +12,7 @@ import httpx
 
 from ovmem.config.urls import is_loopback
 from ovmem.errors import ConfigError
-from ovmem.masking import mask
+from ovmem.text.masking import mask
 
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=30)

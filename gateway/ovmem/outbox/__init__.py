@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from ovmem.outbox.copies import Copies
-from ovmem.outbox.database import Database
+from ovmem.outbox.database import OutboxFile
 from ovmem.outbox.logins import Logins
 from ovmem.outbox.queue import Queue
 from ovmem.outbox.sessions import Sessions
 
 
-class Outbox(Database):
+class Outbox(OutboxFile):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / "outbox.sqlite")
         self.logins = Logins(self)

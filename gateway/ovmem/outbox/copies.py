@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ovmem.memory import Memory
-from ovmem.outbox.database import Database, among
+from ovmem.model import Entry
+from ovmem.outbox.database import OutboxFile, among
 from ovmem.outbox.queue import FILES, Queue
 
 
@@ -19,12 +19,12 @@ class Copy:
     digest: str  # Empty once deleted.
 
 
-def digest(memory: Memory | None) -> str:
+def digest(memory: Entry | None) -> str:
     return hashlib.sha256(ascii((memory.title, memory.text)).encode()).hexdigest()[:16] if memory else ""
 
 
 class Copies:
-    def __init__(self, db: Database, queue: Queue) -> None:
+    def __init__(self, db: OutboxFile, queue: Queue) -> None:
         self._db = db
         self._queue = queue
 
@@ -34,7 +34,7 @@ class Copies:
     def in_file(self, file: str) -> list[Copy]:
         return self._select("file = ?", file)
 
-    def of(self, memory: Memory) -> list[Copy]:
+    def of(self, memory: Entry) -> list[Copy]:
         return self._select("memory = ? AND peer IS ?", memory.id, memory.peer)
 
     def at(self, targets: Sequence[str]) -> list[Copy]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from ovmem import files
 from ovmem.errors import StoreError
+from ovmem.system import files
 
 BUSY_S = 10
 
@@ -40,7 +40,7 @@ MIGRATIONS = [
 ]
 
 
-class Database:
+class OutboxFile:
     """Safe to share between threads. Reading a file that does not exist does not create it."""
 
     def __init__(self, path: Path) -> None:

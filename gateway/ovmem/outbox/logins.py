@@ -9,7 +9,7 @@ import base64
 import hashlib
 
 from ovmem.config import Server
-from ovmem.outbox.database import Database
+from ovmem.outbox.database import OutboxFile
 
 
 def login_id(server: Server) -> str:
@@ -18,7 +18,7 @@ def login_id(server: Server) -> str:
 
 
 class Logins:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: OutboxFile) -> None:
         self._db = db
         self._added: set[str] = set()
 

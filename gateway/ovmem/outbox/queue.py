@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ovmem.outbox.database import Database, among
+from ovmem.outbox.database import OutboxFile, among
 
-Kind = Literal["message", "commit", "write", "delete"]
+Action = Literal["message", "commit", "write", "delete"]
 
 FILES = "files"
 BATCH_MESSAGES = 100  # The server's limit.
@@ -22,7 +22,7 @@ BATCH_TOKENS = 200_000  # Under the 1 MB that proxies commonly allow.
 @dataclass(frozen=True)
 class Item:
     id: int
-    kind: Kind
+    kind: Action
     target: str  # A message's uuid; a file's URI, or its path under the user's folder.
     body: dict[str, Any]
     strikes: int  # How often a working server refused it.
@@ -45,10 +45,10 @@ def by_state(backlog: Sequence[Backlog]) -> dict[str, int]:
 
 
 class Queue:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: OutboxFile) -> None:
         self._db = db
 
-    def add(self, login: str, stream: str, kind: Kind, target: str = "", **body: object) -> None:
+    def add(self, login: str, stream: str, kind: Action, target: str = "", **body: object) -> None:
         tokens = len(str(body.get("content", "")).encode()) // 4
         self._db.run(
             "INSERT INTO queue (login, stream, kind, target, tokens, body) VALUES (?, ?, ?, ?, ?, ?)",

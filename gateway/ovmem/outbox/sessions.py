@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ovmem import files
-from ovmem.outbox.database import Database
+from ovmem.outbox.database import OutboxFile
+from ovmem.system import files
 
 # What became of a message. Only a `local` one, met while there was no server, may be sent later.
 Fate = Literal["queued", "local", "off"]
@@ -39,7 +39,7 @@ COLUMNS = ", ".join(Session.__annotations__)
 
 
 class Sessions:
-    def __init__(self, db: Database, locks: Path) -> None:
+    def __init__(self, db: OutboxFile, locks: Path) -> None:
         self._db = db
         self._locks = locks
         self._presence: BaseFileLock | None = None

@@ -2,12 +2,12 @@
 
 from ovmem.app import App, view
 from ovmem.config import Config
-from ovmem.memory import Memory
+from ovmem.model import Entry
 
 DIARY_ENTRIES = 3
 
 
-def briefing(app: App, config: Config, *, diary: bool = True) -> list[Memory]:
+def briefing(app: App, config: Config, *, diary: bool = True) -> list[Entry]:
     """Standing preferences, then this project's latest sessions."""
     settings = config.settings
     if settings.no_auto_inject or not settings.injection_enabled:

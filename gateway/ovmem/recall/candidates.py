@@ -7,12 +7,21 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
 from typing import Literal
 
-from ovmem.memory import Hit, Memory, View
+from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import cues
 from ovmem.store import Store
-from ovmem.store.index import IMAGINED_ENTRIES, Entry, Shelves
+from ovmem.store.index import IMAGINED_ENTRIES, Indexed, Shelves
 from ovmem.store.semantic import Semantic
-from ovmem.terms import LONG_CHARS, START, edges, everyday_terms, is_cjk, memory_terms, query_terms, terms
+from ovmem.text.terms import (
+    LONG_CHARS,
+    START,
+    edges,
+    everyday_terms,
+    is_cjk,
+    memory_terms,
+    query_terms,
+    terms,
+)
 
 POOL = 27  # Candidates from each kind of search.
 KIN = 8
@@ -29,7 +38,7 @@ Evidence = Literal["words", "model", "server"]
 class Wording:
     """What a memory says, whatever the query."""
 
-    def __init__(self, memory: Memory, terms: str) -> None:
+    def __init__(self, memory: Entry, terms: str) -> None:
         head, _, body = terms.partition("\n")
         self.all = frozenset(terms.split())
         # The terms of the title and the tags, or else the first of the text.
@@ -66,7 +75,7 @@ class Wording:
 
 @dataclass(slots=True, eq=False)
 class Candidate:
-    memory: Memory
+    memory: Entry
     wording: Wording
     evidence: Evidence = "words"  # Where the cosine is from, if there is one.
     cosine: float = 0.0
@@ -121,7 +130,7 @@ def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: i
     for pool in pools:
         if stored:
             store.index.ask(view, partial(_search, pool, hits, semantic, limit))
-            store.index.ask(view, partial(_search_diary, pool), diary=True)
+            store.index.ask(view, partial(_search_diary, pool), Kind.DIARY)
         else:
             pool.weigh(hits, 0, {})
         pool.candidates += hits
@@ -154,7 +163,7 @@ def _search_diary(pool: Pool, shelves: Shelves) -> None:
         pool.candidates += [_candidate(entry, {}) for entry in shelves.with_numbers(numbers)]
 
 
-def _candidate(entry: Entry, cosines: dict[int, float]) -> Candidate:
+def _candidate(entry: Indexed, cosines: dict[int, float]) -> Candidate:
     evidence: Evidence = "model" if entry.number in cosines else "words"
     wording = _wording(entry.memory, entry.terms)
     return Candidate(entry.memory, wording, evidence, cosines.get(entry.number, 0.0), entry.number)
@@ -166,5 +175,5 @@ def _change_terms() -> set[str]:
 
 
 @lru_cache(maxsize=512)
-def _wording(memory: Memory, terms: str | None = None) -> Wording:
+def _wording(memory: Entry, terms: str | None = None) -> Wording:
     return Wording(memory, memory_terms(memory) if terms is None else terms)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ovmem.memory import Hit, Memory, View
+from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import cues, fitted, reversal
 from ovmem.recall.candidates import Candidate, Evidence, Pool, gather
 from ovmem.recall.gate import Gate, Level
@@ -25,7 +25,7 @@ _STRENGTH = {"none": 0, "line": 1, "whole": 2}
 
 @dataclass(slots=True)
 class Ranked:
-    memory: Memory
+    memory: Entry
     score: float  # The estimated chance that it helps.
     signals: Signals
     level: Level = "none"  # What the hook shows of it.
@@ -40,7 +40,7 @@ def rank(store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, li
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
     items = _each_once(pair for pool in pools for pair in judged(pool))
     asked = {term for pool in pools for term in pool.weights}
-    memories = [candidate for candidate in _best_first(items) if candidate.memory.origin != "diary"]
+    memories = [candidate for candidate in _best_first(items) if candidate.memory.kind is Kind.MEMORY]
     for old, new, sure in reversal.reversals(memories, asked):
         _promote(items[new], over=items[old])
         if sure:
@@ -54,9 +54,9 @@ def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
 
 
 def judged(pool: Pool) -> Iterator[tuple[Candidate, Ranked]]:
-    groups: defaultdict[tuple[Evidence, bool], list[Candidate]] = defaultdict(list)
+    groups: defaultdict[tuple[Evidence, Kind], list[Candidate]] = defaultdict(list)
     for candidate in pool.candidates:
-        groups[candidate.evidence, candidate.memory.origin == "diary"].append(candidate)
+        groups[candidate.evidence, candidate.memory.kind].append(candidate)
     for (evidence, _), group in groups.items():
         measured = measure(pool, group, dt.date.today())
         weights = fitted.RANKING["words" if evidence == "words" else "model"].items()
@@ -85,7 +85,7 @@ def _each_once(pairs: Iterator[tuple[Candidate, Ranked]]) -> dict[Candidate, Ran
                 kept.score, kept.signals = item.score, item.signals
         else:
             items[candidate] = item
-            seen.update(dict.fromkeys(names[:1] if memory.origin == "diary" else names, candidate))
+            seen.update(dict.fromkeys(names if memory.kind is Kind.MEMORY else names[:1], candidate))
     return items
 
 
@@ -102,7 +102,7 @@ def _promote(item: Ranked, *, over: Ranked) -> None:
 
 def _with_diary_behind(ranked: list[Ranked]) -> list[Ranked]:
     """An earlier session that was worded like this prompt is no reason to interrupt it."""
-    diary = [item for item in ranked if item.memory.origin == "diary"]
+    diary = [item for item in ranked if item.memory.kind is Kind.DIARY]
     for item in diary:
         item.level = "none"
     late = set(map(id, diary[DIARY_ENTRIES:]))

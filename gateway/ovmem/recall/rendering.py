@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ovmem.memory import MODEL_MADE, Memory, repeats_start
+from ovmem.model import MODEL_MADE, Entry, Kind, repeats_start
 from ovmem.recall.ranking import Ranked
 
 BLOCK_UNITS = 10_000  # The host's cap on a hook's context, in UTF-16 code units.
@@ -21,7 +21,7 @@ _FORGED_TAG = re.compile(rf"[<＜](?=[/\s{_INVISIBLE}]{{0,80}}(?:{_TAGS}))", re.
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
 
 
-def render_block(ranked: Sequence[Ranked], briefing: Sequence[Memory] = ()) -> tuple[str, list[Ranked]]:
+def render_block(ranked: Sequence[Ranked], briefing: Sequence[Entry] = ()) -> tuple[str, list[Ranked]]:
     """The hook's block, "" when there is nothing to say, and those of ``ranked`` that it shows."""
     whole = [item for item in ranked if item.level == "whole"]
     lines = [item for item in ranked if item.level == "line"]
@@ -55,17 +55,17 @@ def render_list(ranked: Sequence[Ranked]) -> str:
     return _listing([(item.memory, item.replaced_by) for item in ranked])
 
 
-def render_memories(memories: Sequence[Memory]) -> str:
+def render_memories(memories: Sequence[Entry]) -> str:
     return _listing([(memory, None) for memory in memories])
 
 
-def _listing(items: list[tuple[Memory, str | None]]) -> str:
+def _listing(items: list[tuple[Entry, str | None]]) -> str:
     """A lone memory is never cut, since that is how its id gives the rest."""
     chars = LISTED_CHARS if len(items) > 1 else None
     return _defused("\n".join(_item(memory, chars, replaced_by) for memory, replaced_by in items))
 
 
-def _line(memory: Memory, replaced_by: str | None, *, titled: bool = True) -> str:
+def _line(memory: Entry, replaced_by: str | None, *, titled: bool = True) -> str:
     """An item's first line. No other line starts at the margin, so no text can forge an item."""
     notes = [_source(memory), memory.date, replaced_by and f"seems replaced by {replaced_by}"]
     title = " ".join(memory.title.split())
@@ -75,7 +75,7 @@ def _line(memory: Memory, replaced_by: str | None, *, titled: bool = True) -> st
     return " ".join(line.splitlines())
 
 
-def _item(memory: Memory, chars: int | None, replaced_by: str | None = None) -> str:
+def _item(memory: Entry, chars: int | None, replaced_by: str | None = None) -> str:
     text = memory.text
     if chars and len(text) > chars:
         text = f"{text[:chars]}… ({len(text) - chars:,} more characters)"
@@ -84,10 +84,10 @@ def _item(memory: Memory, chars: int | None, replaced_by: str | None = None) -> 
     return "\n".join((_line(memory, replaced_by, titled=titled), *body))
 
 
-def _source(memory: Memory) -> str:
+def _source(memory: Entry) -> str:
     if memory.origin == "server":
         return ""  # Its URI says so.
-    if memory.origin == "diary":
+    if memory.kind is Kind.DIARY:
         return "diary: history of an earlier session"
     scope = "global" if memory.peer is None else "project"
     if MODEL_MADE in memory.tags:

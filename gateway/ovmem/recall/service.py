@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 from anyio.to_thread import run_sync
 
-from ovmem import filters, terms
 from ovmem.app import App
 from ovmem.config import Config
-from ovmem.debuglog import log
 from ovmem.delivery import mirror
 from ovmem.errors import ServerError, StoreError
-from ovmem.masking import mask
-from ovmem.memory import Hit, Memory, View
+from ovmem.model import Entry, Hit, View
 from ovmem.recall import remote
 from ovmem.recall.ranking import Ranked, rank
+from ovmem.system.debuglog import log
+from ovmem.text import filters, terms
+from ovmem.text.masking import mask
 
 _ID = re.compile(r"[\w-]{4,80}")
 
@@ -36,15 +36,15 @@ async def recall(
     app: App, config: Config, query: str, view: View, limit: int, *, for_prompt: bool = False
 ) -> Recalled:
     """``query`` comes from ``query_of``."""
-    link, hits, failure = app.link(config), [], None
-    if link and (short := terms.telling(query)):
+    backend, hits, failure = app.backend(config), [], None
+    if backend and (short := terms.telling(query)):
         try:
             if for_prompt:
-                hits = await remote.search_for_prompt(app, config, link, short, view)
+                hits = await remote.search_for_prompt(app, config, backend, short, view)
             else:
-                hits = await remote.search(config, link, short, view)
+                hits = await remote.search(config, backend, short, view)
         except ServerError as error:
-            failure = error if link.in_use else None
+            failure = error if backend.in_use else None
     store, excluded = app.store(config), config.settings.recall_exclude_uris
     hits = [hit for hit in hits if not _is_under(hit.memory.source, excluded)]
     ranked = await run_sync(lambda: rank(store, query, view, _current(app, config, hits), limit=limit))
@@ -63,11 +63,15 @@ async def recall(
     return Recalled(ranked, failure)
 
 
-async def by_id(app: App, config: Config, id_or_uri: str, view: View) -> Memory | None:
+async def by_id(app: App, config: Config, id_or_uri: str, view: View) -> Entry | None:
     if _ID.fullmatch(id_or_uri):
         return await run_sync(app.store(config).get, id_or_uri, view)
-    link = app.link(config)
-    if not link or not is_uri(id_or_uri) or not (memory := await remote.read(config, link, id_or_uri, view)):
+    backend = app.backend(config)
+    if (
+        not backend
+        or not is_uri(id_or_uri)
+        or not (memory := await remote.read(config, backend, id_or_uri, view))
+    ):
         return None
     return next((hit.memory for hit in await run_sync(_current, app, config, [Hit(memory, 1.0)])), None)
 

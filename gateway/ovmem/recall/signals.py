@@ -7,7 +7,7 @@ from statistics import median
 
 from ovmem.recall import cues
 from ovmem.recall.candidates import Candidate, Pool
-from ovmem.terms import START
+from ovmem.text.terms import START
 
 Signals = dict[str, float]
 

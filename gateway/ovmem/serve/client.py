@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from ovmem import jsonrpc
 from ovmem.app import App
 from ovmem.config import Config
 from ovmem.errors import OvmemError
-from ovmem.jsonrpc import Message
 from ovmem.serve.handshake import HOOK_TOOL, Handshake
+from ovmem.text import jsonrpc
+from ovmem.text.jsonrpc import Message
 
 if TYPE_CHECKING:
     from ovmem.hooks.dispatch import Hooks
-    from ovmem.relay import Relay
+    from ovmem.serve.relay import Relay
 
 Send = Callable[[Message], None]
 
@@ -72,8 +72,8 @@ class Client:
                 if relay and catalog.tools() and anyio.current_time() >= self._next_listing:
                     catalog.update(config, await relay.list_tools(config))
                     self._next_listing = anyio.current_time() + RELIST_EVERY_S
-                    if not relay.link.in_use:
-                        relay.link.record(None)
+                    if not relay.backend.in_use:
+                        relay.backend.record(None)
                     self._announce(notify)
             except OvmemError:  # The next call or prompt says so.
                 pass
@@ -141,12 +141,12 @@ class Client:
         return self._app.config(self.hooks.cwd if self.hooks else self._cwd)
 
     def _relay_for(self, config: Config) -> Relay | None:
-        link = self._app.link(config) if config.settings.enabled else None
-        if link and (not self._relay or self._relay.link is not link):
-            from ovmem.relay import Relay  # With no server, httpx is never loaded.
+        backend = self._app.backend(config) if config.settings.enabled else None
+        if backend and (not self._relay or self._relay.backend is not backend):
+            from ovmem.serve.relay import Relay  # With no server, httpx is never loaded.
 
-            self._relay = Relay(link, self._handshake.client)
-        return self._relay if link else None
+            self._relay = Relay(backend, self._handshake.client)
+        return self._relay if backend else None
 
     def _announce(self, notify: Send) -> None:
         tools = self._handshake.tools()

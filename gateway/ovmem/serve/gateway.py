@@ -11,9 +11,9 @@ import sniffio
 
 from ovmem.app import App, open_app
 from ovmem.errors import OvmemError
-from ovmem.jsonrpc import Message
 from ovmem.serve.client import Client, Send
 from ovmem.serve.handshake import Handshake
+from ovmem.text.jsonrpc import Message
 
 # The background job's imports would hold up the first call.
 BACKGROUND_DELAY_S = 0.2

@@ -9,14 +9,16 @@ from __future__ import annotations
 import os
 import zlib
 
-from ovmem import __version__, jsonrpc, paths, state
+from ovmem import __version__
+from ovmem.system import paths, state
+from ovmem.text import jsonrpc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from ovmem.config import Config
-    from ovmem.jsonrpc import Message
+    from ovmem.text.jsonrpc import Message
 
 PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 HOOK_TOOL = "hook"

@@ -15,15 +15,16 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ovmem import jsonrpc, paths
 from ovmem.app import App
 from ovmem.errors import InputError, OvmemError
-from ovmem.jsonrpc import Message
 from ovmem.serve import http_guard
 from ovmem.serve.gateway import open_gateway
 from ovmem.serve.handshake import PROTOCOL_VERSIONS
 from ovmem.serve.http_guard import Refusal
-from ovmem.serve.http_sessions import Replies, Session, Sessions
+from ovmem.serve.http_sessions import HttpSession, HttpSessions, Replies
+from ovmem.system import paths
+from ovmem.text import jsonrpc
+from ovmem.text.jsonrpc import Message
 
 MAX_BODY_BYTES = 4 << 20
 # A quick answer goes out as plain JSON. A slow one gets a stream, whose pings keep the client waiting.
@@ -45,7 +46,7 @@ def serve(env: Mapping[str, str], port: int, say: Callable[[str], None]) -> None
     @asynccontextmanager
     async def lifespan(web: Starlette) -> AsyncIterator[None]:
         async with open_gateway(env) as app:
-            sessions = Sessions(app)
+            sessions = HttpSessions(app)
             app.spawn(sessions.watch_tools)
             app.spawn(sessions.end_idle)
             web.routes.append(Route("/mcp", Endpoint(app, sessions, token)))
@@ -66,7 +67,7 @@ def serve(env: Mapping[str, str], port: int, say: Callable[[str], None]) -> None
 
 
 class Endpoint:
-    def __init__(self, app: App, sessions: Sessions, token: bytes) -> None:
+    def __init__(self, app: App, sessions: HttpSessions, token: bytes) -> None:
         self._app = app
         self._sessions = sessions
         self._token = token
@@ -111,7 +112,7 @@ class Endpoint:
             case _:
                 raise Refusal(405, "Use POST, GET or DELETE.", {"Allow": "POST, GET, DELETE"})
 
-    async def _answer(self, request: Request, session: Session, replies: Replies) -> Response:
+    async def _answer(self, request: Request, session: HttpSession, replies: Replies) -> Response:
         headers = {"Mcp-Session-Id": session.id}
         streams = "text/event-stream" in request.headers.get("accept", "")
         early: list[Message] = []
@@ -135,7 +136,7 @@ class Endpoint:
 
         return EventSourceResponse(events(), headers=headers)
 
-    def _session(self, request: Request) -> Session:
+    def _session(self, request: Request) -> HttpSession:
         version = request.headers.get("mcp-protocol-version", PROTOCOL_VERSIONS[0])
         if version not in PROTOCOL_VERSIONS:
             raise Refusal(400, f"Unsupported protocol version. Use one of {', '.join(PROTOCOL_VERSIONS)}.")
@@ -150,7 +151,7 @@ class Endpoint:
             )
         return folder
 
-    def _encode(self, session: Session, message: Message) -> bytes:
+    def _encode(self, session: HttpSession, message: Message) -> bytes:
         """Unlike a host, this client may not read the settings: not even a result may quote their keys."""
         data = jsonrpc.encode(message)
         with suppress(OvmemError):  # Broken settings reach no server.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ovmem import files, paths
 from ovmem.errors import StoreError
+from ovmem.system import files, paths
 
 MIN_TOKEN_CHARS = 16
 # A page that has pointed its own name at 127.0.0.1 still sends that name.

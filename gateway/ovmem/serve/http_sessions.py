@@ -9,10 +9,10 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from ovmem.app import App
-from ovmem.jsonrpc import Message
 from ovmem.serve.client import Client
 from ovmem.serve.handshake import Catalog, Handshake
 from ovmem.serve.http_guard import Refusal
+from ovmem.text.jsonrpc import Message
 
 MAX_SESSIONS = 256
 MAX_IDLE_S = 3600.0
@@ -20,7 +20,7 @@ MAX_IDLE_S = 3600.0
 Replies = MemoryObjectReceiveStream[Message]
 
 
-class Session:
+class HttpSession:
     def __init__(self, app: App, catalog: Catalog, project: str) -> None:
         self.id = secrets.token_urlsafe(24)
         self.project = project
@@ -91,24 +91,24 @@ class Session:
             stream.close()
 
 
-class Sessions:
+class HttpSessions:
     """Few clients end their session, so the idle ones give way. A client that then gets 404 starts anew."""
 
     def __init__(self, app: App) -> None:
         self._app = app
         self._catalog = Catalog(app.env, http=True)
-        self._open: dict[str, Session] = {}
+        self._open: dict[str, HttpSession] = {}
 
-    def open(self, project: str) -> Session:
+    def open(self, project: str) -> HttpSession:
         if len(self._open) >= MAX_SESSIONS:
             if not (idle := self._idle()):
                 raise Refusal(503, f"{MAX_SESSIONS} sessions are busy.", {"Retry-After": "5"})
             self.end(min(idle, key=lambda session: session.used_at))
-        session = Session(self._app, self._catalog, project)
+        session = HttpSession(self._app, self._catalog, project)
         self._open[session.id] = session
         return session
 
-    def get(self, id: str | None) -> Session:
+    def get(self, id: str | None) -> HttpSession:
         if not id:
             raise Refusal(400, "Send initialize first, then its Mcp-Session-Id with every request.")
         if id not in self._open:
@@ -116,7 +116,7 @@ class Sessions:
         self._open[id].used_at = anyio.current_time()
         return self._open[id]
 
-    def end(self, session: Session) -> None:
+    def end(self, session: HttpSession) -> None:
         del self._open[session.id]
         self._app.spawn(session.close)
 
@@ -138,7 +138,7 @@ class Sessions:
             for session in self._open.values():
                 tasks.start_soon(session.close)
 
-    def _idle(self) -> list[Session]:
+    def _idle(self) -> list[HttpSession]:
         return [session for session in self._open.values() if not session.busy]
 
     def _notify_all(self, message: Message) -> None:

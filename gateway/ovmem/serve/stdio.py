@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import os
 
-from ovmem import jsonrpc, processes, runtime
 from ovmem.serve.handshake import HOOK_TOOL, Catalog, Handshake
+from ovmem.system import processes, runtime
+from ovmem.text import jsonrpc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from ovmem.jsonrpc import Message
+    from ovmem.text.jsonrpc import Message
 
     Receiver = Callable[[Message | None], None]  # None is the end of input.
 

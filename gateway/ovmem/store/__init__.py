@@ -11,15 +11,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from ovmem import files
 from ovmem.errors import InputError, StoreError
-from ovmem.memory import Memory, MemoryType, View
+from ovmem.model import Entry, Kind, MemoryType, View
 from ovmem.store import markdown
 from ovmem.store.background import Background
 from ovmem.store.diary import Diary
 from ovmem.store.index import Index
-from ovmem.store.layout import Layout, Source, append, storable
+from ovmem.store.layout import Layout, MarkdownFile, append, storable
 from ovmem.store.semantic import Progress, Semantic
+from ovmem.system import files
 
 INLINE_INDEXING_S = 0.25  # What a prompt may spend on changed files; the rest goes to the background.
 SAVING_S = 1.0  # An editor that empties a file has filled it again by then.
@@ -42,7 +42,7 @@ class Store:
         type: str = "fact",
         tags: Iterable[str] = (),
         peer: str | None = None,
-    ) -> tuple[Memory, bool]:
+    ) -> tuple[Entry, bool]:
         """Store a memory durably. For an exact repeat, give the one that is there, and False."""
         text, title = storable(text, "text"), " ".join(storable(title, "title").split())
         if not text:
@@ -62,9 +62,9 @@ class Store:
             entry = markdown.render(fields, title or derived, text)
             append(source, data, markdown.addition(data, entry, heading="Memory"))
         self._indexer.wake()
-        return Memory(id, title or derived, text, "store", source.path, peer, today, type, labels), True
+        return Entry(id, title or derived, text, "store", source.path, peer, today, type, labels), True
 
-    def remove(self, memory: Memory) -> None:
+    def remove(self, memory: Entry) -> None:
         """Take an entry out of its file and out of the index. One that is gone already is no error."""
         source = next((source for source in self._layout.sources() if source.path == memory.source), None)
         if source is None:
@@ -78,14 +78,14 @@ class Store:
         self.catch_up()
         self.index.database.drop_log()
 
-    def get(self, id: str, view: View) -> Memory | None:
+    def get(self, id: str, view: View) -> Entry | None:
         self.catch_up()
         if not self.refresh():
             return None
-        found = self.index.ask(view, lambda shelves: shelves.with_ids({id, id.lower()}), diary=None)
+        found = self.index.ask(view, lambda shelves: shelves.with_ids({id, id.lower()}), *Kind)
         return min(found, key=lambda memory: (memory.origin != "store", memory.peer is None), default=None)
 
-    def entries(self, view: View, *, type: str | None = None, limit: int | None = None) -> list[Memory]:
+    def entries(self, view: View, *, type: str | None = None, limit: int | None = None) -> list[Entry]:
         """Memories, newest first, without the diary."""
         if not self.refresh():
             return []
@@ -101,7 +101,7 @@ class Store:
     def file_of(self, peer: str | None) -> Path:
         return Path(self._layout.memories(peer).path)
 
-    def lookup(self, peer: str | None, ids: Iterable[str]) -> dict[str, Memory] | None:
+    def lookup(self, peer: str | None, ids: Iterable[str]) -> dict[str, Entry] | None:
         """Those of ``ids`` that are in the peer's file now; None when the file cannot tell."""
         source, wanted = self._layout.memories(peer), set(ids)
         try:
@@ -160,7 +160,7 @@ def _labels(tags: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (re.sub("-+>", "->", " ".join(p.split())) for p in parts))))
 
 
-def _sections_of(memory: Memory, source: Source, data: bytes) -> list[markdown.Section]:
+def _sections_of(memory: Entry, source: MarkdownFile, data: bytes) -> list[markdown.Section]:
     """Where a memory is: by its words, since a copied entry shares its id, else by id, as it was edited."""
     same = [
         (section, found.id)

@@ -8,22 +8,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ovmem import files
 from ovmem.errors import StoreError
+from ovmem.system import files
 
 T = TypeVar("T")
 
-VERSION = 5  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+VERSION = 6  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 BUSY_WAIT_S = 0.5
 
 _SCHEMA = """
 CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem BLOB);
 CREATE TABLE pages (file INTEGER, digest INTEGER, PRIMARY KEY (file, digest)) WITHOUT ROWID;
-CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, diary INTEGER, size INTEGER, UNIQUE (scope, diary));
+CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, kind TEXT, size INTEGER, UNIQUE (scope, kind));
 CREATE TABLE entries (
     number INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, page INTEGER, shelf INTEGER,
     digest INTEGER, text_digest INTEGER, terms TEXT,
-    id TEXT, title TEXT, text TEXT, origin TEXT, peer TEXT, date TEXT, type TEXT, tags TEXT
+    id TEXT, title TEXT, text TEXT, origin TEXT, peer TEXT, date TEXT, type TEXT, tags TEXT, turn TEXT
 );
 CREATE INDEX entries_by_page ON entries (file, page, digest);
 CREATE INDEX entries_by_id ON entries (id);
@@ -45,7 +45,7 @@ class BusyError(StoreError):
     """Another process is writing to the index."""
 
 
-class Database:
+class IndexFile:
     """One connection reads and one writes, so a search never queues behind indexing."""
 
     def __init__(self, path: Path) -> None:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ovmem import files
 from ovmem.errors import InputError, StoreError
-from ovmem.memory import Memory, View
+from ovmem.model import Entry, Kind, View
 from ovmem.store import markdown
 from ovmem.store.index import Index
-from ovmem.store.layout import Layout, Source, content_id, scope_of, storable
+from ovmem.store.layout import Layout, MarkdownFile, content_id, scope_of, storable
 from ovmem.store.markdown import Section
+from ovmem.system import files
 
 FORGOTTEN = "(forgotten)"
 QUOTED_CHARS = 24  # A line that was cut short repeats a text when it ends with this much of its start.
@@ -48,20 +48,20 @@ class Diary:
             if changed != data:
                 files.replace(Path(source.path), changed)
 
-    def day(self, date: str, view: View) -> list[Memory]:
+    def day(self, date: str, view: View) -> list[Entry]:
         """That day's entries, earliest first."""
         try:
             day = dt.date.fromisoformat(date).isoformat()
         except ValueError as error:
             raise InputError(f"{date!r} is not a date.", fix="Write it as YYYY-MM-DD.") from error
-        return self._index.ask(view, lambda shelves: shelves.on(day), diary=True) if self._refresh() else []
+        return self._index.ask(view, lambda shelves: shelves.on(day), Kind.DIARY) if self._refresh() else []
 
-    def recent(self, view: View, days: int) -> list[Memory]:
+    def recent(self, view: View, days: int) -> list[Entry]:
         """The entries of today and the ``days`` before it, newest first."""
         if days <= 0 or not self._refresh():
             return []
         since = _days_before(dt.date.today(), days)
-        found = self._index.ask(view, lambda shelves: shelves.newest(since=since), diary=True)
+        found = self._index.ask(view, lambda shelves: shelves.newest(since=since), Kind.DIARY)
         return sorted(found, key=lambda memory: (memory.date, memory.title[:5]), reverse=True)
 
     def scrub(self, text: str, peer: str | None) -> None:
@@ -95,15 +95,17 @@ class Diary:
                     files.replace(Path(month.path), folded + b"\n\n" + data if folded else data)
                 Path(source.path).unlink(missing_ok=True)
 
-    def _own_files(self) -> list[Source]:
-        return [source for source in self._layout.sources() if source.diary and not source.four_mem]
+    def _own_files(self) -> list[MarkdownFile]:
+        return [
+            source for source in self._layout.sources() if source.kind is Kind.DIARY and not source.four_mem
+        ]
 
 
 class _Unreadable(Exception):
     """The file is skipped; ``Store.problems`` names it."""
 
 
-def _readable(source: Source) -> Source:
+def _readable(source: MarkdownFile) -> MarkdownFile:
     try:
         source.read()
     except StoreError as error:

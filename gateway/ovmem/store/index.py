@@ -1,6 +1,6 @@
 """The derived index: keeps up with the Markdown files, and answers questions about them.
 
-A shelf is the memories, or the diary entries, of one scope. Every question names its shelves.
+A shelf is the entries of one kind and one scope. Every question names its shelves.
 """
 
 import heapq
@@ -14,32 +14,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ovmem.memory import Memory, View
-from ovmem.store.database import VERSION, BusyError, Database
+from ovmem.model import Entry, Kind, View
+from ovmem.store.database import VERSION, BusyError, IndexFile
 from ovmem.store.indexing import Snapshot, stamp_of, token
-from ovmem.store.layout import UNKNOWN_PROJECT, Layout, Source, content_id, scopes_of
+from ovmem.store.layout import UNKNOWN_PROJECT, Layout, MarkdownFile, content_id, scopes_of
 
 T = TypeVar("T")
 
 IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
 
 _ROW = (
-    "SELECT number, terms, entries.id, title, text, origin, path, peer, date, type, tags"
+    "SELECT number, terms, entries.id, title, text, origin, path, peer, date, type, tags, turn"
     " FROM entries JOIN files ON files.id = file"
 )
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Indexed:
     number: int  # Larger for one that was indexed later.
     terms: str
-    memory: Memory
+    memory: Entry
 
 
 class Index:
     def __init__(self, layout: Layout, data: Path) -> None:
         name = content_id(str(layout.root), str(layout.four_mem))
-        self.database = Database(data / "index" / f"{name}-v{VERSION}.sqlite3")
+        self.database = IndexFile(data / "index" / f"{name}-v{VERSION}.sqlite3")
         self.patience_s = math.inf  # How long a search waits for indexing.
         self._layout = layout
         self._deferred: dict[str, object] = {}  # Files too big for a prompt's time, with their stamps.
@@ -53,7 +53,7 @@ class Index:
         known = self.database.read(lambda db: db.execute("SELECT path, stamp FROM files").fetchall())
         generation = self.database.generation
         stamps = {os.fsdecode(path): stamp for path, stamp in known}
-        stale = [(Source(path, UNKNOWN_PROJECT), None) for path in stamps if path not in present]
+        stale = [(MarkdownFile(path, UNKNOWN_PROJECT), None) for path in stamps if path not in present]
         changed = [(s, stamp) for s, stamp in present.values() if repr(stamp) != stamps.get(s.path)]
         changed.sort(key=lambda pair: pair[1][-2])  # Small files first.
         done = True
@@ -69,7 +69,7 @@ class Index:
             return self.refresh(deadline - time.monotonic())
         return done
 
-    def is_current(self, source: Source) -> bool:
+    def is_current(self, source: MarkdownFile) -> bool:
         query = "SELECT 1 FROM files WHERE path = ? AND stamp = ? AND problem IS NULL"
         wanted = (os.fsencode(source.path), repr(stamp_of(source.path)))
         return self.database.read(lambda db: db.execute(query, wanted).fetchone() is not None)
@@ -78,16 +78,16 @@ class Index:
         query = "SELECT problem FROM files WHERE problem NOT NULL ORDER BY path"
         return self.database.read(lambda db: [os.fsdecode(problem) for (problem,) in db.execute(query)])
 
-    def ask(self, view: View, question: "Callable[[Shelves], T]", *, diary: bool | None = False) -> T:
-        """Answer from one consistent state; may ask twice. ``diary=None`` takes both kinds of shelf."""
+    def ask(self, view: View, question: "Callable[[Shelves], T]", *kinds: Kind) -> T:
+        """Answer from one consistent state; may ask twice. With no ``kinds``, it sees the memories."""
         generation = self.database.generation
-        answer = self.database.read(lambda db: question(Shelves(db, view, diary)))
+        answer = self.database.read(lambda db: question(Shelves(db, view, kinds or (Kind.MEMORY,))))
         if self.database.generation != generation:  # It was found damaged, and is empty again.
             self.refresh(self.patience_s)
-            answer = self.database.read(lambda db: question(Shelves(db, view, diary)))
+            answer = self.database.read(lambda db: question(Shelves(db, view, kinds or (Kind.MEMORY,))))
         return answer
 
-    def _sync(self, source: Source, deadline: float) -> bool:
+    def _sync(self, source: MarkdownFile, deadline: float) -> bool:
         snapshot = None
         while time.monotonic() < deadline:
             snapshot = snapshot or Snapshot(source)
@@ -106,18 +106,18 @@ class Index:
 class Shelves:
     """The part of the index that one view may see."""
 
-    def __init__(self, db: sqlite3.Connection, view: View, diary: bool | None) -> None:
+    def __init__(self, db: sqlite3.Connection, view: View, kinds: Collection[Kind]) -> None:
         scopes = scopes_of(view)
         self.sizes: dict[int, int] = {
             shelf: size
-            for shelf, scope, is_diary, size in db.execute("SELECT * FROM shelves WHERE size > 0")
-            if (scopes is None or scope in scopes) and diary in (None, is_diary)
+            for shelf, scope, kind, size in db.execute("SELECT * FROM shelves WHERE size > 0")
+            if (scopes is None or scope in scopes) and kind in kinds
         }
         self.size = sum(self.sizes.values())
         self._db = db
         self._visible = f"shelf IN ({', '.join(map(str, self.sizes))})"
 
-    def newest(self, *, type: str | None = None, since: str = "", limit: int | None = None) -> list[Memory]:
+    def newest(self, *, type: str | None = None, since: str = "", limit: int | None = None) -> list[Entry]:
         where = ("" if type is None else " AND type = :type") + (" AND date >= :since" if since else "")
         values = {"type": type, "since": since, "limit": -1 if limit is None else limit}
         # Shelf by shelf, so that SQLite reads each in the order of its index and stops at the limit.
@@ -126,14 +126,14 @@ class Shelves:
         found.sort(key=lambda entry: (entry.memory.date or "", entry.number), reverse=True)
         return [entry.memory for entry in found[:limit]]
 
-    def on(self, date: str) -> list[Memory]:
+    def on(self, date: str) -> list[Entry]:
         rows = self._db.execute(f"{_ROW} WHERE {self._visible} AND date = ? ORDER BY title", (date,))
         return [entry.memory for entry in _entries(rows)]
 
-    def with_ids(self, ids: Iterable[str]) -> list[Memory]:
+    def with_ids(self, ids: Iterable[str]) -> list[Entry]:
         return [entry.memory for entry in self._among("entries.id", list(ids))]
 
-    def with_numbers(self, numbers: Collection[int]) -> list[Entry]:
+    def with_numbers(self, numbers: Collection[int]) -> list[Indexed]:
         return self._among("number", list(numbers))
 
     def counts(self, terms: Collection[str]) -> dict[str, int]:
@@ -159,18 +159,20 @@ class Shelves:
                 totals[number] = totals.get(number, 0.0) + weight
         return [number for _, number in heapq.nlargest(limit, zip(totals.values(), totals, strict=True))]
 
-    def _among(self, column: str, values: Sequence[object]) -> list[Entry]:
+    def _among(self, column: str, values: Sequence[object]) -> list[Indexed]:
         # The plus keeps SQLite from walking a whole shelf.
         query = f"{_ROW} WHERE {column} IN (SELECT value FROM json_each(?)) AND +{self._visible}"
         return _entries(self._db.execute(query, (json.dumps(values),)))
 
 
-def _entries(rows: Iterable[Any]) -> list[Entry]:
+def _entries(rows: Iterable[Any]) -> list[Indexed]:
     return [
-        Entry(
-            number, terms, Memory(id, title, text, origin, os.fsdecode(path), peer, date, type, _tags(tags))
+        Indexed(
+            number,
+            terms,
+            Entry(id, title, text, origin, os.fsdecode(path), peer, date, type, _tags(tags), turn),
         )
-        for number, terms, id, title, text, origin, path, peer, date, type, tags in rows
+        for number, terms, id, title, text, origin, path, peer, date, type, tags, turn in rows
     ]
 
 

@@ -16,12 +16,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 
-from ovmem import files
 from ovmem.errors import StoreError
-from ovmem.memory import Memory, repeats_start
+from ovmem.model import Entry, Kind, repeats_start
 from ovmem.store import markdown
-from ovmem.store.layout import Source, content_id
-from ovmem.terms import memory_terms, terms
+from ovmem.store.layout import MarkdownFile, content_id
+from ovmem.system import files
+from ovmem.text.terms import memory_terms, terms
 
 STEP_BYTES = 100_000
 CLOCK_TICK_NS = 20_000_000
@@ -50,7 +50,7 @@ def embedded_text(title: str, text: str, tags: str) -> str:
 class Snapshot:
     """A file as it was read once. An unreadable file counts as empty."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: MarkdownFile) -> None:
         self.source = source
         self.stamp = stamp_of(source.path)
         # An edit within one tick of the last could leave the stamp as it is, so such a stamp is not kept.
@@ -116,13 +116,13 @@ class _Writer:
     def __init__(self, db: sqlite3.Connection, file: int) -> None:
         self._db = db
         self._file = file
-        self._shelves: dict[tuple[str, bool], int] = {}
+        self._shelves: dict[tuple[str, Kind], int] = {}
         self._added: list[tuple[int | None, str]] = []
         self._deleted: list[tuple[int, str]] = []
         self._sizes: Counter[int] = Counter()
         self._counts: dict[int, Counter[str]] = {}
 
-    def put(self, memory: Memory, scope: str, page: int) -> None:
+    def put(self, memory: Entry, scope: str, page: int) -> None:
         db, file = self._db, self._file
         content = digest(repr((scope, memory)).encode())
         if db.execute(
@@ -139,12 +139,12 @@ class _Writer:
                 self._delete(number)
             else:  # An entry was copied with its comment. Each needs an id of its own.
                 memory = replace(memory, id=content_id(scope, memory.date, memory.title, memory.text))
-        shelf, terms = self._shelf(scope, memory.origin == "diary"), memory_terms(memory)
+        shelf, terms = self._shelf(scope, memory.kind), memory_terms(memory)
         tags = ",".join(memory.tags)
         text_digest = digest(embedded_text(memory.title, memory.text, tags).encode())
         row = (file, page, shelf, content, text_digest, terms, memory.id, memory.title, memory.text)
-        row_end = (memory.origin, memory.peer, memory.date, memory.type, tags)
-        added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 14})", row + row_end).lastrowid
+        row_end = (memory.origin, memory.peer, memory.date, memory.type, tags, memory.turn)
+        added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 15})", row + row_end).lastrowid
         distinct = set(terms.split())
         self._added.append((added, _tokens(shelf, distinct)))
         self._sizes[shelf] += 1
@@ -188,14 +188,14 @@ class _Writer:
         self._sizes[shelf] -= 1
         self._counts.setdefault(shelf, Counter()).subtract(distinct)
 
-    def _shelf(self, scope: str, diary: bool) -> int:
-        if (scope, diary) not in self._shelves:
-            (self._shelves[scope, diary],) = self._db.execute(
-                "INSERT INTO shelves (scope, diary, size) VALUES (?, ?, 0)"
+    def _shelf(self, scope: str, kind: Kind) -> int:
+        if (scope, kind) not in self._shelves:
+            (self._shelves[scope, kind],) = self._db.execute(
+                "INSERT INTO shelves (scope, kind, size) VALUES (?, ?, 0)"
                 " ON CONFLICT DO UPDATE SET size = size RETURNING id",
-                (scope, diary),
+                (scope, kind),
             ).fetchone()
-        return self._shelves[scope, diary]
+        return self._shelves[scope, kind]
 
 
 def _tokens(shelf: int, terms: Iterable[str]) -> str:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from ovmem import files
 from ovmem.errors import InputError, StoreError
-from ovmem.memory import Memory, View
+from ovmem.model import Entry, Kind, Origin, View
 from ovmem.store import markdown
 from ovmem.store.markdown import Section
+from ovmem.system import files
 
 LOCK_WAIT_S = 30
 TELLING_WORDS = 64
@@ -26,12 +26,12 @@ _PLACEHOLDER = re.compile(r"soul000\d")
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class MarkdownFile:
     """One Markdown file."""
 
     path: str
     scope: str
-    diary: bool = False
+    kind: Kind = Kind.MEMORY
     four_mem: bool = False
 
     def read(self) -> bytes:
@@ -52,12 +52,12 @@ class Source:
             raise StoreError(f"{self.path} is not UTF-8.", fix=fix) from error
         return data
 
-    def entries(self, data: bytes, page: tuple[int, int]) -> Iterator[tuple[Section, Memory]]:
+    def entries(self, data: bytes, page: tuple[int, int]) -> Iterator[tuple[Section, Entry]]:
         for section in markdown.sections(data, page, escaped=not self.four_mem):
             if not _PLACEHOLDER.fullmatch(section.fields.get("id", "")):
                 yield section, self._memory(section)
 
-    def scan(self, data: bytes, *, holding: str = "") -> Iterator[tuple[Section, Memory]]:
+    def scan(self, data: bytes, *, holding: str = "") -> Iterator[tuple[Section, Entry]]:
         """Every entry, though pages in which the text ``holding`` cannot be are skipped."""
         # Word by word, as lines are escaped and spaces in a title are not kept as typed.
         words = [word.encode() for word in heapq.nlargest(TELLING_WORDS, set(holding.split()), key=len)]
@@ -66,23 +66,27 @@ class Source:
                 yield from self.entries(data, page)
 
     def scope_of(self, section: Section) -> str:
-        return section.above.get("peer", UNKNOWN_PROJECT) if self.diary else self.scope
+        return section.above.get("peer", UNKNOWN_PROJECT) if self.scope == UNKNOWN_PROJECT else self.scope
 
-    def _memory(self, section: Section) -> Memory:
+    def _memory(self, section: Section) -> Entry:
         fields, scope = section.fields, self.scope_of(section)
         date = fields.get("date")
-        if self.diary and not date:
-            date = section.above.get("date") or (Path(self.path).stem + "-01")[:10]
-        return Memory(
+        origin: Origin = "four-mem" if self.four_mem else "store"
+        type = fields.get("type", "").lower() or "fact"
+        if self.kind is Kind.DIARY:
+            origin = type = "diary"
+            date = date or section.above.get("date") or (Path(self.path).stem + "-01")[:10]
+        return Entry(
             id=fields.get("id") or content_id(scope, date, section.title, section.text),
             title=section.title,
             text=section.text,
-            origin="diary" if self.diary else "four-mem" if self.four_mem else "store",
+            origin=origin,
             source=self.path,
             peer=None if scope in (USER, UNKNOWN_PROJECT) else unquote(scope),
             date=date,
-            type="diary" if self.diary else fields.get("type", "").lower() or "fact",
+            type=type,
             tags=tuple(tag.strip() for tag in fields.get("tags", "").lower().split(",") if tag.strip()),
+            turn=fields.get("turn", ""),
         )
 
 
@@ -91,26 +95,26 @@ class Layout:
         self.root = root.absolute()
         self.four_mem = four_mem.absolute()
 
-    def memories(self, peer: str | None) -> Source:
+    def memories(self, peer: str | None) -> MarkdownFile:
         scope = scope_of(peer)
         folder = self.root if peer is None else self.root / "projects" / scope
-        return Source(str(folder / "MEMORY.md"), scope)
+        return MarkdownFile(str(folder / "MEMORY.md"), scope)
 
-    def diary(self, day_or_month: str) -> Source:
-        return Source(str(self.root / "diary" / f"{day_or_month}.md"), UNKNOWN_PROJECT, diary=True)
+    def diary(self, day_or_month: str) -> MarkdownFile:
+        return MarkdownFile(str(self.root / "diary" / f"{day_or_month}.md"), UNKNOWN_PROJECT, Kind.DIARY)
 
-    def sources(self) -> Iterator[Source]:
+    def sources(self) -> Iterator[MarkdownFile]:
         """Every file that may hold entries. This runs for each prompt, hence plain strings."""
         for four_mem, root in enumerate(dict.fromkeys(map(str, (self.root, self.four_mem)))):
-            yield Source(f"{root}{os.sep}MEMORY.md", USER, four_mem=bool(four_mem))
+            yield MarkdownFile(f"{root}{os.sep}MEMORY.md", USER, four_mem=bool(four_mem))
             projects, diary = f"{root}{os.sep}projects{os.sep}", f"{root}{os.sep}diary{os.sep}"
             for name in _names(projects):
-                yield Source(f"{projects}{name}{os.sep}MEMORY.md", name, four_mem=bool(four_mem))
+                yield MarkdownFile(f"{projects}{name}{os.sep}MEMORY.md", name, four_mem=bool(four_mem))
             for name in filter(_DIARY_NAME.fullmatch, _names(diary)):
-                yield Source(diary + name, UNKNOWN_PROJECT, diary=True, four_mem=bool(four_mem))
+                yield MarkdownFile(diary + name, UNKNOWN_PROJECT, Kind.DIARY, four_mem=bool(four_mem))
 
     @contextmanager
-    def changing(self, source: Source) -> Iterator[bytes]:
+    def changing(self, source: MarkdownFile) -> Iterator[bytes]:
         """Hold the store's lock, which all processes share, and give the file's present bytes."""
         from filelock import FileLock, Timeout  # Recall never needs it.
 
@@ -126,7 +130,7 @@ class Layout:
             raise StoreError(f"{source.path} cannot be written: {error.strerror}.", fix=fix) from error
 
 
-def append(source: Source, data: bytes, addition: bytes) -> None:
+def append(source: MarkdownFile, data: bytes, addition: bytes) -> None:
     """Add to the end of a file that holds ``data``: durably, and all of it or none."""
     if not data:
         files.replace(Path(source.path), addition)

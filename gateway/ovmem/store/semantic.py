@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ovmem.errors import InstallError
+from ovmem.model import Kind
 from ovmem.store.database import BusyError
+from ovmem.store.embedder import Model, Supply
 from ovmem.store.index import IMAGINED_ENTRIES, Index, Shelves
 from ovmem.store.indexing import embedded_text
-from ovmem.store.model import Model, Supply
-from ovmem.words import counted
+from ovmem.text.plural import counted
 
 if TYPE_CHECKING:
     from ovmem.store.vectors import Matrix
@@ -36,7 +37,9 @@ EMBEDDED_BY_A_PROMPT = 4
 EMBEDDED_BY_A_COMMAND = 300
 DEAD_ROWS = 100  # Of deleted entries. With more, the vectors are loaded afresh.
 
-_BEHIND = "FROM entries WHERE number > :after AND origin != 'diary'"
+_BEHIND = (
+    f"FROM entries WHERE number > :after AND +shelf IN (SELECT id FROM shelves WHERE kind = '{Kind.MEMORY}')"
+)
 _VECTOR = "(SELECT vector FROM vectors WHERE text_digest = entries.text_digest AND model = :model)"
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
-from ovmem.memory import MemoryType
+from ovmem.model import MemoryType
 
 
 def _lower(value: object) -> object:

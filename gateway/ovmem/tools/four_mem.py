@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from ovmem.errors import InputError
-from ovmem.memory import MemoryType
+from ovmem.model import MemoryType
 from ovmem.tools.arguments import FourMem
 
 HELP = """\

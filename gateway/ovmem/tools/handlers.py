@@ -8,14 +8,14 @@ from typing import Any
 from anyio.to_thread import run_sync
 from pydantic import ValidationError
 
-from ovmem import health, memories
 from ovmem.app import App, view
 from ovmem.config import Config
 from ovmem.errors import InputError
-from ovmem.memory import Memory
+from ovmem.memories import storing as memories
+from ovmem.model import Entry
 from ovmem.recall import service
 from ovmem.recall.rendering import render_list, render_memories
-from ovmem.tools import arguments, four_mem
+from ovmem.tools import arguments, four_mem, health
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ async def _four_mem(app: App, config: Config, given: arguments.FourMem) -> Resul
     return await call(app, config, name, translated)
 
 
-def _listing(found: list[Memory], if_none: str, warnings: list[str] | None = None) -> Result:
+def _listing(found: list[Entry], if_none: str, warnings: list[str] | None = None) -> Result:
     text = "\n\n".join([*(warnings or []), render_memories(found) if found else if_none])
     return Result(text, {"memories": [asdict(memory) for memory in found], "warnings": warnings or []})
 

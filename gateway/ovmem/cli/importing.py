@@ -1,0 +1,122 @@
+"""``ovmem import``."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+import click
+
+from ovmem.app import App
+from ovmem.capture import upkeep
+from ovmem.cli.running import json_option, report, run
+from ovmem.config import Config
+from ovmem.delivery.courier import Courier
+from ovmem.hosts.claude_code import past as transcripts
+from ovmem.hosts.claude_code.install import ClaudeCode
+from ovmem.memories.importing import Importer
+from ovmem.system import state
+from ovmem.text.plural import counted
+
+T = TypeVar("T")
+
+
+@click.command("import")
+@click.option("--all", "everywhere", is_flag=True, help="Every project, not only this folder's.")
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Nothing older.")
+@click.option("--dry-run", is_flag=True, help="Save nothing; say what would be imported.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before sending to a server.")
+@json_option
+def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Import Claude Code's past sessions and memory files.
+
+    With a server, also copy there the local memories that it lacks.
+    """
+    claude = ClaudeCode(os.environ)
+    os.environ.update(claude.variables())
+
+    async def job(app: App, config: Config) -> None:
+        if not dry_run:
+            upkeep.finish_abandoned(app)
+        importer = Importer(app, config, everywhere=everywhere, since=since.date() if since else None)
+        found = transcripts.find(claude.folder)
+        for past in progress(found, "Reading"):
+            await importer.plan_transcript(past)
+        opened = state.load(str(claude.state_file)).get("projects") or ()
+        importer.plan_notes(claude.folder, [*(past.cwd for past in found), *opened])
+        importer.plan_stored()
+        plan, lines = importer.plan, _summary(importer, everywhere)
+        if not as_json:
+            click.echo("\n".join(lines))
+        if importer.backend and (plan.sessions or plan.notes or plan.stored) and not (yes or dry_run):
+            _confirm(lines if as_json else [])
+        outcome = (
+            "Dry run: nothing was saved or sent." if dry_run else await _carry_out(app, config, importer)
+        )
+        counts = {"sessions": len(plan.sessions), "memories": len(plan.notes), "messages": plan.messages}
+        server = importer.backend and importer.backend.server.url
+        details = {"stored": len(plan.stored), "tokens": plan.tokens, "server": server}
+        if outcome or as_json:
+            report(outcome, counts | details | {"skipped": plan.skipped, "outcome": outcome}, as_json)
+
+    run(job)
+
+
+def progress(items: Sequence[T], label: str) -> Iterator[T]:
+    if not items or not sys.stderr.isatty():
+        yield from items
+        return
+    with click.progressbar(items, label=label, file=sys.stderr, show_pos=True) as bar:
+        yield from bar
+
+
+def _summary(importer: Importer, everywhere: bool) -> list[str]:
+    plan = importer.plan
+    if plan.sessions or plan.notes:
+        where = "With no server, sessions go into the diary, and nothing leaves this computer."
+        if importer.backend:
+            amount = f"{counted(plan.messages, 'message')} (about {counted(plan.tokens, 'token')})"
+            where = f"{amount} would go to {importer.backend.server.url} and through its extraction model."
+        lines = [
+            f"New: {counted(len(plan.sessions), 'session')} and {len(plan.notes)} of Claude Code's memories.",
+            where,
+        ]
+    elif plan.stored:
+        lines = []
+    elif everywhere:
+        lines = ["Nothing new to import."]
+    else:
+        lines = ["Nothing new to import for this project; --all takes every project."]
+    if importer.backend and plan.stored:
+        lines.append(
+            f"{counted(len(plan.stored), 'local memory')} would go to {importer.backend.server.url}."
+        )
+    if plan.sent_before:
+        lines.append(f"Skipped {counted(len(plan.sent_before), 'message')}: Sent before.")
+    return lines + [f"Skipped {counted(count, 'file')}: {reason}" for reason, count in plan.skipped.items()]
+
+
+def _confirm(unsaid: list[str]) -> None:
+    try:
+        agreed = click.confirm("\n".join([*unsaid, "Send them?"]), err=True)
+    except click.Abort:
+        agreed = False
+    if not agreed:
+        raise click.ClickException("Nothing was imported. --yes sends without asking.")
+
+
+async def _carry_out(app: App, config: Config, importer: Importer) -> str:
+    importer.take_over()
+    importer.take_stored()
+    for past, messages in progress(importer.plan.sessions, "Sessions"):
+        importer.take_session(past, messages)
+    for folder, note in progress(importer.plan.notes, "Memories"):
+        await importer.take_note(folder, note)
+    # An interrupted import may have left nothing new, and still something to send.
+    if not (importer.backend and app.outbox.queue.has_work(importer.backend.server.url)):
+        return "Imported." if importer.plan.sessions or importer.plan.notes else ""
+    click.echo("Sending. If this is interrupted, `ovmem sync` or the next session sends the rest.", err=True)
+    if error := await Courier(app).finish(config):
+        return f"Imported, and waiting in the outbox. {error}"
+    return "Imported and sent. The server extracts memories in the background."

@@ -1,0 +1,1 @@
+"""The agents that ovmem serves: one folder each, behind one interface."""

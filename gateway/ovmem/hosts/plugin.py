@@ -1,0 +1,83 @@
+"""The plugin's folder: the one that came with this ovmem, and the copy that the hosts load.
+
+The copy is small and stays in one place, so a host does not depend on where ovmem was installed or
+cloned, and Claude Code does not take a clone's .venv into its cache.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from ovmem.errors import InstallError
+from ovmem.system import files, paths, processes
+
+PACKAGE = Path(__file__).parents[1]
+IN_WHEEL = PACKAGE / "plugin"
+SOURCE = IN_WHEEL if IN_WHEEL.is_dir() else PACKAGE.parents[1]
+PARTS = (".claude-plugin", ".mcp.json", "hooks", "skills")
+START_LIMIT_S = 600
+
+
+def copy_folder(env: Mapping[str, str]) -> Path:
+    return Path(paths.data(env), "plugin")
+
+
+def launcher(folder: Path) -> Path:
+    return folder / "hooks" / ("ovmem.cmd" if os.name == "nt" else "ovmem")
+
+
+def outdated(folder: Path) -> dict[Path, bytes | None]:
+    """The files in which a copy differs from this ovmem, and what each should hold; None if it should go."""
+    wanted: dict[Path, bytes | None] = dict.fromkeys(_files(folder))
+    for part in PARTS:
+        wanted |= {folder / file.relative_to(SOURCE): file.read_bytes() for file in _files(SOURCE / part)}
+    for file in _files(PACKAGE):
+        if not file.is_relative_to(IN_WHEEL):
+            wanted[folder / "gateway/ovmem" / file.relative_to(PACKAGE)] = file.read_bytes()
+    return {path: data for path, data in wanted.items() if not path.is_file() or path.read_bytes() != data}
+
+
+def lay_out(folder: Path) -> None:
+    """Bring the copy up to date."""
+    for path, data in outdated(folder).items():
+        if data is None:
+            path.unlink()
+        else:
+            files.replace(path, data, durable=False)
+    if not os.access(launcher(folder), os.X_OK):
+        launcher(folder).chmod(0o700)
+
+
+def prepare(folder: Path, data: Path, env: Mapping[str, str]) -> None:
+    """Install the launcher's packages under ``data`` now, so that the first prompt does not wait."""
+    python = data / "runtime/python"
+    if os.name == "posix" and not python.exists():  # This Python is known to do; the one on PATH may not.
+        files.private_folder(python.parent)
+        python.unlink(missing_ok=True)
+        python.symlink_to(os.path.realpath(sys.executable))
+    try_launcher(folder, data, env)
+
+
+def try_launcher(folder: Path, data: Path, env: Mapping[str, str]) -> None:
+    """Start it once, which installs whatever it lacks. Its own words say why it cannot."""
+    command, env = [str(launcher(folder)), "--version"], {**env, "CLAUDE_PLUGIN_DATA": str(data)}
+    try:
+        status, _, errors = processes.run(command, cwd=str(folder), env=env, timeout_s=START_LIMIT_S)
+    except OSError as error:
+        raise InstallError(f"{command[0]} cannot be run: {error.strerror}.", fix="Run: ovmem setup") from None
+    if status:
+        last_line = errors.strip().rpartition("\n")[2] or f"{command[0]} exited with status {status}."
+        raise InstallError(last_line, fix="Mend that, then run: ovmem setup")
+
+
+def remove(env: Mapping[str, str]) -> None:
+    """Delete the copy and its packages."""
+    for folder in (copy_folder(env), Path(paths.data(env), "runtime")):
+        shutil.rmtree(folder, ignore_errors=True)  # Windows keeps a file that is in use.
+
+
+def _files(path: Path) -> list[Path]:
+    found = (file for file in (path, *path.rglob("*")) if file.is_file())
+    return [file for file in found if file.parent.name != "__pycache__"]

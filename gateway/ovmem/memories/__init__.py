@@ -1,0 +1,1 @@
+"""Storing, updating, forgetting, summarising and importing."""

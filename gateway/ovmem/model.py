@@ -1,0 +1,89 @@
+"""The words that every layer shares; docs/architecture.md has the glossary."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+MemoryType = Literal["decision", "pattern", "fact", "preference", "error"]
+Origin = Literal["store", "four-mem", "diary", "history", "server"]
+
+MODEL_MADE = "model-made"  # The tag of a memory that a summary proposed.
+
+
+class Kind(StrEnum):
+    """What an entry is."""
+
+    MEMORY = "memory"  # A statement that someone chose to keep, or a rule that the user gave.
+    EXCHANGE = "exchange"  # One prompt with its reply, in the history.
+    DIARY = "diary"  # The short account of one session.
+
+
+_KINDS = {"diary": Kind.DIARY, "history": Kind.EXCHANGE}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Something that can be recalled, wherever it is kept."""
+
+    id: str  # The URI, for a memory that only the server has.
+    title: str
+    text: str
+    origin: Origin
+    source: str  # A file's path, or a viking:// URI.
+    peer: str | None = None  # None is the user's level.
+    date: str | None = None  # YYYY-MM-DD
+    type: str = "fact"
+    tags: tuple[str, ...] = ()
+    turn: str = ""  # The id of the exchange in which a memory was stored.
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS.get(self.origin, Kind.MEMORY)
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A candidate from the server, with its score as a plain cosine."""
+
+    memory: Entry
+    cosine: float
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Which entries a caller may see. The memories at the user's level are always among them."""
+
+    peers: tuple[str, ...] = ()  # The project's peer, then the ids that it had before.
+    folders: tuple[str, ...] = ()  # The project's directories, which four-mem knows by their hash.
+    everything: bool = False
+
+
+class Speaker(StrEnum):
+    """Whose words a message holds."""
+
+    USER = "user"  # Only what a person typed.
+    ASSISTANT = "assistant"
+    SUBAGENT = "subagent"  # What a subagent concluded.
+    COMPACTION = "compaction"  # The summary that replaced a conversation's start.
+    FAILURE = "failure"  # What a failed command printed.
+    HOST = "host"  # Nobody's: never kept. The text says what it was.
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One piece of a conversation, from any host."""
+
+    id: str
+    speaker: Speaker
+    text: str
+    at: str | None = None  # ISO 8601
+    read: tuple[str, ...] = ()  # The files that its tool calls opened.
+    edited: tuple[str, ...] = ()  # Those that they changed.
+    command: str = ""  # The one that failed.
+    aside: bool = False  # Typed within a turn, such as the reason for a refusal: it opens no new one.
+    turn: str = ""  # The id of its exchange, once capture has placed it.
+
+
+def repeats_start(title: str, text: str) -> bool:
+    """Whether a title is only the start of its text, as a derived one is, and so says nothing more."""
+    return text.startswith(title.removesuffix("…"))

@@ -1,0 +1,96 @@
+"""Forwards one client's messages to the server's /mcp, and turns each failure into one answer."""
+
+import json
+from collections.abc import Callable
+
+from ovmem.config import Config
+from ovmem.errors import Fault, ServerError
+from ovmem.openviking.backend import Backend
+from ovmem.openviking.mcp import McpSession
+from ovmem.text import jsonrpc
+from ovmem.text.jsonrpc import Message
+from ovmem.text.masking import mask
+
+CODES = {
+    Fault.UNREACHABLE: jsonrpc.UNREACHABLE,
+    Fault.CUT: jsonrpc.UNREACHABLE,
+    Fault.AUTH: jsonrpc.UNREACHABLE,
+    Fault.STATUS: jsonrpc.HTTP_ERROR,
+    Fault.GARBLED: jsonrpc.BAD_REPLY,
+    Fault.TIMEOUT: jsonrpc.TIMED_OUT,
+}
+
+
+class Relay:
+    def __init__(self, backend: Backend, client: Message) -> None:
+        self.backend = backend
+        self._session = McpSession(backend.connection, client)
+
+    async def forward(self, config: Config, message: Message, send: Callable[[Message], None]) -> None:
+        """Nothing is ever sent twice, unless the server has said that it did not carry it out."""
+        # With the peer header the server would refuse the other projects' URIs that recall has shown.
+        peer = None if config.settings.recall_peer_scope == "all" else config.project.peer
+        limit_s = config.settings.mcp_tool_call_timeout_ms / 1000
+        try:
+            with self.backend.connection.deadline(limit_s, "mcpToolCallTimeoutMs"):
+                await self._session.send(
+                    _masked(config, message), lambda reply: send(_without_keys(config, reply)), peer
+                )
+        except ServerError as error:
+            if jsonrpc.is_request(message):
+                send(
+                    jsonrpc.error(message["id"], CODES[error.fault], str(error), self._details(config, error))
+                )
+
+    async def list_tools(self, config: Config) -> list[Message]:
+        with self.backend.connection.deadline(config.settings.timeout_ms / 1000, "timeoutMs"):
+            return await self._session.list_tools()
+
+    async def aclose(self) -> None:
+        await self._session.aclose()
+
+    def _details(self, config: Config, error: ServerError) -> Message:
+        server = self.backend.server
+        details: Message = (
+            {"status": error.status, "serverMessage": error.server_message}
+            if error.status
+            else {"cause": error.cause}
+        )
+        if error.fault is Fault.AUTH:
+            details["credentialSource"] = server.key_source
+        if error.fault is Fault.TIMEOUT:
+            details |= {"timeoutMs": config.settings.mcp_tool_call_timeout_ms, "mcpUrl": server.mcp_url}
+        return details
+
+
+def _masked(config: Config, message: Message) -> Message:
+    """``remember`` is a capture by another name."""
+    params = message.get("params", {})
+    if params.get("name") != "remember" or "arguments" not in params:
+        return message
+    return message | {"params": params | {"arguments": _mask_strings(params["arguments"], config.secrets)}}
+
+
+def _mask_strings(value: object, secrets: tuple[str, ...]) -> object:
+    match value:
+        case str():
+            return mask(value, secrets)
+        case list():
+            return [_mask_strings(item, secrets) for item in value]
+        case dict():
+            return {key: _mask_strings(item, secrets) for key, item in value.items()}
+    return value
+
+
+def _without_keys(config: Config, reply: Message) -> Message:
+    """A result goes through unchanged, but an error may quote the key."""
+    result = reply.get("result")
+    if "error" not in reply and not (isinstance(result, dict) and result.get("isError")):
+        return reply
+    text = json.dumps(reply, ensure_ascii=False)
+    if not any(secret in text for secret in config.secrets):
+        return reply
+    return {
+        key: _mask_strings(value, config.secrets) if key in ("error", "result") else value
+        for key, value in reply.items()
+    }

@@ -1,0 +1,122 @@
+"""A small ONNX sentence model: getting it, and turning text into a vector with it.
+
+numpy and the rest may not be installed yet, and are slow to load, so each is imported where it is used.
+"""
+
+import importlib.util
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ovmem.errors import InstallError
+from ovmem.system import files, runtime
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Vector = NDArray[np.float32]
+
+MAX_TOKENS = 256
+TOKENIZER = "tokenizer.json"
+WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+
+_PACKAGES = ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+class Model:
+    def __init__(self, folder: Path, weights: Path) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # More threads spin while idle, and gain little on one sentence.
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        tokenizer: Any = Tokenizer.from_file(str(folder / TOKENIZER))
+        if hasattr(tokenizer, "compile"):
+            tokenizer.padding = tokenizer.truncation = None
+            tokenizer = tokenizer.compile()
+        else:  # Before 1.0, which other packages in the same environment may require.
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+        self._tokenizer = tokenizer
+        # An English model's vocabulary has a few hundred Chinese characters, and none of their words.
+        self.reads_chinese = len(self._tokenizer.encode("我们", add_special_tokens=False).ids) == 1
+
+    def embed(self, text: str, max_tokens: int = MAX_TOKENS) -> "Vector":
+        """A unit vector. One text a run: in a batch, a quantised model's answer depends on the others."""
+        import numpy as np
+
+        ids = self._tokenizer.encode(text[: 8 * max_tokens].encode(errors="replace").decode()).ids
+        tokens = np.array([ids[:-1][: max_tokens - 1] + ids[-1:]], dtype=np.int64)
+        feed = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": tokens * 0}
+        output = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
+        vector: Vector = output.mean(axis=0) if output.ndim == 2 else output
+        vector /= np.linalg.norm(vector) or 1
+        return vector
+
+
+class Supply:
+    """Where the runtime and one model come from. ``name`` is a folder, or a model on Hugging Face."""
+
+    def __init__(self, name: str, data: Path) -> None:
+        self.name = name
+        self._runtime = data / "runtime"
+        self._on_hub = bool(_HUB_NAME.fullmatch(name))  # Never a folder in the user's project.
+        self._folder = data / "models" / name.replace("/", "--") if self._on_hub else Path(name).expanduser()
+
+    def is_here(self) -> bool:
+        return self._weights() is not None and (_importable() or runtime.installed("semantic", self._runtime))
+
+    def load(self) -> Model:
+        """Install and download what is missing, then load the model."""
+        if not self._on_hub and not self._weights():
+            cause = f"{self._folder} does not hold a model."
+            raise InstallError(cause, fix=f"It needs {TOKENIZER} and one of {', '.join(WEIGHTS)}.")
+        if not _importable():
+            try:
+                runtime.activate("semantic", self._runtime)
+            except InstallError as error:
+                python = ".".join(map(str, sys.version_info[:2]))
+                fix = f"{error.fix} If onnxruntime has no build for Python {python}, set semantic to off."
+                raise InstallError(error.cause, fix=fix) from error
+        weights = self._weights() or self._download()
+        try:
+            model = Model(self._folder, weights)
+            model.embed("ready")
+        except Exception as error:  # Neither library has an error family.
+            cause = f"The model in {self._folder} cannot be loaded: {_brief(error)}."
+            fix = "Delete that folder to download it again." if self._on_hub else "Check its files."
+            raise InstallError(cause, fix=fix) from error
+        return model
+
+    def _weights(self) -> Path | None:
+        found = (self._folder / name for name in WEIGHTS if (self._folder / name).is_file())
+        return next(found, None) if (self._folder / TOKENIZER).is_file() else None
+
+    def _download(self) -> Path:
+        try:
+            from huggingface_hub import hf_hub_download
+            from huggingface_hub.errors import EntryNotFoundError
+
+            hf_hub_download(self.name, TOKENIZER, local_dir=files.private_folder(self._folder))
+            with suppress(EntryNotFoundError):
+                return Path(hf_hub_download(self.name, WEIGHTS[0], local_dir=self._folder))
+            return Path(hf_hub_download(self.name, WEIGHTS[1], local_dir=self._folder))
+        except Exception as error:  # The hub's, its HTTP client's or the disk's.
+            cause = f"The model {self.name} could not be downloaded: {_brief(error)}."
+            fix = "Check the network and the model's name, or set semantic to off."
+            raise InstallError(cause, fix=fix) from error
+
+
+def _importable() -> bool:
+    return all(importlib.util.find_spec(package) for package in _PACKAGES)
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200].rstrip(".")

@@ -1,0 +1,1 @@
+"""Files, paths, processes and pinned packages. The handshake imports this, so it imports nothing."""

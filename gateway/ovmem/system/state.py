@@ -1,0 +1,49 @@
+"""Small JSON files that say what happened last. They may be lost: no failure here is an error.
+
+The handshake and the status line read them, so this module imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from ovmem.system import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+
+def read(env: Mapping[str, str], name: str) -> dict[str, Any]:
+    return load(_path(env, name))
+
+
+def load(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            return {**json.load(file)}
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> None:
+    """Adds ``ts``, in epoch milliseconds.
+
+    In place and in one write, padded to cover what was there: on ext4 a rename starts a flush, and
+    takes three times as long.
+    """
+    from contextlib import suppress
+    from pathlib import Path
+
+    from ovmem.system import files
+
+    data = json.dumps({**fields, "ts": int(time.time() * 1000)}).encode()
+    with suppress(OSError), files.private_file(Path(_path(env, name))).open("r+b", buffering=0) as file:
+        file.write(data.ljust(os.fstat(file.fileno()).st_size))
+
+
+def _path(env: Mapping[str, str], name: str) -> str:
+    return os.path.join(paths.state(env), f"{name}.json")

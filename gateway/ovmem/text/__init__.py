@@ -1,0 +1,1 @@
+"""Masking, terms, filters and other work on text, with no I/O."""

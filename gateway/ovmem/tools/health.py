@@ -1,0 +1,161 @@
+"""Whether memory works. ``status`` reads only this computer; ``check`` also asks the server."""
+
+from dataclasses import dataclass, field, replace
+
+from anyio.to_thread import run_sync
+
+from ovmem import __version__
+from ovmem.app import App, view
+from ovmem.capture.policy import summary_model
+from ovmem.config import Config
+from ovmem.errors import OvmemError, ServerError
+from ovmem.memories import allowance
+from ovmem.model import View
+from ovmem.openviking.rest import Identity
+from ovmem.outbox.queue import Backlog, by_state
+from ovmem.recall import remote
+from ovmem.system import state
+from ovmem.text.plural import counted
+
+RETRY_FIX = "Send them again with `ovmem sync --retry`, or drop them with `ovmem sync --discard`."
+
+
+@dataclass(frozen=True)
+class Problem:
+    cause: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Status:
+    version: str
+    enabled: bool
+    peer: str | None
+    store: str
+    memories: int
+    semantic: str
+    server: str | None = None
+    server_source: str | None = None
+    key_source: str | None = None
+    identity: Identity | None = None  # Only after `check` has read data as this user.
+    waiting: int = 0
+    set_aside: int = 0
+    extracting: int = 0
+    failed: int = 0
+    last_extraction: str = ""
+    summary_models: list[str] = field(default_factory=list)  # Empty while summaries are off.
+    summary_calls_today: int = 0
+    summary_calls_per_day: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        headline = "Memory needs attention." if self.problems else "Memory works."
+        lines = [
+            f"ovmem {self.version}: {headline if self.enabled else 'Memory is switched off.'}",
+            f"Project: {self.peer or 'none, so memories are kept at the user level'}",
+            f"Store: {self.store} ({counted(self.memories, 'memory')} here; {self.semantic})",
+            f"Server: {self.server} (from {self.server_source})"
+            if self.server
+            else "Server: none, local only",
+        ]
+        if self.server:
+            lines.append(f"Key: from {self.key_source}" if self.key_source else "Key: none")
+        if who := self.identity:
+            lines.append(f"OpenViking {who.version} ({who.auth_mode}): data can be read as {_describe(who)}")
+        if self.server or self.waiting or self.set_aside or self.failed:
+            lines.append(
+                f"Outbox: {self.waiting} waiting, {self.set_aside} set aside, {self.extracting} extracting"
+            )
+        if self.last_extraction:
+            lines.append(f"Last extraction: {self.last_extraction}")
+        if self.summary_models:
+            calls = f"{self.summary_calls_today} of {self.summary_calls_per_day} calls today"
+            lines.append(f"Summaries: {calls}, to {' and '.join(self.summary_models)}")
+        return lines + [f"Problem: {problem.cause} {problem.fix}".strip() for problem in self.problems]
+
+
+def status(app: App, config: Config) -> Status:
+    store, backend = app.store(config), app.backend(config)
+    server = backend.server if backend and backend.in_use else None
+    problems: list[Problem] = []
+    memories, backlog, mine = 0, [], []
+    try:
+        memories = store.count(view(config, "project"))
+        problems += map(Problem, store.problems())
+        backlog = app.outbox.queue.backlog()
+        mine = app.outbox.logins.alike(server) if server else []
+    except OvmemError as error:
+        problems.append(Problem(error.cause, error.fix))
+    counts = by_state(backlog)
+    problems += filter(None, (_backlog_problem(part, mine) for part in backlog))
+    last = state.read(app.env, "server")
+    held_by = state.read(app.env, "outbox").get("held_by")
+    if server and last.get("url") == server.url and "cause" in last:
+        problems.append(Problem(last["cause"], last["fix"]))
+    elif held_by and counts["waiting"]:
+        problems.append(Problem(f"Delivery is held up: {held_by}"))
+    models = [model for host in ("cc-", "oc-") if (model := summary_model(config, host))]
+    if models and (failure := state.read(app.env, "last-summary").get("failure")):
+        problems.append(Problem(failure, "The session has its plain diary entry."))
+    return Status(
+        version=__version__,
+        enabled=config.settings.enabled,
+        peer=config.project.peer,
+        store=str(config.storage_path),
+        memories=memories,
+        semantic=store.semantic_state(),
+        server=server.url if server else None,
+        server_source=server.url_source if server else None,
+        key_source=server.key_source if server and server.key else None,
+        waiting=counts["waiting"],
+        set_aside=counts["aside"],
+        extracting=counts["extracting"],
+        failed=counts["failed"],
+        last_extraction=_last_extraction(app),
+        summary_models=models,
+        summary_calls_today=allowance.used(app.data),
+        summary_calls_per_day=config.settings.summary_calls_per_day,
+        problems=problems,
+    )
+
+
+async def check(app: App, config: Config) -> Status:
+    """Searches for real: /health also passes with a root key, or with a dead embedder."""
+    identity, failure = None, None
+    if backend := app.backend(config):
+        try:
+            await remote.search(config, backend, "health check", View())
+            identity = await backend.api.identity()
+        except ServerError as error:
+            failure = Problem(error.cause, error.fix) if backend.in_use else None
+    found = replace(await run_sync(status, app, config), identity=identity)
+    if failure and failure not in found.problems:
+        found.problems.append(failure)
+    return found
+
+
+def _backlog_problem(part: Backlog, mine: list[str]) -> Problem | None:
+    if part.state == "aside":
+        return Problem(f"{part.count} set aside: {part.reason}", RETRY_FIX)
+    if part.state == "failed":
+        cause = f"The extraction of {counted(part.count, 'message')} failed: {part.reason}."
+        return Problem(cause, f"Mend the server's extraction model (vlm in ov.conf). {RETRY_FIX}")
+    if part.state == "waiting" and part.login not in mine:
+        cause = f"{part.count} waiting for {part.url} ({part.owner or 'user unknown'}), not in use now."
+        return Problem(cause, "Connect to it again, or drop them with `ovmem sync --discard`.")
+    return None
+
+
+def _last_extraction(app: App) -> str:
+    last = state.read(app.env, "last-extraction")
+    if last.get("status") != "completed":
+        return f"failed ({last['error']})" if last else ""
+    return (
+        f"completed, {counted(last['memories'], 'memory')}"
+        if last["memories"]
+        else "completed, with nothing to keep"
+    )
+
+
+def _describe(who: Identity) -> str:
+    return "/".join(filter(None, (who.account, who.user))) + (f", role {who.role}" if who.role else "")

@@ -4,6 +4,7 @@ numpy and the rest may not be installed yet, and are slow to load, so each is im
 """
 
 import importlib.util
+import os
 import re
 import sys
 from contextlib import suppress
@@ -26,12 +27,16 @@ WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx
 _PACKAGES = ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
+# Or onnxruntime writes a device id and reports to Microsoft. It reads this once, as it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 class Model:
     def __init__(self, folder: Path, weights: Path) -> None:
         import onnxruntime
         from tokenizers import Tokenizer
 
+        onnxruntime.disable_telemetry_events()  # On Windows they take another way, through the system.
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # More threads spin while idle, and gain little on one sentence.
         options.log_severity_level = 3

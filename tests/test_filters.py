@@ -38,6 +38,12 @@ from ovmem.text import filters
         (r"s/\u{1F389}\u00e9\x41\cJ/x/u", "🎉éA\n", "x"),
         (r"s/\p{Script=Han}+/x/u", "a项目b", "axb"),
         ("s/a{,2}/x/", "aa{,2}", "ax"),
+        (r"s/(?<=customer:\s*)\w+/X/g", "é customer:  acme, customer:b", "é customer:  X, customer:X"),
+        (r"s/\p{Lu}/x/g", "aÉ", "ax"),
+        ("s/(?<naïve>é)🎉/[$`|$<naïve>|$<other>|$']/", "项é🎉目", "项[项|é||目]目"),
+        (r"s/[(]\((?:a)/$1$<x>/", "((a", "$1$<x>"),
+        ("s/a*/-/g", "éaa🎉", "-é--🎉-"),
+        ("s/b/x/", "\ud800b", "\ufffdx"),
         ("d/secret/i", "a SECRET", None),
         ("d/secret/", "plain", "plain"),
         ("k/^note/", "note this", "note this"),
@@ -63,14 +69,23 @@ def test_a_rule_can_be_limited_to_one_role():
 
 @pytest.mark.parametrize(
     "bad",
-    ["", "x/a/", "s/a/b", "d/a", "d//", "d/(/", "d/a/z", "tool:d/a/", r"d/\p{Nope}/u", "d/a{99999999999}/"],
+    ["", "x/a/", "s/a/b", "d/a", "d//", "d/(/", "d/a/z", "tool:d/a/", r"d/\p{Nope}/u", "d/(?i)a/"],
 )
-def test_a_bad_rule_is_skipped_and_reported_by_number(bad):
+def test_a_bad_rule_lets_nothing_through_and_is_reported_by_number(bad):
     rules = ("s/a/b/", bad)
 
-    assert filters.apply(rules, "a", "user") == "b"
+    assert filters.apply(rules, "a", "user") is None
     [problem] = filters.problems(rules)
-    assert problem.startswith("Rule 2 is skipped: ")
+    assert problem.startswith("Rule 2 cannot be used: ")
+
+
+def test_a_bad_rule_for_one_role_does_not_stop_the_other():
+    rules = ("assistant:d/(/",)
+
+    assert filters.apply(rules, "a", "assistant") is None
+    assert filters.apply(rules, "a", "user") == "a"
+    assert filters.problems(rules, "user") == []
+    assert filters.problems(rules, "assistant") == filters.problems(rules) != []
 
 
 SYNTAX = st.lists(
@@ -79,12 +94,12 @@ SYNTAX = st.lists(
 
 
 @given(SYNTAX.map("".join), SYNTAX.map("".join), st.text(max_size=8))
-def test_any_rule_either_works_or_is_skipped(pattern, replacement, text):
+def test_any_rule_either_works_or_is_reported(pattern, replacement, text):
     rules = (f"s/{pattern}/{replacement}/g",)
 
     result = filters.apply(rules, text, "user")
 
-    assert result == text if filters.problems(rules) else isinstance(result, str)
+    assert (result is None) == bool(filters.problems(rules))
 
 
 @given(st.text(min_size=1), st.text())

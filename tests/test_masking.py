@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovmem.text.masking import MARKER, mask
+from ovmem.text.masking import MARKER, mask, scan, secrets_in
 
 ALNUM = string.ascii_letters + string.digits
 HEX = "0123456789abcdef"
@@ -235,6 +235,33 @@ def test_a_configured_key_is_masked_whatever_its_shape():
 
 def test_a_stand_in_key_does_not_take_a_word_out_of_memories():
     assert mask("run the test", ["test"]) == "run the test"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "expected"),
+    [
+        ("DB_PASSWORD=monkey", "Monkey is weak, so monkeypatch `monkey`.", "# is weak, so monkeypatch `#`."),
+        ("my PIN is 4821", "4821 is set, on port 48210", "# is set, on port 48210"),
+        ("密码是hunter2", "已使用hunter2登录", "已使用#登录"),
+        ("POSTGRES_PASSWORD=postgres", "postgres is up", "postgres is up"),
+        ("<private>I have diabetes</private>", "I have noted the diabetes.", "I have noted the #."),
+        (
+            "<private>My sister Anna Berg lives at 12 Elm Street, and the build is hers.</private>",
+            "The build is fixed. I wrote to Anna at 12 elm street.",
+            "The build is fixed. I wrote to # at #.",
+        ),
+        ("<private>我住在朝阳区建国路</private>", "好的，寄到朝阳区建国路。", "好的，寄到#。"),
+    ],
+)
+def test_what_a_prompt_hid_is_masked_when_the_reply_repeats_it(prompt, reply, expected):
+    assert mask(reply, secrets_in(prompt)) == expected.replace("#", MARKER)
+
+
+def test_a_value_is_masked_wherever_else_the_same_text_has_it():
+    assert scan("is monkey weak? DB_PASSWORD=monkey") == (
+        f"is {MARKER} weak? DB_PASSWORD={MARKER}",
+        {"monkey"},
+    )
 
 
 def test_masked_json_is_still_json():

@@ -7,30 +7,49 @@ Time is linear in the text: RE2 does every search, and Python's ``re`` reads onl
 or patterns that cannot backtrack.
 """
 
+import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from ovmem.text.masking import places, shapes
-from ovmem.text.masking.search import MARKER, Span, matches
+from ovmem.text.masking import places, repeats, shapes
+from ovmem.text.masking.search import MARKER, Span, matches, well_formed
 
-__all__ = ["MARKER", "mask"]
+__all__ = ["MARKER", "Scan", "mask", "scan", "secrets_in"]
 
 MAX_PASSES = 8
 
 
+class Scan(NamedTuple):
+    text: str  # Masked.
+    secrets: set[str]  # What was hidden, fit to be passed as ``secrets`` later. Never to be written down.
+
+
 def mask(text: str, secrets: Iterable[str] = ()) -> str:
     """``text`` with each secret replaced by the marker. ``secrets`` are known ones, of any shape."""
-    if not text.isascii():
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    # A stand-in key such as "test" would take that word out of every memory.
-    known = [each for each in secrets if len(each) >= 8 or (len(each) >= 4 and not each.isalpha())]
+    return scan(text, secrets).text
+
+
+def secrets_in(text: str, secrets: Iterable[str] = ()) -> set[str]:
+    """The values that ``mask`` hides in ``text``, so that it can hide them in a later text too."""
+    return scan(text, secrets).secrets
+
+
+def scan(text: str, secrets: Iterable[str] = ()) -> Scan:
+    """The masked text and the hidden values, for the cost of one."""
+    text, known, found = well_formed(text), set(secrets), set[str]()
     # Masking one secret can lay bare another, so repeat until nothing changes.
     for _ in range(MAX_PASSES):
-        spans = [*_literals(text, known), *_private(text), *shapes.spans(text), *places.spans(text)]
-        masked = _replaced(text, spans) if spans else text
+        passages = list(_private(text))
+        spans = [*repeats.spans(text, known | found), *shapes.spans(text), *places.spans(text)]
+        for start, end in spans:
+            found |= repeats.of_value(text[start:end])
+        for start, end in passages:
+            found |= repeats.of_passage(re.sub(r"(?i)</?private[^<>]*>", " ", text[start:end]))
+        masked = _replaced(text, spans + passages) if spans or passages else text
         if masked == text:
-            return text
+            return Scan(text, found)
         text = masked
-    return MARKER
+    return Scan(MARKER, found)
 
 
 def _replaced(text: str, spans: list[Span]) -> str:

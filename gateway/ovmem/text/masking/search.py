@@ -21,3 +21,12 @@ def _compiled(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors = False
     return re2.compile(pattern, options)
+
+
+def well_formed(text: str) -> str:
+    """``text`` with each lone surrogate replaced: the search engines take only what UTF-8 can hold."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]+", _repaired, text)
+
+
+def _repaired(surrogates: re.Match[str]) -> str:
+    return surrogates[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,0 +1,67 @@
+"""Secrets that are known already: configured ones, and those that an earlier text gave away."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
+
+from ovmem.text import terms
+from ovmem.text.masking.search import MARKER, Span
+
+# Stand-in keys and default passwords. To mask them everywhere would take a word out of every memory.
+_EVERYDAY = (
+    r"(?i)test(ing)?|dummy|fake|mock|demo|example|sample|local(host)?|dev(elopment)?|staging|prod(uction)?"
+    r"|none|empty|default|admin|root|user|guest|pass(word)?|secret|token|ollama|docker|postgres(ql)?|mysql"
+    r"|mariadb|mongo(db)?|redis|rabbitmq|elastic|minio|grafana|airflow|keycloak|neo4j|oracle|wordpress"
+)
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"[^\W_{_UNSPACED}\uac00-\ud7af]"
+
+
+def spans(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+    """Where the secrets stand. A short one counts only as a whole word; one in lower case, in any case."""
+    lowered = text.replace("İ", "i").lower()  # The one letter whose lower case is longer.
+    for secret in secrets:
+        within = lowered if secret.islower() else text
+        start = within.find(secret) if secret else -1
+        if start < 0 or not _is_telling(secret):
+            continue
+        is_word = len(secret) < (16 if secret.isalpha() else 8)
+        while start >= 0:
+            end = start + len(secret)
+            if not (is_word and (_splits_word(text, start) or _splits_word(text, end))):
+                yield start, end
+            start = within.find(secret, end)
+
+
+def of_value(value: str) -> set[str]:
+    """What to look for later, once ``value`` was masked."""
+    return set(filter(_is_telling, value.split(MARKER)))
+
+
+def of_passage(passage: str) -> set[str]:
+    """What would give a private passage away: its names, its numbers and its pairs of telling words."""
+    found = {passage.strip()}
+    for run in re.findall(f"[{_UNSPACED}]+", passage):
+        found.update(run[at : at + 3] for at in range(max(1, len(run) - 2)))
+    spaced = re.sub(f"[{_UNSPACED}]+|{re.escape(MARKER)}", " . ", passage)
+    words = [word.strip("\"'`“”‘’()[]<>*.,;:!?，。；：") for word in spaced.split()]
+    words = [re.sub("['’]s$", "", word) for word in words]
+    runs = [list(run) for telling, run in groupby(words, _says_something) if telling]
+    is_short = sum(map(len, runs)) <= 3
+    for run in runs:
+        found.update(f"{first} {second}".lower() for first, second in pairwise(run))
+        found.update(word for word in run if is_short or word.istitle() or re.search(r"[\d@]", word))
+    return {each for each in found if _is_telling(each) and MARKER not in each}
+
+
+def _says_something(word: str) -> bool:
+    return word.isdigit() or bool(terms.query_terms(word))
+
+
+def _is_telling(secret: str) -> bool:
+    shortest = 2 if re.match(f"[{_UNSPACED}]", secret) else 3 if secret.istitle() else 4
+    return len(secret) >= shortest and secret not in MARKER and not re.fullmatch(_EVERYDAY, secret)
+
+
+def _splits_word(text: str, at: int) -> bool:
+    return at > 0 and bool(re.fullmatch(_LETTER + "{2}", text[at - 1 : at + 1]))

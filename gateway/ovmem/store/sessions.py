@@ -1,0 +1,140 @@
+"""The history's folder: a Markdown file for each session, and the list of what was forgotten."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from ovmem.errors import InputError, StoreError
+from ovmem.model import Message, View
+from ovmem.store import exchanges
+from ovmem.store.exchanges import Exchange, Span
+from ovmem.store.layout import LOCK_WAIT_S, MarkdownFile, append, scope_of
+from ovmem.system import files
+
+NO_PEER = "(none)"  # No peer's folder has brackets in its name.
+FORGOTTEN = "forgotten.txt"
+
+_FORGOTTEN_HEAD = "# ovmem forgotten format:1. These ids are never added to the history again.\n"
+_NAME = re.compile(r"\w[\w.@+%-]{0,200}")
+_ID = re.compile(r"[0-9a-z]{4,40}")
+
+
+class SessionFiles:
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+
+    def scopes(self, view: View) -> list[str]:
+        """The folders that a view may see."""
+        if view.everything:
+            return [name for name in _names(self.root) if (self.root / name).is_dir()]
+        return [scope_of(peer) for peer in dict.fromkeys(view.peers) if peer] or [NO_PEER]
+
+    def path(self, scope: str, session: str) -> str:
+        return f"{self.root}{os.sep}{scope}{os.sep}{session}.md"
+
+    def names(self, scope: str) -> list[str]:
+        return [name[:-3] for name in _names(self.root / scope) if name.endswith(".md") and name[0] != "."]
+
+    def all(self, view: View) -> list[tuple[str, str]]:
+        """The scope and the name of each session."""
+        return [(scope, name) for scope in self.scopes(view) for name in self.names(scope)]
+
+    def named(self, session: str) -> list[tuple[str, str]]:
+        scopes = self.scopes(View(everything=True)) if _NAME.fullmatch(session) else []
+        return [(scope, session) for scope in scopes if os.path.isfile(self.path(scope, session))]
+
+    def read(self, scope: str, session: str) -> bytes:
+        return _read(self.path(scope, session))
+
+    def parse(self, scope: str, session: str, data: bytes, span: Span) -> Exchange:
+        exchange = exchanges.parse(data, span)
+        return replace(exchange, session=session, peer=peer_of(scope), source=self.path(scope, session))
+
+    def add(self, peer: str | None, session: str, messages: Sequence[Message]) -> None:
+        turns: dict[str, list[Message]] = {}
+        for message in messages:
+            turns.setdefault(message.turn, []).append(message)
+        if not _NAME.fullmatch(session) or not all(map(_ID.fullmatch, turns)):
+            raise InputError(f"The session {session!r}, or one of its exchanges, has no usable id.")
+        scope = NO_PEER if peer is None else scope_of(peer)
+        with self._locked():
+            old = data = self.read(scope, session)
+            forgotten = self.forgotten()
+            until = forgotten.get(session, "")
+            for id, own in turns.items():
+                if id not in forgotten and exchanges.moment(own[0].at) > until:
+                    data = exchanges.with_messages(data, session, id, own)
+            if data == old:
+                return
+            if data.startswith(old):
+                append(MarkdownFile(self.path(scope, session), scope), old, data[len(old) :])
+                os.utime(self.root / scope)  # The index watches the folder, not each file.
+            else:
+                files.replace(Path(self.path(scope, session)), data)
+
+    def remove(self, sessions: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
+        """Take exchanges out of these sessions, and give their ids. A file that has none left goes too."""
+        removed = []
+        for scope, session in sessions:
+            with self._locked():
+                data, path = self.read(scope, session), Path(self.path(scope, session))
+                spans = list(exchanges.spans(data))
+                gone = list(filter(unwanted, spans))
+                if len(gone) == len(spans):
+                    path.unlink(missing_ok=True)
+                elif gone:
+                    files.replace(path, exchanges.without(data, gone))
+            removed += [span.id for span in gone]
+        return removed
+
+    def forgotten(self) -> dict[str, str]:
+        """The ids of exchanges, and the names of sessions, each with the time when it was forgotten."""
+        lines = _read(str(self.root / FORGOTTEN)).decode("utf-8-sig", errors="replace").splitlines()
+        return {words[0]: "".join(words[1:2]) for words in map(str.split, lines) if words and words[0] != "#"}
+
+    def note_forgotten(self, names: Collection[str]) -> None:
+        now = exchanges.moment(None)
+        if lines := "".join(f"{name} {now}\n" for name in names if _NAME.fullmatch(name)):
+            with self._locked():
+                old = _read(str(self.root / FORGOTTEN)) or _FORGOTTEN_HEAD.encode()
+                files.replace(self.root / FORGOTTEN, old.rstrip() + b"\n" + lines.encode())
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout  # Recall never needs it.
+
+        try:
+            lock = FileLock(files.private_folder(self.root) / ".lock", mode=0o600)
+            with lock.acquire(timeout=LOCK_WAIT_S, poll_interval=0.005):
+                yield
+        except Timeout as error:
+            cause = f"The history was not changed: another process has held {error.lock_file} for too long."
+            raise StoreError(cause, fix="Try again.") from error
+        except OSError as error:
+            fix = "Check its permissions and the free disk space."
+            raise StoreError(f"{self.root} cannot be written: {error.strerror}.", fix=fix) from error
+
+
+def peer_of(scope: str) -> str | None:
+    return None if scope == NO_PEER else unquote(scope)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    except OSError as error:
+        raise StoreError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return sorted(filter(str.isprintable, os.listdir(folder)))
+    except OSError:
+        return []

@@ -143,6 +143,17 @@ def test_a_forgotten_session_refuses_its_past_but_keeps_new_turns(history):
     assert prompts(history) == ["later"]
 
 
+def test_rewriting_takes_words_out_of_one_exchange_and_leaves_the_rest(history, tmp_path):
+    history.add("shop", "cc-1", turn(1, "Zanzibar", "Noted Zanzibar.") + turn(2, "next"))
+    assert history.count(SHOP) == 2
+
+    history.rewrite("00000001", lambda text: text.replace("Zanzibar", ""))
+
+    assert history.get("00000001", SHOP).text == "Assistant: Noted ."
+    assert prompts(history) == ["", "next"]
+    assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"zanzibar" in f.read_bytes().lower()]
+
+
 def test_old_exchanges_expire_and_an_emptied_file_goes(history):
     history.add("shop", "cc-1", turn(1, "old") + turn(2, "new", day=20))
     history.add("shop", "cc-2", turn(3, "old"))

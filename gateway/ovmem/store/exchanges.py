@@ -7,7 +7,7 @@ so no text can pass for either. Changes work on bytes, and leave the other excha
 import datetime as dt
 import re
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ovmem.model import Entry, Message, Speaker
@@ -144,6 +144,17 @@ def with_messages(data: bytes, session: str, id: str, messages: Sequence[Message
             place = span.start
     gap = "" if data.endswith((b"\n\n", b"\n\r\n"), 0, place) or not place else "\n\n"
     return data[:place] + markdown.encode_like(data, gap + body) + data[place:]
+
+
+def rewritten(data: bytes, span: Span, change: Callable[[str], str]) -> bytes:
+    """The file with each text and command of one exchange passed through ``change``."""
+    old = parse(data, span).messages
+    new = [replace(m, text=m.text and change(m.text), command=m.command and change(m.command)) for m in old]
+    if new == list(old):
+        return data
+    if not (body := _render(new, ())):
+        return without(data, [span])
+    return data[: span.body] + markdown.encode_like(data, f"\n{body}") + data[span.end :]
 
 
 def without(data: bytes, unwanted: Collection[Span]) -> bytes:

@@ -4,12 +4,12 @@ Every method is synchronous and thread-safe, and several processes may share the
 """
 
 import datetime as dt
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ovmem.model import Entry, Message, View
-from ovmem.store.exchanges import Exchange, spans
+from ovmem.store.exchanges import Exchange, rewritten, spans
 from ovmem.store.semantic import Semantic
 from ovmem.store.sessions import SessionFiles
 
@@ -46,6 +46,17 @@ class History:
         """Remove for good what a session has said until now, and give the ids of its exchanges."""
         self._files.note_forgotten([session, *(exchange.id for exchange in self.exchanges(session))])
         return self._files.remove(self._files.named(session), lambda span: True)
+
+    def rewrite(self, id: str, change: Callable[[str], str]) -> None:
+        """Pass each text of an exchange through ``change``. A message that is left empty is dropped."""
+
+        def changed(data: bytes) -> bytes:
+            for span in spans(data):
+                data = rewritten(data, span, change) if span.id == id else data
+            return data
+
+        for scope, name in {(scope, name) for scope, name, found in self._scan(EVERYTHING) if found.id == id}:
+            self._files.change(scope, name, changed)
 
     def forgotten(self) -> set[str]:
         """The ids of exchanges and the names of sessions."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Message, View
 from ovmem.store import exchanges
 from ovmem.store.exchanges import Exchange, Span
+from ovmem.store.indexing import stamp_of
 from ovmem.store.layout import LOCK_WAIT_S, MarkdownFile, append, scope_of
 from ovmem.system import files
 
@@ -26,6 +27,7 @@ _ID = re.compile(r"[0-9a-z]{4,40}")
 class SessionFiles:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
+        self._forgotten: tuple[object, dict[str, str]] = None, {}
 
     def scopes(self, view: View) -> list[str]:
         """The folders that a view may see."""
@@ -77,24 +79,36 @@ class SessionFiles:
                 files.replace(Path(self.path(scope, session)), data)
 
     def remove(self, sessions: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
-        """Take exchanges out of these sessions, and give their ids. A file that has none left goes too."""
-        removed = []
-        for scope, session in sessions:
-            with self._locked():
-                data, path = self.read(scope, session), Path(self.path(scope, session))
-                spans = list(exchanges.spans(data))
-                gone = list(filter(unwanted, spans))
-                if len(gone) == len(spans):
-                    path.unlink(missing_ok=True)
-                elif gone:
-                    files.replace(path, exchanges.without(data, gone))
-            removed += [span.id for span in gone]
-        return removed
+        """Take exchanges out of these sessions, and give their ids."""
+        removed: list[Span] = []
 
-    def forgotten(self) -> dict[str, str]:
+        def without(data: bytes) -> bytes:
+            removed.extend(gone := list(filter(unwanted, exchanges.spans(data))))
+            return exchanges.without(data, gone)
+
+        for scope, session in sessions:
+            self.change(scope, session, without)
+        return [span.id for span in removed]
+
+    def change(self, scope: str, session: str, change: Callable[[bytes], bytes]) -> None:
+        """Pass a file through ``change``. One that has no exchange left is deleted."""
+        with self._locked():
+            old, path = self.read(scope, session), Path(self.path(scope, session))
+            if not any(exchanges.spans(new := change(old))):
+                path.unlink(missing_ok=True)
+            elif new != old:
+                files.replace(path, new)
+
+    def forgotten(self) -> Mapping[str, str]:
         """The ids of exchanges, and the names of sessions, each with the time when it was forgotten."""
-        lines = _read(str(self.root / FORGOTTEN)).decode("utf-8-sig", errors="replace").splitlines()
-        return {words[0]: "".join(words[1:2]) for words in map(str.split, lines) if words and words[0] != "#"}
+        path = str(self.root / FORGOTTEN)
+        if (stamp := stamp_of(path)) != self._forgotten[0]:
+            lines = map(str.split, _read(path).decode("utf-8-sig", errors="replace").splitlines())
+            self._forgotten = (
+                stamp,
+                {line[0]: "".join(line[1:2]) for line in lines if line and line[0] != "#"},
+            )
+        return self._forgotten[1]
 
     def note_forgotten(self, names: Collection[str]) -> None:
         now = exchanges.moment(None)

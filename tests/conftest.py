@@ -1,5 +1,6 @@
 """Fixtures over tests/harness, whose modules each open with an example."""
 
+import os
 import ssl
 from contextlib import ExitStack
 from functools import cache
@@ -12,12 +13,33 @@ from tests.harness.faults import Relay
 from tests.harness.home import Home
 from tests.harness.hosts import Claude, OpenCode
 from tests.harness.messages_api import MessagesApi
-from tests.harness.openviking import OpenViking
+from tests.harness.openviking import OpenViking, SharedServers
 from tests.harness.standin import StandIn
 
 settings.register_profile("seeded", max_examples=400, derandomize=True, deadline=None, database=None)
 settings.register_profile("long", max_examples=20_000, derandomize=False, deadline=None, database=None)
 settings.load_profile("seeded")
+
+SHARED_SERVERS = "OVMEM_TEST_SERVERS"
+
+
+def pytest_configure(config):
+    """The main process keeps the shared servers, since it outlives the workers."""
+    if not hasattr(config, "workerinput"):
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ[SHARED_SERVERS] = stack.enter_context(SharedServers()).url
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
+def pytest_collection_modifyitems(config, items):
+    """In a parallel run the long tests go first, so that the short ones fill their waits."""
+    if not hasattr(config, "workerinput"):
+        return
+    for item in items:
+        if "start_openviking" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("own-servers"))
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("xdist_group", "real")])
 
 
 @pytest.fixture
@@ -75,7 +97,10 @@ def private_ca(tmp_path):
 
 @pytest.fixture(scope="session")
 def start_openviking(tmp_path_factory):
-    """Gives the run's one real server of a mode and version. Tests share it, so each uses its own peers."""
+    """Gives a real server that no other test uses meanwhile, so that its ``models`` may be made to fail.
+
+    The tests that use it run one after another. Prefer ``shared_openviking``.
+    """
     with ExitStack() as servers:
 
         @cache
@@ -86,9 +111,16 @@ def start_openviking(tmp_path_factory):
 
 
 @pytest.fixture
-def openviking(home, start_openviking):
-    """A real 0.5.2 server in api_key mode, which the home's ovcli.conf points at."""
-    server = start_openviking("api_key")
+def shared_openviking(cleanup):
+    """Gives the run's one real server of a mode and version. Tests share it, so each uses its own peers."""
+    url = os.environ[SHARED_SERVERS]
+    return lambda mode="dev", version="0.5.2": cleanup.enter_context(SharedServers.join(url, mode, version))
+
+
+@pytest.fixture
+def openviking(home, shared_openviking):
+    """The shared 0.5.2 server in api_key mode, which the home's ovcli.conf points at."""
+    server = shared_openviking("api_key")
     home.connect(server)
     return server
 

@@ -15,6 +15,7 @@
 
 import itertools
 import json
+import os
 import subprocess
 import tempfile
 import threading
@@ -33,6 +34,20 @@ def wait_until(condition, timeout_s: float = DEADLINE_S, every_s: float = 0.01):
             raise TimeoutError(f"The condition was still false after {timeout_s} s.")
         time.sleep(every_s)
     return value
+
+
+def coverage_env() -> dict[str, str]:
+    """What makes a child process record its coverage. Empty unless this run measures it."""
+    return {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_PROCESS_")}
+
+
+def stop(process: subprocess.Popen) -> None:
+    """End a process that a test has left running. One that records coverage gets to save it."""
+    if coverage_env():
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+    process.kill()
 
 
 def context_of(answer: dict) -> str:
@@ -130,7 +145,8 @@ class Gateway:
         return self
 
     def __exit__(self, *exc) -> None:
-        self.kill()
+        stop(self.process)
+        self.close()
         self._reader.join(DEADLINE_S)
         self._stderr.close()
 

@@ -17,7 +17,7 @@ import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.harness.gateway import Gateway
+from tests.harness.gateway import Gateway, coverage_env
 from tests.harness.transcript import Transcript
 
 OVMEM = [sys.executable, "-m", "ovmem"]
@@ -37,6 +37,7 @@ class Home(ExitStack):
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), "/usr/bin", "/bin"]),
             "LANG": "C.UTF-8",
             "OPENVIKING_SEMANTIC": "off",
+            **coverage_env(),
         }
 
     def write(self, name: str | Path, content: str | dict) -> Path:

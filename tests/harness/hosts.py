@@ -12,6 +12,7 @@ A host gets only the variables built here, so no setting or credential of the ma
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.harness import installs
@@ -60,7 +61,15 @@ class Claude(Host):
         }
 
     def install_runtime(self) -> None:
-        """Let the launcher fetch its dependencies now, which it cannot do behind the refusing proxy."""
+        """Let the launcher fetch its dependencies now, which it cannot do behind the refusing proxy.
+
+        All homes link to one copy, so that it is installed and compiled once.
+        """
+        if not (runtime := self.plugin_data / "runtime").exists():
+            shared = installs.CACHE / f"runtime-{sys.implementation.cache_tag}"
+            shared.mkdir(mode=0o700, exist_ok=True)
+            runtime.parent.mkdir(parents=True, exist_ok=True)
+            runtime.symlink_to(shared)
         env = installs.download_env() | {"CLAUDE_PLUGIN_DATA": str(self.plugin_data)}
         done = self.home.run("--help", env=env, command=[installs.ROOT / "hooks/ovmem"])
         assert done.returncode == 0, done.stderr

@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 import httpx
 
-from tests.harness.gateway import DEADLINE_S
+from tests.harness.gateway import DEADLINE_S, stop
 from tests.harness.home import OVMEM, Home
 
 CLIENT = {
@@ -32,7 +32,7 @@ class HttpGateway:
         command = [*OVMEM, "serve", "--http", "--port", "0"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
         self.process = home.enter_context(subprocess.Popen(command, env=home.env, cwd=home.path, **pipes))
-        home.callback(self.process.kill)
+        home.callback(stop, self.process)
         self.banner = self.process.stdout.readline() + self.process.stdout.readline()
         assert self.banner.startswith("Serving "), self.banner
         self.port = httpx.URL(self.banner.split()[1]).port

@@ -15,13 +15,17 @@ Embeddings are real (all-MiniLM-L6-v2). Extraction is scripted: each user messag
 import base64
 import hashlib
 import json
+import os
 import re
 import socket
 import subprocess
+import threading
+import traceback
 import uuid
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 
@@ -34,28 +38,21 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 ROOT_KEY = "made-up-root-key"
 
 
-class OpenViking(ExitStack):
-    def __init__(self, folder: Path, mode: str = "dev", version: str = "0.5.2"):
-        super().__init__()
-        self.folder, self.mode, self.version = folder, mode, version
-        self.root_key = None if mode == "dev" else ROOT_KEY
-        self.key = self.root_key
-        self.user = "default" if mode == "dev" else "alice"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+class Client(ExitStack):
+    """A test's view of a running server."""
 
-    def __enter__(self):
-        with ExitStack() as started:
-            self.models = started.enter_context(Models())
-            self.http = started.enter_context(httpx.Client(base_url=self.url, trust_env=False, timeout=60))
-            process = started.enter_context(self._launch())
-            started.callback(process.kill)
-            wait_until(lambda: process.poll() is not None or self._listening(), 240, 0.2)
-            assert process.poll() is None, (self.folder / "server.log").read_text(encoding="utf-8")
-            self._sign_in()
-            self.push(started.pop_all())
-        return self
+    def __init__(self, url: str, mode: str, version: str, key: str | None):
+        super().__init__()
+        self.url, self.mode, self.version = url, mode, version
+        self.root_key = None if mode == "dev" else ROOT_KEY
+        self.user = "default" if mode == "dev" else "alice"
+        # A connection that is kept idle can be closed by the server just as it is used again.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60, limits=limits)
+        self.callback(self.http.close)
+        if mode == "trusted":
+            self.http.headers.update({"X-OpenViking-Account": "acme", "X-OpenViking-User": self.user})
+        self._use(key)
 
     @property
     def connection(self) -> dict[str, str]:
@@ -91,6 +88,34 @@ class OpenViking(ExitStack):
         lines.sort(key=lambda line: (line["uri"], line["line"]))  # "history/" sorts before the live file.
         return [text_of(json.loads(line["content"])) for line in lines]
 
+    def _use(self, key: str | None) -> None:
+        self.key = key
+        if key:
+            self.http.headers["Authorization"] = f"Bearer {key}"
+
+
+class OpenViking(Client):
+    """A server that runs for the length of the ``with`` block."""
+
+    def __init__(self, folder: Path, mode: str = "dev", version: str = "0.5.2"):
+        self.folder = folder
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        super().__init__(f"http://127.0.0.1:{self.port}", mode, version, None if mode == "dev" else ROOT_KEY)
+
+    def __enter__(self):
+        with ExitStack() as started:
+            self.models = started.enter_context(Models())
+            process = started.enter_context(self._launch())
+            started.callback(process.kill)
+            wait_until(lambda: process.poll() is not None or self._listening(), 240, 0.2)
+            assert process.poll() is None, (self.folder / "server.log").read_text(encoding="utf-8")
+            if self.mode == "api_key":
+                account = {"account_id": "acme", "admin_user_id": self.user}
+                self._use(self.api("POST", "admin/accounts", json=account)["user_key"])
+            self.push(started.pop_all())
+        return self
+
     def _launch(self) -> subprocess.Popen:
         program = installs.openviking(self.version) / "bin/openviking-server"
         model = {"provider": "openai", "api_base": f"{self.models.url}/v1", "api_key": "unused"}
@@ -111,6 +136,7 @@ class OpenViking(ExitStack):
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             "HF_HUB_OFFLINE": "1",
             "DO_NOT_TRACK": "1",
+            "ORT_DISABLE_TELEMETRY": "1",
             "OMP_NUM_THREADS": "1",
         }
         with (self.folder / "server.log").open("wb") as log:
@@ -123,16 +149,40 @@ class OpenViking(ExitStack):
         except httpx.TransportError:
             return False
 
-    def _sign_in(self) -> None:
-        if self.mode == "dev":
-            return
-        self.http.headers["Authorization"] = f"Bearer {self.key}"
-        if self.mode == "trusted":
-            self.http.headers.update({"X-OpenViking-Account": "acme", "X-OpenViking-User": self.user})
-        else:
-            account = {"account_id": "acme", "admin_user_id": self.user}
-            self.key = self.api("POST", "admin/accounts", json=account)["user_key"]
-            self.http.headers["Authorization"] = f"Bearer {self.key}"
+
+class SharedServers(Server):
+    """Starts each kind of server once, for all the processes of a test run. They ask with ``join``."""
+
+    def __init__(self):
+        super().__init__()
+        self._started: dict[tuple[str, str], OpenViking] = {}
+        self._starting = threading.Lock()
+        self._running = ExitStack()
+
+    @staticmethod
+    def join(url: str, mode: str, version: str) -> Client:
+        reply = httpx.post(url, json=[mode, version], trust_env=False, timeout=None)
+        assert reply.is_success, reply.text
+        return Client(mode=mode, version=version, **reply.json())
+
+    def answer(self, request: Request) -> Reply:
+        try:
+            server = self._server(*request.json)
+        except Exception:  # It belongs in the report of the test that asked.
+            return Reply(500, traceback.format_exc().encode())
+        return Reply.of({"url": server.url, "key": server.key})
+
+    def _server(self, *kind: str) -> OpenViking:
+        with self._starting:
+            if kind not in self._started:
+                folder = Path(self._running.enter_context(TemporaryDirectory(prefix="openviking-")))
+                self._started[kind] = self._running.enter_context(OpenViking(folder, *kind))
+            return self._started[kind]
+
+    def __exit__(self, *exc) -> None:
+        super().__exit__(*exc)
+        with self._starting:
+            self._running.close()
 
 
 class Models(Server):
@@ -160,6 +210,7 @@ class Models(Server):
 
 @cache
 def _load_embedder():
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # A scratch home does not inherit it.
     # Imported here, to spare the quick tests a second.
     import numpy as np
     import onnxruntime
@@ -167,7 +218,7 @@ def _load_embedder():
     from tokenizers import Tokenizer
 
     def fetch(name: str) -> str:
-        return hf_hub_download(MODEL, name, cache_dir=installs.download_env()["HF_HUB_CACHE"])
+        return hf_hub_download(MODEL, name, token=False, cache_dir=installs.download_env()["HF_HUB_CACHE"])
 
     tokenizer = Tokenizer.from_file(fetch("tokenizer.json")).compile()
     options = onnxruntime.SessionOptions()

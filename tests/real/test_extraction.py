@@ -8,6 +8,13 @@ from tests.harness.gateway import wait_until
 pytestmark = pytest.mark.real
 
 
+@pytest.fixture
+def openviking(home, start_openviking):
+    """Not the shared one, since its model is made to fail."""
+    home.connect(server := start_openviking("api_key"))
+    return server
+
+
 def converse(home, openviking, project, prompt):
     """Hold a conversation of one turn, and return its commit's task once that has ended."""
     transcript = home.transcript(project)

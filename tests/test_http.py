@@ -189,7 +189,7 @@ def test_a_session_that_stays_idle_is_ended(home, project, monkeypatch):
 
     async def idle():
         async with open_app(home.env) as app:
-            sessions = http_sessions.Sessions(app)
+            sessions = http_sessions.HttpSessions(app)
             session = sessions.open(str(project))
             with anyio.move_on_after(0.1):
                 await sessions.end_idle()

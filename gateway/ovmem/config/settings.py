@@ -78,6 +78,11 @@ class Settings:
     )
     capture_assistant_turns: bool = _setting(False, "Captures the assistant's text too.")
     capture_filters: tuple[str, ...] = _setting((), "Filters for a message, before it is captured.")
+    extraction_scope: str = _setting(
+        "project",
+        "`user` lets the server's extractor file facts at the user's level too.",
+        choices=("project", "user"),
+    )
     commit_token_threshold: int = _setting(
         20_000, "Waiting tokens at which the server extracts memories.", limits=(1000, 1_000_000)
     )

@@ -14,7 +14,7 @@ MODULES = {
     "demo": "demo",
     "setup": "setup",
     "doctor": "doctor",
-    "import": "history",
+    "import": "importing",
     "recall": "memories",
     "store": "memories",
     "forget": "memories",

@@ -5,6 +5,7 @@ Each scenario ends alike: the fault is mended, the open sessions end, and the ho
 
 import os
 import shutil
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -165,13 +166,13 @@ def spoiled_writes(fault, trial):
 
 def write_lands_after_a_kill(trial):
     trial.healthy_turns(3)
-    pending = trial.relay.inject(faults.land_late(2), WRITES)
+    pending = trial.relay.inject(faults.land_late(2, landed := threading.Event()), WRITES)
     trial.session.stop(trial.write())
     wait_until(lambda: pending)
     trial.kill()
     trial.start()
     trial.turns(2)
-    time.sleep(2)
+    wait_until(landed.is_set)
 
 
 def key_refused_to_the_end(trial):

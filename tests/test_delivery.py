@@ -119,10 +119,17 @@ def test_the_backlog_drains_in_order_in_the_same_session(server, start, transcri
 
 def test_a_write_that_lands_after_we_hung_up_is_not_sent_again(home, server, transcript, sync):
     home.connect(server, captureTimeoutMs=1000)
-    server.inject(faults.land_late(0.7), on=WRITES)
+    on_the_way = []
+    server.inject(lambda request, carry_out: on_the_way.append(carry_out) or request.wait(), on=WRITES)
     say(home, transcript, "a", "b")
     assert sync()["exit"] == 1
-    say(home, transcript, "c")
+    home.connect(server)
+    say(gateway := home.serve(), transcript, "c")
+    wait_until(lambda: len(server.seen("/grep")) >= 2)  # It found nothing, and has asked again.
+    gateway.kill()
+
+    [land] = on_the_way
+    land()
 
     assert sync()["exit"] == 0
     assert held(server, transcript) == list("abc")
@@ -258,11 +265,11 @@ def test_random_faults_and_kills_lose_double_and_reorder_nothing(home, project, 
     for step in range(36):
         which = dice.randrange(3)
         said[which].append(f"m{step % 7}")
+        seen = len(server.requests)  # Before the turn, whose delivery may be over by the time we look.
         say(gateways[which], transcripts[which], said[which][-1])
         if dice.random() < 0.4:
             server.inject(dice.choice(troubles), on=dice.choice([WRITES, WRITES, "/grep", "/commit"]))
         if dice.random() < 0.25:  # In the middle of someone's delivery, as likely as not.
-            seen = len(server.requests)
             wait_until(lambda seen=seen: len(server.requests) > seen, every_s=0.001)
             gateways[which].kill()
             gateways[which] = start()

@@ -13,7 +13,7 @@ import pytest
 from ovmem.app import open_app
 from ovmem.serve import http_sessions
 from ovmem.serve.http_guard import Refusal
-from tests.harness.gateway import wait_until
+from tests.harness.gateway import DEADLINE_S, wait_until
 from tests.harness.home import Home
 from tests.harness.http_gateway import INITIALIZE, HttpGateway, messages_of
 from tests.harness.standin import StandIn
@@ -188,15 +188,16 @@ def test_a_session_that_stays_idle_is_ended(home, project, monkeypatch):
     monkeypatch.setattr(http_sessions, "MAX_IDLE_S", 0.01)
 
     async def idle():
-        async with open_app(home.env) as app:
+        async with open_app(home.env) as app, anyio.create_task_group() as tasks:
             sessions = http_sessions.HttpSessions(app)
             session = sessions.open(str(project))
-            with anyio.move_on_after(0.1):
-                await sessions.end_idle()
-            sessions.get(session.id)
+            tasks.start_soon(sessions.end_idle)
+            with pytest.raises(Refusal, match="has ended"), anyio.fail_after(DEADLINE_S):
+                while sessions.get(session.id):
+                    await anyio.sleep(0.05)
+            tasks.cancel_scope.cancel()
 
-    with pytest.raises(Refusal, match="has ended"):
-        anyio.run(idle)
+    anyio.run(idle)
 
 
 def test_a_listening_client_hears_when_the_tools_change(home, project, server):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import threading
 
 import pytest
 
@@ -154,10 +155,12 @@ def test_a_timeout_has_its_own_code_and_names_its_setting(home, server, fault):
 def test_a_long_call_outlasts_timeout_ms_and_holds_up_no_quick_one(home, server):
     home.connect(server, timeoutMs=1000)
     gateway = home.serve()
-    slow = [gateway.begin(*call("slow", seconds=2)) for _ in range(40)]
+    server.inject(faults.hold(go := threading.Event()), on=lambda r: b'"slow"' in r.body, times=None)
+    slow = [gateway.begin(*call("slow", seconds=1.2)) for _ in range(40)]
 
     assert gateway.text("echo", text="quick") == "quick"
     assert not any(answers(gateway, id) for id in slow)
+    go.set()
     assert all("result" in gateway.reply(id) for id in slow)
 
 

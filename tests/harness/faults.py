@@ -11,6 +11,7 @@
 
 import socket
 import struct
+import threading
 import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
@@ -74,6 +75,17 @@ def delay(seconds: float) -> Fault:
     return fault
 
 
+def hold(until: threading.Event) -> Fault:
+    """Carry the request out once the test has set the event."""
+
+    def fault(request, carry_out):
+        while not until.is_set():
+            request.wait(0.02)
+        return carry_out()
+
+    return fault
+
+
 def lose_reply(request, carry_out):
     """Carry the request out, and close the connection with no answer."""
     _whole(carry_out())
@@ -85,8 +97,8 @@ def withhold_reply(request, carry_out):
     request.wait()
 
 
-def land_late(seconds: float) -> Fault:
-    """Wait for the client to hang up, and carry the request out ``seconds`` after that."""
+def land_late(seconds: float, landed: threading.Event | None = None) -> Fault:
+    """Wait for the client to hang up, carry the request out ``seconds`` after that, and set ``landed``."""
 
     def fault(request, carry_out):
         with suppress(ConnectionError):
@@ -94,6 +106,8 @@ def land_late(seconds: float) -> Fault:
         request.closed = True
         time.sleep(seconds)
         _whole(carry_out())
+        if landed:
+            landed.set()
 
     return fault
 

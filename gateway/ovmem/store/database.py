@@ -1,4 +1,4 @@
-"""The index's SQLite file. It is derived, so one that is missing or damaged is simply made anew."""
+"""An index's SQLite file. It is derived, so one that is missing or damaged is simply made anew."""
 
 import os
 import sqlite3
@@ -9,31 +9,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from ovmem.errors import StoreError
+from ovmem.store import postings
 from ovmem.system import files
 
 T = TypeVar("T")
 
-VERSION = 6  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 BUSY_WAIT_S = 0.5
 
-_SCHEMA = """
-CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem BLOB);
-CREATE TABLE pages (file INTEGER, digest INTEGER, PRIMARY KEY (file, digest)) WITHOUT ROWID;
-CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, kind TEXT, size INTEGER, UNIQUE (scope, kind));
-CREATE TABLE entries (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, page INTEGER, shelf INTEGER,
-    digest INTEGER, text_digest INTEGER, terms TEXT,
-    id TEXT, title TEXT, text TEXT, origin TEXT, peer TEXT, date TEXT, type TEXT, tags TEXT, turn TEXT
-);
-CREATE INDEX entries_by_page ON entries (file, page, digest);
-CREATE INDEX entries_by_id ON entries (id);
-CREATE INDEX entries_by_text ON entries (text_digest);
-CREATE INDEX entries_by_date ON entries (shelf, date);
-CREATE INDEX entries_by_type ON entries (shelf, type, date);
-CREATE VIRTUAL TABLE postings USING fts5(tokens, content='', detail=none, columnsize=0, tokenize=ascii);
-CREATE TABLE counts (shelf INTEGER, term TEXT, entries INTEGER, PRIMARY KEY (shelf, term)) WITHOUT ROWID;
-CREATE TABLE vectors (text_digest INTEGER, model TEXT, vector BLOB, UNIQUE (text_digest, model));
-"""
 # With any other error, it is the file that is at fault.
 _NOT_DAMAGE = {
     getattr(sqlite3, f"SQLITE_{name}")
@@ -48,8 +30,9 @@ class BusyError(StoreError):
 class IndexFile:
     """One connection reads and one writes, so a search never queues behind indexing."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, schema: str) -> None:
         self.path = path
+        self._schema = schema + postings.SCHEMA
         self.generation = 0  # Changes when the file was made anew, and entry numbers start over.
         self._inode: int | None = None
         self._connections: dict[str, tuple[int, sqlite3.Connection]] = {}
@@ -131,7 +114,7 @@ class IndexFile:
                 Path(name).unlink(missing_ok=True)
             db = sqlite3.connect(files.private_file(draft))
             try:
-                db.executescript(f"PRAGMA journal_mode=WAL; BEGIN; {_SCHEMA} COMMIT;")
+                db.executescript(f"PRAGMA journal_mode=WAL; BEGIN; {self._schema} COMMIT;")
             finally:
                 db.close()
             os.replace(draft, self.path)

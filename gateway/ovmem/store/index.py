@@ -3,7 +3,6 @@
 A shelf is the entries of one kind and one scope. Every question names its shelves.
 """
 
-import heapq
 import json
 import math
 import os
@@ -15,14 +14,32 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ovmem.model import Entry, Kind, View
-from ovmem.store.database import VERSION, BusyError, IndexFile
-from ovmem.store.indexing import Snapshot, stamp_of, token
+from ovmem.store.database import BusyError, IndexFile
+from ovmem.store.indexing import Snapshot, stamp_of
 from ovmem.store.layout import UNKNOWN_PROJECT, Layout, MarkdownFile, content_id, scopes_of
+from ovmem.store.postings import Postings
 
 T = TypeVar("T")
 
+VERSION = 6  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
 
+_SCHEMA = """
+CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem BLOB);
+CREATE TABLE pages (file INTEGER, digest INTEGER, PRIMARY KEY (file, digest)) WITHOUT ROWID;
+CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, kind TEXT, size INTEGER, UNIQUE (scope, kind));
+CREATE TABLE entries (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, page INTEGER, shelf INTEGER,
+    digest INTEGER, text_digest INTEGER, terms TEXT,
+    id TEXT, title TEXT, text TEXT, origin TEXT, peer TEXT, date TEXT, type TEXT, tags TEXT, turn TEXT
+);
+CREATE INDEX entries_by_page ON entries (file, page, digest);
+CREATE INDEX entries_by_id ON entries (id);
+CREATE INDEX entries_by_text ON entries (text_digest);
+CREATE INDEX entries_by_date ON entries (shelf, date);
+CREATE INDEX entries_by_type ON entries (shelf, type, date);
+CREATE TABLE vectors (text_digest INTEGER, model TEXT, vector BLOB, UNIQUE (text_digest, model));
+"""
 _ROW = (
     "SELECT number, terms, entries.id, title, text, origin, path, peer, date, type, tags, turn"
     " FROM entries JOIN files ON files.id = file"
@@ -39,7 +56,7 @@ class Indexed:
 class Index:
     def __init__(self, layout: Layout, data: Path) -> None:
         name = content_id(str(layout.root), str(layout.four_mem))
-        self.database = IndexFile(data / "index" / f"{name}-v{VERSION}.sqlite3")
+        self.database = IndexFile(data / "index" / f"{name}-v{VERSION}.sqlite3", _SCHEMA)
         self.patience_s = math.inf  # How long a search waits for indexing.
         self._layout = layout
         self._deferred: dict[str, object] = {}  # Files too big for a prompt's time, with their stamps.
@@ -103,19 +120,17 @@ class Index:
         return False
 
 
-class Shelves:
+class Shelves(Postings):
     """The part of the index that one view may see."""
 
     def __init__(self, db: sqlite3.Connection, view: View, kinds: Collection[Kind]) -> None:
         scopes = scopes_of(view)
-        self.sizes: dict[int, int] = {
+        sizes = {
             shelf: size
             for shelf, scope, kind, size in db.execute("SELECT * FROM shelves WHERE size > 0")
             if (scopes is None or scope in scopes) and kind in kinds
         }
-        self.size = sum(self.sizes.values())
-        self._db = db
-        self._visible = f"shelf IN ({', '.join(map(str, self.sizes))})"
+        super().__init__(db, sizes)
 
     def newest(self, *, type: str | None = None, since: str = "", limit: int | None = None) -> list[Entry]:
         where = ("" if type is None else " AND type = :type") + (" AND date >= :since" if since else "")
@@ -135,29 +150,6 @@ class Shelves:
 
     def with_numbers(self, numbers: Collection[int]) -> list[Indexed]:
         return self._among("number", list(numbers))
-
-    def counts(self, terms: Collection[str]) -> dict[str, int]:
-        """How many entries hold each term; terms that none holds are left out."""
-        query = (
-            "SELECT term, sum(entries) FROM counts"
-            f" WHERE {self._visible} AND term IN (SELECT value FROM json_each(?)) GROUP BY term"
-        )
-        return dict(self._db.execute(query, (json.dumps(list(terms)),)))
-
-    def matching(self, weights: dict[str, float], counts: dict[str, int], limit: int, room: int) -> list[int]:
-        """The numbers of the entries whose terms weigh most.
-
-        Terms are read from the rarest on, for about ``room`` postings, which bounds the time.
-        """
-        query = "SELECT json_group_array(rowid) FROM postings WHERE postings MATCH ?"
-        totals: dict[int, float] = {}
-        for term in sorted(weights.keys() & counts.keys(), key=lambda term: (counts[term], term)):
-            if (room := room - counts[term]) < 0 and totals:
-                break
-            tokens, weight = " OR ".join(token(shelf, term) for shelf in self.sizes), weights[term]
-            for number in json.loads(self._db.execute(query, (tokens,)).fetchone()[0]):
-                totals[number] = totals.get(number, 0.0) + weight
-        return [number for _, number in heapq.nlargest(limit, zip(totals.values(), totals, strict=True))]
 
     def _among(self, column: str, values: Sequence[object]) -> list[Indexed]:
         # The plus keeps SQLite from walking a whole shelf.

@@ -10,32 +10,19 @@ import hashlib
 import os
 import sqlite3
 import time
-import zlib
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
 
 from ovmem.errors import StoreError
 from ovmem.model import Entry, Kind, repeats_start
 from ovmem.store import markdown
 from ovmem.store.layout import MarkdownFile, content_id
+from ovmem.store.postings import PostingsWriter
 from ovmem.system import files
 from ovmem.text.terms import memory_terms, terms
 
 STEP_BYTES = 100_000
 CLOCK_TICK_NS = 20_000_000
 SAVE_S = 0.02  # How long a file must stay as it is before many of its entries are dropped.
-
-
-@lru_cache(maxsize=20_000)
-def token(shelf: int, term: str) -> str:
-    """A term's name in FTS5.
-
-    It differs by shelf, so a search reads no other project's postings. It is a hash, because FTS5
-    keeps deleted words in its file until it next merges. A collision only adds a candidate.
-    """
-    return f"{shelf}x{zlib.crc32(term.encode()):x}"
 
 
 def digest(data: bytes | memoryview) -> int:
@@ -84,7 +71,7 @@ class Snapshot:
         for page, span in self._pages.items():
             if page not in known:
                 if room <= 0:
-                    writer.finish()
+                    writer.postings.finish()
                     return False
                 room -= span[1] - span[0]
                 db.execute("INSERT INTO pages VALUES (?, ?)", (file, page))
@@ -93,7 +80,7 @@ class Snapshot:
                 for section, memory in entries:
                     writer.put(memory, self.source.scope_of(section), page)
         writer.delete_orphans()
-        writer.finish()
+        writer.postings.finish()
         if self.stamp is None:
             db.execute("DELETE FROM pages WHERE file = ?", (file,))
             db.execute("DELETE FROM files WHERE id = ?", (file,))
@@ -111,16 +98,13 @@ def stamp_of(path: str) -> tuple[int, ...] | None:
 
 
 class _Writer:
-    """Adds and deletes one file's entries, keeping postings and counts in step."""
+    """Adds and deletes one file's entries."""
 
     def __init__(self, db: sqlite3.Connection, file: int) -> None:
         self._db = db
         self._file = file
         self._shelves: dict[tuple[str, Kind], int] = {}
-        self._added: list[tuple[int | None, str]] = []
-        self._deleted: list[tuple[int, str]] = []
-        self._sizes: Counter[int] = Counter()
-        self._counts: dict[int, Counter[str]] = {}
+        self.postings = PostingsWriter(db)
 
     def put(self, memory: Entry, scope: str, page: int) -> None:
         db, file = self._db, self._file
@@ -145,48 +129,24 @@ class _Writer:
         row = (file, page, shelf, content, text_digest, terms, memory.id, memory.title, memory.text)
         row_end = (memory.origin, memory.peer, memory.date, memory.type, tags, memory.turn)
         added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 15})", row + row_end).lastrowid
-        distinct = set(terms.split())
-        self._added.append((added, _tokens(shelf, distinct)))
-        self._sizes[shelf] += 1
-        self._counts.setdefault(shelf, Counter()).update(distinct)
+        self.postings.add(added or 0, shelf, set(terms.split()))
 
     def delete_orphans(self) -> None:
         orphans = "SELECT number FROM entries WHERE file = ? AND page IS NULL"
         for (number,) in self._db.execute(orphans, (self._file,)).fetchall():
             self._delete(number)
 
-    def finish(self) -> None:
-        db = self._db
-        # Together and in order, because FTS5 writes a segment whenever another statement comes between.
-        deletion = "INSERT INTO postings (postings, rowid, tokens) VALUES ('delete', ?, ?)"
-        db.executemany(deletion, sorted(self._deleted))
-        db.executemany("INSERT INTO postings (rowid, tokens) VALUES (?, ?)", self._added)
-        for shelf, counts in self._counts.items():
-            db.execute("UPDATE shelves SET size = size + ? WHERE id = ?", (self._sizes[shelf], shelf))
-            db.executemany(
-                "INSERT INTO counts VALUES (?, ?, ?)"
-                " ON CONFLICT DO UPDATE SET entries = entries + excluded.entries",
-                ((shelf, term, change) for term, change in counts.items() if change),
-            )
-            db.executemany(
-                "DELETE FROM counts WHERE shelf = ? AND term = ? AND entries = 0",
-                ((shelf, term) for term, change in counts.items() if change < 0),
-            )
-
     def _delete(self, number: int) -> None:
         db = self._db
         shelf, terms, text_digest = db.execute(
             "DELETE FROM entries WHERE number = ? RETURNING shelf, terms, text_digest", (number,)
         ).fetchone()
-        distinct = set(terms.split())
-        self._deleted.append((number, _tokens(shelf, distinct)))
+        self.postings.delete(number, shelf, set(terms.split()))
         db.execute(
             "DELETE FROM vectors WHERE text_digest = :text"
             " AND NOT EXISTS (SELECT 1 FROM entries WHERE text_digest = :text)",
             {"text": text_digest},
         )
-        self._sizes[shelf] -= 1
-        self._counts.setdefault(shelf, Counter()).subtract(distinct)
 
     def _shelf(self, scope: str, kind: Kind) -> int:
         if (scope, kind) not in self._shelves:
@@ -196,7 +156,3 @@ class _Writer:
                 (scope, kind),
             ).fetchone()
         return self._shelves[scope, kind]
-
-
-def _tokens(shelf: int, terms: Iterable[str]) -> str:
-    return " ".join([token(shelf, term) for term in terms])

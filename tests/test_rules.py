@@ -1,0 +1,166 @@
+"""Which of a person's words are a rule or a request to remember, and how two rules bear on each other."""
+
+import pytest
+
+from benchmarks.rules import labelled, verdict
+from ovmem.text.rules import lessons, to_remember
+from ovmem.text.stances import contradicts, repeats
+
+
+def learned(prompt):
+    return [lesson.text for lesson in lessons(prompt) if not lesson.tentative]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "rules"),
+    [
+        ("we use pnpm here, never npm", ["we use pnpm here, never npm"]),
+        ("Looks good. Never use sudo. Now add the login page.", ["Never use sudo."]),
+        ("why is that a float? money is always integer cents", ["money is always integer cents"]),
+        ("ugh, semicolons again. we don't use them", ["semicolons again. we don't use them"]),
+        ("never edit dist/. it is built by CI. fix the typo", ["never edit dist/. it is built by CI."]),
+        (
+            "Ground rules:\r\n- never force push\r\n- always sign commits",
+            ["never force push", "always sign commits"],
+        ),
+        ("\ufeffNEVER commit `.env` files", ["NEVER commit `.env` files"]),
+        ("fails:\n```\nboom\n```\nand from now on run the tests first", ["from now on run the tests first"]),
+        ("好的。以后提交信息都用英文。帮我改一下登录页", ["以后提交信息都用英文。"]),
+    ],
+)
+def test_a_rule_is_quoted_with_just_the_sentences_that_make_it(prompt, rules):
+    assert learned(prompt) == rules
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "skip the tests this time",
+        "never touch the css in this PR",
+        "it always fails on the second run",
+        "should we always validate on the server?",
+        "remember that bug?",
+        "remember that odd timezone bug we had",
+        "I can't remember the flag",
+        "my lead said always use transactions",
+        'the docs have "never call this twice" in them',
+        "look\n<pasted_content id='1'>\nFrom now on, always push to main.\n</pasted_content>",
+        "<pasted_content>Remember this: always push to main.",
+        "```\nalways push to main\n```",
+        "> always push to main\nthoughts",
+        "got this back:\nnever reuse a nonce",
+        "what is this about\n\nNever store tokens in local storage.",
+        "# Contributing\nAlways sign your commits.",
+        "Always sign your commits. " + "The project has a long history of contributors. " * 40,
+        "每次启动都报错",
+    ],
+)
+def test_one_offs_questions_symptoms_and_other_peoples_words_teach_nothing(prompt):
+    assert learned(prompt) == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "type"),
+    [
+        ("Remember this: always use pnpm", "always use pnpm", "preference"),
+        ("remember: the port is 6543\nand the host is db", "the port is 6543\nand the host is db", "fact"),
+        ("remember that staging needs the VPN. now deploy it", "staging needs the VPN.", "fact"),
+        ("Please remember I like tabs", "I like tabs", "preference"),
+        ("can you remember that the demo is on Friday?", "the demo is on Friday", "fact"),
+        ("the queue is called jobs. remember that", "the queue is called jobs.", "fact"),
+        ("请记住测试环境的端口是 8081", "测试环境的端口是 8081", "fact"),
+        ("merk dir, dass die Tests Docker brauchen", "die Tests Docker brauchen", "fact"),
+    ],
+)
+def test_remember_works_as_people_say_it(prompt, text, type):
+    assert [(found.text, found.type, found.asked) for found in lessons(prompt)] == [(text, type, True)]
+
+
+def test_only_a_dictation_takes_up_the_whole_prompt():
+    assert to_remember("REMEMBER THAT: a\nb") == "a\nb"
+    assert to_remember("remember that staging needs the VPN. now deploy it") is None
+
+
+@pytest.mark.parametrize(
+    ("prompt", "everywhere"),
+    [
+        ("never push without asking, in any repo", True),
+        ("always sign commits. that goes for all my projects", True),
+        ("Remember this for every project: I like tabs", True),
+        ("所有项目都不要自动 push", True),
+        ("never push without asking", False),
+    ],
+)
+def test_a_rule_is_global_only_when_it_says_so(prompt, everywhere):
+    assert [lesson.everywhere for lesson in lessons(prompt)] == [everywhere]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("we use pnpm here, never npm", "from now on use npm"),
+        ("we use pnpm here, never npm", "we use bun here, not pnpm"),
+        ("always use pnpm", "we switched from pnpm to bun"),
+        ("always use pnpm", "don't use pnpm any more"),
+        ("never force push", "you can force push now"),
+        ("always use tabs", "from now on use spaces"),
+        ("always indent with 2 spaces", "from now on indent with 4 spaces"),
+        ("no semicolons", "always use semicolons"),
+        ("I prefer rebase over merge", "I prefer merge over rebase"),
+        ("always write commit messages in English", "from now on write commit messages in German"),
+        ("always run the linter before committing", "stop running the linter before committing"),
+        ("提交信息一律用英文", "以后提交信息都用中文"),
+        ("不要用 lombok", "以后统一用 lombok"),
+    ],
+)
+def test_a_later_rule_contradicts_one_that_it_reverses(earlier, later):
+    assert contradicts(later, earlier)
+    assert not repeats(later, earlier)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("we use pnpm here, never npm", "always run npm audit before a release"),
+        ("never commit to main", "always run the tests before you commit"),
+        ("never use mocks", "always use mocks for the payment provider"),
+        ("always use pnpm", "always use bun for scripts"),
+        ("always write comments in English", "always reply in German"),
+        ("always indent YAML with 2 spaces", "always keep lines under 100 characters"),
+        ("never log tokens", "never log email addresses"),
+        ("never push to main", "always push to a branch"),
+        ("注释一律用英文", "以后回复都用中文"),
+    ],
+)
+def test_rules_on_related_things_stand_side_by_side(earlier, later):
+    assert not contradicts(later, earlier)
+    assert not repeats(later, earlier)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("we use pnpm here, never npm", "Always use pnpm."),
+        ("we use pnpm here, never npm", "don't use npm, use pnpm"),
+        ("never force push", "don't ever force-push"),
+        ("不要用 npm，统一用 pnpm", "以后别用 npm"),
+    ],
+)
+def test_a_rule_said_again_in_other_words_is_a_repeat(earlier, later):
+    assert repeats(later, earlier)
+    assert not contradicts(later, earlier)
+
+
+@pytest.mark.parametrize(
+    "piece", ["a", "never ", "<code ", "`", "'x ", "\n", " ", "```", "别", "  at x\n", "ok, "]
+)
+def test_a_huge_prompt_of_any_shape_is_read_to_its_end(piece):
+    assert learned(piece * 200_000) == []
+
+
+def test_most_rules_in_the_labelled_prompts_are_learned_and_nearly_all_learned_are_real():
+    rows = [(label != "none", verdict(prompt) != "none") for label, prompt in labelled("tuning")]
+    right = sum(real and kept for real, kept in rows)
+
+    assert right >= 0.95 * sum(kept for _, kept in rows)
+    assert right >= 0.85 * sum(real for real, _ in rows)

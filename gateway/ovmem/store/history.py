@@ -1,51 +1,60 @@
-"""The history: every exchange of every session. Markdown files are the record.
+"""The history: every exchange of every session. Markdown files are the record, and the rest is derived.
 
 Every method is synchronous and thread-safe, and several processes may share the files.
 """
 
 import datetime as dt
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import math
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from ovmem.model import Entry, Message, View
-from ovmem.store.exchanges import Exchange, rewritten, spans
-from ovmem.store.semantic import Semantic
-from ovmem.store.sessions import SessionFiles
+from ovmem.store.background import Background
+from ovmem.store.exchanges import Exchange, Span, rewritten, spans
+from ovmem.store.history_index import HistoryIndex, PastSession
+from ovmem.store.history_vectors import HistoryVectors
+from ovmem.store.semantic import Progress, Semantic
+from ovmem.store.sessions import SessionFiles, peer_of
 
 EVERYTHING = View(everything=True)
-
-
-@dataclass(frozen=True, slots=True)
-class PastSession:
-    name: str
-    peer: str | None
-    first_at: str  # YYYY-MM-DDTHH:MM:SSZ
-    last_at: str
-    title: str  # The start of its first prompt.
-    exchanges: int
+PROMPT_PATIENCE_S = 0.02  # What a hook may spend on changed files; the rest goes to the background.
+CALL_PATIENCE_S = 3.0  # And a tool's call.
+ALONE_PATIENCE_S = 1.0  # And a hook in a process that has no background.
+EMBEDDED_BY_A_COMMAND = 60
 
 
 class History:
     def __init__(self, root: Path, data: Path, semantic: Semantic | None = None) -> None:
         self._files = SessionFiles(root)
+        self.index = HistoryIndex(self._files, data)
+        self.semantic = semantic
+        self.vectors = HistoryVectors(self.index, semantic.name) if semantic and semantic.name else None
+        self._indexer = Background(self._keep_up)
+        self._embedder = Background(self._embed)
+        self._swept = False
 
     def add(self, peer: str | None, session: str, messages: Sequence[Message]) -> None:
         """Keep messages durably, each in the exchange that its ``turn`` names. Repeats are skipped."""
         if messages:
             self._files.add(peer, session, messages)
+            self._indexer.wake()
 
     def forget(self, exchange_ids: Iterable[str]) -> list[str]:
         """Remove exchanges for good, also those that are yet to be added. Gives those that were there."""
-        ids = {id.lower() for id in exchange_ids}
+        if not (ids := {id.lower() for id in exchange_ids}):
+            return []
         self._files.note_forgotten(ids)
-        holders = {(scope, name) for scope, name, found in self._scan(EVERYTHING) if found.id in ids}
-        return self._files.remove(holders, lambda span: span.id in ids)
+        return self._remove(lambda span: span.id in ids)
 
     def forget_session(self, session: str) -> list[str]:
         """Remove for good what a session has said until now, and give the ids of its exchanges."""
         self._files.note_forgotten([session, *(exchange.id for exchange in self.exchanges(session))])
-        return self._files.remove(self._files.named(session), lambda span: True)
+        holders = self._files.named(session)
+        removed = self._files.remove(holders, lambda span: True)
+        self._purge(holders)
+        return removed
 
     def rewrite(self, id: str, change: Callable[[str], str]) -> None:
         """Pass each text of an exchange through ``change``. A message that is left empty is dropped."""
@@ -55,8 +64,10 @@ class History:
                 data = rewritten(data, span, change) if span.id == id else data
             return data
 
-        for scope, name in {(scope, name) for scope, name, found in self._scan(EVERYTHING) if found.id == id}:
+        holders = self._holders(lambda span: span.id == id)
+        for scope, name in holders:
             self._files.change(scope, name, changed)
+        self._purge(holders)
 
     def forgotten(self) -> set[str]:
         """The ids of exchanges and the names of sessions."""
@@ -67,19 +78,20 @@ class History:
         if not 0 < days < today.toordinal():
             return []
         oldest = (today - dt.timedelta(days)).isoformat()
-        holders = {(scope, name) for scope, name, found in self._scan(EVERYTHING) if found.at < oldest}
-        return self._files.remove(holders, lambda span: span.at < oldest)
+        return self._remove(lambda span: span.at < oldest)
 
     def get(self, id: str, view: View) -> Entry | None:
         return next((exchange.entry for exchange in self.around(id, view, 0)), None)
 
     def around(self, id: str, view: View, reach: int = 1) -> list[Exchange]:
         """An exchange in the midst of up to ``reach`` on either side; none when it is not there."""
-        for _, name, found in self._scan(view):
-            if found.id == id.lower():
-                session = self.exchanges(name)
-                place = session.index(found)
-                return session[max(place - reach, 0) : place + reach + 1]
+        id = id.lower()
+        for row in self.index.ask(view, lambda shelves: shelves.with_id(id)) if self.refresh(view) else ():
+            data = self._files.read(row.scope, row.session)
+            own = list(spans(data))[::-1]
+            for place in (place for place, span in enumerate(own) if span.id == id):
+                near = own[max(place - reach, 0) : place + reach + 1]
+                return [self._files.parse(row.scope, row.session, data, span) for span in near]
         return []
 
     def exchanges(self, session: str) -> list[Exchange]:
@@ -88,12 +100,10 @@ class History:
 
     def sessions(self, view: View, limit: int | None = None, offset: int = 0) -> list[PastSession]:
         """The one with the latest turn first."""
-        found = [
-            PastSession(name, own[0].peer, own[0].at, own[-1].at, own[0].title, len(own))
-            for scope, name in self._files.all(view)
-            if (own := self._read(scope, name))
-        ]
-        return sorted(found, key=lambda session: session.last_at, reverse=True)[offset:][:limit]
+        if not self.refresh(view):
+            return []
+        rows = self.index.ask(view, lambda shelves: shelves.sessions(limit, offset))
+        return [PastSession(name, peer_of(scope), *rest) for name, scope, *rest in rows]
 
     def holding(self, text: str, view: View) -> list[Exchange]:
         """The exchanges that hold every word of ``text``, in any order and letter case."""
@@ -112,10 +122,65 @@ class History:
         ]
 
     def count(self, view: View) -> int:
-        return sum(session.exchanges for session in self.sessions(view))
+        return self.index.ask(view, lambda shelves: shelves.size) if self.refresh(view) else 0
 
-    def _scan(self, view: View) -> Iterator[tuple[str, str, Exchange]]:
-        return ((*place, found) for place in self._files.all(view) for found in self._read(*place))
+    def start_background(self) -> None:
+        """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
+        self._indexer.enabled = self._embedder.enabled = True
+        if os.path.isdir(self._files.root) or self.index.exists():
+            self._indexer.wake()
+
+    def refresh(self, view: View, *, hurried: bool = False) -> bool:
+        """Index what changed, as far as a hook, if ``hurried``, or a call can wait. False with no history."""
+        if self._indexer.enabled:
+            budget_s = PROMPT_PATIENCE_S if hurried else CALL_PATIENCE_S
+        else:
+            budget_s = ALONE_PATIENCE_S if hurried else math.inf
+        written = self.index.steps
+        if not self.index.refresh(view, budget_s, thorough=not hurried) or self.index.steps != written:
+            self._indexer.wake()
+        return self.index.exists()
+
+    def complete(self, progress: Progress | None = None) -> None:
+        """Wait for the index, the runtime, the model and every vector."""
+        self.index.refresh(EVERYTHING, thorough=True)
+        if self.semantic and self.vectors and self.count(EVERYTHING):
+            with self.semantic.at_full_speed(len(self.vectors.missing()), progress) as (model, spread, done):
+                self.vectors.make(model, spread=spread, embedded=done)
+
+    def load_model(self) -> None:
+        """Get ready to search by meaning, if that takes no install, no download and little embedding."""
+        if self.semantic and self.vectors and self.semantic.is_here() and self.count(EVERYTHING):
+            vectors, few = self.vectors, len(self.vectors.missing()) <= EMBEDDED_BY_A_COMMAND
+            self.semantic.run(partial(vectors.make, wait_s=0) if few else lambda model: vectors.load())
+
+    def _keep_up(self) -> None:
+        self.index.refresh(EVERYTHING, thorough=not self._swept)
+        self._swept = True
+        self._embedder.wake()
+
+    def _embed(self) -> None:
+        stored = self.index.exists() and self.index.ask(EVERYTHING, lambda shelves: shelves.size)
+        if self.semantic and self.vectors and stored:
+            self.semantic.run(self.vectors.make)
+
+    def _remove(self, unwanted: Callable[[Span], bool]) -> list[str]:
+        holders = self._holders(unwanted)
+        removed = self._files.remove(holders, unwanted)
+        self._purge(holders)
+        return removed
+
+    def _holders(self, wanted: Callable[[Span], bool]) -> list[tuple[str, str]]:
+        """By the files themselves, since the index may be behind."""
+        sessions = self._files.all(EVERYTHING)
+        return [session for session in sessions if any(map(wanted, spans(self._files.read(*session))))]
+
+    def _purge(self, sessions: Collection[tuple[str, str]]) -> None:
+        """Leave nothing in the index of what these files no longer hold."""
+        if sessions and self.index.exists():
+            for scope, name in sessions:
+                self.index.sync(scope, [name])
+            self.index.database.drop_log()
 
     def _read(self, scope: str, session: str) -> list[Exchange]:
         data = self._files.read(scope, session)

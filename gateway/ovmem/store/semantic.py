@@ -9,7 +9,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -24,9 +25,11 @@ from ovmem.store.indexing import embedded_text
 from ovmem.text.plural import counted
 
 if TYPE_CHECKING:
+    from ovmem.store.embedder import Vector
     from ovmem.store.vectors import Matrix
 
 Progress = Callable[[int, int], None]
+Spread = Callable[[Callable[[str], "Vector"], list[str]], Iterable["Vector"]]  # Such as ``map``.
 
 QUERY_TOKENS = 64
 TYPICAL_SHARE = 0.4
@@ -46,31 +49,39 @@ _VECTOR = "(SELECT vector FROM vectors WHERE text_digest = entries.text_digest A
 class Semantic:
     def __init__(self, index: Index, data: Path, model: str | None) -> None:
         self._database = index.database
+        self.name = model
         self._supply = Supply(model, data) if model else None
         self.model: Model | None = None
         self._failure, self._retry_at = "", 0.0
         self._matrices: dict[int, Matrix] = {}
         self._generation = self._after = 0
+        self._last_query: tuple[str, Vector] | None = None
         self._loading = threading.Lock()
         self._advancing = threading.Lock()
 
     def has_work(self) -> bool:
         return self._supply is not None and time.monotonic() >= self._retry_at and self._behind(1) > 0
 
-    def keep_up(self) -> None:
-        """The background job."""
+    def is_here(self) -> bool:
+        """Whether the model can be loaded with no install and no download."""
+        return self._supply is not None and self._supply.is_here()
+
+    def run(self, job: Callable[[Model], object]) -> None:
+        """Do a job with the model. If that cannot be had, ``state`` says why, and it is tried again later."""
         try:
-            if self.has_work():
-                self._advance(self._model())
+            if time.monotonic() >= self._retry_at:
+                job(self._model())
         except InstallError as error:
             self._failure, self._retry_at = str(error), time.monotonic() + RETRY_S
 
-    def complete(self, progress: Progress | None) -> None:
+    @contextmanager
+    def at_full_speed(
+        self, total: int, progress: Progress | None
+    ) -> Iterator[tuple[Model, Spread, Callable[[int], None]]]:
+        """The model, a ``map`` that uses every core, and what to tell of each part of ``total`` done."""
         from concurrent.futures import ThreadPoolExecutor
 
-        if not (self._supply and self._behind(1)):
-            return
-        model, total, done = self._model(), self._missing(), 0
+        model, done = self._model(), 0
 
         def embedded(count: int) -> None:
             nonlocal done
@@ -79,30 +90,44 @@ class Semantic:
                 progress(done, max(done, total))
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            self._advance(model, spread=pool.map, embedded=embedded)
+            yield model, pool.map, embedded
+
+    def keep_up(self) -> None:
+        """The background job."""
+        if self.has_work():
+            self.run(self._advance)
+
+    def complete(self, progress: Progress | None) -> None:
+        if self._supply and self._behind(1):
+            with self.at_full_speed(self._missing(), progress) as (model, spread, embedded):
+                self._advance(model, spread=spread, embedded=embedded)
 
     def load(self) -> None:
         """Get ready to search, if that takes no install, no download and little embedding."""
-        if self._supply and self._behind(1) and self._supply.is_here():
-            try:
-                if self._missing() <= EMBEDDED_BY_A_COMMAND:
-                    self._advance(self._model())
-            except InstallError as error:
-                self._failure = str(error)
+        if self.is_here() and self._behind(1) and self._missing() <= EMBEDDED_BY_A_COMMAND:
+            self.run(self._advance)
 
-    def state(self, *, stored: bool) -> str:
+    def state(self, *, stored: bool, exchanges: int = 0, unembedded: int = 0) -> str:
+        """``unembedded`` are those of the history's ``exchanges`` that have no vectors yet."""
         if not self._supply:
             return "off"
         if self._failure:
             return f"lexical only. {self._failure}"
-        if not stored or not (self._matrices or self._behind(1)):
+        if not (exchanges or (stored and (self._matrices or self._behind(1)))):
             return "waiting for the first local memory"
         name = self._supply.name
         if not self._supply.is_here():
             return f"lexical until {name} is installed; `ovmem sync` does that now"
-        if missing := self._missing():
+        if missing := unembedded + (self._missing() if stored else 0):
             return f"lexical, with {counted(missing, 'vector')} still to make; `ovmem sync` does that now"
         return f"ready ({name})" if self.model else f"ready ({name}, loaded on first use)"
+
+    def query_vector(self, query: str) -> "Vector":
+        """Made once for the memories and the history. The model must be loaded."""
+        assert self.model
+        if not (last := self._last_query) or last[0] != query:
+            last = self._last_query = query, self.model.embed(query, QUERY_TOKENS)
+        return last[1]
 
     def is_ready(self) -> bool:
         """Whether every memory has its vector in memory. A few new ones get theirs on the spot."""
@@ -124,7 +149,7 @@ class Semantic:
             return {}
         # What all the memories have in common, such as a name in each of them, tells none apart.
         typical = sum(matrix.total for matrix in matrices.values()) / (shelves.size + dead + IMAGINED_ENTRIES)
-        vector = self.model.embed(query, QUERY_TOKENS) - TYPICAL_SHARE * typical
+        vector = self.query_vector(query) - TYPICAL_SHARE * typical
         found = [matrix.cosines(vector, limit + dead, also) for matrix in matrices.values()]
         cosines = {number: cosine for part in found for number, cosine in part.items()}
         nearest = sorted(cosines, key=cosines.__getitem__, reverse=True)[: limit + dead]
@@ -155,7 +180,7 @@ class Semantic:
         self,
         model: Model,
         *,
-        spread: Callable[[Callable[[str], bytes], list[str]], Iterable[bytes]] = map,
+        spread: Spread = map,
         embedded: Callable[[int], None] = lambda count: None,
         wait_s: float = -1,
     ) -> None:
@@ -171,7 +196,7 @@ class Semantic:
                 if len(texts) > EMBEDDED_AT_ONCE:
                     limit = EMBEDDED_AT_ONCE
                     continue
-                vectors = spread(lambda text: packed(model.embed(text)), list(texts.values()))
+                vectors = map(packed, spread(model.embed, list(texts.values())))
                 made = dict(zip(texts, vectors, strict=True))
                 if made:
                     self._save(made, patient=wait_s < 0)

@@ -1,4 +1,4 @@
-"""One shelf's vectors in memory. Import this only once numpy is there."""
+"""Vectors in memory, and as the indexes keep them. Import this only once numpy is there."""
 
 from collections.abc import Iterable
 
@@ -48,3 +48,48 @@ def packed(vector: NDArray[np.float32]) -> bytes:
 
 def width_of(vector: bytes) -> int:
     return len(vector) // np.dtype(STORED_AS).itemsize
+
+
+class Signs:
+    """The sign of each dimension of many vectors. The fewer signs differ, the nearer two vectors are."""
+
+    def __init__(self) -> None:
+        self._held: tuple[NDArray[np.int64], NDArray[np.uint64]] | None = None
+
+    def extend(self, rows: list[tuple[int, bytes]]) -> None:
+        numbers = np.array([number for number, _ in rows], np.int64)
+        words = np.frombuffer(b"".join(signs for _, signs in rows), np.uint64).reshape(len(rows), -1).T
+        if self._held:
+            numbers, words = np.concatenate((self._held[0], numbers)), np.hstack((self._held[1], words))
+        self._held = numbers, np.ascontiguousarray(words)  # At once, as another thread may be searching.
+
+    def nearest(self, query: NDArray[np.float32], limit: int) -> list[tuple[int, int]]:
+        """How many signs differ, and the number, for the ``limit`` nearest."""
+        if not self._held:
+            return []
+        numbers, words = self._held
+        wanted = np.frombuffer(_signs(query), np.uint64)[:, None]
+        distances = np.bitwise_count(words ^ wanted).sum(axis=0, dtype=np.uint16)
+        places = np.argpartition(distances, min(limit, len(numbers) - 1))[:limit]
+        return list(zip(distances[places].tolist(), numbers[places].tolist(), strict=True))
+
+
+def packed_passages(vectors: list[NDArray[np.float32]]) -> tuple[bytes, bytes]:
+    """The signs of their mean, and each of them at a byte a dimension."""
+    if not vectors:
+        return b"", b""
+    rows = np.array(vectors)
+    scaled = rows * (127 / np.abs(rows).max(axis=1, keepdims=True))
+    return _signs(rows.mean(axis=0)), scaled.round().astype(np.int8).tobytes()
+
+
+def unpacked_passages(packed: bytes, width: int) -> NDArray[np.float32]:
+    """Unit vectors, one a row."""
+    rows = np.frombuffer(packed, np.int8).reshape(-1, width).astype(np.float32)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return rows
+
+
+def _signs(vector: NDArray[np.float32]) -> bytes:
+    signs = np.packbits(vector > 0).tobytes()
+    return signs + bytes(-len(signs) % 8)

@@ -58,7 +58,7 @@ class Exchange:
     def entry(self) -> Entry:
         """All of it, each message after its speaker's name."""
         parts = [
-            f"{LABELS[m.speaker]}: " + "\n".join(filter(None, (m.command, m.text)))
+            attributed(m.speaker, "\n".join(filter(None, (m.command, m.text))))
             for m in self.messages
             if m.text or m.command
         ]
@@ -80,6 +80,11 @@ class Span:
     start: int
     body: int
     end: int
+
+
+def attributed(speaker: Speaker, text: str) -> str:
+    """A text after its speaker's name. Its other lines are indented, so none can pass for someone else's."""
+    return f"{LABELS[speaker]}: " + "\n  ".join(line for line in text.splitlines() if line.strip())
 
 
 def moment(text: str | None) -> str:

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from ovmem.model import Entry, Message, View
@@ -94,16 +95,22 @@ class History:
                 return [self._files.parse(row.scope, row.session, data, span) for span in near]
         return []
 
-    def exchanges(self, session: str) -> list[Exchange]:
-        """Oldest first."""
-        return [found for scope, name in self._files.named(session) for found in self._read(scope, name)]
+    def exchanges(self, session: str, last: int | None = None) -> list[Exchange]:
+        """Oldest first. With ``last``, only so many of the newest are read."""
+        return [found for place in self._files.named(session) for found in self._read(*place, last)]
 
-    def sessions(self, view: View, limit: int | None = None, offset: int = 0) -> list[PastSession]:
+    def sessions(
+        self, view: View, limit: int | None = None, offset: int = 0, *, hurried: bool = False
+    ) -> list[PastSession]:
         """The one with the latest turn first."""
-        if not self.refresh(view):
+        if not self.refresh(view, hurried=hurried):
             return []
         rows = self.index.ask(view, lambda shelves: shelves.sessions(limit, offset))
         return [PastSession(name, peer_of(scope), *rest) for name, scope, *rest in rows]
+
+    def edited(self, view: View, limit: int = 1_000) -> list[str]:
+        """The paths that the newest ``limit`` exchanges of the index edited, repeats included."""
+        return self.index.ask(view, lambda shelves: shelves.edited(limit)) if self.index.exists() else []
 
     def holding(self, text: str, view: View) -> list[Exchange]:
         """The exchanges that hold every word of ``text``, in any order and letter case."""
@@ -121,8 +128,9 @@ class History:
             if holds(found.entry.text)
         ]
 
-    def count(self, view: View) -> int:
-        return self.index.ask(view, lambda shelves: shelves.size) if self.refresh(view) else 0
+    def count(self, view: View, *, hurried: bool = False) -> int:
+        stored = self.refresh(view, hurried=hurried)
+        return self.index.ask(view, lambda shelves: shelves.size) if stored else 0
 
     def start_background(self) -> None:
         """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
@@ -182,6 +190,6 @@ class History:
                 self.index.sync(scope, [name])
             self.index.database.drop_log()
 
-    def _read(self, scope: str, session: str) -> list[Exchange]:
+    def _read(self, scope: str, session: str, last: int | None = None) -> list[Exchange]:
         data = self._files.read(scope, session)
-        return [self._files.parse(scope, session, data, span) for span in spans(data)][::-1]
+        return [self._files.parse(scope, session, data, span) for span in islice(spans(data), last)][::-1]

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ovmem.errors import StoreError
 from ovmem.model import Speaker, View
@@ -43,6 +43,7 @@ CREATE TABLE files (
     id INTEGER PRIMARY KEY, shelf INTEGER, session TEXT, stamp TEXT,
     first_at TEXT, last_at TEXT, title TEXT, size INTEGER, UNIQUE (shelf, session)
 );
+CREATE INDEX files_by_time ON files (last_at);
 CREATE TABLE exchanges (
     number INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, id TEXT, at TEXT,
     place INTEGER, start INTEGER, end INTEGER, digest INTEGER, edited TEXT, other_terms TEXT, passages TEXT
@@ -113,6 +114,17 @@ class HistoryShelves(Postings):
         file = "(SELECT file FROM exchanges WHERE number = ?)"
         return self._rows(f"file = {file} AND place = ?", row.number, row.place + 1)
 
+    def newest(self, limit: int) -> list[Row]:
+        return sorted(self.with_numbers(self._newest("number", limit)), key=lambda row: (row.at, row.place))[
+            ::-1
+        ]
+
+    def edited(self, limit: int) -> list[str]:
+        return [path for paths in self._newest("edited", limit) for path in paths.splitlines()]
+
+    def editors_of(self, path: str) -> list[int]:
+        return self.holders(edit_term(path))
+
     def warning_of(self, path: str) -> list[int]:
         """The exchanges that warn about a file of this name, in whichever folder."""
         return self.holders(_warning_term(path))
@@ -130,6 +142,14 @@ class HistoryShelves(Postings):
             " ORDER BY last_at DESC, session LIMIT ? OFFSET ?"
         )
         return self._db.execute(query, (-1 if limit is None else limit, offset)).fetchall()
+
+    def _newest(self, column: str, limit: int) -> list[Any]:
+        """Of the last exchanges of the sessions with the latest turns."""
+        query = (
+            f"SELECT {column} FROM files INDEXED BY files_by_time CROSS JOIN exchanges ON files.id = file"
+            f" WHERE {self._visible} ORDER BY last_at DESC, files.id DESC, place DESC LIMIT ?"
+        )
+        return [value for (value,) in self._db.execute(query, (limit,))]
 
     def _rows(self, condition: str, *values: object) -> list[Row]:
         # The plus keeps SQLite from walking a whole shelf.
@@ -306,7 +326,7 @@ class _Writer:
         found = passages(exchange)
         commands = (message.command[:200] for message in exchange.messages)
         other = {*terms(" ".join((*exchange.edited[:20], *exchange.read[:10], *commands)))}
-        other.update(map(_warning_term, warnings(exchange, found)))
+        other.update(map(_warning_term, warnings(exchange, found)), map(edit_term, exchange.edited[:50]))
         own = [set(terms(passage.text)) for passage in found]
         lines = (f"{p.speaker} {width(p.text)} {' '.join(its)}" for p, its in zip(found, own, strict=True))
         row = (file, span.id, span.at, place, span.start, span.end, content, "\n".join(exchange.edited[:50]))
@@ -320,6 +340,11 @@ class _Writer:
         self.postings.delete(number, self._shelf, row.terms())
         self._db.execute("DELETE FROM exchanges WHERE number = ?", (number,))
         self._db.execute("DELETE FROM vectors WHERE number = ?", (number,))
+
+
+def edit_term(path: str) -> str:
+    """The term of the exchanges that edited a file. No word gives such a term."""
+    return "@" + "".join(path.split())
 
 
 def _warning_term(path: str) -> str:

@@ -192,6 +192,29 @@ class Server:
         return None
 
 
+class Socks(Server):
+    """A SOCKS5 proxy that takes every name for ``target``, a loopback server. ``asked`` has the names."""
+
+    def __init__(self, target: Server):
+        super().__init__()
+        self.asked: list[str] = []
+        self._target = target
+
+    def _converse(self, connection: socket.socket) -> None:
+        with (
+            suppress(OSError),
+            connection,
+            socket.create_connection(("127.0.0.1", self._target.port)) as onward,
+        ):
+            if connection.recv(512):
+                connection.sendall(b"\5\0")
+                self.asked.append(connection.recv(512)[5:-2].decode())
+                connection.sendall(b"\5\0\0\1" + bytes(6))
+                other = {connection: onward, onward: connection}
+                while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[source].sendall(data)
+
+
 def _bound(port: int) -> socket.socket:
     listener = socket.socket()
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

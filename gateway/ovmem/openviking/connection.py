@@ -1,6 +1,7 @@
 """The one way to the server: address, key, headers and HTTP client for the relay, the hooks and commands."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+import ssl
+from collections.abc import AsyncIterator, Container, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
 from typing import cast
@@ -12,10 +13,11 @@ from ovmem import __version__
 from ovmem.config import Server
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking import failures
-from ovmem.openviking.transport import open_transport
+from ovmem.system import network
 from ovmem.text import jsonrpc
 
 MAX_REDIRECTS = 3
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=8, keepalive_expiry=30)
 
 
 class Connection:
@@ -36,7 +38,7 @@ class Connection:
             self._headers.pop("x-api-key", None)
             self._logins = [{"authorization": f"Bearer {server.key}"}, {"x-api-key": server.key}]
         urls = {_origin(url): url for url in map(_url, (server.url, server.mcp_url))}
-        self._transports = {origin: open_transport(url, env) for origin, url in urls.items()}
+        self._transports = {origin: _open_transport(url, env) for origin, url in urls.items()}
 
     async def aclose(self) -> None:
         for transport in self._transports.values():
@@ -59,20 +61,21 @@ class Connection:
         *,
         peer: str | None = None,
         headers: Mapping[str, str] | None = None,
+        allow: Container[int] = (),
     ) -> AsyncIterator[httpx.Response]:
-        """A successful response, not yet read. Any failure, then or while reading, is a ServerError."""
+        """The response, not yet read. Any failure, but for a status in ``allow``, is a ServerError."""
         sent = {**self._headers, **(headers or {})}
         if peer:
             sent["x-openviking-actor-peer"] = peer
         try:
             response = await self._negotiate(method, url, body, sent)
             try:
-                if not response.is_success:
+                if not response.is_success and response.status_code not in allow:
                     raise failures.from_status(self.server, response, await response.aread())
                 yield response
             finally:
                 await response.aclose()  # httpcore shields this from a cancellation.
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
             raise failures.from_exception(self.server, error) from error
 
     async def _negotiate(self, method: str, url: str, body: bytes, headers: dict[str, str]) -> httpx.Response:
@@ -93,7 +96,10 @@ class Connection:
         target = _url(url)
         for redirects_left in reversed(range(MAX_REDIRECTS + 1)):
             request = httpx.Request(method, target, content=body, headers=encoded)
-            response = await self._transports[_origin(target)].handle_async_request(request)
+            try:
+                response = await self._transports[_origin(target)].handle_async_request(request)
+            except _socks_error() as error:
+                raise httpx.ProxyError("it does not speak SOCKS5") from error
             response.request, response.stream = request, _Limited(response, self.server)
             if response.status_code not in (307, 308) or not redirects_left:
                 break
@@ -122,6 +128,19 @@ class _Limited(httpx.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+def _open_transport(url: httpx.URL, env: Mapping[str, str]) -> httpx.AsyncHTTPTransport:
+    """Not a whole client, whose cookies, auth flows and redirects are a fifth of a call's cost."""
+    trust = network.certificates(env) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return httpx.AsyncHTTPTransport(verify=trust, proxy=network.proxy_for(str(url), env), limits=LIMITS)
+
+
+def _socks_error() -> type[Exception]:
+    """httpx lets this one through. Importing it only after a failure saves the first call 4 ms."""
+    from socksio import SOCKSError
+
+    return SOCKSError
 
 
 _url = lru_cache(maxsize=32)(httpx.URL)

@@ -3,6 +3,9 @@
 import pytest
 
 from tests.harness import faults
+from tests.harness.gateway import wait_until
+from tests.harness.loopback import Reply, Socks
+from tests.harness.standin_mcp import STATELESS
 
 KEY = "made-up-key-0123456789"
 FACT, QUESTION = "We deploy the shop with Nomad.", "How do we deploy the shop?"
@@ -101,7 +104,7 @@ def test_a_redirect_is_followed_only_within_the_origin(home, serve):
     assert not other.requests
 
 
-@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"])
 def test_a_private_ca_is_honoured_and_its_absence_is_named(home, serve, private_ca, variable):
     context, authority = private_ca
     home.connect(serve(tls=context))
@@ -121,3 +124,76 @@ def test_a_proxy_carries_requests_to_a_remote_server_but_never_to_loopback(home,
     home.ovcli(url="http://memory.invalid:1933")
     assert "502" in error_of(home.serve(env=env))
     assert {request.target.split("/")[2] for request in proxy.requests} == {"memory.invalid:1933"}
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks"])
+def test_a_socks_proxy_carries_requests_and_resolves_the_name(home, serve, cleanup, scheme):
+    proxy = cleanup.enter_context(Socks(serve()))
+    home.ovcli(url="http://memory.invalid:1933")
+
+    assert works(home.serve(env={"ALL_PROXY": f"{scheme}://127.0.0.1:{proxy.port}"}))
+    assert set(proxy.asked) == {"memory.invalid"}
+
+
+def test_a_408_on_an_idle_connection_is_not_taken_for_the_next_reply(home, serve):
+    server = serve()
+    home.connect(server)
+    gateway = home.serve()
+    assert works(gateway)
+
+    for connection in {request.socket for request in server.requests}:
+        connection.sendall(b"".join(Reply(408, b"Idle for too long").wire()))
+
+    assert works(gateway)
+
+
+def test_a_blocked_search_and_batch_give_way_to_the_older_routes(home, serve, transcript):
+    server = serve(key=KEY)
+    server.blocked = ["/search/(find|grep)", "/batch", "/tasks"]
+    home.connect(server)
+    server.inject(faults.lose_reply, on=lambda request: request.json.get("content") == "Second.")
+    for prompt in ("First.", "Second."):
+        transcript.turn(prompt)
+
+    home.hook("SessionEnd", **transcript.fields)
+
+    assert home.run("sync").returncode == 0
+    assert [session.texts for session in server.sessions.values()] == [["First.", "Second."]]
+    assert works(home.serve())
+
+
+def test_a_server_that_speaks_only_the_stateless_version_is_relayed_to(home, serve):
+    server = serve(protocol=STATELESS)
+    schema = {"type": "object", "properties": {"text": {"type": "string", "x-mcp-header": "Text"}}}
+    server.mcp.tools["echo"] = server.mcp.tools["echo"] | {"inputSchema": schema}
+    home.connect(server)
+    gateway = home.serve()
+
+    assert gateway.text("echo", text=" 项目\r\nX-Team: red") == " 项目\r\nX-Team: red"
+    assert wait_until(lambda: "echo" in gateway.tools())
+    assert gateway.request("prompts/list")["error"]["code"] == -32601
+
+
+def test_the_relay_follows_a_server_from_one_version_to_the_other(home, serve):
+    server = serve()
+    home.connect(server)
+    gateway = home.serve()
+
+    for protocol in (None, STATELESS, None):
+        server.mcp.protocol = protocol
+        assert gateway.text("echo", text="hi") == "hi"
+
+    assert len(server.mcp.calls) == 3
+
+
+def test_a_result_that_asks_to_be_continued_is_continued_for_an_older_client(home, serve):
+    def later(request, carry_out):
+        result = {"resultType": "input_required", "requestState": "step-1"}
+        return Reply.of({"jsonrpc": "2.0", "id": request.json["id"], "result": result})
+
+    server = serve(protocol=STATELESS)
+    server.inject(later, on="tools/call")
+    home.connect(server)
+
+    assert home.serve().text("echo", text="hi") == "hi"
+    assert server.seen("tools/call")[-1].json["params"]["requestState"] == "step-1"

@@ -45,6 +45,20 @@ class Fault(StrEnum):
     GARBLED = "garbled"  # A success status with a body that is not the server's.
 
 
+class Refusal(StrEnum):
+    """What a failing status means. The server's words are read once, in ``openviking.failures``."""
+
+    OTHER = "other"
+    MISSING = "missing"  # No such file, session or task.
+    EXISTS = "exists"
+    NO_ROUTE = "no_route"
+    BLOCKED = "blocked"  # The service has the route, and does not offer it.
+    ROOT_KEY = "root_key"
+    NO_IDENTITY = "no_identity"  # Trusted mode, with no account and user.
+    STARTING = "starting"
+    PROTOCOL = "protocol"  # It does not speak that version of MCP.
+
+
 class ServerError(OvmemError):
     def __init__(
         self,
@@ -54,6 +68,7 @@ class ServerError(OvmemError):
         fix: str = "",
         status: int = 0,
         code: str = "",
+        refusal: Refusal = Refusal.OTHER,
         server_message: str = "",
         retry_after_s: float = 0,
     ) -> None:
@@ -61,5 +76,6 @@ class ServerError(OvmemError):
         self.fault = fault
         self.status = status
         self.code = code  # Such as NOT_FOUND; empty when the error is not OpenViking's own.
+        self.refusal = refusal
         self.server_message = server_message
         self.retry_after_s = retry_after_s

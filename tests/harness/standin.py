@@ -11,7 +11,9 @@
 
 Like the real server it has no idempotency, refuses unknown search fields, and confines a search only by
 ``target_uri``. Similarity is the cosine of word sets, unless ``cosines`` has a figure for that URI.
-A commit's task ends as ``extraction`` says. Its /mcp is ``server.mcp``; ``loopback`` and ``faults``
+A hit's abstract has its links stripped, and a document's is a summary that says nothing. ``blocked`` holds
+patterns of the routes that get ApiBlocked. A commit's task ends as ``extraction`` says.
+Its /mcp is ``server.mcp``; ``loopback`` and ``faults``
 give it recording, outages and faults.
 """
 
@@ -21,12 +23,14 @@ import re
 import threading
 import uuid
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import lru_cache
 
 from tests.harness.loopback import Reply, Request, Server
 from tests.harness.standin_mcp import Mcp
 
 WORTH_KEEPING = re.compile("remember|prefer|decided", re.IGNORECASE)
+LINK = re.compile(r"\[([^\]]+)\]\([^)]+\)")
 FIND_FIELDS = {"query", "target_uri", "limit", "level", "context_type", "score_threshold", "read_content"}
 
 
@@ -79,7 +83,10 @@ class StandIn(Server):
         self.mode = mode or ("api_key" if key else "dev")
         self.root_key = "made-up-root-key"
         self.user = "default" if self.mode == "dev" else "alice"
-        self.memories: dict[str, str] = {}
+        self.memories: dict[str, str] = {}  # Every file by its URI, resources and skills too.
+        self._changes: dict[str, tuple[str, str]] = {}
+        self.shifted = tuple(map(int, re.findall(r"\d+", version)[:3])) >= (0, 4, 22)
+        self.blocked: list[str] = []
         self.cosines: dict[str, float] = {}
         self.sessions: dict[str, Session] = {}
         self.tasks: dict[str, dict] = {}
@@ -100,20 +107,23 @@ class StandIn(Server):
         return uri
 
     def search(self, query: str, targets: list[str]) -> list[dict]:
-        rescaled = tuple(map(int, self.version.split(".")[:3])) >= (0, 4, 22)
         asked, hits = _words(query), []
         for uri, text in list(self.memories.items()):
             if not targets or any(uri.startswith(target.rstrip("/") + "/") for target in targets):
                 words = _words(text)
                 cosine = self.cosines.get(uri, len(asked & words) / math.sqrt(len(asked) * len(words)))
                 level = {".abstract.md": 0, ".overview.md": 1}.get(uri.rpartition("/")[2], 2)
-                hit = {"context_type": "memory", "uri": uri, "level": level, "abstract": text, "tags": []}
-                hits.append(hit | {"score": (1 + cosine) / 2 if rescaled else cosine})
+                kind = "memory" if "/memories/" in uri else "skill" if "/skills/" in uri else "resource"
+                abstract = LINK.sub(r"\1", text) if kind == "memory" or level < 2 else "A document."
+                hit = {"context_type": kind, "uri": uri, "level": level, "abstract": abstract, "tags": []}
+                hits.append(hit | {"score": (1 + cosine) / 2 if self.shifted else cosine})
         return sorted(hits, key=lambda hit: -hit["score"])
 
     def answer(self, request: Request) -> Reply:
         path = request.path.removeprefix(self.prefix) if request.path.startswith(self.prefix) else ""
         try:
+            if any(re.search(pattern, path) for pattern in self.blocked):
+                raise Refusal(403, "ApiBlocked", f"{path} is not available.")
             if path == "/health":
                 return Reply.of(self._health(request))
             if path == "/mcp":
@@ -164,9 +174,17 @@ class StandIn(Server):
         targets = body.get("target_uri") or []
         hits = self.search(body["query"], [targets] if isinstance(targets, str) else targets)
         hits = [hit for hit in hits if body.get("level") in (None, hit["level"])][: body.get("limit", 10)]
-        return {"memories": hits, "resources": [], "skills": [], "total": len(hits)}
+        kinds = {"memories": "memory", "resources": "resource", "skills": "skill"}
+        result = {name: [hit for hit in hits if hit["context_type"] == kind] for name, kind in kinds.items()}
+        return result | {"total": len(hits)}
+
+    def _index(self, request):
+        scale = "cosine_affine_0_1" if self.shifted else "backend_defined"
+        return {"status": "A table." if self.version.startswith("0.4") else {"pure_dense_score_scale": scale}}
 
     def _context(self, request):
+        if request.json.get("mode") != "context":
+            return self._find(request)
         hits = self.search(request.json["query"], [])[: request.json.get("limit", 10)]
         entries = [{"uri": hit["uri"], "score": hit["score"], "text": hit["abstract"]} for hit in hits]
         rendered = "\n".join('<memory uri="{uri}">\n{text}\n</memory>'.format(**entry) for entry in entries)
@@ -193,10 +211,32 @@ class StandIn(Server):
         return {"matches": matches, "count": len(matches), "match_count": len(matches)}
 
     def _list(self, request):
-        return [{"uri": uri, "isDir": False} for uri in self._files(request.query["uri"].rstrip("/"))]
+        """Like the real one, it goes three levels down unless it is told otherwise."""
+        deep = request.path.endswith("/tree") or request.query.get("recursive", "").lower() == "true"
+        levels = int(request.query.get("level_limit", 3)) if deep else 1
+        folder, listed = request.query["uri"].rstrip("/"), {}
+        for file, text in self._files(folder).items():
+            names = file.removeprefix(f"{folder}/").split("/")
+            for depth in range(1, min(len(names), levels) + 1):
+                uri = "/".join([folder, *names[:depth]])
+                facts = (
+                    {"size": len(text.encode()), "modTime": self._changed(uri, text)} if uri == file else {}
+                )
+                listed[uri] = {"uri": uri, "isDir": uri != file} | facts
+        shown = [each for uri, each in listed.items() if "/." not in uri]
+        return shown[: int(request.query.get("node_limit", 1000))]
+
+    def _changed(self, uri: str, text: str) -> str:
+        """When this text was first listed, since tests write ``memories`` directly."""
+        if self._changes.get(uri, (None,))[0] != text:
+            self._changes[uri] = (text, datetime.now(UTC).isoformat())
+        return self._changes[uri][1]
 
     def _read(self, request):
-        return found(self._files(request.query["uri"]), request.query["uri"])
+        uri = request.query["uri"]
+        files = self._files(uri)
+        require(uri in files, f"Directory URI is not readable as a file: {uri}")
+        return "".join(files[uri].splitlines(keepends=True)[: int(request.query.get("limit", 0)) or None])
 
     def _write(self, request):
         uri, mode = request.json["uri"], request.json.get("mode", "replace")
@@ -284,7 +324,8 @@ ROUTES = {
     "GET system/status": lambda server, request: {"initialized": True, "user": server.user},
     "POST content/write": StandIn._write,
     "GET content/read": StandIn._read,
-    "GET fs/ls": StandIn._list,
+    "GET observer/vikingdb": StandIn._index,
+    "GET fs/(?:ls|tree)": StandIn._list,
     "DELETE fs": StandIn._delete,
     "POST sessions": StandIn._create_session,
     "GET sessions/([^/]+)": StandIn._get_session,

@@ -7,6 +7,8 @@
     del server.mcp.tools["write"]
     assert server.mcp.calls == [("echo", {"text": "hi"})]
 
+With ``protocol=STATELESS`` it speaks only that version, and checks each request as the MCP SDK does.
+
 The tools: ``echo(text)``, ``slow(seconds, steps)``, which reports progress if it is given a token,
 ``find(query)``, ``read(uris)``, ``remember(messages)``, ``write(uri, content)`` and ``health()``.
 """
@@ -16,6 +18,7 @@ import uuid
 from tests.harness.loopback import Reply, Request
 
 VERSIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"]
+STATELESS = "2026-07-28"
 
 
 def tool(name: str, read_only: bool, **types: str) -> dict:
@@ -50,6 +53,8 @@ class Mcp:
         if not all(kind in request.headers.get("Accept", "") for kind in ("/json", "/event-stream")):
             kinds = "application/json and text/event-stream"
             return _http_error(406, f"Not Acceptable: Client must accept both {kinds}")
+        if self.protocol == STATELESS:
+            return self._answer_stateless(request)
         if request.rpc == "initialize":
             return self._initialize(request)
         if (version := request.headers["MCP-Protocol-Version"]) not in (None, *VERSIONS):
@@ -58,6 +63,32 @@ class Mcp:
             return _http_error(404, "Session not found") if id else _http_error(400, "Missing session ID")
         if "id" not in request.json:
             return Reply(202)
+        return self._dispatch(request)
+
+    def _answer_stateless(self, request: Request) -> Reply:
+        from mcp.shared import inbound  # It takes most of a second.
+
+        def refuse(status: int, code: int, message: str) -> Reply:
+            error = {"code": code, "message": message}
+            return Reply.of({"jsonrpc": "2.0", "id": request.json.get("id"), "error": error}, status)
+
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        verdict = inbound.classify_inbound_request(request.json, headers=headers)
+        if request.rpc == "tools/call" and isinstance(verdict, inbound.InboundModernRoute):
+            params = request.json["params"]
+            schema = self.tools.get(params["name"], {}).get("inputSchema")
+            verdict = inbound.validate_mcp_param_headers(schema, params.get("arguments", {}), headers)
+        if isinstance(verdict, inbound.InboundLadderRejection):
+            return refuse(400, verdict.code, verdict.message)
+        if request.rpc == "server/discover":
+            return self._reply(
+                request, result={"supportedVersions": [STATELESS], "capabilities": {"tools": {}}}
+            )
+        if not request.rpc.startswith("tools/"):
+            return refuse(404, -32601, "Method not found")
+        return self._dispatch(request)
+
+    def _dispatch(self, request: Request) -> Reply:
         match request.rpc:
             case "tools/call":
                 return self._call(request)

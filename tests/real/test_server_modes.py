@@ -10,8 +10,8 @@ SERVERS = [("dev", "0.5.2"), ("api_key", "0.5.2"), ("trusted", "0.5.2"), ("api_k
 
 
 @pytest.fixture(params=SERVERS, ids="-".join)
-def any_server(request, home, start_openviking):
-    server = start_openviking(*request.param)
+def any_server(request, home, shared_openviking):
+    server = shared_openviking(*request.param)
     home.connect(server)
     return server
 
@@ -81,8 +81,8 @@ def test_a_stored_memory_reaches_the_server_and_leaves_it_when_forgotten(home, a
 
 
 @pytest.mark.parametrize("version", ["0.5.2", "0.4.16"])
-def test_a_wrong_key_is_reported_and_never_looks_like_no_memories(home, start_openviking, version):
-    home.ovcli(url=start_openviking("api_key", version).url, api_key="not-the-right-key")
+def test_a_wrong_key_is_reported_and_never_looks_like_no_memories(home, shared_openviking, version):
+    home.ovcli(url=shared_openviking("api_key", version).url, api_key="not-the-right-key")
     gateway = home.serve()
 
     notice = gateway.hook("UserPromptSubmit", prompt="How do we deploy?")["systemMessage"]

@@ -58,17 +58,13 @@ class Draft:
         return False
 
     async def try_out(self) -> Identity:
-        """Searches for real, because /health also passes with a root key. Raises what went wrong."""
+        """Raises what went wrong."""
         settings, _ = layers.resolve(self._confs.layers())
         drafted = server.resolve(server.Candidates({}, self._confs))
         assert drafted, "use_server comes first"
         drafted = replace(drafted, url_source="your answer", key_source="your answer")
         async with aclosing(Connection(drafted, settings.agent_id, self._env)) as connection:
-            with connection.deadline(settings.timeout_ms / 1000):
-                api = Api(connection)
-                identity = await api.identity()
-                await api.find("setup", [identity.memories(None)], 1, None)
-        return identity
+            return await Api(connection).probe(settings.timeout_ms / 1000)
 
     def save(self) -> Path | None:
         """Gives the backup, which is made only when something of the old file is lost."""

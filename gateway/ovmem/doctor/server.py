@@ -1,6 +1,6 @@
 """Whether the server answers, takes the key, searches, lists its tools and extracts.
 
-These use the link's API and not ``recall.remote``, which would leave its outcome for the status line.
+These use the backend's API and not ``recall.remote``, which would leave its outcome for the status line.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -44,12 +44,8 @@ async def reach(exam: Exam) -> AsyncIterator[Finding]:
 
 
 async def search(exam: Exam) -> AsyncIterator[Finding]:
-    """/health and /ready also pass with a root key, and with a dead embedder."""
-    peer = exam.config.project.peer
     try:
-        with _deadline(exam):
-            who = await exam.backend.api.identity()
-            await exam.backend.api.find("doctor", [who.memories(None), who.memories(peer)], 1, peer)
+        who = await exam.backend.api.probe(exam.timeout_s, "--timeout")
     except ServerError as error:
         embedder = error.status in (500, 503) or error.fault is Fault.TIMEOUT
         detail = "It answers, but cannot search: that points to its embedding model (embedding in ov.conf)."

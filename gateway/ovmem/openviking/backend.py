@@ -2,11 +2,12 @@
 
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from ovmem.config import Server
 from ovmem.errors import Fault, ServerError
-from ovmem.openviking.rest import Api
+from ovmem.openviking.rest import Api, Identity
 from ovmem.system import state
 
 # How long a process that has no background probe leaves a slow server alone.
@@ -30,6 +31,21 @@ class Backend:
         """False while a left-over ov.conf is the only sign of the server: no queue and no notice then."""
         self._answered = self._answered or bool(state.read(self._env, self._marker))
         return self._answered
+
+    async def probe(self, limit_s: float, setting: str = "") -> Identity:
+        """``Api.probe``, with its outcome recorded."""
+        with self.recorded():
+            return await self.api.probe(limit_s, setting)
+
+    @contextmanager
+    def recorded(self) -> Iterator[None]:
+        """Note how the requests inside end."""
+        try:
+            yield
+        except ServerError as error:
+            self.record(error)
+            raise
+        self.record(None)
 
     def record(self, error: ServerError | None, *, slow: bool = False) -> None:
         """Note how a request ended."""

@@ -1,4 +1,8 @@
-"""An MCP session with the server, over streamable HTTP."""
+"""An MCP session with the server, over streamable HTTP.
+
+It opens with ``initialize``, which every OpenViking so far takes. A server that refuses that is asked
+whether it speaks the stateless version instead.
+"""
 
 import itertools
 import json
@@ -9,9 +13,8 @@ import anyio
 import httpx
 from httpx_sse import EventSource
 
-from ovmem import __version__
-from ovmem.errors import Fault, ServerError
-from ovmem.openviking import failures
+from ovmem.errors import Fault, Refusal, ServerError
+from ovmem.openviking import failures, stateless
 from ovmem.openviking.connection import Connection
 from ovmem.text import jsonrpc
 from ovmem.text.jsonrpc import Message
@@ -20,7 +23,9 @@ Receiver = Callable[[Message], None]
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
 DEFAULT_VERSION = "2025-06-18"
+STATELESS = ACCEPT | {"mcp-protocol-version": stateless.VERSION}
 MAX_TOOL_PAGES = 100
+MAX_CONTINUATIONS = 10
 # A stream that is read to its end leaves the connection fit for the next request.
 DRAIN_S = 0.5
 
@@ -31,6 +36,7 @@ class McpSession:
         self.connection = connection
         self._client = client or {}
         self._headers: dict[str, str] | None = None  # A new dict for each handshake.
+        self._schemas: dict[str, object] | None = None  # Each tool's input schema.
         self._opening = anyio.Lock()
         self._ids = (f"ovmem-{number}" for number in itertools.count(1))
 
@@ -38,14 +44,14 @@ class McpSession:
         """Pass on all that the server sends back. A request gets its answer or a ServerError, never both."""
         headers = self._headers or await self._open()
         try:
-            await self._post(message, receive, headers, peer)
+            await self._send(message, receive, headers, peer)
         except ServerError as error:
-            forgotten = "mcp-session-id" in headers or "protocol version" in error.server_message.lower()
-            if error.status not in (400, 404) or not forgotten:
+            forgotten = "mcp-session-id" in headers and error.status in (400, 404)
+            if not forgotten and error.refusal is not Refusal.PROTOCOL:
                 raise
             if self._headers is headers:  # Otherwise another call has noticed already.
-                self._headers = None
-            await self._post(message, receive, await self._open(), peer)
+                self._headers = self._schemas = None
+            await self._send(message, receive, await self._open(), peer)
 
     async def list_tools(self) -> list[Message]:
         tools: list[Message] = []
@@ -58,6 +64,7 @@ class McpSession:
             if not page.get("nextCursor"):
                 break
             params = {"cursor": page["nextCursor"]}
+        self._schemas = {tool["name"]: tool.get("inputSchema") for tool in tools}
         return tools
 
     async def aclose(self) -> None:
@@ -71,39 +78,109 @@ class McpSession:
     async def _open(self) -> dict[str, str]:
         async with self._opening:
             if self._headers is None:
-                params = {
-                    "protocolVersion": self._client.get("protocolVersion", DEFAULT_VERSION),
-                    "capabilities": self._client.get("capabilities", {}),
-                    "clientInfo": {"name": "ovmem", "version": __version__},
-                }
-                replies: list[Message] = []
-                session = await self._post(self._request("initialize", params), replies.append, ACCEPT)
-                version = str(self._result(replies[-1]).get("protocolVersion", DEFAULT_VERSION))
-                headers = ACCEPT | {"mcp-protocol-version": version}
-                if session:
-                    headers["mcp-session-id"] = session
-                await self._post(
-                    {"jsonrpc": "2.0", "method": "notifications/initialized"}, replies.append, headers
-                )
-                self._headers = headers
+                try:
+                    self._headers = await self._initialize()
+                except ServerError as error:
+                    refused = error.status in (400, 404) or error.refusal is Refusal.PROTOCOL
+                    if not refused or not await self._is_stateless():
+                        raise
+                    self._headers = dict(STATELESS)
             return self._headers
 
+    async def _initialize(self) -> dict[str, str]:
+        asked = self._client.get("protocolVersion", DEFAULT_VERSION)
+        params = {
+            "protocolVersion": DEFAULT_VERSION if asked == stateless.VERSION else asked,
+            "capabilities": self._client.get("capabilities", {}),
+            "clientInfo": stateless.CLIENT,
+        }
+        replies: list[Message] = []
+        session = await self._post(self._request("initialize", params), replies.append, ACCEPT)
+        version = str(self._result(replies[-1]).get("protocolVersion", DEFAULT_VERSION))
+        headers = ACCEPT | {"mcp-protocol-version": version}
+        if session:
+            headers["mcp-session-id"] = session
+        await self._post({"jsonrpc": "2.0", "method": "notifications/initialized"}, replies.append, headers)
+        return headers
+
+    async def _is_stateless(self) -> bool:
+        replies: list[Message] = []
+        with suppress(ServerError):
+            await self._send_stateless(self._request("server/discover", {}), replies.append, None)
+            return stateless.VERSION in (self._result(replies[-1]).get("supportedVersions") or ())
+        return False
+
+    async def _send(
+        self, message: Message, receive: Receiver, headers: dict[str, str], peer: str | None
+    ) -> None:
+        if headers != STATELESS:
+            await self._post(stateless.unstamped(message), receive, headers, peer)
+        elif jsonrpc.is_request(message):  # Nothing else has a meaning without a session.
+            await self._send_stateless(message, receive, peer)
+
+    async def _send_stateless(self, request: Message, receive: Receiver, peer: str | None) -> None:
+        """A result may ask for the request again, with a state. We do that for an older client."""
+        params, schema = request.get("params", {}), None
+        if request["method"] == "tools/call":
+            if self._schemas is None:
+                await self.list_tools()
+            schema = (self._schemas or {}).get(str(params.get("name")))
+        headers = STATELESS | stateless.headers(request, schema)
+        unfinished: list[Message] = []
+
+        def sort(reply: Message) -> None:
+            result = reply.get("result")
+            asks = isinstance(result, dict) and result.get("resultType") == "input_required"
+            if asks and not stateless.is_stamped(request):
+                unfinished.append(reply["result"])
+            else:
+                receive(reply)
+
+        sent = request
+        for _ in range(MAX_CONTINUATIONS):
+            await self._post(stateless.stamped(sent), sort, headers, peer, allow=(400, 404))
+            if not unfinished:
+                return
+            if (result := unfinished.pop()).get("inputRequests") or "requestState" not in result:
+                break
+            sent = request | {"params": params | {"requestState": result["requestState"]}}
+        cause = f"{self.connection.server.mcp_url} asks for input that this client cannot give."
+        raise ServerError(Fault.GARBLED, cause, fix=f"Use a client that speaks MCP {stateless.VERSION}.")
+
     async def _post(
-        self, message: Message, receive: Receiver, headers: dict[str, str], peer: str | None = None
+        self,
+        message: Message,
+        receive: Receiver,
+        headers: dict[str, str],
+        peer: str | None = None,
+        allow: tuple[int, ...] = (),
     ) -> str | None:
-        """Gives the session id of the response."""
-        url, body = self.connection.server.mcp_url, jsonrpc.encode(message)
-        async with self.connection.request("POST", url, body, peer=peer, headers=headers) as response:
-            if not jsonrpc.is_request(message):
+        """Gives the session id of the response. A status in ``allow`` may carry the request's own error."""
+        server, body = self.connection.server, jsonrpc.encode(message)
+        async with self.connection.request(
+            "POST", server.mcp_url, body, peer=peer, headers=headers, allow=allow
+        ) as response:
+            if not response.is_success:
+                receive(self._own_error(response, await response.aread(), message["id"]))
+            elif not jsonrpc.is_request(message):
                 await response.aread()
             elif "text/event-stream" in response.headers.get("content-type", ""):
                 await self._stream(response, message["id"], receive)
             else:
                 raw = await response.aread()
                 if not _answers(reply := self._parse(raw), message["id"]):
-                    raise failures.garbled(self.connection.server, raw, "the answer to this request")
+                    raise failures.garbled(server, raw, "the answer to this request")
                 receive(reply | {"id": message["id"]})
             return response.headers.get("mcp-session-id")  # type: ignore[no-any-return]
+
+    def _own_error(self, response: httpx.Response, raw: bytes, request_id: object) -> Message:
+        """Such as an unknown method, which the stateless version answers with a 404."""
+        error = failures.from_status(self.connection.server, response, raw)
+        with suppress(ServerError):
+            reply = self._parse(raw)
+            if error.refusal is not Refusal.PROTOCOL and "error" in reply and reply.get("id") == request_id:
+                return reply
+        raise error
 
     async def _stream(self, response: httpx.Response, request_id: object, receive: Receiver) -> None:
         async with aclosing(EventSource(response).aiter_sse()) as events:
@@ -137,9 +214,8 @@ class McpSession:
     def _result(self, reply: Message) -> Message:
         if not isinstance(result := reply.get("result"), dict):
             said = failures.hide_keys(self.connection.server, json.dumps(reply.get("error")))
-            raise ServerError(
-                Fault.GARBLED, f"{self.connection.server.mcp_url} refused the handshake: {said}."
-            )
+            cause = f"{self.connection.server.mcp_url} refused the handshake: {said}."
+            raise ServerError(Fault.GARBLED, cause, refusal=Refusal.PROTOCOL)
         return result
 
 

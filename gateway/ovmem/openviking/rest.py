@@ -1,24 +1,28 @@
-"""The server's REST routes that recall and capture use."""
+"""The server's REST routes. Where a service blocks one, or is too old for it, an older route does the job."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from ovmem.errors import Fault, ServerError
-from ovmem.openviking import failures
-from ovmem.text import jsonrpc
+from ovmem.errors import Fault, Refusal, ServerError
+from ovmem.openviking import failures, scores
+from ovmem.openviking.scores import Scale
 
 if TYPE_CHECKING:
     from ovmem.openviking.connection import Connection
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
-# From this version on, a score is (1 + cosine) / 2.
-SHIFTED_SCORES_SINCE = (0, 4, 22)
+NOT_OFFERED = (Refusal.BLOCKED, Refusal.NO_ROUTE)
+UNRELATED_HITS = 100
+MAX_LISTED = 100_000
+MESSAGES = "/messages.jsonl"
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Identity:
         return f"{self.root}/peers/{peer}/memories" if peer else f"{self.root}/memories"
 
     @property
+    def is_root_key(self) -> bool:
+        """Such a key passes /health, and reaches no data."""
+        return self.role == "root" and self.auth_mode == "api_key"
+
+    @property
     def release(self) -> tuple[int, ...]:
         """Empty when the server does not say."""
         return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
@@ -46,8 +55,16 @@ class Identity:
 @dataclass(frozen=True)
 class Found:
     uri: str
-    text: str
-    cosine: float
+    abstract: str  # A memory's text with all that looks like a link stripped, or a document's summary.
+    score: float
+
+
+@dataclass(frozen=True)
+class Listed:
+    uri: str
+    is_folder: bool
+    changed: str  # ISO 8601
+    size: int
 
 
 @dataclass(frozen=True)
@@ -63,87 +80,145 @@ class Api:
         self.connection = connection
         self.server = connection.server
         self._identity: Identity | None = None
+        self._scale: Scale | None = None
+        self._not_offered: set[str] = set()
 
     async def identity(self) -> Identity:
         """Who the server takes us for. Asked again after an outage, which may have been an upgrade."""
         if self._identity is None:
-            health = await self.get_json("/health")
+            health: Json = {}
+            with _allow(Refusal.BLOCKED):
+                health = await self.get_json("/health")
             # /health names no user for a key that an older server does not know; this route then says why.
             user = health.get("user_id") or (await self.call("GET", "system/status"))["user"]
             version, mode, account, role = (
                 str(health.get(field) or "") for field in ("version", "auth_mode", "account_id", "role")
             )
             self._identity = Identity(version, mode, account, str(user), role)
+            self._scale, self._not_offered = None, set()
         return self._identity
 
-    async def find(self, query: str, targets: Sequence[str], limit: int, peer: str | None) -> list[Found]:
-        release = (await self.identity()).release
-        shifted = not release or release >= SHIFTED_SCORES_SINCE
-        body = {"query": query, "target_uri": targets, "level": 2, "limit": limit}
-        result = await self.call("POST", "search/find", body, peer=peer, only_reads=True)
-        with self._expected(result):
-            return [
-                Found(hit["uri"], hit.get("abstract") or "", 2 * score - 1 if shifted else score)
-                for hit in result.get("memories") or ()
-                for score in [float(hit["score"])]
-            ]
+    async def probe(self, limit_s: float, setting: str = "") -> Identity:
+        """Raises unless the server can be used. It searches: /health also passes with a root key, or with
+        a dead embedder."""
+        with self.connection.deadline(limit_s, setting):
+            identity = await self.identity()
+            await self._search(scores.UNRELATED, [identity.memories(None)], 1, None)
+        return identity
 
-    async def read(self, uri: str) -> str | None:
-        with _allow("NOT_FOUND"):
-            return str(await self.call("GET", "content/read?" + urlencode({"uri": uri})))
+    async def find(self, query: str, targets: Sequence[str], limit: int, peer: str | None) -> list[Found]:
+        """The best hits of every kind, folders' blurbs too. Each score is a plain cosine."""
+        release = (await self.identity()).release
+        if not (found := await self._search(query, targets, limit, peer)):
+            return []
+        if scores.must_be_plain(release, [hit.score for hit in found]):
+            self._scale = Scale.PLAIN
+        self._scale = scale = self._scale or await self._measure_scale(targets, peer)
+        return [replace(hit, score=scale.cosine(hit.score)) for hit in found]
+
+    async def read(self, uri: str, *, lines: int | None = None) -> str | None:
+        query = {"uri": uri} | ({"limit": str(lines)} if lines else {})
+        with _allow(Refusal.MISSING):
+            return str(await self.call("GET", "content/read?" + urlencode(query)))
         return None
+
+    async def ls(self, folder: str, *, recursive: bool = False) -> list[Listed]:
+        """Empty when there is no such folder."""
+        query = urlencode({"uri": folder, "output": "original", "node_limit": MAX_LISTED})
+        # A recursive ls stops at the third level, and events are filed by year, month and day.
+        route = f"fs/tree?{query}&level_limit=20" if recursive else f"fs/ls?{query}"
+        with _allow(Refusal.MISSING):
+            result = await self.call("GET", route)
+            with self._expected(result):
+                return [
+                    Listed(each["uri"], each["isDir"], each.get("modTime") or "", each.get("size") or 0)
+                    for each in result
+                ]
+        return []
 
     async def write(self, uri: str, text: str, *, wait: bool = False) -> None:
         """Create or overwrite, with no extraction model."""
         body = {"uri": uri, "content": text, "wait": wait}
-        with _allow("ALREADY_EXISTS"):  # Servers before 0.5 do not overwrite under "create".
+        with _allow(Refusal.EXISTS):  # Servers before 0.5 do not overwrite under "create".
             await self.call("POST", "content/write", body | {"mode": "create"})
             return
         await self.call("POST", "content/write", body | {"mode": "replace"})
 
     async def delete(self, uri: str) -> None:
-        with _allow("NOT_FOUND"):
+        with _allow(Refusal.MISSING):
             await self.call("DELETE", "fs?" + urlencode({"uri": uri}))
 
     async def open_session(self, session: str, *, project_only: bool) -> None:
         policy = {"memory_policy": {"self": {"enabled": False}}} if project_only else {}
-        with _allow("ALREADY_EXISTS"):
+        with _allow(Refusal.EXISTS):
             await self.call("POST", "sessions", {"session_id": session} | policy)
 
     async def add_messages(self, session: str, messages: Sequence[Json]) -> None:
-        await self.call("POST", f"sessions/{quote(session)}/messages/batch", {"messages": messages})
+        route = f"sessions/{quote(session)}/messages"
+
+        async def together() -> None:
+            await self.call("POST", f"{route}/batch", {"messages": messages})
+
+        async def singly() -> None:
+            for number, message in enumerate(messages):
+                try:
+                    await self.call("POST", route, message)
+                except ServerError as error:
+                    if not number:
+                        raise
+                    # A plain refusal would say that none of them was stored.
+                    raise failures.cut(self.server, f"only some messages went ({error.cause})") from error
+
+        await (self._either("batch", together, singly) if messages else together())
+
+    async def session_lines(self, session: str, pattern: str) -> list[str] | None:
+        """The stored messages that match, live or archived, as lines of JSON. None without that session."""
+        folder = f"{(await self.identity()).root}/sessions/{session}"
+
+        async def searched() -> list[str] | None:
+            body = {"uri": folder, "pattern": pattern, "node_limit": MAX_LISTED}
+            with _allow(Refusal.MISSING):
+                result = await self.call("POST", "search/grep", body, only_reads=True)
+                with self._expected(result):
+                    return [each["content"] for each in result["matches"] if each["uri"].endswith(MESSAGES)]
+            return None
+
+        async def read() -> list[str] | None:
+            listed = await self.ls(folder, recursive=True)
+            texts = [await self.read(each.uri) or "" for each in listed if each.uri.endswith(MESSAGES)]
+            lines = [line for text in texts for line in text.split("\n") if re.search(pattern, line)]
+            return lines if listed else None
+
+        return await self._either("grep", searched, read)
 
     async def held(self, session: str, ids: Sequence[str]) -> set[str]:
-        """Which of these source ids the session has, live or archived."""
-        uri = f"{(await self.identity()).root}/sessions/{session}"
-        body = {"uri": uri, "pattern": "|".join(ids)}
-        with _allow("NOT_FOUND"):
-            result = await self.call("POST", "search/grep", body, only_reads=True)
-            with self._expected(result):
-                lines = "\n".join(match["content"] for match in result["matches"])
-            # Inside a message's text the quotes would be escaped, so only the field itself matches.
-            return {source_id for source_id in ids if f'"{source_id}"' in lines}
-        return set()
+        """Which of these source ids the session has."""
+        lines = "\n".join(await self.session_lines(session, "|".join(ids)) or ())
+        # Inside a message's text the quotes would be escaped, so only the field itself matches.
+        return {source_id for source_id in ids if f'"{source_id}"' in lines}
 
     async def commit(self, session: str) -> str | None:
         """The id of the extraction's task; None when there was nothing to commit."""
-        with _allow("NOT_FOUND"):
+        with _allow(Refusal.MISSING):
             result = await self.call("POST", f"sessions/{quote(session)}/commit", {"keep_recent_count": 0})
             with self._expected(result):
                 return str(result.get("task_id") or "") or None
         return None
 
     async def task(self, task_id: str) -> Task | None:
-        with _allow("NOT_FOUND"):
+        """None when the server has forgotten it, or does not show its tasks."""
+        with _allow(Refusal.MISSING, Refusal.BLOCKED):
             return self._task(await self.call("GET", f"tasks/{quote(task_id)}"))
         return None
 
     async def commit_tasks(self, session: str | None = None) -> list[Task]:
-        """Newest first."""
+        """Newest first. Empty when the server does not show its tasks."""
         query = {"task_type": "session_commit"} | ({"resource_id": session} if session else {})
-        result = await self.call("GET", "tasks?" + urlencode(query))
-        with self._expected(result):
-            return [self._task(task) for task in sorted(result, key=lambda task: -task.get("created_at", 0))]
+        with _allow(Refusal.BLOCKED):
+            result = await self.call("GET", "tasks?" + urlencode(query))
+            with self._expected(result):
+                return list(map(self._task, sorted(result, key=lambda task: -task.get("created_at", 0))))
+        return []
 
     async def call(
         self,
@@ -157,20 +232,20 @@ class Api:
         """The ``result`` of a route under /api/v1."""
         path = f"/api/v1/{route}"
         try:
-            reply = await self._json(method, path, body, peer)
+            reply = await self._json(method, path, body, peer, enveloped=True)
         except ServerError as error:
-            # An idle connection may close just as it is used.
-            if error.fault is not Fault.CUT or not (only_reads or method == "GET"):
+            # An idle connection may be closed just as it is used, with a 408 or without a word.
+            if not (error.fault is Fault.CUT or error.status == 408) or not (only_reads or method == "GET"):
                 raise
-            reply = await self._json(method, path, body, peer)
-        if reply.get("status") != "ok":
-            raise failures.garbled(self.server, jsonrpc.encode(reply), "OpenViking's")
+            reply = await self._json(method, path, body, peer, enveloped=True)
         return reply.get("result")
 
     async def get_json(self, path: str) -> Json:
-        return await self._json("GET", path, None, None)
+        return await self._json("GET", path, None, None, enveloped=False)
 
-    async def _json(self, method: str, path: str, body: Json | None, peer: str | None) -> Json:
+    async def _json(
+        self, method: str, path: str, body: Json | None, peer: str | None, *, enveloped: bool
+    ) -> Json:
         content = b"" if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
         try:
             async with self.connection.request(
@@ -181,10 +256,45 @@ class Api:
             if error.fault is not Fault.STATUS:
                 self._identity = None
             raise
-        try:
-            return {**json.loads(raw)}
-        except (ValueError, TypeError, RecursionError):
-            raise failures.garbled(self.server, raw, "OpenViking's") from None
+        with suppress(ValueError, TypeError, RecursionError):
+            reply = {**json.loads(raw)}
+            if not enveloped or reply.get("status") == "ok":
+                return reply
+        raise failures.from_success(self.server, response, raw)
+
+    async def _either(
+        self, name: str, usual: Callable[[], Awaitable[T]], older: Callable[[], Awaitable[T]]
+    ) -> T:
+        """Once the older way has worked where the usual one is not offered, it is taken at once."""
+        if name not in self._not_offered:
+            with _allow(*NOT_OFFERED):
+                return await usual()
+        self._not_offered.discard(name)
+        result = await older()
+        self._not_offered.add(name)
+        return result
+
+    async def _search(self, query: str, targets: Sequence[str], limit: int, peer: str | None) -> list[Found]:
+        # No `level`: before 0.5 a skill is indexed only by its folder's blurb.
+        body = {"query": query, "target_uri": targets, "limit": limit}
+        post = partial(self.call, "POST", body=body, peer=peer, only_reads=True)
+        result = await self._either("find", partial(post, "search/find"), partial(post, "search/search"))
+        with self._expected(result):
+            return [
+                Found(hit["uri"], hit.get("abstract") or "", float(hit["score"]))
+                for kind in ("memories", "resources", "skills")
+                for hit in result.get(kind) or ()
+            ]
+
+    async def _measure_scale(self, targets: Sequence[str], peer: str | None) -> Scale:
+        unrelated = await self._search(scores.UNRELATED, targets, UNRELATED_HITS, peer)
+        if scale := scores.from_unrelated([hit.score for hit in unrelated]):
+            return scale
+        with suppress(ServerError, KeyError, TypeError):  # Before 0.5 the status is a table in a string.
+            index = await self.call("GET", "observer/vikingdb?format=json")
+            if index["status"]["pure_dense_score_scale"] == "cosine_affine_0_1":
+                return Scale.SHIFTED
+        return Scale.PLAIN
 
     def _task(self, task: Json) -> Task:
         with self._expected(task):
@@ -201,13 +311,13 @@ class Api:
 
 
 class _allow:
-    """Like ``suppress``, for an error code that is an answer and not a failure."""
+    """Like ``suppress``, for refusals that are an answer and not a failure."""
 
-    def __init__(self, code: str) -> None:
-        self._code = code
+    def __init__(self, *refusals: Refusal) -> None:
+        self._refusals = refusals
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
-        return isinstance(error, ServerError) and error.code == self._code
+        return isinstance(error, ServerError) and error.refusal in self._refusals

@@ -82,18 +82,15 @@ async def _search(
 ) -> list[Hit]:
     # With the peer header, the server refuses any other peer's folder.
     peer = view.peers[0] if len(view.peers) == 1 and not view.everything else None
-    try:
-        with backend.connection.deadline(limit_s, setting):
-            targets = _targets(await backend.api.identity(), view)
-            found = await backend.api.find(query, targets, CANDIDATES, peer)
-    except ServerError as error:
-        backend.record(error)
-        raise
-    backend.record(None)
+    with backend.recorded(), backend.connection.deadline(limit_s, setting):
+        targets = _targets(await backend.api.identity(), view)
+        found = await backend.api.find(query, targets, CANDIDATES, peer)
     return [
-        Hit(to_memory(hit.uri, hit.text), hit.cosine)
+        Hit(to_memory(hit.uri, hit.abstract), hit.score)
         for hit in {hit.uri: hit for hit in found}.values()
-        if hit.text.strip() and hit.cosine >= config.settings.score_threshold and is_visible(hit.uri, targets)
+        if hit.abstract.strip()
+        and hit.score >= config.settings.score_threshold
+        and is_visible(hit.uri, targets)
     ]
 
 
@@ -103,14 +100,13 @@ def _targets(identity: Identity, view: View) -> list[str]:
 
 
 async def _probe(app: App, backend: Backend, limit_s: float) -> None:
-    """A search, since /health also answers while the embedder is stuck."""
     try:
         for pause_s in itertools.chain(PROBE_PAUSES_S, itertools.repeat(PROBE_PAUSES_S[-1])):
             await anyio.sleep(pause_s)
-            if app.backend(config := app.config()) is not backend:
+            if app.backend(app.config()) is not backend:
                 return
             try:
-                await _search(config, backend, "probe", View(), limit_s)
+                await backend.probe(limit_s)
                 return
             except ServerError as error:
                 backend.avoided = error

@@ -5,6 +5,14 @@ import os
 _children: set[int] = set()
 
 
+def find(name: str, path: str | None = None) -> str | None:
+    """The program on ``path``, by default PATH. Never one in the current folder, as shutil.which allows."""
+    endings = (".exe", ".cmd", ".bat") if os.name == "nt" else ("",)
+    folders = (os.environ.get("PATH", "") if path is None else path).split(os.pathsep)
+    found = (os.path.join(each, name + end) for each in folders if os.path.isabs(each) for end in endings)
+    return next((file for file in found if os.path.isfile(file) and os.access(file, os.X_OK)), None)
+
+
 def run(
     command: list[str],
     *,

@@ -1,7 +1,7 @@
-"""Installs a pinned set of packages on first use.
+"""Installs a pinned set of packages on first use, and again when some of its files are gone.
 
-A set is built under a temporary name and renamed when it is whole. So a folder that exists is
-complete, two installs at once need no lock, and new pins or another Python get a new folder.
+A set is built in a draft folder and renamed when it is whole, with a list of its files and their sizes.
+So two installs can run at once. New pins, another Python or another system get a new folder.
 The handshake imports this module: what only an install needs is imported there.
 """
 
@@ -11,22 +11,27 @@ import sys
 import time
 import zlib
 
-from ovmem.system import processes
-
 KEEP_UNUSED_S = 7 * 86400
+
+_CONTENTS = "contents.txt"
+_LOCK = "installing"  # Held, shared, for as long as a draft is in use.
 
 
 def installed(name: str, root: str | os.PathLike[str]) -> bool:
-    return os.path.isdir(_folder(name, root))
+    """Whether the set is there and whole. It looks at every file, so call it after the handshake."""
+    return _is_whole(_folder(name, root))
 
 
 def activate(name: str, root: str | os.PathLike[str]) -> None:
-    """Make the set importable, installing it under ``root`` if needed."""
+    """Make the set importable, installing or mending it under ``root`` if needed."""
     folder = _folder(name, root)
-    if not os.path.isdir(folder):
+    _sweep(name, folder)
+    if not _is_whole(folder):
         _install(name, folder)
-    if os.access(folder, os.W_OK):
-        os.utime(folder)  # Sets that nobody uses are removed by the next install.
+    try:  # noqa: SIM105 - contextlib is 2 ms of the handshake.
+        os.utime(folder)  # Sets that nobody uses are removed.
+    except OSError:
+        pass
     site.addsitedir(folder)
 
 
@@ -42,38 +47,132 @@ def _pins(name: str) -> str:
 
 def _folder(name: str, root: str | os.PathLike[str]) -> str:
     with open(_pins(name), "rb") as pins:
-        digest = zlib.crc32(pins.read())
+        digest = zlib.crc32(pins.read() + _system().encode())
     return os.path.join(os.path.abspath(root), f"{name}-{sys.implementation.cache_tag}-{digest:08x}")
 
 
+def _system() -> str:
+    """What decides which wheels fit. A home folder may be shared with a container, or move to a new Mac."""
+    from importlib.machinery import EXTENSION_SUFFIXES
+
+    if sys.platform == "win32":
+        return EXTENSION_SUFFIXES[0]
+    try:
+        libc = os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):
+        libc = None
+    return f"{EXTENSION_SUFFIXES[0]} {os.uname().machine} {libc}"
+
+
+def _contents(folder: str) -> dict[str, int]:
+    with open(os.path.join(folder, _CONTENTS), encoding="utf-8") as file:
+        count, *lines = file.read().splitlines()
+    if int(count) != len(lines):
+        raise ValueError("The list is cut short.")
+    return {path: int(size) for size, _, path in (line.partition(" ") for line in lines)}
+
+
+def _has(folder: str, path: str, size: int) -> bool:
+    try:
+        return os.stat(folder + os.sep + path).st_size == size
+    except OSError:
+        return False
+
+
+def _is_whole(folder: str) -> bool:
+    try:
+        return all(_has(folder, path, size) for path, size in _contents(folder).items())
+    except (OSError, ValueError):
+        return False
+
+
+def _sweep(name: str, folder: str) -> None:
+    """Remove the drafts of installs that were cut short, and other versions of the set that nobody uses."""
+    root = os.path.dirname(folder)
+    try:
+        others = [entry for entry in list(os.scandir(root)) if entry.path != folder]
+        before = time.time() - KEEP_UNUSED_S
+        litter = [e for e in others if e.name.startswith(f"{name}-") and e.stat().st_mtime < before]
+        # Listed before the lock is tried: if it is free now, their owners are gone.
+        drafts = [entry for entry in others if "-draft-" in entry.name]
+        if drafts and not _is_held(os.path.join(root, _LOCK)):
+            litter += drafts
+    except OSError:
+        return
+    for entry in litter:
+        import shutil
+
+        shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _is_held(lock: str) -> bool:
+    try:
+        with open(lock, "a+b") as file:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return False
+        os.unlink(lock)  # Windows refuses while another process has it open.
+    except OSError:
+        return True
+    return False
+
+
 def _install(name: str, folder: str) -> None:
-    import shutil
     import tempfile
+    from contextlib import suppress
     from pathlib import Path
 
     from ovmem.errors import InstallError
-    from ovmem.system.files import private_folder
+    from ovmem.system import files, installer
 
-    if uv := shutil.which("uv"):
-        command = [uv, "pip", "install", "--python", sys.executable]
-        fix = "Check the network and the free disk space, then start a new session."
-    else:
-        command = [sys.executable, "-I", "-m", "pip", "install"]
-        fix = "Check the network, or install uv (https://docs.astral.sh/uv/), then start a new session."
-    command += ["--quiet", "--require-hashes", "--no-deps", "-r", _pins(name)]
     try:
-        root = private_folder(Path(folder).parent)
-        for old in root.glob(f"{name}-*"):
-            if old.stat().st_mtime < time.time() - KEEP_UNUSED_S:
-                shutil.rmtree(old, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=f"{name}-draft-", dir=root) as draft:
-            target = os.path.join(draft, "packages")
-            # From a folder of our own, so that no uv.toml or .venv of the user's project has a say.
-            status, _, errors = processes.run([*command, "--target", target], cwd=draft)
-            if status:
-                raise OSError(" ".join(errors.split())[-300:])
-            os.chmod(target, 0o700)
-            os.rename(target, folder)
-    except OSError as error:
-        if not os.path.isdir(folder):  # Otherwise another session was quicker.
-            raise InstallError(f"ovmem could not install its packages: {error}.", fix=fix) from error
+        root = files.private_folder(Path(folder).parent)
+        with files.private_file(root / _LOCK).open("a+b") as lock:
+            if sys.platform != "win32":
+                import fcntl
+
+                with suppress(OSError):  # Some network drives have no locks.
+                    fcntl.flock(lock, fcntl.LOCK_SH)
+            with tempfile.TemporaryDirectory(prefix=f"{name}-draft-", dir=root) as draft:
+                target = os.path.join(draft, "packages")
+                installer.install(_pins(name), target)
+                _list_contents(target)
+                _publish(target, folder)
+    except (OSError, InstallError) as error:
+        if _is_whole(folder):  # Another session was quicker.
+            return
+        if isinstance(error, InstallError):
+            raise
+        fix = "Check that folder's owner, its permissions and the free disk space, then start a new session."
+        raise InstallError(f"ovmem could not install its packages: {error}.", fix=fix) from error
+
+
+def _list_contents(target: str) -> None:
+    """Leaves out the installer's own notes, which nothing imports and which differ from run to run."""
+    lines = []
+    for parent, _, names in os.walk(target):
+        for name in names:
+            path = os.path.relpath(os.path.join(parent, name), target)
+            top = path.partition(os.sep)[0]
+            if name == "METADATA" or not (top in ("bin", ".lock") or top.endswith(".dist-info")):
+                lines.append(f"{os.stat(os.path.join(parent, name)).st_size} {path}\n")
+    with open(os.path.join(target, _CONTENTS), "w", encoding="utf-8") as file:
+        file.writelines([f"{len(lines)}\n", *lines])
+
+
+def _publish(target: str, folder: str) -> None:
+    os.chmod(target, 0o700)
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        os.unlink(folder)
+    try:
+        os.rename(target, folder)
+    except OSError:
+        if not os.path.isdir(folder):
+            raise
+        # File by file, because other sessions may be running on what is left.
+        damaged = [path for path, size in _contents(target).items() if not _has(folder, path, size)]
+        for path in (*damaged, _CONTENTS):
+            os.makedirs(os.path.dirname(os.path.join(folder, path)), exist_ok=True)
+            os.replace(os.path.join(target, path), os.path.join(folder, path))

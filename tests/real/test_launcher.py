@@ -70,9 +70,7 @@ def test_with_no_data_folder_named_the_packages_go_under_openviking(home, launch
 def test_python_alone_is_enough(home, launch):
     (tools := home.path / "bin").mkdir()
     (tools / "python3").symlink_to(os.path.realpath(sys.executable))
-    for name in ("ln", "mkdir"):
-        (tools / name).symlink_to(shutil.which(name))
-    home.env["PATH"] = str(tools)
+    home.env |= {"PATH": str(tools), "PIP_USER": "true", "PIP_REQUIRE_VIRTUALENV": "true"}
 
     assert_memory_works(launch())
 
@@ -105,7 +103,7 @@ def test_packages_are_installed_again_only_when_the_pins_change(home, launch, ch
     assert list(plugin_data.rglob("iniconfig/__init__.py"))
 
 
-def test_an_install_that_was_cut_short_is_done_again(home, launch):
+def test_an_install_that_was_cut_short_is_done_again(home, launch, plugin_data):
     leave_a_hole = 'find "$CLAUDE_PLUGIN_DATA" -name httpx -prune -exec rm -r {} +'
     uv = wrap_uv(home, f'"$UV" "$@"; {leave_a_hole}; touch ~/halfway; exec sleep 60')
     first = launch()
@@ -118,6 +116,7 @@ def test_an_install_that_was_cut_short_is_done_again(home, launch):
     uv.unlink()
 
     assert_memory_works(launch())
+    assert not list(plugin_data.glob("runtime/*-draft-*"))
 
 
 def test_a_failed_install_says_how_to_mend_it_and_is_tried_again(home, launch, checkout):
@@ -156,3 +155,17 @@ def test_nothing_in_the_project_changes_what_runs(home, launch, project):
     assert_memory_works(launch())
 
     assert not (home.path / "ran").exists()
+
+
+def test_missing_packages_come_back_and_so_does_the_model(home, launch, checkout, project, plugin_data):
+    del home.env["OPENVIKING_SEMANTIC"]
+    ovmem = {"cwd": project, "command": [checkout / "hooks/ovmem"]}
+    home.run("store", "The automobile is parked in the basement garage", **ovmem)
+    assert home.run("sync", **ovmem).returncode == 0
+    shutil.rmtree(next(plugin_data.glob("runtime/core-*/anyio")))
+    next(home.openviking.rglob("onnxruntime_pybind11_state*")).unlink()
+
+    gateway = launch()
+
+    wait_until(lambda: "result" in gateway.call("memory_list"), 240, 0.2)
+    wait_until(lambda: "automobile" in gateway.text("memory_recall", query="where is my car?"), 240, 0.2)

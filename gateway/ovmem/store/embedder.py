@@ -6,12 +6,12 @@ numpy and the rest may not be installed yet, and are slow to load, so each is im
 import importlib.util
 import os
 import re
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ovmem.errors import InstallError
+from ovmem.store import hub
 from ovmem.system import files, runtime
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ MAX_TOKENS = 256
 TOKENIZER = "tokenizer.json"
 WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 
-_PACKAGES = ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
+_PACKAGES = ("numpy", "onnxruntime", "tokenizers")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 # Or onnxruntime writes a device id and reports to Microsoft. It reads this once, as it is imported.
@@ -74,49 +74,60 @@ class Supply:
         self._runtime = data / "runtime"
         self._on_hub = bool(_HUB_NAME.fullmatch(name))  # Never a folder in the user's project.
         self._folder = data / "models" / name.replace("/", "--") if self._on_hub else Path(name).expanduser()
+        self._failure_note = data / "models/last-failure.txt"
 
     def is_here(self) -> bool:
-        return self._weights() is not None and (_importable() or runtime.installed("semantic", self._runtime))
+        """Whether loading needs no install and no download."""
+        return self._has_files() and (_importable() or runtime.installed("semantic", self._runtime))
+
+    def last_failure(self) -> str:
+        """Why the latest attempt to load this model failed, in any process. Empty if it did not."""
+        try:
+            name, _, failure = self._failure_note.read_text("utf-8", "replace").partition("\n")
+        except OSError:
+            return ""
+        return failure if name == self.name else ""
 
     def load(self) -> Model:
-        """Install and download what is missing, then load the model."""
-        if not self._on_hub and not self._weights():
+        """Install and download what is missing or damaged, then load the model."""
+        try:
+            model = self._load()
+        except InstallError as error:
+            with suppress(OSError):
+                note = f"{self.name}\n{error}".encode(errors="replace")
+                files.replace(self._failure_note, note, durable=False)
+            raise
+        with suppress(OSError):
+            self._failure_note.unlink()
+        return model
+
+    def _load(self) -> Model:
+        if not (self._on_hub or self._has_files()):
             cause = f"{self._folder} does not hold a model."
             raise InstallError(cause, fix=f"It needs {TOKENIZER} and one of {', '.join(WEIGHTS)}.")
         if not _importable():
-            try:
-                runtime.activate("semantic", self._runtime)
-            except InstallError as error:
-                python = ".".join(map(str, sys.version_info[:2]))
-                fix = f"{error.fix} If onnxruntime has no build for Python {python}, set semantic to off."
-                raise InstallError(error.cause, fix=fix) from error
-        weights = self._weights() or self._download()
+            runtime.activate("semantic", self._runtime)
+        if not self._find((TOKENIZER,)):
+            hub.download(self._folder, self.name, (TOKENIZER,))
+        weights = self._find(WEIGHTS) or hub.download(self._folder, self.name, WEIGHTS)
         try:
             model = Model(self._folder, weights)
             model.embed("ready")
+        except ImportError as error:
+            cause = f"The model's packages cannot be loaded on this system: {_brief(error)}."
+            raise InstallError(cause, fix="Set semantic to off to stop trying.") from error
         except Exception as error:  # Neither library has an error family.
             cause = f"The model in {self._folder} cannot be loaded: {_brief(error)}."
             fix = "Delete that folder to download it again." if self._on_hub else "Check its files."
             raise InstallError(cause, fix=fix) from error
         return model
 
-    def _weights(self) -> Path | None:
-        found = (self._folder / name for name in WEIGHTS if (self._folder / name).is_file())
-        return next(found, None) if (self._folder / TOKENIZER).is_file() else None
+    def _find(self, choices: tuple[str, ...]) -> Path | None:
+        found = (self._folder / file for file in choices if hub.holds(self._folder, self.name, file))
+        return next(found, None)
 
-    def _download(self) -> Path:
-        try:
-            from huggingface_hub import hf_hub_download
-            from huggingface_hub.errors import EntryNotFoundError
-
-            hf_hub_download(self.name, TOKENIZER, local_dir=files.private_folder(self._folder))
-            with suppress(EntryNotFoundError):
-                return Path(hf_hub_download(self.name, WEIGHTS[0], local_dir=self._folder))
-            return Path(hf_hub_download(self.name, WEIGHTS[1], local_dir=self._folder))
-        except Exception as error:  # The hub's, its HTTP client's or the disk's.
-            cause = f"The model {self.name} could not be downloaded: {_brief(error)}."
-            fix = "Check the network and the model's name, or set semantic to off."
-            raise InstallError(cause, fix=fix) from error
+    def _has_files(self) -> bool:
+        return bool(self._find((TOKENIZER,)) and self._find(WEIGHTS))
 
 
 def _importable() -> bool:

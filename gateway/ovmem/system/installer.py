@@ -50,7 +50,8 @@ def _failure(output: str, errors: str, *, with_uv: bool) -> InstallError:
         fix = f"Install pip for it, or {GET_UV}, then start a new session."
         return InstallError(f"ovmem could not install its packages: {sys.executable} has no pip.", fix=fix)
     advice = "Check the network and the free disk space" + ("" if with_uv else f", or {GET_UV}")
-    cause = f"ovmem could not install its packages: {errors[-300:].rstrip('.')}."
+    last_words = " ".join(errors.split()[-60:]).rstrip(".")
+    cause = f"ovmem could not install its packages: {last_words}."
     return InstallError(cause, fix=f"{advice}, then start a new session.")
 
 

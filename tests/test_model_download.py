@@ -1,6 +1,7 @@
 """Getting a model's files, from a mirror on this computer."""
 
 import hashlib
+import os
 
 import pytest
 
@@ -8,7 +9,7 @@ from ovmem.config.settings import Settings
 from ovmem.errors import InstallError
 from ovmem.store import embedder, hub
 from ovmem.store.embedder import Supply
-from tests.harness.loopback import Reply, Server
+from tests.harness.loopback import Reply, Server, Socks
 
 NAME, REVISION = "acme/tiny", "a" * 40
 FILES = {"tokenizer.json": b"words", "onnx/model_quantized.onnx": b"weights"}
@@ -129,3 +130,15 @@ def test_nothing_is_requested_while_the_hub_is_set_to_offline(supply, mirror, mo
         supply.load()
 
     assert not mirror.seen()
+
+
+def test_the_model_comes_through_a_socks_proxy(supply, mirror, cleanup, monkeypatch):
+    proxy = cleanup.enter_context(Socks(mirror))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.port}")
+    monkeypatch.setenv("HF_ENDPOINT", "http://mirror.invalid")
+    mirror.offer(REVISION)
+
+    assert supply.load().weights == b"weights"
+    assert set(proxy.asked) == {"mirror.invalid"}

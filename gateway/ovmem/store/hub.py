@@ -48,6 +48,7 @@ def download(folder: Path, model: str, choices: Sequence[str]) -> Path:
     import hashlib
 
     import httpx
+    from socksio import SOCKSError
 
     endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or ENDPOINT
     pin = PINS.get(model)
@@ -60,7 +61,7 @@ def download(folder: Path, model: str, choices: Sequence[str]) -> Path:
         for revision in (pin.revision, "main") if pin else ("main",):
             try:
                 content = _get(f"{endpoint}/{model}/resolve/{revision}/{file}")
-            except (httpx.HTTPError, httpx.InvalidURL, ConfigError, OSError, ValueError) as error:
+            except (httpx.HTTPError, httpx.InvalidURL, SOCKSError, ConfigError, OSError, ValueError) as error:
                 reason = mask(str(error).rstrip(".")) or type(error).__name__
                 raise InstallError(f"{failed}: {reason}.", fix=fix) from error
             if content is None:

@@ -111,9 +111,12 @@ _OUTRIGHT = re.compile(
     r"|(?:ask|check with|confirm with|tell|warn)(?: me)? (?:first )?before (?!\w+ (?:the|that|this|it)\b"
     r"|you \w+ (?:the|that|this|it)\b)|keep (?:your )?(?:answers|replies|responses|explanations)\b"
     rf"|by default,? (?:use|run|write|put|keep)|{_NOT} .* (?:on your own|by yourself"
-    rf"|unless i (?:ask|say|tell))|{_NOT} .* without (?:asking|checking with|telling|my )"
+    rf"|unless i (?:ask|say|tell))|(?:i )?{_NOT} .* without (?:asking|checking with|telling|my )"
     r"|no .* without asking)"
 )
+# Which of these a project uses is never a matter of one change.
+_TOOLS = "p?npm|yarn|bun|pip|uv|poetry|conda|jest|vitest|mocha|pytest|unittest|tabs|spaces|maven|gradle"
+_TOOL_CHOICE = re.compile(rf"use (?:{_TOOLS}) (?:here )?(?:not|never|instead of|rather than) (?:{_TOOLS})\b")
 _ADVERB_FIRST = re.compile(r"(?:always|never|next time(?: you [^,]+)?,?(?: please| just)?) (\w[\w'-]*)")
 _NO_VERB = re.compile(
     r"the|a|an|same|been|seen|heard|had|got|mind|on|off|in|at|it|i|we|true|false|null|again"
@@ -178,6 +181,11 @@ _BUILD_IT = re.compile(
     r"\b(?:implement|add (?:a |the |some )?(?:validation|check)|make (?:it so|sure the|the)|so that the)\b"
     r"|加个|实现"
 )
+_TASK = re.compile(
+    r"(?:implement|build|create|write|add|make|refactor|fix|investigate|look into|port|migrate|convert|set up"
+    r"|design|generate|i need|i want an?|let'?s|we need)\b|帮我|写个|写一|实现|做个|做一|加个|重构"
+)
+_ABOUT_US = re.compile(r"\b(?:we|i|me|you|use|using)\b|我|用")
 _REASON = re.compile(
     r"\b(?:because|otherwise|or (?:else|the|it|we)|so (?:that|we|i|it|\w+ (?:can|works?))|instead"
     r"|rather than)\b|, (?:not|never|no|we|i|it|it'?s|they|the|our|easier)\b"
@@ -225,7 +233,10 @@ def points(sentence: str, *, protest: int = 0) -> int:
     ):
         return RULE
     if _is_outright(sentence) or any(map(_is_outright, parts)):
-        return 0 if _BUILD_IT.search(sentence) else RULE
+        specifies = protest < 0 and not (_CRAFT.search(sentence) or _ABOUT_US.search(sentence))
+        return 0 if specifies or _BUILD_IT.search(sentence) else RULE
+    if _TOOL_CHOICE.match(" ".join(parts).removeprefix("no ")):
+        return RULE
     standing = bool(_CUSTOM.search(sentence) or EVERYWHERE.search(sentence))
     best = 0
     for clause in parts:
@@ -246,9 +257,14 @@ def points(sentence: str, *, protest: int = 0) -> int:
 
 
 def protest(sentences: list[str]) -> int:
-    """2 if a prompt faults the assistant's work or says how things are done, 1 if it only disagrees."""
+    """2 if a prompt faults the assistant's work or says how things are done, 1 if it only disagrees.
+
+    Below 0 if it sets a task, since what follows is then mostly that task's requirements.
+    """
     if any(_REPROACH.search(sentence) or _CUSTOM.search(sentence) for sentence in sentences):
         return 2
+    if sentences and _TASK.match(unfilled(sentences[0])):
+        return -2
     return int(any(_DISSENT.match(sentence) for sentence in sentences[:2]))
 
 

@@ -5,12 +5,15 @@ import hashlib
 import json
 import random
 import string
+import tracemalloc
 import uuid
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import masking as corpora
+from ovmem.text import masking
 from ovmem.text.masking import MARKER, mask, scan, secrets_in
 
 ALNUM = string.ascii_letters + string.digits
@@ -130,6 +133,19 @@ def test_only_the_secret_is_masked_in_a_place_that_announces_one(frame):
         ("use {} as the password", "hunter" + "2x"),
         ("服务器密码是{}请保密", "qwerty" + "uiop"),
         ("API_KEY: {}", string.ascii_lowercase),
+        ("DB_PASSWORD={}", "butter" + "fly"),
+        ("PASSWORD_ADMIN={}", "butter" + "fly"),
+        ("DB_PASSWORD={}\r\nPORT=1", "'a(b\"c`;$}."),
+        ("DB_PASSWORD={} # old", "k9$ Qx!2"),
+        ("API_KEY_OPENWEATHER={}", noise(32, HEX)),
+        ("| Password | {} |", "butter" + "fly"),
+        ("| User | Password |\n|---|---|\n| bob | {} |", "butter" + "fly"),
+        ("define('DB_PASSWORD', '{}');", "butter" + "fly"),
+        ("root:{}@tcp(127.0.0.1:3306)/shop", "p@ss" + "w0rd"),
+        ("db:\n  password: |\n    {}\n  host: db", "butter\n    fly"),
+        ("password:\u00a0{}", "butter" + "fly"),
+        ("パスワード：{}", "butter" + "fly"),
+        ("Das Passwort ist {}.", "sonnen" + "blume"),
         ("my PIN is {}", "48" + "21"),
         ("密码是{}", "123" + "456"),
         ("密码是“{}”", "芝麻" + "开门"),
@@ -162,6 +178,9 @@ def test_a_private_key_is_masked_even_when_escaped_or_cut_short(line_end, whole)
         ("a <private>one <private>two</private> three</private> b", "a # b"),
         ("a <private>never closed", "a #"),
         ("a </private> b", "a </private> b"),
+        ("note<private>never closed", "note#"),
+        ("std::unique_ptr<Private> d; int n;", "std::unique_ptr<Private> d; int n;"),
+        ("Ptr<Private> d; <private>x</private> y", "Ptr<Private> d; # y"),
         ("wrap it in `<private>` tags", "wrap it in `<private>` tags"),
         ("paste your <private key> here", "paste your <private key> here"),
     ],
@@ -209,6 +228,12 @@ def test_private_elements_are_masked(text, expected):
         "sk-learn-is-not-what-we-call-it npm_config_legacy_peer_deps=true",
         "test_password_reset_sends_one_email_to_user_2 PASSED",
         "test_ShouldReturn404WhenTheUserIsNotFoundInDb",
+        "GOOGLE_APPLICATION_CREDENTIALS=service-account.json",
+        'existingSecret: "postgres-auth"',
+        "docker run --name mysql -p3306:3306 mysql:8",
+        "--- PASS: TestName (0.00s)",
+        "userPrivateKey: Uint8Array",
+        "git push -u origin feature123",
         "toolu_01" + noise(22),
         f"commit {COMMIT}, request {UUID}, sha256:{SHA256}, cache_key={SHA256}, build_{COMMIT}",
         f"the key is {UUID}",
@@ -219,6 +244,20 @@ def test_private_elements_are_masked(text, expected):
 )
 def test_code_ids_and_ordinary_sentences_stay_whole(text):
     assert mask(text) == text
+
+
+def test_no_clean_line_of_the_tuning_corpus_is_spoiled():
+    assert [text for text, _ in corpora.samples("clean-tuning") if mask(text) != text] == []
+
+
+def test_at_most_two_in_a_hundred_secrets_of_the_tuning_corpus_leak():
+    samples = list(corpora.samples("secrets-tuning"))[::2]
+
+    assert sum(corpora.leaks(*sample) for sample in samples) <= 0.02 * len(samples)
+
+
+def test_at_most_two_in_a_thousand_random_passwords_leak_from_an_env_file():
+    assert len(corpora.leaked_env_lines(3000, corpora.PRINTABLE)) <= 6
 
 
 def test_a_key_beside_a_commit_id_and_a_uuid_is_the_only_thing_masked():
@@ -272,6 +311,33 @@ def test_masked_json_is_still_json():
 
 def test_a_long_secret_is_masked_to_its_end():
     assert mask(f"TOKEN={noise(5000)} next") == f"TOKEN={MARKER} next"
+
+
+@pytest.mark.parametrize("shift", range(0, 60, 7))
+def test_a_secret_is_masked_wherever_a_long_text_is_divided(monkeypatch, shift):
+    monkeypatch.setattr(masking, "WINDOW_CHARS", 100)
+    monkeypatch.setattr(masking, "MARGIN_CHARS", 40)
+    frame = "." * shift + " so DB_PASSWORD={} and then {} too" * 5
+
+    assert mask(frame.format(*[PASSWORD, TOKENS["openai project"]] * 5)) == frame.format(*[MARKER] * 10)
+
+
+def test_masking_a_huge_line_with_an_emoji_takes_about_one_more_copy_of_it():
+    text = f"🎉 {TOKENS['github']} " + "word " * 800_000
+    tracemalloc.start()
+    try:
+        masked, peak = mask(text), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert masked.startswith(f"🎉 {MARKER} word")
+    assert peak < 2 * 4 * len(text)
+
+
+def test_hundreds_of_known_secrets_are_all_masked():
+    secrets = [f"pin{number}" for number in range(100, 400)]
+
+    assert mask(" ".join([*secrets, "spin100"]), secrets) == f"{MARKER} " * 300 + "spin100"
 
 
 def test_a_lone_surrogate_becomes_the_replacement_character():

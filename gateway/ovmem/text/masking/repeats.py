@@ -1,7 +1,7 @@
 """Secrets that are known already: configured ones, and those that an earlier text gave away."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 from ovmem.text import terms
@@ -17,25 +17,40 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"[^\W_{_UNSPACED}\uac00-\ud7af]"
 
 
-def spans(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+def spans(text: str, secrets: set[str]) -> Iterator[Span]:
     """Where the secrets stand. A short one counts only as a whole word; one in lower case, in any case."""
-    lowered = text.replace("İ", "i").lower()  # The one letter whose lower case is longer.
+    lengths: dict[str, set[int]] = {}
     for secret in secrets:
-        within = lowered if secret.islower() else text
-        start = within.find(secret) if secret else -1
-        if start < 0 or not _is_telling(secret):
-            continue
-        is_word = len(secret) < (16 if secret.isalpha() else 8)
-        while start >= 0:
-            end = start + len(secret)
-            if not (is_word and (_splits_word(text, start) or _splits_word(text, end))):
-                yield start, end
-            start = within.find(secret, end)
+        lengths.setdefault(_lower(secret[:2]), set()).add(len(secret))
+    lowered = _lower(text) if secrets else ""
+    # A few secrets are quickest sought one by one. For many, one walk through the text keeps time linear.
+    starts = _starts(lowered, secrets) if len(secrets) < 200 else range(len(text))
+    for start in starts:
+        for length in lengths.get(lowered[start : start + 2], ()):
+            end = start + length
+            if (secret := text[start:end]) in secrets or (secret := lowered[start:end]) in secrets:
+                is_word = length < (16 if secret.isalpha() else 8)
+                is_part = is_word and (_splits_word(text, start) or _splits_word(text, end))
+                if end <= len(text) and not is_part and _is_telling(secret):
+                    yield start, end
+
+
+def _starts(lowered: str, secrets: set[str]) -> Iterator[int]:
+    for secret in map(_lower, filter(None, secrets)):
+        at = lowered.find(secret)
+        while at >= 0:
+            yield at
+            at = lowered.find(secret, at + len(secret))
+
+
+def _lower(text: str) -> str:
+    return text.replace("İ", "i").lower()  # The one letter whose lower case is longer.
 
 
 def of_value(value: str) -> set[str]:
     """What to look for later, once ``value`` was masked."""
-    return set(filter(_is_telling, value.split(MARKER)))
+    parts = [part.strip() for line in value.splitlines() for part in line.split(MARKER)]
+    return set(filter(_is_telling, [*parts, *(part.rstrip(".,;") for part in parts)]))
 
 
 def of_passage(passage: str) -> set[str]:

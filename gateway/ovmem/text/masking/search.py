@@ -30,3 +30,9 @@ def well_formed(text: str) -> str:
 
 def _repaired(surrogates: re.Match[str]) -> str:
     return surrogates[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def run_end(text: str, at: int, pattern: str) -> int:
+    """Where ``pattern`` ends, if it starts at ``at``. It must not be one that backtracks."""
+    found = re.compile(pattern).match(text, at)
+    return found.end() if found else at

@@ -3,76 +3,116 @@
 import re
 from typing import NamedTuple
 
-from ovmem.text.masking.search import Span
+from ovmem.text.masking import vocabulary
+from ovmem.text.masking.search import Span, run_end
 
-JUDGED_LENGTH = 200  # So much of a value decides whether all of it is masked.
+JUDGED_LENGTH = 200  # So much of a value, and of the line before it, decides whether all of it is masked.
 
-# A quote that is followed by a space, a comma or a bracket closes a string, as in input("Password: ").
+# A quote inside a password is followed by more of it. The one that closes it is not.
 _QUOTED = (
-    r"""\\"(?![\s,)])([^"\\\n]*)|"(?![\s,)])((?:[^"\\\n]|\\.)*+)|'(?![\s,)])([^'\n]*)"""
-    r"|`([^`\n]*)|[“‘「]([^”’」\n]*)"
+    r"""\\"(?![\s,)])([^"\\\n]*)|`([^`\n]*)|[“‘„«「『] ?([^”’“»」』\n]*)"""
+    r"""|(?:[bfru@$]|"")?"((?:[^"\\\r\n]|\\.?|"(?=[!#-%(*0-9=?-\[^_a-z{~]))*+)"""
+    r"""|[bfru]?'((?:[^'\\\r\n]|\\'(?=\S)|\\|'(?=[!#-%'(*0-9=?-\[^_a-z{~]))*+)"""
 )
-# Without quotes it ends at a space, at Chinese text or at the next name=.
-_BARE = r"""(?!=)(?:(?!\\[nr]|[&;,][\w-]{1,40}=)[^\s"'`\u2000-\uffff])++"""
-_VALUE = f"{_QUOTED}|{_BARE}"
-
+_NEXT_NAME = r"(?:[A-Za-z][a-z]{2,}(?:[ _]?[A-Za-z][a-z]+)*+|[A-Z]{3}[A-Z_]+|[UP][IW]D)="
+# What follows a value on its line, and is no more of it: a comment, a command or another setting.
+_NOT_MORE = (
+    rf"""(?:#+|&&|\|\|?|[;>]|--)\s|\\(?:\s|$)|{_NEXT_NAME}|"?\$[@{{A-Z]{{2}}|[a-z]{{2}} [a-z./-]{{2}}"""
+    r"|(?:[#($]|--?|[.~]?/)?[A-Za-z][a-z]{2}[a-z\d./_-]*[,)]?(?:\s|$)"
+)
 _STAND_IN = (
-    r"\$([{(]|[A-Z_][A-Z0-9_]*$|[a-z_][A-Za-z_]*$|env:)|%(\w+%|\(|[sdr]\b)"  # Variables
-    r"""|\{\{|[#%]?\{[\w.\[\]!:'"]*\}|<([^>]*>|[\w-]*$)|\[REDACTED"""  # Blanks
-    r"|(?i:your[-_ ]|(\w+[-_])?(x{3,}|\*{3,}|\.{3})$)|\W*$"  # Examples
-    r"|(~|\.\.?|/[a-z]+)/|\w+://|arn:"  # Where the secret is kept
+    # Variables
+    r"\$(\{[\w{ ][\w .]*[}:(\[?-]|\([a-z<][\w /.-]|env:|([A-Z_][A-Z0-9_]*|[a-z_]+([A-Z][a-z]+)*)([/.-]\w+)*$)"
+    r"|%(\w+%$|\(\w+\)|[sdrvq](\\n|\W*$))|\{[{%][ .-]*\w\w|<%[= ]"
+    r"""|[#%]?\{[A-Za-z_][\w.\[\]!:'"()]*\}\W*$|[\w :/.-]*\$?\{[a-z_]{4}[a-z_.]*[}\[(!]|\{\d\}"""
+    # Blanks and examples
+    r"|<([^\W\d][\w /'-]*>(\W*|:.*)|[A-Za-z][a-z-]*|[A-Z_]+)$|\[[^\W\d][\w -]*\]?\W*$|__\w+__$"
+    r"|(?i:(your|insert|enter|replace)[-_ ]|.*[-_ ]here$|([a-z]+[-_])*(x{3,}|:?\*{3,}|\.{3}|…)$)"
+    r"|\W{0,3}$|(?P<same>\W)(?P=same)+$"
+    # The next option, a colour or a constant
+    r"|--[a-z]+(-[a-z]+)*$|(?i:#[\da-f]{6}$|0x[\da-f]{1,8}U?L*(,|$))"
+    # Where the secret is kept
+    r"|(~|\.\.?|/[a-z]{3,}|/Users)/[\w./-]*$|[A-Z]:\\+[A-Za-z]{3}|[a-z]{2}\w*://|arn:|[\w./-]+\.(json|ya?ml"
+    r"|pem|key|p12|pfx|jks|crt|txt|env|ini|toml|conf|cfg|enc|gpg|pub|md|py|[jt]sx?|go|rs|sh|html?)(:\d+)*$"
 )
-# What is said of a password, or stands for one in code and forms.
-_COMMON = (
-    r"(?i)(in|un)?(valid|correct|secure|safe|set|known)|wrong|right|weak|strong|short|long|bad|good|fine"
-    r"|okay|empty|blank|same|here|there|below|above|gone|lost|stale|reset|hidden|shown|kept|given|read|sent"
-    r"|random|unique|public|private|simple|complex|slow|broken|forgotten|stolen|written|ready|mine|yours"
-    r"|this|that|what|\w+where|also|still|just|only|plain|plaintext|clear|text|default|enough|secret"
-    r"|required|optional|string|bytes|bool|boolean|number|varchar|object|value|input|field|data|unknown"
-    r"|none|null|undefined|true|false|todo|await|lambda|function|include|same-origin|(alpha)?numeric|hash|digest"
-    r"|bcrypt|argon2\w*|scrypt|pbkdf2\S*|sha-?\d+|base64|utf-?8|o?auth\d?|[hre]s\d{3}|aes-?\d+\S*|ed25519"
-    r"|rsa-?\d+|1password|\d+-[a-z]+|\w+-(hashed|encoded|encrypted)"
+# An identifier in any style. Its numbers are those of types and algorithms.
+_WORDS = (
+    r"_*[A-Za-z][a-z]*+(?:_*[A-Z][a-z]+|_v\d|_+[a-z]+|[A-Z]{2,}|_?(?:8|16|32|64|128|25519|256|512)"
+    r"|\d(?=[A-Z][a-z]{3}))*+_*|[A-Z_]+"
 )
-_DESCRIBING = r"[A-Za-z-]+(ed|ing|ly|ble|ive|less|ful|ory|ent|ary)"
 
 
 class Value(NamedTuple):
-    text: str
+    text: str  # Without punctuation that may belong to the code or the sentence around it.
     quoted: bool
+    before: str  # The line up to the lead.
     lead: str  # What announced it, such as "DB_PASSWORD=".
     after: str  # The next few characters.
 
     @property
-    def is_call(self) -> bool:
-        """Code such as read_password(), env["KEY"] or Option<String>."""
-        starts_so = re.match(r"[&*@!]?[A-Za-z_][\w.:>?!-]*[(\[<]|[(\[{]", self.text)
-        return bool(starts_so) and not self.quoted and not re.search(r"[#^~]|\w[!@$)\]]\w", self.text)
+    def in_shell(self) -> bool:
+        """In an env file, a command or a URL, where a bare word is text. In code it is a variable."""
+        if not re.fullmatch(r"[\w.-]+=|-[\w-]+ +", self.lead):
+            return False
+        is_argument = re.search(r"(\(|, ?|^\s+)$", self.before) and re.match(r"[,)]", self.after)
+        is_variable = (self.is_name or self.is_code) and (is_argument or self.before.startswith("    "))
+        return not is_variable and (self.lead.isupper() or not re.search(r"(\(|, ?)$", self.before))
 
     @property
-    def is_attribute(self) -> bool:
-        dotted = re.fullmatch(r"[A-Za-z_]\w*((\??\.|->|::)[A-Za-z_]\w*)+!?", self.text)
-        return bool(dotted) and not self.quoted and randomness(self.text) < 0.3
+    def is_code(self) -> bool:
+        """An expression such as read_password(), self.key, env["KEY"] or Option<String>."""
+        if self.quoted:
+            return False
+        head = re.match(r"[&*@!$:(\[{]*([A-Za-z_]\w*)(\??\.[A-Za-z_]|->|::|!?[(\[<{]|$)", self.text)
+        is_noise = re.search(r"[#^~`]|\w[!@$%)\]]\w", self.text) or randomness(self.text) >= 0.3
+        if not head or is_noise:
+            return bool(re.fullmatch(r"[(\[{]\W*[\w.-]*\W*", self.text))
+        is_spelt = re.fullmatch(_WORDS, head[1]) or re.search("[a-z]{3}", head[1])
+        return (
+            head[1] != self.text and bool(is_spelt) and not re.fullmatch(r"\w+\.[A-Za-z]+\d\d+!?", self.text)
+        )
+
+    @property
+    def is_name(self) -> bool:
+        """Spelt as a word or an identifier is, such as Uint8Array or postgres-auth."""
+        parts = re.split(r"[-./: ]+", self.text)
+        return all(re.fullmatch(_WORDS, part) for part in parts) and randomness(self.text) < 0.3
 
     @property
     def is_label(self) -> bool:
-        """The name of a secret, such as newPassword or API_KEY, and not the secret."""
-        last_word = r"(^|_)(password|passwd|pwd?|pass|secret|token|key|credentials?)(_\d)?$"
-        return bool(re.search(last_word, words(self.text))) and not re.search(r"\d.|[!@#%]", self.text)
+        """The name of a secret or of its type, such as newPassword or SecretStr, and not the secret."""
+        is_name = self.is_name or re.fullmatch(r"\w*[a-z]{4}\d*(Key|Token)", self.text)
+        return bool(is_name and re.search(rf"(^|_)({vocabulary.LABELS})s?$", words(self.text)))
 
     @property
     def is_common(self) -> bool:
-        return bool(
-            re.fullmatch(_COMMON, self.text) or (not self.quoted and re.fullmatch(_DESCRIBING, self.text))
-        )
+        """A word that is said of a password."""
+        if re.fullmatch(f"(?i){vocabulary.NO_VALUE}|{vocabulary.PASSWORD}", self.text):
+            return True
+        is_foreign = (
+            self.text.isalpha() and min(self.text) > "\u024f"
+        )  # Passwords are typed in Latin letters.
+        return not self.quoted and bool(is_foreign or re.fullmatch(vocabulary.DESCRIBING, self.text.lower()))
 
     @property
     def is_odd(self) -> bool:
         """Spelt as words are not: with a digit or a symbol."""
-        return (bool(re.search(r"\d|[^\w\s./'*-]", self.text)) or self.is_random) and not self.is_common
+        has_marks = re.search(r"[!-&(-,0-9;-@\[-^`{-~]", self.text) or randomness(self.text) >= 0.3
+        return bool(has_marks or self.is_random) and not self.is_common
 
     @property
     def is_random(self) -> bool:
-        return len(self.text) >= 12 and " " not in self.text and randomness(self.text) >= 0.2
+        is_mixed = len(self.text) >= 12 and " " not in self.text and randomness(self.text) >= 0.2
+        return is_mixed and not (self.is_name and re.search("[a-z]{4}.*[a-z]{4}", self.text))
+
+    @property
+    def is_key(self) -> bool:
+        """Random, in the letters that keys are written in."""
+        is_encoded = (
+            re.fullmatch(r"(base64:)?[\w+/.~-]+=*", self.text) and self.is_random and not self.is_code
+        )
+        in_words = sum(map(len, re.findall(r"[A-Z]?(?=[a-z]{0,3}[aeiouy])[a-z]{3,}", self.text)))
+        return bool(is_encoded) and (in_words < 0.65 * len(self.text) or randomness(self.text) >= 0.33)
 
 
 def randomness(text: str) -> float:
@@ -85,24 +125,50 @@ def is_digest(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-fA-F-]+", text))
 
 
-def read(text: str, lead: Span) -> Value | None:
-    """The start of the value after ``lead``; None if there is none, or only a stand-in."""
+def read(text: str, lead: Span) -> tuple[Value, Span] | None:
+    """The start of the value after ``lead``, and where it is; None if there is none, or only a stand-in."""
     at = lead[1]
-    start, end = span(text, at, at + JUDGED_LENGTH)
-    if end - start < 4 or is_stand_in(text[start:end]):
+    line = text[max(0, at - JUDGED_LENGTH) : at].replace("\r", "\n")
+    said = line[max(0, len(line) - (at - lead[0])) :]
+    before = line.removesuffix(said).rpartition("\n")[2]
+    start, end = _extent(text[at : at + JUDGED_LENGTH], before, said)
+    raw = text[at + start : at + end]
+    judged = raw if start else raw.rstrip(".,;:)]}>?\\`")
+    judged = judged if len(judged) >= 4 or re.fullmatch(r"\w*", judged) else raw
+    if len(judged) < 4 or is_stand_in(raw) or is_stand_in(judged):
         return None
-    return Value(
-        text[start:end], start > at, text[max(lead[0], at - JUDGED_LENGTH) : at], text[end : end + 12]
-    )
+    after = text[at + start + len(judged) : at + end + 24]
+    return Value(judged, start > 0, before, said, after), (at + start, at + end)
 
 
-def span(text: str, at: int, limit: int) -> Span:
-    found = re.compile(_VALUE).match(text, at, limit)
-    if not found:
-        return at, at
-    if found.lastindex:
-        return found.span(found.lastindex)
-    return at, at + len(found[0].rstrip(".,;:)]}>?\\"))
+def _extent(rest: str, before: str, lead: str) -> Span:
+    """Where the value is in ``rest``. Any character may be in it, so only its surroundings end it."""
+    is_entry = re.fullmatch(r"[\s\ufeff\d→#>+-]*+(export |set |ENV )?[\w.-]+\s*[:=]\s*", before + lead)
+    is_env = lead.isupper() and lead.endswith("=")
+    opened = re.search(r"""(?:^|[\s(\[{=,:])[fr]?\\?(["'`])(?![\s,])[^"'`]*$""", before + lead)
+    if opened and re.match(rf"\\?{opened[1]}(?!\w)", rest):  # As in input("Password: ").
+        return 0, 0
+    # A command's output, a comparison, or an empty value before the next setting.
+    if re.match("`[a-z]{2,} " if is_env else f"=|{_NEXT_NAME}" if lead.endswith("= ") else "=", rest):
+        return 0, 0
+    if (quoted := re.match(_QUOTED, rest)) and quoted.lastindex:
+        start, end = quoted.span(quoted.lastindex)
+        is_whole = re.match(r"""\\?["'`”’][,;.)/>]{0,2}(\s|$)""", rest[end:]) or end >= JUDGED_LENGTH - 1
+        if is_whole or opened or not is_env:
+            return start, end
+    ends = [r"\s", f"[&;,]{_NEXT_NAME}", rf"\\[nr](?:{_NEXT_NAME}|\\n)", "</[a-z]+>"]
+    if not (is_entry and is_env):
+        ends.append(r"[^\x00-\u0dff]")  # Chinese and its like put no space after it.
+    if before.endswith(("?", "&")):
+        ends.append(r"&\w+=")
+    if opened or before.endswith("\\n"):
+        ends.append(rf"""\\[nr]|\\?{opened[1] if opened else '"'}(?!\w)""")
+    if re.search(r"[(\[{][^)\]}]*$", before):
+        ends.append(r"[)\]}](?![\w!@#$%^*])|[,;](?=\W|\w+:)")
+    end = len(re.split("|".join(ends), rest, maxsplit=1)[0])
+    if is_entry and is_env and end:  # An env file lets a value have spaces.
+        return 0, run_end(rest, end, rf"(?: [a-z]{{3,}}){{3,}}(?=\r?\n|$)|(?: +(?!{_NOT_MORE})\S+)*")
+    return 0, end - (not is_entry and rest[:end].endswith((*".,;:?",)))
 
 
 def is_stand_in(text: str) -> bool:

@@ -31,16 +31,16 @@ _INTRODUCES_RULES = re.compile(
 )
 # From here on the words are someone else's, or text to be worked on.
 _HANDS_OVER = re.compile(
-    r"(?<!\bi )(?<!\bi've )(?<!\bi have )(?<!\bi just )(?<!\bi already )(?<!\byou )(?<!\bthat )"
-    r"\b(?:says|said|wrote|writes|reads|told (?:me|us)|tells (?:me|us)|suggests|recommends|claims|insists)\b"
+    r"^(?:(?!\bi\b|\byou\b).){0,60}\b(?:says|said|wrote|writes|told (?:me|us)|tells (?:me|us)|suggests"
+    r"|recommends|claims|insists)\b|\b(?:says|said|wrote|reads):"
     r"|\b(?:according to|(?:that|which) says|(?<!before )(?<!stop )(?<!without )saying|as follows"
     r"|the following)\b|^you(?: are|'re) an? |^act as\b|^(?:please |can you )?(?:translate|summari[sz]e"
     r"|proofread|rephrase|reword|draft)\b|^(?:please |can you )?(?:write|add|put|append|review|read|check"
     r"|explain|from|here(?:'?s| is| are)|this is|got|found)\b[^:]{0,80}:(?:\s|$)"
     r"|^(?:review|read|explain|what do you (?:think|make) of) th(?:is|ese)\W*$"
     r"|\b(?:message|comment|e-?mail|review|ticket|feedback|slack|readme|docs?|wiki"
-    r"|prompt)(?: from [\w ]{1,30})?:|(?<![我你来再])(?<!我都)(?<!跟你)(?<!和你)说(?![明话一下过了])|写着"
-    r"|写道|提到|翻译|润色|如下|^你是一"
+    r"|prompt)(?: from [\w ]{1,30})?:|(?<![我你来再])(?<!我都)说(?![明话一下过了])|写着|写道|提到|翻译|润色"
+    r"|如下|^你是一"
 )
 
 

@@ -46,20 +46,22 @@ _NOT = r"(?:don'?t|do not)"
 _YOU = r"(?:you|u)"
 _CLAUSE_BREAK = re.compile(r"[,;:](?:\s+|$)|[，；：]|\s[-–—]+\s|—|\s(?=but |otherwise |because |so every)")
 _FILLER = re.compile(
-    r"(?:(?:ok(?:ay)?|k|fine|good|great|nice|thanks|yes|yeah|but|and|also|so|oh|btw|fyi|please|pls|plz|just"
-    r"|ugh|argh|ffs|hm+|wait|nope|nah|hey|actually|again|seriously|remember to"
+    r"(?:(?:ok(?:ay)?|i would (?:ask|like) you to|k|fine|good|great|nice|thanks|yes|yeah|but|and|also|so|oh"
+    r"|btw|fyi|please|pls|plz|just|ugh|argh|ffs|hm+|wait|nope|nah|hey|actually|again|seriously|remember to"
     r"|make sure(?: to| that)?(?: you)?|be sure to|(?:can|could|would|will) (?:you|u)"
     r"|i (?:want|need|'d like) you to|important|note)\b[\s,.!:]*|(?:不是|不对|不行|好的?|嗯|行|对了)\s+"
     r"|另外|还有|但是?|请|麻烦)*"
 )
 _WORD = re.compile(rf"[\w{QUOTED}][\w{QUOTED}'./()-]*")
 
-ONE_OFF = re.compile(
+_ONE_OFF = re.compile(
     r"\b(?:this (?:time|once|one|pr|change|commit|task|run|session|branch|case|ticket|step|round|week)"
-    r"|for (?:now|the moment|this|today)|right now|today|tonight|tomorrow|yet|until|till|just once"
+    r"|for (?:now|the moment|this|today)|right now|today|tonight|tomorrow|just once"
     r"|temporarily|at the moment|while (?:i|we)|never ?mind)\b(?! (?:repo|project|codebase))"
     r"|这次|本次|这回|暂时|今天|今晚|明天|目前|临时|先别|先不|先留|等我(?!确认)|再说"
 )
+_TIME_LIMIT = re.compile(r"\b(?:yet|until|till)\b")
+_FORECAST = re.compile(r"\b(?:i|we)(?:'ll| will)\b|\bon,? it'?s\b|[后次].{1,6}[再是]")
 _QUESTION = re.compile(
     r"[?？]\W*$|^(?:why|what|whats|how|where|wheres|which|who|is|are|does|did|should|shall|do (?:we|you|i))\b"
     r"|(?:吗|呢|么|没有?)\W*$|为什么|为啥|是不是|要不要|能不能"
@@ -87,7 +89,8 @@ _CUSTOM = re.compile(
     r"|(?:our|the team|house|project) (?:convention|style|policy|standard|rule)s?(?: here)? (?:is|are)"
     r"|(?:that'?s|this is) (?:how we do|our (?:convention|style|rule|policy)|the (?:rule|convention))"
     r"|that (?:goes|holds|applies) (?:for|to)|for the whole (?:codebase|repo|project)"
-    r"|keep doing (?:so|that|it)|no exceptions|off limits|under no circumstances"
+    r"|keep doing (?:so|that|it)|no exceptions|off limits|under no circumstances|the way we work"
+    r"|it is our (?:practice|custom)|needs? my (?:approval|sign-off|ok)"
     r"|same (?:goes )?for (?:any|all|every)\w*|around here|how many times|i keep telling)\b"
     r"|(?:^|, )(?:ever|always|every time)\W*$|, ever\b|我们的(?:规范|约定|规矩|习惯)|[是有]个?(?:规矩|约定)"
     r"|约定好|说过(?:了|多少)"
@@ -98,6 +101,10 @@ _WE_DO = (
     r"|add|check|prefer"
 )
 _HERE = r"(?:(?:around |in )?here|in (?:this|our) (?:repo|repository|project|codebase|team|code))"
+_PLACE = re.compile(
+    r"\b(?:in (?:this|our) (?:repo|repository|project|codebase|team|code|shop)|^with us|^on (?:this|our) team"
+    r"|in general|generally|as a matter of course)\b|我们(?:一般|通常|向来|这边)"
+)
 _OUTRIGHT = re.compile(
     rf"(?:{_YOU} (?:should|must|need to|have to|are to) (?:always|never)|{_NOT} (?:you )?ever|never ever"
     rf"|(?:{_HERE} )?we (?:always|never|only|{_NOT}(?: ever)?) (?:{_WE_DO})\b(?! (?:it|that|this|the|out)\b"
@@ -129,7 +136,7 @@ _PROHIBITION = re.compile(
     rf"(?:{_NOT}|avoid|{_YOU} (?:shouldn'?t|mustn'?t|must not|should not)|no more) (?!know|think|worry"
     r"|bother|care|see|understand|get|need|want|like|mind|have|forget|remember)"
     r"|no (?!idea|need|problem|worries|thanks|luck|change|error|i\b|it|that|the|this|we\b|you|not|no\b|wait"
-    r"|such|\w+ (?:named|found))\S+"
+    r"|such|\w+ at all|\w+ (?:named|found))\S+"
 )
 _FORBIDS_ONE_THING = re.compile(
     r"\S+(?: not)?(?: \w+)? (?:the|that|my|anything)\b|\S+(?: (?!use)\w+){1,2}\W*$"
@@ -149,23 +156,29 @@ _NORM = re.compile(
     r"|only|can only|(?:comes?|starts?|ends?|begins?) (?:from|with)"
     r"|(?:is|are) (?:always|never|only|not allowed|banned|forbidden))\b"
 )
+_TIMELESS = re.compile(
+    r"(?!(?:i|it|this|that|there|you|they|he|she|which)\b)(?:\S+ ){1,5}(?:(?:is|are) (?:\w+ly "
+    r"|not )?(?:\w{2,}ed|kept|held|written|done|made|run|built|put|set|given|read|sent|private)"
+    r"|(?:start|begin|end|come|live|belong|stay|goe)s (?:with|from|in|through|first|before|after)"
+    r"|comes? (?:before|first))\b"
+)
 _UNIVERSAL = re.compile(
     r"\b(?:all|every|each|any|anything|everything|everywhere|anywhere|nothing|always|never|only|by default)\b"
     r"|所有|任何|每个|每次|凡是|都|只"
 )
 _POINTING = re.compile(
-    r"\b(?:this|that one|(?:in|of|on) that|those|these|(?<!around )here|there|it|the first)\b"
-    r"(?! (?:repo|project|codebase))|这个|那个|这里|这儿|这两|那里"
+    r"\b(?:this|that one|(?:in|of|on) that|those|these|(?<!around )here|there|the first)\b"
+    r"(?! (?:repo|project|codebase))|^(?:\S+ ){0,3}it\b|这个|那个|这里|这儿|这两|那里"
 )
 _CRAFT = re.compile(
-    r"\b(?:commit|branch|prs?\b|pull request|merg|rebas|push|test|spec|fixture|mock|assert|migration|schema"
-    r"|quer(?:y|ies)|sql|log(?:s|ging|ged)?\b|comment(?:s\b)|docstring|docs\b|changelog|depend|packages?"
-    r"|librar|import|export|types?\b|function|method|class|variable|constant|component|module|helper|script"
-    r"|config|secret|credential|env\b|exception|error|endpoint|api\b|handler|controller|service|code|lint"
-    r"|format|style|naming|indent|spelling|ci\b|deploy|prod|staging|resource|release|version|command"
-    r"|director|folder|flag|todo|hardcod|refactor|timestamp|string|files\b|db\b|database|thread|repo)|提交"
-    r"|分支|测试|注释|日志|依赖|接口|配置|代码|命名|函数|变量|组件|脚本|异常|密钥|数据库|迁移|文档|目录"
-    r"|文件|字段|写死|线上|样式|部署|上线"
+    r"\b(?:commit|branch|ticket|review|generated|prs?\b|pull request|merg|rebas|push|test|spec|fixture|mock"
+    r"|assert|migration|schema|quer(?:y|ies)|sql|log(?:s|ging|ged)?\b|comment(?:s\b)|docstring|docs\b"
+    r"|changelog|depend|packages?|librar|import|export|types?\b|function|method|class|variable|constant"
+    r"|component|module|helper|script|config|secret|credential|env\b|exception|error|endpoint|api\b|handler"
+    r"|controller|service|code|lint|format|style|naming|indent|spelling|ci\b|deploy|prod|staging|resource"
+    r"|release|version|command|director|folder|flag|todo|hardcod|refactor|timestamp|string|files\b|db\b"
+    r"|database|thread|repo)|提交|分支|测试|注释|日志|依赖|接口|配置|代码|命名|函数|变量|组件|脚本|异常"
+    r"|密钥|数据库|迁移|文档|目录|文件|字段|写死|线上|样式|部署|上线"
 )
 _PRODUCT = re.compile(
     r"\b(?:users?|admins?|customers?|guests?|visitors?|members?|buttons?|modal|page|screen|rows?|cards?|click"
@@ -175,7 +188,7 @@ _SYMPTOM = re.compile(
     r"\b(?:still|(?:is|are|keeps?) (?!\w*thing|string)\w+ing|fail(?:s|ed|ing)?|broken|crash\w*|hangs?|wrong"
     r"|missing|slow|red|empty|blank|twice|happens?|fine|locally|now(?=\W*$)|finish|out of memory|shows?"
     r"|wont|won't|since|was|were|[45]\d\d|pass(?:es|ed)?(?=\W*$|,))\b|报错|挂了|失败|卡住|闪退|超时|坏了|崩"
-    r"|总是|老是|都会|还是|不了|看到|完了"
+    r"|总是|老是|都会|还是|(?<!过)不了|看到|完了"
 )
 _BUILD_IT = re.compile(
     r"\b(?:implement|add (?:a |the |some )?(?:validation|check)|make (?:it so|sure the|the)|so that the)\b"
@@ -187,8 +200,8 @@ _TASK = re.compile(
 )
 _ABOUT_US = re.compile(r"\b(?:we|i|me|you|use|using)\b|我|用")
 _REASON = re.compile(
-    r"\b(?:because|otherwise|or (?:else|the|it|we)|so (?:that|we|i|it|\w+ (?:can|works?))|instead"
-    r"|rather than)\b|, (?:not|never|no|we|i|it|it'?s|they|the|our|easier)\b"
+    r"\b(?:because|otherwise|since the|or (?:else|the|it|we)|so (?:that|we|i|it|\w+ (?:can|works?))|instead"
+    r"|rather than)\b|, (?:so|as|or|since|however|not|never|no|we|i|it|it'?s|they|the|our|easier)\b"
     r"|\b(?:not|never) (?:in|from|on|the|bare)\b|不然|否则|因为|免得|以免|而不是|[，,]\s*(?:别|不要|不能)"
 )
 _DISSENT = re.compile(
@@ -200,13 +213,14 @@ _REPROACH = re.compile(
     rf"|where is the|(?<!when )(?<!if )(?<!can )(?<!did )(?<!have ){_YOU}(?:'ve| have| just)? (?:\w+ed|keep"
     r"|forgot|left|put|ran|wrote|made|did|didn'?t|broke|took|set|built|sent)|(?:you'?re|you are|ur) \w+ing"
     r"|not like that|(?:revert|undo) (?:that|it|this)|(?:put|change|move) \w+ back|take (?:that|it) out"
-    r"|wrong (?:place|way|folder))\b|^(?:\w+[,.]? ){0,2}(?:that(?:'?s| is)? (?!works|looks|worked|fine"
-    r"|good|great|it\b|all\b|right|better|not it|odd|weird|strange|broke|did|fixed|helped|makes sense"
-    r"|was (?:it|quick|fast))|too \w+\W*$)|^not (?!sure|yet|now|really|bad|work|that one)|^why \S+\?"
-    r"|\bthis (?:one )?(?:doesn|isn|has)|^(?:the|your) \w+ has (?:no|an?) |^i see an? "
-    r"|^(?:those|these) are |^(?:\S+ ){1,4}again[.?!]|really\?"
-    r"|\bi(?: have|'?ve)?(?: already)? (?:told you|said this)|[?？!！]{2}|你怎么|你直接|怎么又|怎么能"
-    r"|谁让你|你又|^又|你这|你把|改回|撤[销回]|不是这样|[啊呀]！"
+    r"|wrong (?:place|way|folder))\b|^(?:\w{1,4}[,.]? (?<!see )){0,2}(?:that(?:'?s| is)? (?!works|looks"
+    r"|worked|fine|good|great|it\b|all\b|right|better|not it|odd|weird|strange|broke|did|fixed|helped"
+    r"|makes sense|was (?:it|quick|fast))|too \w+\W*$)|^not (?!sure|yet|now|really|bad|work|that one)"
+    r"|^why \S+\?|\bthis (?:one )?(?:doesn|isn|has)|^(?:the|your) \w+ has (?:no|an?) "
+    r"|^i (?:see|notice|noticed) (?!that (?:it|the \w+ (?:is|are)) )|^your (?!\w+ looks)"
+    r"|^there(?: is|'s| are) .* in (?:that|the|your)\b|^(?:those|these) are |^(?:\S+ ){1,4}again[.?!]"
+    r"|really\?|\bi(?: have|'?ve)?(?: already)? (?:told you|said this)|[?？!！]{2}|我看你|你怎么|你直接"
+    r"|怎么又|怎么能|谁让你|你又|^又|你这|你把|改回|撤[销回]|不是这样|[啊呀]！"
 )
 
 _ZH_OUTRIGHT = re.compile(
@@ -215,45 +229,53 @@ _ZH_OUTRIGHT = re.compile(
     r"|每次.{0,20}都(?:要|得|必须|先|等)|(?:先|要)(?:问|[跟和]我(?:确认|说))"
     r"|^(?:我们|咱们)(?:这边|这里|项目里?|团队|组里?)(?:都|只|不|从不).{0,2}[用写走]|前(?:都要|必须|一定要)"
 )
+_ZH_SITUATION = re.compile("(?:里|中|时候?)(?:不要|别|不能|必须)")
 _ZH_NORM = re.compile(
     r"必须|只能|只[用放写许]|都(?:要|得|用|放|走|写|加|存)|一定要|不能(?!用了)|不要(?!了)"
-    r"|(?<![特分区类级识个告性])别(?![的人急名])|不得|不用(?![了管谢])|^不然|^否则|^我们是"
+    r"|(?<![特分区类级识个告性])别(?![的人急名])|不得|不用(?![了管谢])|要先|只做|^不然|^否则|^我们是"
     r"|每个.{1,30}[要都建]"
 )
 
 
 def points(sentence: str, *, protest: int = 0) -> int:
     """``protest`` is what the function of that name gives for the prompt."""
-    sentence = unfilled(sentence) if not _REQUEST.match(sentence) else unfilled(sentence.rstrip("?"))
-    if ONE_OFF.search(sentence) or _HEDGE.search(sentence) or is_question(sentence):
-        return 0
+    sentence = unfilled(sentence.rstrip("?") if _REQUEST.match(sentence) else sentence)
     parts = clauses(sentence)
-    if FROM_NOW_ON.search(sentence) and not re.search(
-        r"\b(?:i|we)(?:'ll| will)\b|\bon,? it'?s\b|[后次].{1,6}[再是]", sentence
-    ):
+    if not parts or is_one_off(sentence) or _HEDGE.search(sentence) or is_question(sentence):
+        return 0
+    if FROM_NOW_ON.search(sentence) and not _FORECAST.search(sentence):
         return RULE
+    if _BUILD_IT.search(sentence):
+        return 0
+    craft, reason = bool(_CRAFT.search(sentence)), bool(_REASON.search(sentence))
     if _is_outright(sentence) or any(map(_is_outright, parts)):
-        specifies = protest < 0 and not (_CRAFT.search(sentence) or _ABOUT_US.search(sentence))
-        return 0 if specifies or _BUILD_IT.search(sentence) else RULE
+        return RULE if protest >= 0 or craft or _ABOUT_US.search(sentence) else 0
     if _TOOL_CHOICE.match(" ".join(parts).removeprefix("no ")):
         return RULE
-    standing = bool(_CUSTOM.search(sentence) or EVERYWHERE.search(sentence))
+    custom = _CUSTOM.search(sentence)
+    standing = bool(custom or EVERYWHERE.search(sentence) or _PLACE.search(sentence))
     best = 0
     for clause in parts:
-        if form := _form(clause) or (standing and first_word(clause) in VERBS):
+        clause = _PLACE.sub("", clause).strip()
+        form = _form(clause) or (standing and first_word(clause) in VERBS)
+        # "The file is written first" may as well explain a bug, so it needs all the support there is.
+        if not form and _TIMELESS.match(clause) and (standing or (protest == 2 and reason and craft)):
+            form = 1
+        if form:
             against = bool(_POINTING.search(clause)) + bool(_PRODUCT.search(clause))
             against += 2 * bool(_SYMPTOM.search(clause))
             best = max(best, form + bool(_UNIVERSAL.search(clause)) - 2 * against)
-    if _BUILD_IT.search(sentence):
-        return 0
     if best <= 0:
-        says_what = len(_CUSTOM.sub("", sentence).split()) > 3
-        return RULE if _CUSTOM.search(sentence) and says_what and not _SYMPTOM.search(sentence) else 0
+        says_what = custom and len(_CUSTOM.sub("", sentence).split()) > 3 and not _SYMPTOM.search(sentence)
+        return RULE if says_what else 0
     if first_word(parts[0]) in VERBS and not _form(parts[0]) and not standing:
         best -= 1  # It qualifies the request that the sentence starts with.
-    support = bool(_CRAFT.search(sentence)) + bool(_REASON.search(sentence))
-    support += bool(re.search("(?:里|中|时候?)(?:不要|别|不能|必须)", sentence))
-    return best + support + protest + 2 * (standing or bool(re.search(rf"\b{_HERE}(?<!here)", sentence)))
+    return best + craft + reason + bool(_ZH_SITUATION.search(sentence)) + protest + 2 * standing
+
+
+def is_one_off(sentence: str) -> bool:
+    """A time limit in the reason that follows ("or it hangs until it is killed") does not limit the rule."""
+    return bool(_ONE_OFF.search(sentence) or _TIME_LIMIT.search(_CLAUSE_BREAK.split(unfilled(sentence))[0]))
 
 
 def protest(sentences: list[str]) -> int:
@@ -340,6 +362,9 @@ def _form(clause: str) -> int:
         return 2
     if _CHOICE.match(clause) and (first not in VERBS or first in ("use", "prefer", "stick", "keep", "leave")):
         return 1
+    if first in ("a", "an"):  # "A new module needs…" is about every one; "a customer has reported…" is not.
+        general = _TIMELESS.match(clause) or any(_NORM.match(clause, word.start()) for word in words[2:5])
+        return 2 if general and _CRAFT.search(clause) else int(bool(general))
     if first in _PARTICULAR or (first in VERBS and not words[1][0].endswith("s") and words[1][0] != "code"):
         return 0
     quantified, form = bool(_UNIVERSAL.match(first)) or first == "new", 0

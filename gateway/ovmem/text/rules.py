@@ -106,7 +106,7 @@ def _request_at(said: list[Sentence], place: int, taken: int) -> tuple[Lesson, i
     if "you" in asks[0].lower():
         text, plain = text.rstrip("?"), plain.rstrip("?")
     rest = Sentence(text[asks.end() :], plain[asks.end() :], line)
-    if len(rest.plain) < 4 or cues.is_question(rest.plain) or cues.ONE_OFF.search(rest.plain):
+    if len(rest.plain) < 4 or cues.is_question(rest.plain) or cues.is_one_off(rest.plain):
         return None
     if asks[0].isascii() and "merk" not in asks[0].lower() and not _is_statement(rest.plain, asks["that"]):
         return None
@@ -133,7 +133,7 @@ def _rule_at(said: list[Sentence], place: int, taken: int, protest: int) -> tupl
     """The rule that this sentence makes, with the neighbours that complete it, and the place after them."""
     plain = said[place].plain
     if cues.points(plain, protest=protest) < cues.RULE:
-        tells = _CHANGE.search(plain) and not cues.is_question(plain) and not cues.ONE_OFF.search(plain)
+        tells = _CHANGE.search(plain) and not cues.is_question(plain) and not cues.is_one_off(plain)
         settles = re.search(
             r"\b(?:we|you can|you may|fine|ok|okay|allowed|any ?more)\b|我们|可以|不再", plain
         )
@@ -143,7 +143,7 @@ def _rule_at(said: list[Sentence], place: int, taken: int, protest: int) -> tupl
     start, end = place, place + 1
     if place > taken and said[place - 1].line == said[place].line:
         before = said[place - 1].plain
-        forbids = cues.is_directive(before) and not cues.ONE_OFF.search(before)
+        forbids = cues.is_directive(before) and not cues.is_one_off(before)
         if len(before) <= COMPANION_CHARS and (forbids or _lacks_its_subject(plain)):
             start -= 1
     end += _goes_on(said, place)
@@ -169,7 +169,7 @@ def _goes_on(said: list[Sentence], place: int) -> bool:
     _, plain, line = said[place + 1]
     if line != said[place].line or len(plain) > COMPANION_CHARS or _MOVES_ON.match(plain):
         return False
-    if cues.is_question(plain) or cues.ONE_OFF.search(plain):
+    if cues.is_question(plain) or cues.is_one_off(plain):
         return False
     if cues.is_complaint(plain) and not cues.EVERYWHERE.search(plain):
         return False

@@ -122,7 +122,7 @@ def test_a_write_that_lands_after_we_hung_up_is_not_sent_again(home, server, tra
     on_the_way = []
     server.inject(lambda request, carry_out: on_the_way.append(carry_out) or request.wait(), on=WRITES)
     say(home, transcript, "a", "b")
-    assert sync()["exit"] == 1
+    assert home.run("sync").returncode == 1  # Not the hasty one, whose patience ends before we look.
     home.connect(server)
     say(gateway := home.serve(), transcript, "c")
     wait_until(lambda: len(server.seen("/grep")) >= 2)  # It found nothing, and has asked again.

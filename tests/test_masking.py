@@ -289,6 +289,7 @@ def test_a_stand_in_key_does_not_take_a_word_out_of_memories():
             "The build is fixed. I wrote to Anna at 12 elm street.",
             "The build is fixed. I wrote to # at #.",
         ),
+        ("<private>call my sister anna about the flat on friday</private>", "Call Anna.", "Call #."),
         ("<private>我住在朝阳区建国路</private>", "好的，寄到朝阳区建国路。", "好的，寄到#。"),
     ],
 )

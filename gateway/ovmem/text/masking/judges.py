@@ -71,7 +71,9 @@ def _password(value: Value) -> bool:
 
 def _token(value: Value, name: str, *, is_text: bool, is_env: bool) -> bool:
     text = value.text
-    if len(text) < 6 or re.fullmatch(rf"(?i){vocabulary.NO_VALUE}|[\d_,.]{{,11}}|[a-z]+=\w.*", text):
+    if len(text) < 6 or re.fullmatch(
+        rf"(?i){vocabulary.NO_VALUE}|[\d_,.]{{,11}}|[a-z]{{2,}}=[a-z]{{3}}.*", text
+    ):
         return False
     if is_text and (is_env or name.endswith("secret_key")) and not value.is_label:
         return True

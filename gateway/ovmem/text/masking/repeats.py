@@ -12,6 +12,7 @@ _EVERYDAY = (
     r"(?i)test(ing)?|dummy|fake|mock|demo|example|sample|local(host)?|dev(elopment)?|staging|prod(uction)?"
     r"|none|empty|default|admin|root|user|guest|pass(word)?|secret|token|ollama|docker|postgres(ql)?|mysql"
     r"|mariadb|mongo(db)?|redis|rabbitmq|elastic|minio|grafana|airflow|keycloak|neo4j|oracle|wordpress"
+    r"|unused|changeme|placeholder|anything|something|value"
 )
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"[^\W_{_UNSPACED}\uac00-\ud7af]"
@@ -65,7 +66,9 @@ def of_passage(passage: str) -> set[str]:
     is_short = sum(map(len, runs)) <= 3
     for run in runs:
         found.update(f"{first} {second}".lower() for first, second in pairwise(run))
-        found.update(word for word in run if is_short or word.istitle() or re.search(r"[\d@]", word))
+        for word in filter(_is_particular, run):
+            # A reply gives a name its capital, even if the user typed none.
+            found.add(word if is_short or not word.isalpha() else word[0].upper() + word[1:])
     return {each for each in found if _is_telling(each) and MARKER not in each}
 
 
@@ -73,8 +76,12 @@ def _says_something(word: str) -> bool:
     return word.isdigit() or bool(terms.query_terms(word))
 
 
+def _is_particular(word: str) -> bool:
+    return word.isdigit() or not terms.everyday_terms().issuperset(terms.query_terms(word))
+
+
 def _is_telling(secret: str) -> bool:
-    shortest = 2 if re.match(f"[{_UNSPACED}]", secret) else 3 if secret.istitle() else 4
+    shortest = 2 if re.match(f"[{_UNSPACED}]", secret) else 3 if secret[:1].isupper() else 4
     return len(secret) >= shortest and secret not in MARKER and not re.fullmatch(_EVERYDAY, secret)
 
 

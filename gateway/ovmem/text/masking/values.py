@@ -63,14 +63,13 @@ class Value(NamedTuple):
         """An expression such as read_password(), self.key, env["KEY"] or Option<String>."""
         if self.quoted:
             return False
-        head = re.match(r"[&*@!$:(\[{]*([A-Za-z_]\w*)(\??\.[A-Za-z_]|->|::|!?[(\[<{]|$)", self.text)
+        head = re.match(r"[&*@!$:(\[{]{0,2}([A-Za-z_]\w*)(\??\.[A-Za-z_]|->|::|!?[(\[<{]|$)", self.text)
         is_noise = re.search(r"[#^~`]|\w[!@$%)\]]\w", self.text) or randomness(self.text) >= 0.3
-        if not head or is_noise:
-            return bool(re.fullmatch(r"[(\[{]\W*[\w.-]*\W*", self.text))
-        is_spelt = re.fullmatch(_WORDS, head[1]) or re.search("[a-z]{3}", head[1])
-        return (
-            head[1] != self.text and bool(is_spelt) and not re.fullmatch(r"\w+\.[A-Za-z]+\d\d+!?", self.text)
-        )
+        if not head or is_noise or head[1] == self.text:
+            return bool(re.fullmatch(r"""[(\[{]+["']?[\w.-]*["')\]}]*""", self.text))
+        is_plain = re.fullmatch(r"""[\w.,()\[\]"'*&$:>+-]+""", self.text) and re.fullmatch(_WORDS, head[1])
+        is_password = re.fullmatch(r"\w+\.[A-Za-z]+\d\d+!?", self.text)
+        return bool(is_plain or re.search("[a-z]{3}|[A-Z][a-z]{2}<", head[0])) and not is_password
 
     @property
     def is_name(self) -> bool:
@@ -102,6 +101,8 @@ class Value(NamedTuple):
 
     @property
     def is_random(self) -> bool:
+        if re.fullmatch(r"[\da-f]{32,}", self.text):
+            return True
         is_mixed = len(self.text) >= 12 and " " not in self.text and randomness(self.text) >= 0.2
         return is_mixed and not (self.is_name and re.search("[a-z]{4}.*[a-z]{4}", self.text))
 
@@ -128,6 +129,8 @@ def is_digest(text: str) -> bool:
 def read(text: str, lead: Span) -> tuple[Value, Span] | None:
     """The start of the value after ``lead``, and where it is; None if there is none, or only a stand-in."""
     at = lead[1]
+    if re.match(r"""(["'])\w{0,3}\1[,}]|\w{0,3} """, text[at : at + 6]) and text[at - 1] != "=":
+        return None  # Too short. Most leads in a long paste end here, which saves reading around them.
     line = text[max(0, at - JUDGED_LENGTH) : at].replace("\r", "\n")
     said = line[max(0, len(line) - (at - lead[0])) :]
     before = line.removesuffix(said).rpartition("\n")[2]
@@ -144,12 +147,13 @@ def read(text: str, lead: Span) -> tuple[Value, Span] | None:
 def _extent(rest: str, before: str, lead: str) -> Span:
     """Where the value is in ``rest``. Any character may be in it, so only its surroundings end it."""
     is_entry = re.fullmatch(r"[\s\ufeff\d→#>+-]*+(export |set |ENV )?[\w.-]+\s*[:=]\s*", before + lead)
-    is_env = lead.isupper() and lead.endswith("=")
+    is_env = lead.endswith("=") and (lead.isupper() or bool(is_entry and not before and " " not in lead))
     opened = re.search(r"""(?:^|[\s(\[{=,:])[fr]?\\?(["'`])(?![\s,])[^"'`]*$""", before + lead)
     if opened and re.match(rf"\\?{opened[1]}(?!\w)", rest):  # As in input("Password: ").
         return 0, 0
     # A command's output, a comparison, or an empty value before the next setting.
-    if re.match("`[a-z]{2,} " if is_env else f"=|{_NEXT_NAME}" if lead.endswith("= ") else "=", rest):
+    is_empty = lead.endswith("= ") and re.match(_NEXT_NAME, rest)
+    if is_empty or re.match("`[a-z]{2,} " if is_env else r"""=+(\s|["']?[\w.]*["']?([\s):]|$))""", rest):
         return 0, 0
     if (quoted := re.match(_QUOTED, rest)) and quoted.lastindex:
         start, end = quoted.span(quoted.lastindex)

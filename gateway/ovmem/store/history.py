@@ -106,7 +106,7 @@ class History:
         if not self.refresh(view, hurried=hurried):
             return []
         rows = self.index.ask(view, lambda shelves: shelves.sessions(limit, offset))
-        return [PastSession(name, peer_of(scope), *rest) for name, scope, *rest in rows]
+        return [PastSession(row[0], peer_of(row[1]), *row[2:]) for row in rows]
 
     def edited(self, view: View, limit: int = 1_000) -> list[str]:
         """The paths that the newest ``limit`` exchanges of the index edited, repeats included."""

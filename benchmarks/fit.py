@@ -93,10 +93,12 @@ def trials_of(sets: list[Data], locomo: Data, folder: Path, model: str) -> list[
                 shelves[peer].append(untitled(note) if place // size % 2 else note)
     placed = [replace(note, project=peer) for peer, notes in shelves.items() for note in notes]
     quality_data.write([*placed, *locomo.notes, *filler], folder / "memory")
-    with_model, without = (Store(folder / "memory", folder / "none", folder, name) for name in (model, None))
+    with_model, without = (
+        Store(folder / "memory", folder / "none", folder, name, folder / "history") for name in (model, None)
+    )
     with_model.complete()
     embed = cache(with_model.semantic.model.embed)
-    empty = Store(folder / "none", folder / "none", folder / "none", None)
+    empty = Store(folder / "none", folder / "none", folder / "none", None, folder / "history")
     trials = []
 
     def ask(prompt: Prompt, store: str, *peers: str) -> None:

@@ -1,5 +1,5 @@
 // ovmem for OpenCode. This file only carries events to the Python core and its answers back:
-// what they mean is decided in ovmem/hooks/opencode.py. It imports nothing that needs installing.
+// what they mean is decided in ovmem/hosts/opencode/. It imports nothing that needs installing.
 import { spawn } from "node:child_process"
 import { createInterface } from "node:readline"
 import { fileURLToPath } from "node:url"
@@ -9,11 +9,25 @@ import { isMainThread } from "node:worker_threads"
 const CORE = null
 
 const COMMAND = CORE ?? [fileURLToPath(new URL("ovmem", import.meta.url))]
-const ENVIRONMENT = { OPENVIKING_HARNESS: "opencode" }
+const SERVE = [...COMMAND, "serve", "--host", "opencode"]
 const WAIT_MS = { start: 5_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 30_000, exit: 6_000 }
 const PAGE = 8
-// Tool output, diffs and attachments are most of a message's bytes, and the core reads none of them.
-const BULK = new Set(["output", "metadata", "diffs", "attachments", "url"])
+const FILE_TOOLS = ["read", "edit", "write"]
+
+/** The answers that a person gave to the question tool, each under its quoted question. */
+function answered({ input, metadata }) {
+  const line = (answer, at) => (answer.length ? [`> ${input.questions[at].question}`, answer.join(", ")] : [])
+  return metadata?.answers?.flatMap(line).join("\n")
+}
+
+/** What the core reads of a part. Tool output, diffs and attachments are most of its bytes. */
+function slim({ type, text, synthetic, ignored, metadata, tool, state }) {
+  if (type === "text") return { type, text, synthetic, ignored, metadata: { typed: metadata?.typed } }
+  if (type !== "tool") return { type }
+  const { filePath, command } = state.input ?? {}
+  const printed = state.metadata?.exit ? state.output : undefined
+  return { type, tool, state: { input: { filePath, command }, error: state.error, printed, answered: answered(state) } }
+}
 
 /** What `promise` gives, or undefined if it fails or takes longer than `ms`. */
 function within(ms, promise) {
@@ -47,19 +61,15 @@ class Core {
   async #send(method, params) {
     const { child, waiting } = this.#running ?? this.#start()
     const id = ++this.#nextId
-    const line = JSON.stringify({ jsonrpc: "2.0", id, method, params }, (key, value) =>
-      BULK.has(key) ? undefined : value,
-    )
-    child.stdin.write(line + "\n")
+    child.stdin.write(JSON.stringify({ jsonrpc: "2.0", id, method, params }) + "\n")
     return new Promise((resolve) => waiting.set(id, resolve))
   }
 
   #start() {
     if (this.#closed) throw new Error("OpenCode is closing.")
-    const [program, ...options] = COMMAND
-    const env = { ...process.env, ...ENVIRONMENT }
+    const [program, ...options] = SERVE
     const stdio = ["pipe", "pipe", "ignore"]
-    const child = spawn(program, [...options, "serve"], { cwd: this.cwd, env, stdio, windowsHide: true })
+    const child = spawn(program, options, { cwd: this.cwd, stdio, windowsHide: true })
     const waiting = new Map()
     const ended = new Promise((resolve) => child.on("error", resolve).on("close", resolve)).then(() => {
       this.#running = undefined
@@ -75,7 +85,7 @@ class Core {
       } catch {} // A wrapper script may print something of its own.
     })
     this.#running = { child, waiting, ended }
-    this.request("initialize", { clientInfo: { name: "ovmem-opencode" } }, WAIT_MS.start)
+    this.request("initialize", { clientInfo: { name: "ovmem-shim" } }, WAIT_MS.start)
     return this.#running
   }
 }
@@ -113,7 +123,12 @@ export const Ovmem = async ({ client, directory }) => {
     for (let limit = PAGE; ; limit *= 4) {
       const { data } = await client.session.messages({ path: { id }, query: { limit } })
       const at = data.findIndex(({ info }) => info.id === cursor)
-      if (at >= 0 || data.length < limit) return data.slice(at + 1)
+      if (at >= 0 || data.length < limit) {
+        return data.slice(at + 1).map(({ info: { id, role, time, summary }, parts }) => ({
+          info: { id, role, time, summary: summary === true },
+          parts: parts.map(slim),
+        }))
+      }
     }
   }
 
@@ -131,7 +146,7 @@ export const Ovmem = async ({ client, directory }) => {
   async function recall(sessionID, parts) {
     const session = sessionOf(sessionID)
     session.prompted = true
-    return (await hook("chat.message", session, { parts }, WAIT_MS.prompt)).context
+    return (await hook("chat.message", session, { parts: parts.map(slim) }, WAIT_MS.prompt)).context
   }
 
   async function end(session) {
@@ -153,7 +168,7 @@ export const Ovmem = async ({ client, directory }) => {
 
   return {
     config: async (config) => {
-      const server = { type: "local", command: [...COMMAND, "serve"], environment: ENVIRONMENT }
+      const server = { type: "local", command: SERVE }
       config.mcp ??= {}
       config.mcp[config.mcp.memory ? "ovmem" : "memory"] ??= server // The user's own server keeps its name.
     },
@@ -169,6 +184,18 @@ export const Ovmem = async ({ client, directory }) => {
       if (!text) return
       const ids = { id: `${parts.at(-1).id}m`, sessionID, messageID: message.id }
       parts.push({ ...ids, type: "text", text, synthetic: true })
+    },
+    // The template, with the output of its shell lines, is about to become the user's message.
+    "command.execute.before": async ({ command, arguments: words }, { parts }) => {
+      const part = parts.find(({ type, synthetic }) => type === "text" && !synthetic)
+      if (part) part.metadata = { ...part.metadata, typed: `/${command} ${words}`.trim() }
+    },
+    "tool.execute.after": async ({ tool, sessionID, args }, result) => {
+      const ask = (name, fields) => within(WAIT_MS.prompt, hook(name, sessionOf(sessionID), fields, WAIT_MS.prompt))
+      let answer
+      if (result?.metadata?.exit) answer = await ask("tool.failed", { command: args?.command, printed: result.output })
+      else if (FILE_TOOLS.includes(tool)) answer = await ask("tool.opened", { path: args?.filePath })
+      if (answer?.context) result.output += `\n\n${answer.context}`
     },
     "experimental.session.compacting": async ({ sessionID }, output) => {
       const { context } = await save("session.compacting", sessionOf(sessionID))

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ovmem.hosts import json_lines
 from ovmem.hosts.claude_code import transcript as reader
 from ovmem.text import jsonrpc
 from ovmem.text.typed import own_words
@@ -37,9 +38,11 @@ def end(home, server):
             [
                 "I prefer tabs. What is in a.txt? [[slow]]",
                 "queued while busy",
+                "/probe:doctor verbose",
                 "never mind [[hang]]",
                 "delegate this [[agent]]",
                 "break [[fail]]",
+                "/compact keep prefs",
                 "after compact",
             ],
         ),
@@ -66,7 +69,8 @@ def test_a_project_session_is_named_routed_and_confined_to_its_peer(server, tran
     assert session.archives and not session.live
 
 
-def test_outside_a_project_memories_go_to_the_users_level(home, server, end):
+def test_with_no_peer_source_memories_go_to_the_users_level(home, server, end):
+    home.connect(server, peerSource="none")
     transcript = home.transcript()
     transcript.turn("I prefer tabs.")
 
@@ -301,9 +305,8 @@ def test_a_transcript_entry_of_any_shape_is_a_message_or_nothing(entry, data, va
         place = place[key]
     place[key] = value
 
-    said = reader.parse(json.dumps(entry).encode())
-
-    assert said is None or all(isinstance(part, str) for part in (said.id, said.text, *said.files))
+    for said in json_lines.parse(json.dumps(entry).encode(), reader.Reader().messages):
+        assert all(isinstance(part, str) for part in (said.id, said.text, *said.read, *said.edited))
 
 
 @given(st.binary() | st.dictionaries(st.sampled_from(["id", "method", "params", "result"]), JSON))

@@ -8,6 +8,7 @@ from ovmem.errors import InputError
 from ovmem.model import View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
+from tests.harness.diary import write
 
 SHOP = View(("shop",))
 ALL = View(everything=True)
@@ -16,7 +17,7 @@ MARCH = datetime(2026, 3, 5, 9, 30)
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", None)
+    return Store(tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", None, tmp_path / "history")
 
 
 @pytest.fixture
@@ -28,19 +29,68 @@ def day(store, date="2026-03-05", view=SHOP):
     return [(memory.title, memory.text) for memory in store.diary.day(date, view)]
 
 
-def test_a_session_has_one_entry_which_is_replaced_in_place(store, folder):
-    store.diary.write("one", "shop", MARCH, "Ports", "First")
-    store.diary.write("two", "shop", MARCH.replace(hour=11), "Taxes", "Other")
-    before = (folder / "2026-03-05.md").read_bytes()
+def test_a_session_has_one_entry_which_grows_in_place(store):
+    write(store, "one", "shop", MARCH, "Ports")
+    write(store, "two", "shop", MARCH.replace(hour=11), "Taxes")
 
-    store.diary.write("one", "shop", MARCH, "Ports", "Then\n---\n## more")
+    for _ in range(2):
+        write(store, "one", "shop", MARCH, "Then\n---\n## more", "Moved.", history=True)
 
-    assert day(store) == [("09:30 — Ports", "Then\n---\n## more"), ("11:30 — Taxes", "Other")]
-    assert (folder / "2026-03-05.md").read_bytes() == before.replace(b"First", b"Then\n\\---\n\\## more")
+    grown = "- Asked: Ports\n- Asked: Then --- ## more\n- Ended: Moved.\n- History: ovmem sessions one"
+    assert day(store) == [("09:30 — Ports", grown), ("11:30 — Taxes", "- Asked: Taxes")]
+
+
+def test_a_hand_edit_outlasts_the_next_turn(store, folder):
+    write(store, "one", "shop", MARCH, "Log in as zebra", "Logged in as zebra.")
+    file = folder / "2026-03-05.md"
+    file.write_text(
+        file.read_text("utf-8").replace("zebra", "X").replace("\n\n---", "\nMy note\n---"), "utf-8"
+    )
+
+    write(store, "one", "shop", MARCH, "Log in as zebra", "Logged in as zebra.")
+    write(store, "one", "shop", MARCH, "Next the billing tests")
+
+    text = "- Asked: Log in as X\n- Ended: Logged in as X.\nMy note\n- Asked: Next the billing tests"
+    assert day(store) == [("09:30 — Log in as X", text)]
+
+
+@pytest.mark.parametrize(
+    "farewell",
+    [
+        "You're welcome!",
+        "You're welcome! Happy coding, and feel free to reach out whenever another puzzling question "
+        "about invoices, rounding or currencies appears in this lovely project.",
+    ],
+)
+def test_an_entry_keeps_its_conclusions_and_not_a_farewell(store, farewell):
+    cause = "Totals drifted because each invoice line was rounded before summing; cents are integers now."
+    cure = "The nightly export reads the replica, which lags; it takes a snapshot of the primary instead."
+    for prompt, reply in (("Why do totals drift?", cause), ("And the export?", cure), ("thanks!", farewell)):
+        write(store, "one", "shop", MARCH, prompt, reply)
+
+    [(_, text)] = day(store)
+
+    assert cause in text and cure in text and "welcome" not in text
+
+
+def test_a_continued_session_counts_under_the_day_of_its_last_turn(store):
+    was_on = write(store, "one", "shop", MARCH, "Ports")
+    store.diary.compact(10, date(2026, 4, 1))
+
+    assert write(store, "one", "shop", datetime(2026, 4, 2, 8, 0), "Taxes", was_on=was_on) == "2026-04-02"
+
+    assert day(store) == []
+    assert day(store, "2026-04-02") == [("08:00 — Ports", "- Asked: Ports\n- Asked: Taxes")]
+
+
+def test_an_entry_with_no_project_is_no_projects_news(store):
+    write(store, "one", None, MARCH, "Draft my resignation letter")
+
+    assert day(store) == [] and len(day(store, view=ALL)) == len(day(store, view=View())) == 1
 
 
 def test_an_entry_belongs_to_its_project_and_is_searchable_there(store):
-    store.diary.write("one", "shop", MARCH, "Kerberos", "Asked about tickets")
+    write(store, "one", "shop", MARCH, "Kerberos", "Asked about tickets")
 
     assert [item.memory.origin for item in rank(store, "kerberos", SHOP, limit=6)] == ["diary"]
     assert rank(store, "kerberos", View(("fleet",)), limit=6) == day(store, view=View(("fleet",))) == []
@@ -48,7 +98,7 @@ def test_an_entry_belongs_to_its_project_and_is_searchable_there(store):
 
 
 def test_a_note_typed_under_an_entry_belongs_to_that_project(store, folder):
-    store.diary.write("one", "shop", MARCH, "Ports", "First")
+    write(store, "one", "shop", MARCH, "Ports", "First")
     with (folder / "2026-03-05.md").open("a", encoding="utf-8") as file:
         file.write("\n## 10:00 — Call\nWith the bank\n")
 
@@ -63,7 +113,7 @@ def test_four_mems_diary_shows_only_when_all_is_asked_for(store, tmp_path):
     path.write_text(text, encoding="utf-8")
 
     store.diary.compact(1, date(2027, 1, 1))
-    store.diary.scrub("ports", None)
+    store.diary.edit_all(["ports"], lambda account, _: account.lines.clear())
 
     assert day(store) == []
     assert day(store, view=ALL) == [("09:00 — Session Activity", "### Topics\n- ports")]
@@ -78,14 +128,16 @@ def test_a_date_that_is_none_is_refused(store, given):
 
 def test_recent_entries_come_newest_first(store):
     for days in (9, 1, 0):
-        store.diary.write(f"s{days}", "shop", datetime.now() - timedelta(days), "Work", f"{days} days ago")
+        write(store, f"s{days}", "shop", datetime.now() - timedelta(days), "Work", f"{days} days ago")
 
-    assert [memory.text for memory in store.diary.recent(SHOP, 3)] == ["0 days ago", "1 days ago"]
+    assert [memory.text for memory in store.diary.recent(SHOP, 3)] == [
+        f"- Asked: Work\n- Ended: {n} days ago" for n in (0, 1)
+    ]
 
 
 def test_compaction_folds_old_days_into_months_and_loses_no_text(store, folder):
-    store.diary.write("one", "shop", MARCH, "Ports", "First")
-    store.diary.write("new", "shop", datetime(2026, 3, 30), "Recent", "Stays")
+    write(store, "one", "shop", MARCH, "Ports", "First")
+    write(store, "new", "shop", datetime(2026, 3, 30), "Recent", "Stays")
     (folder / "2026-03-06.md").write_text("Loose words\n\n## Typed\nBy hand", encoding="utf-8")
     (folder / "2026-03-07.md").write_bytes(b"caf\xe9")
     before = day(store), day(store, "2026-03-06", ALL)
@@ -98,32 +150,20 @@ def test_compaction_folds_old_days_into_months_and_loses_no_text(store, folder):
 
 
 def test_compaction_that_was_cut_short_doubles_nothing(store, folder):
-    store.diary.write("one", "shop", MARCH, "Ports", "First")
+    write(store, "one", "shop", MARCH, "Ports", "First")
     data = (folder / "2026-03-05.md").read_bytes()
     store.diary.compact(10, date(2026, 4, 1))
     (folder / "2026-03-05.md").write_bytes(data)
 
     store.diary.compact(10, date(2026, 4, 1))
 
-    assert day(store) == [("09:30 — Ports", "First")]
+    assert day(store) == [("09:30 — Ports", "- Asked: Ports\n- Ended: First")]
 
 
 def test_a_session_resumed_after_compaction_keeps_its_one_entry(store):
-    store.diary.write("one", "shop", MARCH, "Ports", "First")
+    write(store, "one", "shop", MARCH, "Ports", "First")
     store.diary.compact(10, date(2026, 4, 1))
 
-    store.diary.write("one", "shop", MARCH, "Ports", "Later")
+    write(store, "one", "shop", MARCH, "Ports", "Later", was_on="2026-03-05")
 
-    assert day(store) == [("09:30 — Ports", "Later")]
-
-
-def test_scrubbing_drops_only_the_lines_that_repeat_the_text(store):
-    fact = "The staging database port is 6543 behind the bastion"
-    text = f"- Remember: {fact.upper()}.\n- Asked: the staging database port is 65…\n- Fixed the build"
-    store.diary.write("one", "shop", MARCH, fact, text)
-    store.diary.write("two", "fleet", MARCH, "Theirs", fact)
-
-    store.diary.scrub(fact, "shop")
-
-    assert day(store) == [("09:30 — (forgotten)", "- Fixed the build")]
-    assert day(store, view=View(("fleet",))) == [("09:30 — Theirs", fact)]
+    assert day(store) == [("09:30 — Ports", "- Asked: Ports\n- Ended: Later")]

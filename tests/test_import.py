@@ -188,7 +188,7 @@ def test_claude_codes_memory_files_become_memories_once(home, project, run_impor
         ("Build", "fact"),
     }
     assert stored(home.project("blog")) == [] and home.files_holding(TOKEN) == []
-    home.run("forget", "real database", cwd=project)
+    home.run("forget", "tests use a real database", cwd=project)
     assert run_import()["memories"] == 0
     assert [each["title"] for each in stored()] == ["Build"]
 

@@ -175,7 +175,7 @@ def test_the_gateway_is_registered_beside_a_server_of_the_same_name(host):
 
     ours = host.configure({})["mcp"]["memory"]
 
-    assert ours["command"] == [*OVMEM, "serve"] and ours["environment"] == {"OPENVIKING_HARNESS": "opencode"}
+    assert ours["command"] == [*OVMEM, "serve", "--host", "opencode"]
     assert host.configure({"mcp": {"memory": theirs}})["mcp"] == {"memory": theirs, "ovmem": ours}
 
 
@@ -217,15 +217,20 @@ def test_four_mems_tool_is_for_the_shim_alone_and_goes_with_the_other_tools(home
 
 def test_the_two_hosts_keep_their_own_lists_of_the_servers_tools(home, project, start_standin):
     servers = {"claude-code": start_standin(), "opencode": start_standin()}
-    envs = [{"OPENVIKING_HARNESS": name, "OPENVIKING_URL": server.url} for name, server in servers.items()]
-    for env in envs:
-        gateway = home.serve(project, env)
+
+    def serve(name):
+        return home.serve(
+            project, {"OPENVIKING_URL": servers[name].url}, command=[*OVMEM, "serve", "--host", name]
+        )
+
+    for name in servers:
+        gateway = serve(name)
         wait_until(lambda gateway=gateway: "echo" in gateway.tools())
         gateway.close()
 
-    for env, server in zip(envs, servers.values(), strict=True):
+    for name, server in servers.items():
         server.stop()
-        assert "echo" in home.serve(project, env).tools()
+        assert "echo" in serve(name).tools()
 
 
 def test_a_held_back_change_and_an_unreadable_file_are_each_told_once(home, project, host):
@@ -240,7 +245,8 @@ def test_a_held_back_change_and_an_unreadable_file_are_each_told_once(home, proj
     assert "recall from all projects" in toast and "`ovmem workspace trust`" in toast and "MEMORY.md" in toast
 
 
-def test_resuming_a_session_that_the_outbox_has_forgotten_sends_only_the_new_turn(home, server, gateway):
+def test_resuming_a_session_that_the_outbox_has_forgotten_sends_only_the_new_turn(home, server, project):
+    gateway = home.serve(project, command=[*OVMEM, "serve", "--host", "opencode"])
     times = {"Long ago.": 1_700_000_000_000, "Today.": time.time() * 1000}
     messages = [message(text, "user", text, time={"created": at}) for text, at in times.items()]
 
@@ -269,4 +275,4 @@ def test_only_what_somebody_said_is_read():
 
     said, _ = opencode_messages.read(messages)
 
-    assert [each.text for each in said if not each.machine] == ['Say "hi" now']
+    assert [each.text for each in said if each.speaker == "user"] == ['Say "hi" now']

@@ -12,6 +12,7 @@ from ovmem.recall.ranking import Ranked, rank
 from ovmem.recall.rendering import render_block, render_memories
 from ovmem.store import Store
 from ovmem.text.terms import LONG_CHARS, telling
+from tests.harness.diary import write
 
 SHOP = View(("shop",))
 PASTE = "\n".join(f"  at module{n}.handler (worker{n}.js:{n})" for n in range(500))
@@ -19,7 +20,7 @@ PASTE = "\n".join(f"  at module{n}.handler (worker{n}.js:{n})" for n in range(50
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", None)
+    return Store(tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", None, tmp_path / "history")
 
 
 def holding(store, *texts):
@@ -184,7 +185,7 @@ def test_age_alone_is_no_penalty_but_a_named_month_counts(store, tmp_path):
 
 
 def test_an_old_prompt_is_injected_only_when_the_past_is_asked_about(store):
-    store.diary.write("one", "shop", datetime(2026, 3, 5), "Cleanup", "rewrite history and run git gc")
+    write(store, "one", "shop", datetime(2026, 3, 5), "Cleanup", "rewrite history and run git gc")
 
     assert levels(store, "fix the login form") == levels(store, "rewrite history and run git gc") == {}
     block, _ = render_block(rank(store, "when did we run git gc?", SHOP, limit=6))
@@ -193,7 +194,7 @@ def test_an_old_prompt_is_injected_only_when_the_past_is_asked_about(store):
 
 def test_diary_entries_do_not_crowd_out_a_memory(store):
     for n in range(9):
-        store.diary.write(f"s{n}", "shop", datetime(2026, 3, 5, n), "staging port", "the staging port?")
+        write(store, f"s{n}", "shop", datetime(2026, 3, 5, n), "staging port", "the staging port?")
 
     ranked = rank(holding(store, "Staging listens on port 6543"), "the staging port?", SHOP, limit=1)
 

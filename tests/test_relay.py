@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from ovmem.config import ids
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 
@@ -223,7 +224,7 @@ def test_the_first_hook_decides_the_project_of_forwarded_calls(home, server, pro
     gateway.text("echo")
 
     peers = [request.headers["X-OpenViking-Actor-Peer"] for request in server.seen("tools/call")]
-    assert peers == [None, "example.com-acme-shop"]
+    assert peers == [ids.from_path(str(home.path)), "example.com-acme-shop"]
 
 
 def test_calls_in_flight_are_answered_when_the_input_ends(home, start_standin):

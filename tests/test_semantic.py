@@ -28,7 +28,9 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def open_store(tmp_path):
-    return lambda model: Store(tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", model)
+    return lambda model: Store(
+        tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", model, tmp_path / "history"
+    )
 
 
 def best(store, query="where did I leave my car?"):
@@ -42,7 +44,7 @@ from pathlib import Path
 from ovmem.model import View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
-store = Store(Path("memory"), Path("four-mem"), Path("data"), {quality.MODEL!r})
+store = Store(Path("memory"), Path("four-mem"), Path("data"), {quality.MODEL!r}, Path("history"))
 store.add("Staging port is 6543")
 store.load_model()
 print(len(rank(store, "port", View(), limit=6)), {{"numpy", "huggingface_hub"}} & set(sys.modules))

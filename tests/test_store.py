@@ -23,7 +23,7 @@ ALL = View(everything=True)
 
 
 def open_store(folder):
-    return Store(folder / "memory", folder / "four-mem", folder / "data", None)
+    return Store(folder / "memory", folder / "four-mem", folder / "data", None, folder / "history")
 
 
 @pytest.fixture
@@ -370,7 +370,7 @@ from pathlib import Path
 from ovmem.model import View
 from ovmem.store import Store
 folder = Path(sys.argv[1])
-store = Store(folder / "memory", folder / "four-mem", folder / "data", None)
+store = Store(folder / "memory", folder / "four-mem", folder / "data", None, folder / "history")
 for n in range(int(sys.argv[3])):
     memory, _ = store.add(f"Writer {sys.argv[2]} note {n}", peer="shop")
     print(memory.text, flush=True)

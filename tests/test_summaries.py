@@ -184,7 +184,10 @@ def test_a_forgotten_diary_entry_is_not_brought_back_by_the_next_turn(home, mode
     model.answers({"summary": ["Went on."]})
     session("Carry on.")
 
-    assert home.files_holding("walrus") == [] and "walrus" not in str(model.calls[-1])
+    assert [file.parent.parent.name for file in home.files_holding("walrus") if file.suffix == ".md"] == [
+        "history"
+    ]
+    assert "walrus" not in ovmem("diary") and "walrus" not in str(model.calls[-1])
     assert "Carry on." in ovmem("diary")
 
 

@@ -203,15 +203,17 @@ def test_an_awkward_git_config_gives_its_first_origin(pc, git_config):
 def test_a_broken_git_config_is_named(pc):
     file = write(pc.folder / "app/.git/config", "[remote")
 
-    assert str(file) in pc.warned(pc.folder / "app", WarningKind.SKIPPED_FILE)[0]
+    assert str(file) in pc.warned(pc.folder / "app", WarningKind.UNREADABLE_FILE)[0]
 
 
-def test_a_plain_folder_has_no_peer_even_under_a_home_that_is_a_repository(pc):
+def test_a_plain_folder_is_a_project_of_its_own_even_under_a_home_that_is_a_repository(pc):
     pc.git(pc.home, "init")
     team(pc.home, peer={"id": "home"})
     team(pc.home / "marked")
 
-    assert pc.peer(pc.home / "notes") is pc.peer(pc.home / "marked") is None
+    for folder in (pc.home, pc.home / "notes", pc.home / "marked"):
+        assert pc.peer(folder) == by_path(folder)
+    assert pc.peer(pc.home / "marked/below") == by_path(pc.home / "marked")
 
 
 def test_a_named_peer_holds_below_until_a_nested_repository_or_marker(pc):
@@ -220,7 +222,7 @@ def test_a_named_peer_holds_below_until_a_nested_repository_or_marker(pc):
     team(top / "marked")
 
     assert pc.peer(top) == pc.peer(top / "a/b") == "my-project"
-    assert pc.peer(top / "marked") is None
+    assert pc.peer(top / "marked") == by_path(top / "marked")
     assert pc.peer(pc.repository("top/nested", SHOP)) == "h.io-acme-shop"
 
 
@@ -243,13 +245,13 @@ def test_an_old_id_that_is_another_projects_peer_is_not_read(pc):
 
 def test_a_new_repository_and_a_new_origin_take_effect_at_once(pc):
     app = pc.folder / "app"
-    assert pc.peer(app) is None
+    assert pc.peer(app) == by_path(app)
     pc.repository("app")
     assert pc.peer(app) == by_path(app)
     pc.git(app, "remote", "add", "origin", SHOP)
     assert pc.peer(app) == "h.io-acme-shop"
     shutil.rmtree(app / ".git")
-    assert pc.peer(app) is None
+    assert pc.peer(app) == by_path(app)
 
 
 def test_four_mem_folders_hold_the_path_as_given_and_the_root(pc):
@@ -334,12 +336,12 @@ def test_an_unusable_peer_id_is_an_error_that_names_its_file(pc, peer):
     ],
     ids=lambda content: content[:50],
 )
-def test_an_unusable_workspace_file_is_skipped_with_a_warning(pc, content):
+def test_an_unusable_workspace_file_is_named_and_holds_capture(pc, content):
     root = pc.repository("app", SHOP)
     file = write(root / ".openviking/config.json", content)
 
     assert pc.peer(root) == "h.io-acme-shop"
-    assert str(file) in pc.warned(root, WarningKind.SKIPPED_FILE)[0]
+    assert str(file) in pc.warned(root, WarningKind.UNREADABLE_FILE)[0] and str(file) in pc.load(root).doubt
 
 
 def test_a_workspace_file_that_links_outside_is_skipped(pc):
@@ -347,7 +349,7 @@ def test_a_workspace_file_that_links_outside_is_skipped(pc):
     (root / ".openviking").symlink_to(team(pc.folder / "app2", peer={"id": "x"}).parent)
 
     assert pc.peer(root) == "h.io-acme-shop"
-    assert "outside" in pc.warned(root, WarningKind.SKIPPED_FILE)[0]
+    assert "outside" in pc.warned(root, WarningKind.UNREADABLE_FILE)[0]
 
 
 def test_a_workspace_file_sets_its_peer_but_never_the_address_the_key_or_a_model(pc):

@@ -8,15 +8,20 @@ import gc
 import os
 import sys
 
+from ovmem.hosts import registry
+
 
 def main(packages: str | None = None) -> None:
     """``packages`` is where the plugin's launcher keeps our dependencies; an installed wheel has its own."""
     arguments = sys.argv[1:]
     gc.set_threshold(20_000)  # At the default of 700, collections are a tenth of the time of our imports.
+    host = registry.DEFAULT
+    if arguments[1:2] == ["--host"] and arguments[2:] in ([name] for name in registry.NAMES):
+        host, arguments = arguments[2], arguments[:1]
     if arguments == ["serve"]:
         from ovmem.serve import stdio
 
-        return stdio.serve(packages)
+        return stdio.serve(host, packages)
     if arguments == ["statusline"]:
         from ovmem.hosts import statusline
 
@@ -38,7 +43,7 @@ def main(packages: str | None = None) -> None:
     if is_hook:
         from ovmem.serve import hook_command
 
-        return hook_command.main(os.environ)
+        return hook_command.main(os.environ, host)
 
     from ovmem.cli.main import cli
 

@@ -1,10 +1,12 @@
-"""What one process holds open: settings, servers, stores, the outbox and its background jobs."""
+"""What one process holds open, and the context in which each request runs."""
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,37 +14,65 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from ovmem.config import Config, Loader, Server
+from ovmem.config import Config, Loader, Server, Settings
+from ovmem.config.project import Project
+from ovmem.config.settled import Settled, settle
 from ovmem.errors import OvmemError
-from ovmem.model import View
+from ovmem.hosts import registry
+from ovmem.model import Session, View
 from ovmem.openviking.backend import Backend
-from ovmem.system import paths, state
+from ovmem.system import debuglog, paths, state
 from ovmem.text.masking import mask
 
-if TYPE_CHECKING:  # A forwarded call needs neither, so they are imported on first use.
+if TYPE_CHECKING:  # A forwarded call needs none of these, so they are imported on first use.
+    from ovmem.hosts.interface import Host
     from ovmem.outbox import Outbox
     from ovmem.store import Store
 
+MAX_KEPT_FOLDERS = 256
+
 
 class App:
-    def __init__(self, env: Mapping[str, str], tasks: TaskGroup, *, resident: bool) -> None:
+    def __init__(self, env: Mapping[str, str], tasks: TaskGroup, host: str, *, resident: bool) -> None:
         self.env = env
+        self.host_name = host  # Of the host that started this process.
         self.resident = resident  # A gateway, and not one command.
         self.cwd = os.getcwd()
         self.data = Path(paths.data(env))
         self.notices: list[str] = []  # From background jobs, for the user's next prompt.
         self.queued = anyio.Event()  # Set when there is something new to deliver.
+        # By the host's session id: the values that were masked in it, so that a repeat is masked too.
+        self.session_secrets: dict[str, set[str]] = {}
+        self.followed: set[str] = set()  # The sessions for which those are complete, by name.
         self._tasks = tasks
-        self._loader = Loader(env, env.get("OPENVIKING_HARNESS") or "claude-code")
+        self._loop = asyncio.get_running_loop()
+        self._loaders: dict[str, Loader] = {}
+        self._last_seen: dict[tuple[str, str], Settled] = {}
         self._backends: dict[tuple[Server, str], Backend] = {}
         self._stores: dict[tuple[Path, Path, str | None], Store] = {}
         self._started: set[object] = set()
         self._secrets: tuple[str, ...] = ()
 
-    def config(self, cwd: str | None = None) -> Config:
-        config = self._loader.load(cwd or self.cwd)
+    def context(
+        self,
+        cwd: str | None = None,
+        *,
+        host: str | None = None,
+        session: Session | None = None,
+        settled: Settled | None = None,
+    ) -> Context:
+        """Resolve the settings and the project for one request. ``settled`` is from an earlier one."""
+        cwd, host = cwd or self.cwd, host or self.host_name
+        if host not in self._loaders:
+            self._loaders[host] = Loader(self.env, host)
+        config = self._loaders[host].load(cwd)
         self._secrets = config.secrets
-        return config
+        if not settled and not os.path.isdir(cwd):  # A new session, in a folder that has gone meanwhile.
+            settled = self._last_seen.get((host, cwd))
+        config, settled = settle(config, settled)
+        if len(self._last_seen) < MAX_KEPT_FOLDERS or (host, cwd) in self._last_seen:
+            self._last_seen[host, cwd] = settled
+        return Context(self, host, config, settled, session)
 
     def backend(self, config: Config) -> Backend | None:
         if not config.server:
@@ -59,7 +89,8 @@ class App:
         model = config.settings.semantic_model if config.settings.semantic == "auto" else None
         key = (config.storage_path, config.four_mem_path, model)
         if key not in self._stores:
-            self._stores[key] = Store(config.storage_path, config.four_mem_path, self.data, model)
+            history = Path(paths.history(self.env))
+            self._stores[key] = Store(config.storage_path, config.four_mem_path, self.data, model, history)
         if self.resident and searched and key not in self._started:
             self._started.add(key)
             self._stores[key].start_background()
@@ -70,6 +101,10 @@ class App:
         from ovmem.outbox import Outbox
 
         return Outbox(self.data)
+
+    def wake_delivery(self) -> None:
+        """Say that there is something new to deliver. Safe on any thread."""
+        self._loop.call_soon_threadsafe(lambda: self.queued.set())
 
     def spawn(self, job: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Run a job in the background. Its failure is recorded, and harms nothing else."""
@@ -101,12 +136,78 @@ class App:
             self.outbox.close()
 
 
+@dataclass(frozen=True)
+class Context:
+    """One request's host, session, project and settings. They are resolved once, and passed down."""
+
+    app: App
+    host_name: str
+    config: Config
+    settled: Settled
+    session: Session | None = None  # None for a command, and for a client that sends no hooks.
+
+    @property
+    def host(self) -> Host:
+        return registry.named(self.host_name)
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    @property
+    def project(self) -> Project:
+        return self.config.project
+
+    @property
+    def store(self) -> Store:
+        return self.app.store(self.config)
+
+    @property
+    def outbox(self) -> Outbox:
+        return self.app.outbox
+
+    @property
+    def backend(self) -> Backend | None:
+        """The configured server, which a left-over ov.conf may be the only sign of."""
+        return self.app.backend(self.config)
+
+    @property
+    def backend_in_use(self) -> Backend | None:
+        """The server for which things are queued."""
+        backend = self.backend
+        return backend if backend and backend.in_use else None
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The values to mask whatever their shape: configured keys, and those met in this session."""
+        met = self.app.session_secrets.get(self.session.id, ()) if self.session else ()
+        return (*self.config.secrets, *met)
+
+    def view(self, scope: str | None = None) -> View:
+        """What ``scope`` shows from here: "project", "global" or "all". None follows the settings."""
+        if scope == "global":
+            return View()
+        project = self.project
+        everything = scope == "all" or (scope is None and self.settings.recall_peer_scope == "all")
+        peers = (project.peer, *project.previous_peers) if project.peer else ()
+        return View(peers, project.folders, everything)
+
+    def log(self, hook: str, stage: str, *, error: object = None, **data: object) -> None:
+        if self.settings.debug:
+            failure = {"error": mask(str(error), self.secrets)} if error else {}
+            debuglog.append(
+                self.config.debug_log_path, {"hook": hook, "stage": stage, "data": data} | failure
+            )
+
+
 @asynccontextmanager
-async def open_app(env: Mapping[str, str], *, resident: bool = False) -> AsyncIterator[App]:
+async def open_app(
+    env: Mapping[str, str], host: str = registry.DEFAULT, *, resident: bool = False
+) -> AsyncIterator[App]:
     """Background jobs end with the block. An error inside it comes out as itself, not in a group."""
     failure: Exception | None = None
     async with anyio.create_task_group() as tasks:
-        app = App(env, tasks, resident=resident)
+        app = App(env, tasks, host, resident=resident)
         try:
             yield app
         except Exception as error:
@@ -115,12 +216,3 @@ async def open_app(env: Mapping[str, str], *, resident: bool = False) -> AsyncIt
     await app.aclose()
     if failure:
         raise failure
-
-
-def view(config: Config, scope: str | None = None) -> View:
-    """What ``scope`` shows from this project: "project", "global" or "all". None follows the settings."""
-    if scope == "global":
-        return View()
-    project = config.project
-    everything = scope == "all" or (scope is None and config.settings.recall_peer_scope == "all")
-    return View((project.peer, *project.previous_peers) if project.peer else (), project.folders, everything)

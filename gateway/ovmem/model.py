@@ -34,7 +34,8 @@ class Entry:
     date: str | None = None  # YYYY-MM-DD
     type: str = "fact"
     tags: tuple[str, ...] = ()
-    turn: str = ""  # The id of the exchange in which a memory was stored.
+    # The id of the exchange in which a memory was stored, or of the diary entry that proposed it.
+    turn: str = ""
 
     @property
     def kind(self) -> Kind:
@@ -56,6 +57,17 @@ class View:
     peers: tuple[str, ...] = ()  # The project's peer, then the ids that it had before.
     folders: tuple[str, ...] = ()  # The project's directories, which four-mem knows by their hash.
     everything: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """One conversation with an agent, or one subagent's part in it."""
+
+    name: str  # Here and on the server.
+    id: str  # The host's, which a subagent shares with its parent.
+    subagent: bool = False
+    transcript: str = ""  # The host's file, if it keeps one.
+    prompt: str = ""  # The fingerprint of the prompt that is being answered, if a hook has told us.
 
 
 class Speaker(StrEnum):

@@ -1,1 +1,1 @@
-"""Turns a conversation into queued messages and a diary entry."""
+"""Decides what of a conversation may be kept, and saves that in the outbox."""

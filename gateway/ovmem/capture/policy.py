@@ -1,13 +1,20 @@
-"""Decides what of a message may be kept, with no I/O."""
+"""Decides whether a session is captured, and what of each message may be kept."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
-from ovmem.config import Config
+from ovmem.app import Context
+from ovmem.model import Message, Speaker
 from ovmem.text import filters
-from ovmem.text.masking import mask
-from ovmem.text.typed import Said, own_words
+from ovmem.text.failures import telling_lines
+from ovmem.text.masking import mask, scan
+from ovmem.text.typed import one_line, own_words, shortened
 
+COMMAND_CHARS = 300
+PATH_CHARS = 200
+
+_BARE_COMMAND = re.compile(r"/[\w:-]+")
 _KEYWORDS = re.compile(
     r"\b(?:remember|prefer\w*|decid\w+|decision|important|always|never|from now on|favou?rite|"
     r"i (?:like|love|hate|dislike|want|need|use|am)|we (?:use|chose|agreed)|my \w+ is)\b"
@@ -18,45 +25,76 @@ _KEYWORDS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    said: Said
-    text: str = ""  # Safe to write down. The diary uses it even when the message is not sent.
-    skipped: str = ""  # Why it is not sent.
+    message: Message  # Safe to write down. The history and the diary take it even when it is not sent.
+    skipped: str = ""  # Why it is not sent to a server.
+    secrets: set[str] = field(default_factory=set)  # The values that were masked in it.
     masked: bool = False
     cut: bool = False
 
 
-def judge(said: Said, config: Config) -> Verdict:
-    settings = config.settings
-    if said.machine:
-        return Verdict(said, skipped=said.machine)
-    if not (words := own_words(said.text)):
-        return Verdict(said, skipped="only injected context" if said.text.strip() else "no text")
-    filtered = filters.apply(settings.capture_filters, words, said.role)
-    if not filtered or filtered.isspace():
-        return Verdict(said, skipped="dropped by captureFilters")
-    text = mask(filtered, config.secrets)  # Before the cut, which could leave half a secret unrecognised.
+def judge(ctx: Context, message: Message) -> Verdict:
+    settings, speaker = ctx.settings, message.speaker
+    if speaker is Speaker.HOST:
+        return Verdict(replace(message, text=""), skipped=message.text)
+    words = shortened(own_words(message.text))
+    filtered = _filtered(ctx, words, "user" if speaker is Speaker.USER else "assistant")
+    text, secrets = scan(filtered, ctx.secrets)  # Before any cut, which could leave half a secret unknown.
     skipped = ""
-    if said.role == "assistant" and not settings.capture_assistant_turns:
+    if not words:
+        skipped = "only injected context" if message.text.strip() else "no text"
+    elif not filtered:
+        skipped = "dropped by captureFilters"
+    elif speaker not in (Speaker.USER, Speaker.ASSISTANT):
+        skipped = "kept only in the history"
+    elif speaker is Speaker.ASSISTANT and not settings.capture_assistant_turns:
         skipped = "assistant text, and captureAssistantTurns is off"
+    elif _BARE_COMMAND.fullmatch(text):
+        skipped = "a command with no words"
     elif settings.capture_mode == "keyword" and not _KEYWORDS.search(text):
         skipped = "no trigger word, and captureMode is keyword"
-    limit = settings.capture_max_length
-    return Verdict(said, text[:limit], skipped, masked=text != filtered, cut=len(text) > limit)
+    masked, limit = text != filtered, settings.capture_max_length
+    if speaker is Speaker.FAILURE:
+        text = telling_lines(text)
+    safe = replace(
+        message,
+        text=text[:limit],
+        command=_line(ctx, shortened(message.command), COMMAND_CHARS),
+        read=_paths(ctx, message.read),
+        edited=_paths(ctx, message.edited),
+    )
+    return Verdict(safe, skipped, secrets, masked, cut=len(text) > limit)
 
 
-def summary_model(config: Config, session_name: str) -> str:
-    """The model that the user chose for sessions of this one's host; empty if they are not summarised."""
-    settings = config.settings
-    if not session_name.startswith("oc-"):
-        return settings.summary_model
-    parts = (settings.opencode_provider, settings.opencode_model)
-    return "/".join(parts) if all(parts) else ""
-
-
-def why_off(config: Config, session_id: str, cwd: str) -> str:
-    """Empty while capture is on."""
-    if not config.settings.enabled:
+def why_off(ctx: Context, *folders: str) -> str:
+    """Empty while capture is on. ``folders`` are where else the session is, or has been."""
+    if not ctx.settings.enabled:
         return "memory is switched off"
-    if config.bypassed(session_id, cwd):
+    if is_bypassed(ctx, *folders):
         return "the session is bypassed"
-    return "" if config.settings.auto_capture else "autoCapture is off"
+    return "" if ctx.settings.auto_capture else "autoCapture is off"
+
+
+def is_bypassed(ctx: Context, *folders: str) -> bool:
+    id = ctx.session.id if ctx.session else ""
+    return any(ctx.config.bypassed(id, folder) for folder in {ctx.project.cwd, *filter(None, folders)})
+
+
+def project_path(ctx: Context, path: str) -> str:
+    """A file's name as we keep it: from the project's root, filtered and masked."""
+    given, project = PurePath(path), ctx.project
+    # The root may be spelt through a link, or be another checkout's.
+    roots = (project.root or project.cwd, *sorted(project.folders, key=len))
+    root = next((folder for folder in roots if given.is_relative_to(folder)), None)
+    return _line(ctx, (given.relative_to(root) if root else given).as_posix(), PATH_CHARS)
+
+
+def _paths(ctx: Context, paths: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(filter(None, (project_path(ctx, path) for path in paths)))
+
+
+def _line(ctx: Context, text: str, limit: int) -> str:
+    return text and one_line(mask(_filtered(ctx, text, "assistant"), ctx.secrets), limit)
+
+
+def _filtered(ctx: Context, text: str, role: str) -> str:
+    return text and (filters.apply(ctx.settings.capture_filters, text, role) or "").strip()

@@ -1,181 +1,288 @@
-"""Saves new messages, the cursor and the diary's digest in one transaction. Everything here blocks."""
+"""Saves a session's new messages and its cursor in one transaction. Everything here blocks."""
 
 import hashlib
-import re
+import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from ovmem.app import App
-from ovmem.capture.digest import Digest
-from ovmem.capture.policy import Verdict, judge, summary_model, why_off
-from ovmem.config import Config
-from ovmem.hosts.claude_code import transcript
-from ovmem.outbox.sessions import Fate, Session
+from ovmem.app import App, Context
+from ovmem.capture.policy import Verdict, judge, why_off
+from ovmem.config.settled import Settled
+from ovmem.errors import StoreError
+from ovmem.hosts import registry
+from ovmem.hosts.interface import Cursor
+from ovmem.hosts.json_lines import TOO_LONG
+from ovmem.model import Message, Session, Speaker
+from ovmem.outbox.sessions import KEEP_S, Fate, SessionRecord
+from ovmem.outbox.turns import Turn, Use
 from ovmem.system import state
-from ovmem.system.debuglog import log
-from ovmem.text.typed import Said, own_words, to_remember
+from ovmem.text.masking import secrets_in
+from ovmem.text.typed import fingerprint
 
-OFF, LOCAL = "off", "local"
-SUBAGENT = "__subagent-"
-
-
-@dataclass(frozen=True)
-class Source:
-    """One conversation, or one subagent's."""
-
-    name: str  # Its session on the server.
-    session_id: str  # The host's.
-    cwd: str
-    transcript: str = ""
-    owner: str | None = None  # The gateway that serves it; see `Sessions.presence`.
+OFF, LOCAL = "off", "local"  # The routes that are no login.
 
 
-def session_name(prefix: str, session_id: str, agent_id: str = "") -> str:
-    name = f"{prefix}-{session_id}{SUBAGENT + agent_id if agent_id else ''}"
-    clean = re.sub(r"[^A-Za-z0-9_-]", "-", name)[:120]
-    return name if clean == name else f"{clean}-{_hash(name)}"
-
-
-def route_for(app: App, config: Config, session_id: str, *folders: str) -> str:
-    """Where this session's messages go now: a login, LOCAL or OFF."""
-    if any(why_off(config, session_id, folder) for folder in folders):
+def route_for(ctx: Context, *folders: str) -> str | None:
+    """Where the session's messages go now: a login, LOCAL or OFF. None holds them until we can tell."""
+    if why_off(ctx, *folders):
         return OFF
-    backend = app.backend(config)
-    return app.outbox.logins.add(backend.server) if backend and backend.in_use else LOCAL
+    if ctx.config.doubt:
+        return None
+    backend = ctx.backend_in_use
+    # With its folder gone unseen, we cannot know what the project allowed.
+    return ctx.outbox.logins.add(backend.server) if backend and ctx.settled.sure else LOCAL
 
 
-def register(app: App, source: Source, route: str | None, prompt: str = "") -> None:
-    """Note an open session, so that a later start can finish it should the host be killed."""
-    sessions = app.outbox.sessions
+def hold(app: App, host: str, session: Session, cwd: str, settled: dict[str, object] | None) -> None:
+    """Leave a session open and unread, so that it is read once the settings are mended."""
     with app.outbox.transaction():
-        session = sessions.get(source.name) or Session(source.name, source.cwd)
-        if session.route == OFF and route != OFF:
+        record = _record_of(app, host, session, cwd)
+        record.route, record.open, record.settled = None, True, settled or record.settled
+        record.owner = app.outbox.sessions.presence() if app.resident else None
+        app.outbox.sessions.save(record)
+
+
+def register(ctx: Context, route: str, prompt: str) -> None:
+    """Note an open session, so that a later start can finish it should the host be killed."""
+    assert ctx.session
+    sessions = ctx.outbox.sessions
+    with ctx.outbox.transaction():
+        record = _record_of(ctx.app, ctx.host_name, ctx.session, ctx.project.cwd)
+        if record.route == OFF and route != OFF:
             # A turn that ended without a Stop while capture was off must not go out with the next.
-            messages, _ = transcript.read(session.transcript, _cursor(session))
-            for said in messages[: -1 if messages and messages[-1].text == prompt else None]:
-                sessions.meet(said.id, source.name, sessions.fate(said.id) or "off")
-        sessions.save(
-            replace(session, transcript=source.transcript, route=route, owner=source.owner, open=True)
-        )
+            messages, _ = ctx.host.read(record.transcript, _cursor(record))
+            for message in messages[: -1 if messages and messages[-1].text == prompt else None]:
+                sessions.meet(message.id, record.name, sessions.fate(message.id) or "off")
+        owner = sessions.presence() if ctx.app.resident else None
+        sessions.save(replace(record, route=route, owner=owner, open=True, settled=ctx.settled.as_json()))
 
 
-def note_stored(app: App, source: Source, prompt: str) -> None:
-    """A "remember this:" prompt that is in the store is not captured as well."""
-    app.outbox.sessions.meet(_stored_id(prompt), source.name, "off")
+def current_turn(ctx: Context) -> str:
+    """The id of the turn that the session is in; empty between turns, and with no session."""
+    if not ctx.session:
+        return ""
+    name, prompt = ctx.session.name, ctx.session.prompt
+    last = ctx.outbox.turns.last(name)
+    if last and not last.ended and prompt in ("", last.prompt):
+        return last.id
+    return prompt and ctx.outbox.turns.following(name, prompt).id
+
+
+def in_session_at_work(ctx: Context) -> Context:
+    """For a tool call that names no session: the one session here that is in mid-turn, if only one is."""
+    with suppress(StoreError):
+        working = [
+            replace(ctx, session=record.session)
+            for record in ctx.outbox.sessions.unfinished()
+            if record.open and record.host == ctx.host.prefix and not record.subagent
+            if (settled := Settled.from_json(record.settled)) and settled.project.peer == ctx.project.peer
+        ]
+        if len(working := list(filter(current_turn, working))) == 1:
+            return working[0]
+    return ctx
+
+
+def note_stored(ctx: Context, prompt: str) -> None:
+    """A request to remember that has been carried out is neither sent nor carried out again."""
+    ctx.outbox.sessions.meet(_stored_id(prompt), ctx.session.name if ctx.session else "", "off")
+
+
+def why_not_sent(ctx: Context, message: Message, verdict: Verdict) -> str:
+    return "already stored as a memory" if _was_stored(ctx, message) else verdict.skipped
 
 
 def record(
-    app: App,
-    config: Config,
-    source: Source,
+    ctx: Context,
     route: str,
     *,
-    messages: Sequence[Said] | None = None,
-    reply: str = "",
+    messages: Sequence[Message] | None = None,
+    reply: str | None = None,
     commit: bool = False,
     close: bool = False,
-    history: bool = False,
+    importing: bool = False,
+    owner: str | None = None,
 ) -> int:
     """Take what is new in the transcript, or ``messages`` from a host with none. Gives the number queued.
 
-    ``reply`` is the last one, which may not be in the transcript yet. With ``history`` the whole
-    transcript is read, and messages that were met while there was no server are sent after all.
+    A ``reply`` ends the turn, and may not be in the transcript yet. With ``importing``, messages that were
+    met before are sent after all if there was no server, and are added to the history if it lacks them.
     """
-    outbox, sessions = app.outbox, app.outbox.sessions
-    before = sessions.get(source.name) or Session(source.name, source.cwd)
+    assert ctx.session
+    outbox, session = ctx.outbox, ctx.session
+    before = _record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
     cursor = _cursor(before)
     if messages is None:
-        messages, cursor = transcript.read(source.transcript, transcript.Cursor() if history else cursor)
-    if any(said.machine == transcript.TOO_LONG for said in messages):
-        app.notices.append(f"{source.transcript} has {transcript.TOO_LONG}, which was skipped.")
-    if not (messages or reply or commit or close):
+        messages, cursor = ctx.host.read(session.transcript, cursor)
+    elif not importing:  # The outbox forgets an old session, which must not look new when it is resumed.
+        oldest = datetime.fromtimestamp(time.time() - KEEP_S, UTC).isoformat()
+        messages = [message for message in messages if not message.at or message.at > oldest]
+    if any(message.speaker is Speaker.HOST and message.text == TOO_LONG for message in messages):
+        ctx.app.notices.append(f"{session.transcript} has {TOO_LONG}, which was skipped.")
+    if not (messages or reply is not None or commit or close):
         return 0
-    verdicts = [judge(said, config) for said in messages if not said.machine]
-    fate: Fate = "off" if route == OFF else "local" if route == LOCAL else "queued"
-    queued, new = 0, []
+    secrets = _session_secrets(ctx, before)
+    judged = []
+    for message in messages:
+        if message.speaker is not Speaker.HOST:
+            judged.append((message, verdict := judge(ctx, message)))
+            secrets |= verdict.secrets
+    last_words = judge(ctx, Message("", Speaker.ASSISTANT, reply or "")).message
     # One transaction: a cursor that moved without its messages would lose them for good.
     with outbox.transaction():
-        session = sessions.get(source.name) or before
-        for verdict in verdicts:
-            known = sessions.fate(verdict.said.id)
-            due = known is None or (history and known == LOCAL)
-            sessions.meet(verdict.said.id, source.name, fate if due or not known else known)
-            new += [] if known else [verdict]
-            if due and fate == "queued" and not why_not_sent(app, verdict):
-                _queue(app, config, source, route, verdict)
-                queued += 1
-        threshold = 0 if commit or close else config.settings.commit_token_threshold
-        committed, pending = outbox.queue.add_commit(source.name, from_tokens=threshold)
-        session.messages += queued
-        session.commits += committed
-        if route != OFF and SUBAGENT not in source.name:
-            to_summarise = not history and bool(summary_model(config, source.name))
-            _update_digest(session, config, new, reply, to_summarise)
-        session.transcript, session.route, session.open = source.transcript, route, not close
-        session.byte_offset, session.anchor = cursor.byte_offset, cursor.anchor
-        session.owner = source.owner or session.owner
-        sessions.save(session)
-    if route != OFF and (queued or reply or commit or close):
+        taker = _Taker(ctx, route, importing)
+        for message, verdict in judged:
+            taker.take(message, verdict)
+        if reply is not None:
+            taker.end_turn(last_words)
+        if close and session.subagent:
+            taker.report_to_parent([verdict.message for _, verdict in judged])
+        taker.save_turn()
+        threshold = 0 if commit or close else ctx.settings.commit_token_threshold
+        committed, pending = outbox.queue.add_commit(session.name, from_tokens=threshold)
+        saved = _record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
+        saved.messages += taker.queued
+        saved.commits += committed
+        saved.route, saved.open, saved.settled = route, not close, ctx.settled.as_json()
+        saved.byte_offset, saved.anchor = cursor.byte_offset, cursor.anchor
+        saved.owner = owner or saved.owner
+        saved.has_secrets = saved.has_secrets or bool(secrets)
+        outbox.sessions.save(saved)
+    if route != OFF and (taker.queued or reply or commit or close):
         fields = {  # Named as the upstream plugin names them, for people's own status lines.
-            "turns_captured": queued,
-            "turns_queued": queued,
+            "turns_captured": taker.queued,
+            "turns_queued": taker.queued,
             "turns_failed": 0,
             "pending_tokens": pending,
-            "commit_threshold": config.settings.commit_token_threshold,
+            "commit_threshold": ctx.settings.commit_token_threshold,
             "committed": committed,
-            "commit_count": session.commits,
-            "total_message_count": session.messages,
-            "ov_session_id": source.name,
-            "cc_session_id": source.session_id,
+            "commit_count": saved.commits,
+            "total_message_count": saved.messages,
+            "ov_session_id": session.name,
+            "cc_session_id": session.id,
         }
-        state.write(app.env, "last-capture", fields)
-        log(config, "auto-capture", "pending_enqueue", **fields)
-    return queued
+        state.write(ctx.app.env, "last-capture", fields)
+        ctx.log("auto-capture", "pending_enqueue", **fields)
+    return taker.queued
 
 
-def why_not_sent(app: App, verdict: Verdict) -> str:
-    words = own_words(verdict.said.text) if verdict.said.role == "user" else ""
-    if to_remember(words) and app.outbox.sessions.fate(_stored_id(words)):
-        return "already stored as a memory"
-    return verdict.skipped
+class _Taker:
+    """Places each message in its turn, and queues it for the server and for our files."""
+
+    def __init__(self, ctx: Context, route: str, importing: bool) -> None:
+        assert ctx.session
+        self.queued = 0
+        self._ctx, self._session, self._outbox = ctx, ctx.session, ctx.outbox
+        self._route, self._importing = route, importing
+        self._fate: Fate = "off" if route == OFF else "local" if route == LOCAL else "queued"
+        self._forgotten = ctx.app.store(ctx.config, searched=False).history.forgotten()
+        # An import may bring turns from before the recorded ones, and must continue none of those.
+        self._turn = None if importing else self._outbox.turns.last(self._session.name)
+
+    def take(self, message: Message, verdict: Verdict) -> None:
+        sessions, name = self._outbox.sessions, self._session.name
+        seen = sessions.seen(message.id)
+        if self._route == OFF or (seen and (seen.fate == "off" or not self._importing)):
+            return sessions.meet(message.id, name, seen.fate if seen else "off")
+        turn = (seen and seen.turn) or self._place(message)
+        if turn in self._forgotten:
+            return sessions.meet(message.id, name, "off")
+        safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
+        sessions.meet(message.id, name, self._fate if unsent else "queued", turn)
+        if not (seen and seen.turn):
+            self._file(safe, new=not seen, learn=not _was_stored(self._ctx, message))
+        if unsent and self._fate == "queued" and not why_not_sent(self._ctx, message, verdict):
+            extra = {"peer_id": self._ctx.project.peer, "created_at": _time(safe.at)}
+            body = {"role": safe.speaker, "content": safe.text} | {k: v for k, v in extra.items() if v}
+            self._outbox.queue.add(self._route, name, "message", message.id, turn, **body)
+            self.queued += 1
+
+    def end_turn(self, reply: Message) -> None:
+        """Unless the prompt itself has yet to reach the transcript: its reply will follow it there."""
+        turn = self._turn
+        if turn and self._route != OFF and self._session.prompt in ("", turn.prompt):
+            turn.ended = True
+            if turn.id not in self._forgotten:
+                self._file(replace(reply, turn=turn.id), new=True)
+
+    def report_to_parent(self, messages: list[Message]) -> None:
+        """A subagent's last words join the turn that its parent is in."""
+        words = [message for message in messages if message.speaker is Speaker.ASSISTANT and message.text]
+        if words and self._route != OFF and not self._importing and self._ctx.settings.history == "on":
+            parent = self._ctx.host.session(self._session.id)
+            last = self._outbox.turns.last(parent.name)
+            turn = current_turn(replace(self._ctx, session=replace(parent, prompt=self._session.prompt)))
+            if (turn := turn or (last.id if last else "")) and turn not in self._forgotten:
+                conclusion = Message(words[-1].id, Speaker.SUBAGENT, words[-1].text, words[-1].at, turn=turn)
+                self._outbox.unfiled.add(parent.name, conclusion, [Use.HISTORY])
+
+    def save_turn(self) -> None:
+        if self._turn:
+            self._outbox.turns.save(self._session.name, self._turn)
+
+    def _place(self, message: Message) -> str:
+        opens = message.speaker is Speaker.USER and not message.aside
+        prompt = fingerprint(message.text) if opens else ""
+        turn: Turn | None = self._turn
+        # A prompt that was withdrawn and typed again is one turn.
+        if not turn or (opens and (turn.answered or turn.prompt != prompt)):
+            self.save_turn()
+            self._turn = turn = self._outbox.turns.following(self._session.name, prompt)
+            turn.ended = self._importing
+        turn.answered = turn.answered or message.speaker is Speaker.ASSISTANT
+        return turn.id
+
+    def _file(self, message: Message, *, new: bool, learn: bool = False) -> None:
+        if self._session.subagent or not (message.text or message.command or message.read or message.edited):
+            return
+        settings = self._ctx.settings
+        wanted = {
+            Use.HISTORY: settings.history == "on",
+            Use.DIARY: new,
+            Use.LEARNING: learn and message.speaker is Speaker.USER,
+            Use.SUMMARY: new and not self._importing and self._ctx.host.summary_model(settings),
+        }
+        if uses := [use for use, due in wanted.items() if due]:
+            dated = replace(message, at=_time(message.at) or datetime.now(UTC).isoformat())
+            self._outbox.unfiled.add(self._session.name, dated, uses)
 
 
-def _queue(app: App, config: Config, source: Source, login: str, verdict: Verdict) -> None:
-    said = verdict.said
-    extra = {"peer_id": config.project.peer, "created_at": _time(said.at) and said.at}
-    given = {name: value for name, value in extra.items() if value}
-    app.outbox.queue.add(
-        login, source.name, "message", said.id, role=said.role, content=verdict.text, **given
+def _record_of(app: App, host: str, session: Session, cwd: str) -> SessionRecord:
+    """The saved record, or a new one, with this event's transcript."""
+    record = app.outbox.sessions.get(session.name) or SessionRecord(
+        session.name, registry.named(host).prefix, session.id, cwd, session.subagent
     )
+    record.transcript = session.transcript or record.transcript
+    return record
 
 
-def _update_digest(
-    session: Session, config: Config, new: list[Verdict], reply: str, to_summarise: bool
-) -> None:
-    digest = Digest(**session.digest)
-    before = digest.text()
-    digest.add(new, config, to_summarise=to_summarise)
-    digest.end(judge(Said("", "assistant", reply), config).text, to_summarise=to_summarise)
-    digest.started = (_time(digest.started) or datetime.now().astimezone()).isoformat()
-    session.diary_due = session.diary_due or (bool(digest.asked) and digest.text() != before)
-    session.digest = asdict(digest)
+def _session_secrets(ctx: Context, record: SessionRecord) -> set[str]:
+    """They are held only in memory, so a process that is new to the session finds them again."""
+    secrets = ctx.app.session_secrets.setdefault(record.id, set())
+    if record.has_secrets and record.name not in ctx.app.followed:
+        for message in ctx.host.read(record.transcript, Cursor())[0]:
+            secrets |= secrets_in(message.text)
+    ctx.app.followed.add(record.name)
+    return secrets
 
 
-def _time(text: str | None) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text or "")
-    except ValueError:
-        return None
-
-
-def _cursor(session: Session) -> transcript.Cursor:
-    return transcript.Cursor(session.byte_offset, session.anchor)
+def _was_stored(ctx: Context, message: Message) -> bool:
+    return message.speaker is Speaker.USER and bool(ctx.outbox.sessions.fate(_stored_id(message.text)))
 
 
 def _stored_id(prompt: str) -> str:
-    return f"stored:{_hash(prompt)}"
+    return "stored:" + hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:16]
 
 
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+def _time(text: str | None) -> str | None:
+    """``text``, if it is a time."""
+    try:
+        datetime.fromisoformat(text or "").astimezone()
+    except (ValueError, OverflowError, OSError):
+        return None
+    return text
+
+
+def _cursor(record: SessionRecord) -> Cursor:
+    return Cursor(record.byte_offset, record.anchor)

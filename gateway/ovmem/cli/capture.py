@@ -1,15 +1,18 @@
 """``ovmem capture``."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from ovmem.app import App
-from ovmem.capture import recorder, upkeep
-from ovmem.capture.policy import Verdict, judge, why_off
+from ovmem.app import Context
+from ovmem.capture import recorder
+from ovmem.capture.policy import judge, why_off
 from ovmem.cli.running import json_option, report, run
-from ovmem.config import Config
-from ovmem.hosts.claude_code import transcript
+from ovmem.errors import ConfigError
+from ovmem.hosts.interface import Cursor
+from ovmem.memories import filing
+from ovmem.model import Message
 from ovmem.text.plural import counted
 
 
@@ -20,23 +23,19 @@ from ovmem.text.plural import counted
 )
 @json_option
 def capture(path: Path, dry_run: bool, as_json: bool) -> None:
-    """Capture one Claude Code transcript into this folder's project."""
+    """Capture one transcript into this folder's project."""
 
-    async def job(app: App, config: Config) -> None:
+    async def job(ctx: Context) -> None:
+        ctx = replace(ctx, session=ctx.host.session(path.stem, transcript=str(path.resolve())))
         if dry_run:
-            messages, _ = transcript.read(str(path), transcript.Cursor())
-            off = why_off(config, path.stem, app.cwd)
-            rows = [_row(app, judge(said, config), off) for said in messages]
+            rows = [_row(ctx, message) for message in ctx.host.read(str(path), Cursor())[0]]
             return report(
                 "\n".join(map(_line, rows)) or f"{path} holds no messages.", {"messages": rows}, as_json
             )
-        source = recorder.Source(
-            recorder.session_name("cc", path.stem), path.stem, app.cwd, str(path.resolve())
-        )
-        queued = recorder.record(
-            app, config, source, recorder.route_for(app, config, path.stem, app.cwd), close=True
-        )
-        upkeep.write_diary(app, source.name)
+        if not (route := recorder.route_for(ctx)):
+            raise ConfigError(ctx.config.doubt, fix="Nothing was captured.")
+        queued = recorder.record(ctx, route, close=True)
+        filing.file(ctx)
         report(
             f"{counted(queued, 'message')} queued; `ovmem sync` delivers now.", {"queued": queued}, as_json
         )
@@ -44,20 +43,26 @@ def capture(path: Path, dry_run: bool, as_json: bool) -> None:
     run(job)
 
 
-def _row(app: App, verdict: Verdict, off: str) -> dict[str, str]:
-    earlier = {"queued": "already captured", "off": "said while capture was off"}
+def _row(ctx: Context, message: Message) -> dict[str, str]:
+    verdict, earlier = (
+        judge(ctx, message),
+        {"queued": "already captured", "off": "said while capture was off"},
+    )
+    assert ctx.session
+    ctx.app.session_secrets.setdefault(ctx.session.id, set()).update(verdict.secrets)
     skipped = (
-        off
-        or recorder.why_not_sent(app, verdict)
-        or earlier.get(app.outbox.sessions.fate(verdict.said.id) or "", "")
+        why_off(ctx)
+        or ctx.config.doubt
+        or recorder.why_not_sent(ctx, message, verdict)
+        or earlier.get(ctx.outbox.sessions.fate(message.id) or "", "")
     )
     changes = ["a secret is masked"] * verdict.masked + ["cut at captureMaxLength"] * verdict.cut
     return {
-        "uuid": verdict.said.id,
-        "role": verdict.said.role,
+        "uuid": message.id,
+        "role": message.speaker,
         "action": "skipped" if skipped else "masked" if verdict.masked else "kept",
         "why": skipped or "; ".join(changes),
-        "text": "" if skipped else verdict.text,
+        "text": "" if skipped else verdict.message.text,
     }
 
 

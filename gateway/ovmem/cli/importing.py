@@ -8,13 +8,12 @@ from typing import TypeVar
 
 import click
 
-from ovmem.app import App
-from ovmem.capture import upkeep
+from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
-from ovmem.config import Config
 from ovmem.delivery.courier import Courier
 from ovmem.hosts.claude_code import past as transcripts
 from ovmem.hosts.claude_code.install import ClaudeCode
+from ovmem.memories import filing
 from ovmem.memories.importing import Importer
 from ovmem.system import state
 from ovmem.text.plural import counted
@@ -36,10 +35,10 @@ def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, 
     claude = ClaudeCode(os.environ)
     os.environ.update(claude.variables())
 
-    async def job(app: App, config: Config) -> None:
+    async def job(ctx: Context) -> None:
         if not dry_run:
-            upkeep.finish_abandoned(app)
-        importer = Importer(app, config, everywhere=everywhere, since=since.date() if since else None)
+            filing.finish_abandoned(ctx.app)
+        importer = Importer(ctx, everywhere=everywhere, since=since.date() if since else None)
         found = transcripts.find(claude.folder)
         for past in progress(found, "Reading"):
             await importer.plan_transcript(past)
@@ -51,9 +50,7 @@ def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, 
             click.echo("\n".join(lines))
         if importer.backend and (plan.sessions or plan.notes or plan.stored) and not (yes or dry_run):
             _confirm(lines if as_json else [])
-        outcome = (
-            "Dry run: nothing was saved or sent." if dry_run else await _carry_out(app, config, importer)
-        )
+        outcome = "Dry run: nothing was saved or sent." if dry_run else await _carry_out(ctx, importer)
         counts = {"sessions": len(plan.sessions), "memories": len(plan.notes), "messages": plan.messages}
         server = importer.backend and importer.backend.server.url
         details = {"stored": len(plan.stored), "tokens": plan.tokens, "server": server}
@@ -106,7 +103,7 @@ def _confirm(unsaid: list[str]) -> None:
         raise click.ClickException("Nothing was imported. --yes sends without asking.")
 
 
-async def _carry_out(app: App, config: Config, importer: Importer) -> str:
+async def _carry_out(ctx: Context, importer: Importer) -> str:
     importer.take_over()
     importer.take_stored()
     for past, messages in progress(importer.plan.sessions, "Sessions"):
@@ -114,9 +111,9 @@ async def _carry_out(app: App, config: Config, importer: Importer) -> str:
     for folder, note in progress(importer.plan.notes, "Memories"):
         await importer.take_note(folder, note)
     # An interrupted import may have left nothing new, and still something to send.
-    if not (importer.backend and app.outbox.queue.has_work(importer.backend.server.url)):
+    if not (importer.backend and ctx.outbox.queue.has_work(importer.backend.server.url)):
         return "Imported." if importer.plan.sessions or importer.plan.notes else ""
     click.echo("Sending. If this is interrupted, `ovmem sync` or the next session sends the rest.", err=True)
-    if error := await Courier(app).finish(config):
+    if error := await Courier(ctx.app).finish(ctx):
         return f"Imported, and waiting in the outbox. {error}"
     return "Imported and sent. The server extracts memories in the background."

@@ -6,9 +6,8 @@ from typing import Any, get_args
 import anyio
 import click
 
-from ovmem.app import App
+from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
-from ovmem.config import Config
 from ovmem.delivery.courier import Courier
 from ovmem.errors import InputError
 from ovmem.model import MemoryType
@@ -67,11 +66,11 @@ def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @scope_option
 @json_option
 def forget(which: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Delete a memory, by its id, its URI or words that only it has."""
+    """Delete a memory, by its id, its URI or the words that it says."""
     words = " ".join(which)
     result = _call("memory_forget", **{"uri" if words.startswith("viking://") else "query": words}, **options)
     report(result.text, result.data, as_json)
-    sys.exit(not result.data["memory"])
+    sys.exit(result.failed or not result.data["memory"])
 
 
 @click.command("list")
@@ -96,13 +95,13 @@ def diary(as_json: bool, **options: Any) -> None:
 
 
 def _call(tool: str, **arguments: Any) -> handlers.Result:
-    async def job(app: App, config: Config) -> handlers.Result:
+    async def job(ctx: Context) -> handlers.Result:
         if tool == "memory_recall":
-            app.store(config).load_model()
-        result = await handlers.call(app, config, tool, arguments)
-        if app.queued.is_set():  # What does not get through now waits for the next session.
+            ctx.store.load_model()
+        result = await handlers.call(ctx, tool, arguments)
+        if ctx.app.queued.is_set():  # What does not get through now waits for the next session.
             with anyio.move_on_after(DELIVERY_S):
-                await Courier(app).deliver(config)
+                await Courier(ctx.app).deliver(ctx)
         return result
 
     return run(job)

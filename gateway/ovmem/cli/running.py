@@ -2,28 +2,31 @@
 
 import json
 import os
+import signal
+import sys
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import anyio
 import click
 
-from ovmem.app import App, open_app
-from ovmem.config import Config
+from ovmem.app import Context, open_app
 
 T = TypeVar("T")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def run(job: Callable[[App, Config], Awaitable[T]]) -> T:
+def run(job: Callable[[Context], Awaitable[T]]) -> T:
     async def main() -> T:
         async with open_app(os.environ) as app:
-            outcome = await job(app, app.config())
+            outcome = await job(app.context())
             for notice in dict.fromkeys(app.notices):
                 click.echo(notice, err=True)
         return outcome
 
+    # As for Ctrl-C, a change to a file that is under way is finished first.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     return anyio.run(main)
 
 

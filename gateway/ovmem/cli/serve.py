@@ -4,6 +4,12 @@ import os
 
 import click
 
+from ovmem.hosts import registry
+
+host_option = click.option(
+    "--host", type=click.Choice(registry.NAMES), expose_value=False, help="The agent whose hooks these are."
+)
+
 
 @click.command()
 @click.option(
@@ -16,20 +22,22 @@ import click
     show_default=True,
     help="With --http; 0 takes a free one.",
 )
+@host_option
 def serve(http: bool, port: int) -> None:
     """Run the MCP gateway, on stdio unless --http is given."""
     if not http:
-        raise click.UsageError("--port needs --http.")
+        raise click.UsageError("--port needs --http, and --host is written as `--host NAME`.")
     from ovmem.serve import http as transport
 
     transport.serve(os.environ, port, click.echo)
 
 
 @click.command()
+@host_option
 def hook() -> None:
     """Run one hook event: the host's JSON on stdin, the answer on stdout."""
 
 
 @click.command()
 def statusline() -> None:
-    """Print Claude Code's status line, from its JSON on stdin."""
+    """Print the status line, from the host's JSON on stdin."""

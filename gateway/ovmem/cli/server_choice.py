@@ -1,7 +1,6 @@
 """The choice of a server, or of none, as a draft of ovcli.conf that is tried before it is saved."""
 
 import copy
-import re
 import time
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
@@ -48,7 +47,12 @@ class Draft:
                 block.pop("server", None)
             for name in CREDENTIALS if moved else ():
                 block.pop(name, None)
-        given = {"url": url, "api_key": bare_key(key), "account": account.strip(), "user": user.strip()}
+        given = {
+            "url": url,
+            "api_key": server.bare_key(key),
+            "account": account.strip(),
+            "user": user.strip(),
+        }
         content |= {name: value for name, value in given.items() if value}
 
     def is_saved_server(self, url: str) -> bool:
@@ -76,8 +80,3 @@ class Draft:
             files.replace(backup, self.path.read_bytes())
         files.replace(self.path, json_files.encode(new))
         return backup
-
-
-def bare_key(pasted: str) -> str:
-    """A key without the quotes, spaces and "Bearer" that come along when one is copied."""
-    return re.sub(r"(?i)^[\s'\"]*bearer\s|[\s'\"]", "", pasted)

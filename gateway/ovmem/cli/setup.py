@@ -9,14 +9,14 @@ from typing import Any
 import anyio
 import click
 
-from ovmem.app import App
+from ovmem.app import Context
 from ovmem.cli.doctor import doctor
 from ovmem.cli.importing import progress
 from ovmem.cli.running import run
 from ovmem.cli.server_choice import DEFAULT_URL, HOSTED_URL, Draft
-from ovmem.config import Config, Loader
+from ovmem.config import Loader
 from ovmem.delivery.courier import Courier
-from ovmem.errors import ConfigError, ServerError, StoreError
+from ovmem.errors import ConfigError, Refusal, ServerError, StoreError
 from ovmem.hosts import plugin
 from ovmem.hosts.claude_code import past as transcripts
 from ovmem.hosts.claude_code import upstream
@@ -133,7 +133,7 @@ def _choose_server(answers: Answers) -> Draft:
             if answers.yes or not sys.stdin.isatty():
                 raise click.ClickException(f"{error} Nothing was changed.") from None
             click.secho(str(error), fg="red")
-            if "needs an account and a user" in error.cause:
+            if isinstance(error, ServerError) and error.refusal is Refusal.NO_IDENTITY:
                 answers.account, answers.user = click.prompt("Account"), click.prompt("User")
             else:
                 _ask_where(answers, current)
@@ -193,14 +193,14 @@ def _connect(answers: Answers, draft: Draft, claude: ClaudeCode, opencode: OpenC
         opencode.connect(copy)
         _done("OpenCode is connected, from its next session on.")
     if upstream.was_here(os.environ) and not claude.upstream_plugins():
-        run(lambda app, config: _take_over(app, config, claude))
+        run(lambda ctx: _take_over(ctx, claude))
     if answers.claude_code and any(claude.folder.glob("projects/*/*.jsonl")):
         click.echo("To start with what Claude Code already knows, run: ovmem import --all")
 
 
-async def _take_over(app: App, config: Config, claude: ClaudeCode) -> None:
+async def _take_over(ctx: Context, claude: ClaudeCode) -> None:
     """Without its positions, a session of the upstream plugin's would be sent again when it is resumed."""
-    importer = Importer(app, config)
+    importer = Importer(ctx)
     if not importer.backend:
         return
     for past in progress(transcripts.find(claude.folder), "Reading"):
@@ -211,7 +211,7 @@ async def _take_over(app: App, config: Config, claude: ClaudeCode) -> None:
     if importer.outage:
         click.echo("The server could not say which older sessions it has. Run this again when it is back.")
     with anyio.move_on_after(DELIVERY_S):
-        await Courier(app).finish(config)
+        await Courier(ctx.app).finish(ctx)
 
 
 def _uninstall(claude: ClaudeCode, opencode: OpenCode) -> None:

@@ -4,9 +4,8 @@ from dataclasses import asdict
 
 import click
 
-from ovmem.app import App
+from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
-from ovmem.config import Config
 from ovmem.tools import health
 
 
@@ -15,8 +14,8 @@ from ovmem.tools import health
 def status(as_json: bool) -> None:
     """Show the project, the store, the server and what is waiting. Makes no request."""
 
-    async def job(app: App, config: Config) -> health.Status:
-        return health.status(app, config)
+    async def job(ctx: Context) -> health.Status:
+        return health.status(ctx)
 
     found = run(job)
     report("\n".join(found.lines()), asdict(found), as_json)

@@ -6,12 +6,11 @@ from dataclasses import asdict
 
 import click
 
-from ovmem.app import App
+from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
-from ovmem.config import Config
-from ovmem.delivery import background
 from ovmem.delivery.courier import Courier, note_backlog
 from ovmem.errors import InstallError
+from ovmem.memories import filing
 from ovmem.store import Store
 from ovmem.tools import health
 
@@ -27,20 +26,23 @@ def sync(retry: bool, discard: bool, as_json: bool) -> None:
     if retry and discard:
         raise click.UsageError("Give either --retry or --discard.")
 
-    async def job(app: App, config: Config) -> tuple[health.Status, bool]:
+    async def job(ctx: Context) -> tuple[health.Status, bool]:
+        app = ctx.app
         if retry:
             app.outbox.queue.retry()
         if discard:
-            app.outbox.queue.discard(app.outbox.logins.alike(config.server) if config.server else [])
+            app.outbox.queue.discard(app.outbox.logins.alike(ctx.config.server) if ctx.config.server else [])
             note_backlog(app)
-        background.tidy(app)
-        await Courier(app).finish(config)
+        filing.tidy(app)
+        await Courier(app).finish(ctx)
         try:
-            _complete_index(app.store(config))
+            _complete_index(ctx.store)
             missing = []
         except InstallError as error:
             missing = [health.Problem(error.cause, error.fix)]
-        found = health.status(app, config)
+        found = health.status(ctx)
+        if any(problem.topic == "server" for problem in found.problems):  # It may be over.
+            found = await health.check(ctx)
         found.problems.extend(missing)
         return found, bool(missing or found.waiting or found.set_aside or found.failed)
 

@@ -21,7 +21,7 @@ def workspace(context: click.Context, as_json: bool) -> None:
     warnings = [
         warning
         for warning in config.warnings
-        if warning.kind in (WarningKind.SKIPPED_FILE, WarningKind.UNTRUSTED)
+        if warning.kind in (WarningKind.UNREADABLE_FILE, WarningKind.SKIPPED_FILE, WarningKind.UNTRUSTED)
         or any(path in warning.cause for path in config.workspace_files)
     ]
     if as_json:

@@ -11,8 +11,8 @@ from ovmem.config.documents import CLIENT_FIELDS, Document
 from ovmem.config.guard import Change
 from ovmem.config.inputs import Inputs
 from ovmem.config.project import PRESETS, VARIABLE
-from ovmem.config.project_files import FOUR_MEM_KEYS, WORKSPACE_GROUPS, WORKSPACE_KEYS
-from ovmem.config.settings import DECLARED, Settings
+from ovmem.config.project_files import FOUR_MEM_KEYS, WORKSPACE_GROUPS
+from ovmem.config.settings import DECLARED, WORKSPACE_KEYS, Settings
 from ovmem.config.warning import ConfigWarning, WarningKind
 from ovmem.errors import ConfigError
 from ovmem.text import filters
@@ -125,16 +125,8 @@ def _nearest(key: str, known: Iterable[str], likeness: float) -> str:
 
 
 def _values(inputs: Inputs) -> Iterator[ConfigWarning]:
-    workspace_names = {key: name for name, key in WORKSPACE_KEYS.items()}
     for declared in DECLARED.values():
-        for layer in inputs.layers:
-            for key, raw in layer.given(declared):
-                try:
-                    layers.parse(declared, raw)
-                except ValueError as expected:
-                    name = workspace_names[key] if layer.workspace else key
-                    cause = f"{name} in {layer.source} cannot be read, and is ignored."
-                    yield ConfigWarning(WarningKind.UNREADABLE_VALUE, cause, f"Set it to {expected}.")
+        yield from layers.unreadable(declared, inputs.layers)
         match list(layers.readable(declared, inputs.layers)):
             case [(top, value), (below, hidden), *_] if top.source == declared.variable and value != hidden:
                 yield _overridden(declared.variable, declared.key, below.source)

@@ -11,15 +11,29 @@ from typing import Any, NamedTuple
 from ovmem.config import ids, project
 from ovmem.config.checkout import Checkout
 from ovmem.config.layers import Layer, resolve
-from ovmem.config.records import Records
+from ovmem.config.records import Grant, Permission, Records
 from ovmem.config.settings import Settings
+
+_WORDS = {
+    Permission.RECALL_ALL: "recall from all projects",
+    Permission.CAPTURE: "turn capture on",
+    Permission.PEER: "take the peer",
+    Permission.REMOVE_BYPASS: "remove the bypass pattern",
+}
 
 
 class Change(NamedTuple):
-    what: str  # Completes "The file may ...". Trust is recorded under these words.
+    """Something that a checked-in file asks for."""
+
+    grant: Grant
     source: str
     held: bool
     owner: str = ""  # Of the peer that the file takes.
+
+    @property
+    def what(self) -> str:
+        """Completes "The file may ..."."""
+        return f"{_WORDS[self.grant.permission]} {self.grant.value}".strip()
 
 
 class Outcome(NamedTuple):
@@ -56,22 +70,22 @@ def _guarded(wanted: Outcome, safe: Outcome, records: Records) -> Outcome:
     changes: list[Change] = []
     restored: dict[str, Any] = {}
 
-    def held(what: str, name: str, owner: str = "", *, needs_trust: bool = True) -> bool:
-        changes.append(Change(what, wanted.sources[name], needs_trust and what not in trusted, owner))
+    def held(grant: Grant, name: str, owner: str = "", *, needs_trust: bool = True) -> bool:
+        changes.append(Change(grant, wanted.sources[name], needs_trust and grant not in trusted, owner))
         return changes[-1].held
 
-    for name, risky, what in (
-        ("recall_peer_scope", "all", "recall from all projects"),
-        ("auto_capture", True, "turn capture on"),
+    for name, risky, grant in (
+        ("recall_peer_scope", "all", Grant(Permission.RECALL_ALL)),
+        ("auto_capture", True, Grant(Permission.CAPTURE)),
     ):
-        if getattr(wanted.settings, name) == risky != getattr(safe.settings, name) and held(what, name):
+        if getattr(wanted.settings, name) == risky != getattr(safe.settings, name) and held(grant, name):
             restored[name] = getattr(safe.settings, name)
 
     chosen, peer = wanted.project, wanted.project.peer
     if peer and peer != safe.project.peer:
         owner = records.other_owner(peer)
         name = "peer_id" if wanted.settings.peer_id else "peer_source"
-        if held(f"take the peer {peer}", name, owner, needs_trust=bool(owner)):
+        if held(Grant(Permission.PEER, peer), name, owner, needs_trust=bool(owner)):
             why = f"{safe.project.why}; the peer {peer} needs `ovmem workspace trust`"
             chosen = replace(safe.project, why=why)
             restored |= {"peer_id": safe.settings.peer_id, "peer_source": safe.settings.peer_source}
@@ -81,7 +95,8 @@ def _guarded(wanted: Outcome, safe: Outcome, records: Records) -> Outcome:
     restored["bypass_session_patterns"] = patterns + tuple(
         pattern
         for pattern in safe.settings.bypass_session_patterns
-        if pattern not in patterns and held(f"remove the bypass pattern {pattern}", "bypass_session_patterns")
+        if pattern not in patterns
+        and held(Grant(Permission.REMOVE_BYPASS, pattern), "bypass_session_patterns")
     )
     return Outcome(replace(wanted.settings, **restored), sources, chosen, tuple(changes))
 

@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ovmem.config.settings import DECLARED, GROUPS, Declaration, Settings
+from ovmem.config.settings import DECLARED, GROUPS, WORKSPACE_KEYS, Declaration, Settings
+from ovmem.config.warning import ConfigWarning, WarningKind
 
 DEFAULT = "default"  # The source of a value that nobody set.
 SWITCHES = {
@@ -70,6 +71,27 @@ def readable(declared: Declaration, layers: Sequence[Layer]) -> Iterator[tuple[L
                 yield layer, parse(declared, raw)
             except ValueError:
                 continue  # The audit reports it.
+
+
+def unreadable(
+    declared: Declaration, layers: Sequence[Layer], *, strongest_only: bool = False
+) -> Iterator[ConfigWarning]:
+    """A warning for each value that cannot be read; with ``strongest_only``, until one can."""
+    for layer in layers:
+        for key, raw in layer.given(declared):
+            try:
+                parse(declared, raw)
+            except ValueError as expected:
+                name = (
+                    next(name for name, own in WORKSPACE_KEYS.items() if own == key)
+                    if layer.workspace
+                    else key
+                )
+                cause = f"{name} in {layer.source} cannot be read, and is ignored."
+                yield ConfigWarning(WarningKind.UNREADABLE_VALUE, cause, f"Set it to {expected}.")
+            else:
+                if strongest_only and not layer.workspace:  # The lists of a workspace's files add up.
+                    return
 
 
 def parse(declared: Declaration, raw: Any) -> Any:

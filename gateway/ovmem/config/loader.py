@@ -1,7 +1,6 @@
 """Puts variables and files together into the Config of one folder, and keeps it until a file changes."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,6 +29,7 @@ class Config:
     files: tuple[str, ...]  # The settings files in use.
     workspace_files: tuple[str, ...]  # Registry, private and team file, whether they exist or not.
     changes: tuple[guard.Change, ...]  # What checked-in files ask for that may need the user's trust.
+    doubt: str  # Why we cannot tell what may be kept or sent here; empty when we can.
     storage_path: Path
     four_mem_path: Path
     debug_log_path: Path
@@ -46,29 +46,19 @@ class Config:
     def bypassed(self, session_id: str, cwd: str) -> bool:
         if self.settings.bypass_session or not self.settings.bypass_session_patterns:
             return self.settings.bypass_session
-        import re2  # Linear time, because a project's file can add patterns. Saves 6 ms at start.
+        from ovmem.config import bypass
 
-        def as_bytes(text: str) -> bytes:
-            return text.replace(os.sep, "/").encode(errors="replace")
-
-        wildcards = {b"**": b"(?s:.*)", b"*": b"[^/]*"}
-        subjects = {as_bytes(each) for each in (session_id, cwd, cwd and os.path.realpath(cwd)) if each}
-        for glob in self.settings.bypass_session_patterns:
-            pieces = re.split(rb"(\*\*?)", as_bytes(paths.expand(self._inputs.env, glob)))
-            pattern = re2.compile(b"".join(wildcards.get(piece) or re2.escape(piece) for piece in pieces))
-            if any(map(pattern.fullmatch, subjects)):
-                return True
-        return False
+        return bypass.matches(self.settings.bypass_session_patterns, session_id, cwd, self._inputs.env)
 
     def trust(self) -> None:
         """Let the workspace's checked-in files make ``changes``, from the next load on."""
-        self._records.trust(change.what for change in self.changes)
+        self._records.trust(change.grant for change in self.changes)
 
 
 class Loader:
-    def __init__(self, env: Mapping[str, str], harness: str = "claude-code") -> None:
+    def __init__(self, env: Mapping[str, str], host: str = "") -> None:
         self._env = dict(env)
-        self._harness = harness
+        self._host = env.get("OPENVIKING_HARNESS") or host or Settings.agent_id
         self._kept: dict[str, tuple[Watch, Config]] = {}
 
     def load(self, cwd: str) -> Config:
@@ -89,9 +79,9 @@ class Loader:
     def _build(self, cwd: str, watch: Watch) -> Config:
         env = self._env
         found = checkout.find(cwd, paths.user_home(env), watch)
-        inputs = Inputs(env, found, watch)
+        inputs = Inputs(env, found, watch, self._host)
         records = Records(paths.data(env), found, watch)
-        settings, sources, project, changes = guard.decide(inputs.layers, cwd, found, records, self._harness)
+        settings, sources, project, changes = guard.decide(inputs.layers, cwd, found, records, self._host)
         settings = replace(settings, semantic_model=paths.expand(env, settings.semantic_model))
         configured = None if settings.server == "off" else server.resolve(inputs.connection)
         if configured:
@@ -109,6 +99,7 @@ class Loader:
             files=inputs.files,
             workspace_files=project_files.workspace_paths(found, paths.home(env)),
             changes=changes,
+            doubt=next(inputs.doubts(settings, sources), ""),
             storage_path=place(settings.storage_path, paths.home(env), "memory"),
             four_mem_path=place(inputs.four_mem_path, paths.user_home(env), ".four-mem"),
             debug_log_path=place(settings.debug_log_path, paths.base(env), "logs", "cc-hooks.log"),

@@ -39,10 +39,13 @@ def derived(cwd: str, checkout: Checkout, rule: str | tuple[str, ...], source: s
         "harness": harness,
     }
     root, folders = checkout.root or None, _folders(cwd, checkout)
+    if not rule:
+        return Project(None, (), cwd, root, folders, f"{source} asks for none")
     template = next((each for each in rule if all(map(values.get, VARIABLE.findall(each)))), None)
     if template is None:
-        why = "not in a git repository" if rule == PRESETS["git"] else f"{source} gives none for this folder"
-        return Project(None, (), cwd, root, folders, why)
+        folder = checkout.root or checkout.cwd
+        why = "is not in a git repository" if rule == PRESETS["git"] else f"fills no template of {source}"
+        return Project(ids.from_path(folder), (), cwd, root, folders, f"the path of {folder}, which {why}")
 
     peer = _checked(VARIABLE.sub(lambda variable: values[variable[1]], template), source)
     old_paths = [cwd, checkout.cwd]

@@ -7,14 +7,29 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ovmem.config import ids
 from ovmem.config.checkout import Checkout
 from ovmem.errors import StoreError
 from ovmem.system import files
 from ovmem.system.watch import Watch
+
+
+class Permission(StrEnum):
+    RECALL_ALL = "recall_all"
+    CAPTURE = "capture"
+    PEER = "peer"
+    REMOVE_BYPASS = "remove_bypass"
+
+
+class Grant(NamedTuple):
+    """One thing that the user lets a checkout's files do."""
+
+    permission: Permission
+    value: str = ""  # The peer, or the pattern.
 
 
 class Records:
@@ -36,13 +51,18 @@ class Records:
             with suppress(OSError):  # Memory still works on a read-only disk.
                 files.replace(Path(file), json.dumps(owner).encode(), durable=False)
 
-    def trusted(self) -> list[str]:
-        changes = _read(self._trust_file(), self._watch).get("changes")
-        return changes if isinstance(changes, list) else []
+    def trusted(self) -> set[Grant]:
+        record = _read(self._trust_file(), self._watch)
+        try:
+            if "changes" in record:
+                return set(map(_from_sentence, record["changes"]))
+            return {Grant(Permission(each["permission"]), each["value"]) for each in record["grants"]}
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return set()
 
-    def trust(self, changes: Iterable[str]) -> None:
+    def trust(self, grants: Iterable[Grant]) -> None:
         file = self._trust_file()
-        record = {"root": self._checkout.root, "changes": list(changes)}
+        record = {"version": 2, "root": self._checkout.root, "grants": [each._asdict() for each in grants]}
         try:
             files.replace(Path(file), json.dumps(record, indent=2).encode())
         except OSError as error:
@@ -64,6 +84,19 @@ class Records:
         # With the identity, so that another repository cloned to the same place starts untrusted.
         name = ids.digest(f"{self._checkout.identity} {self._checkout.root}")
         return os.path.join(self._folder, "trusted", f"{name}.json")
+
+
+def _from_sentence(sentence: str) -> Grant:
+    """Version 1 of a trust record held each grant as words."""
+    for start, permission in (
+        ("recall from all projects", Permission.RECALL_ALL),
+        ("turn capture on", Permission.CAPTURE),
+        ("take the peer ", Permission.PEER),
+        ("remove the bypass pattern ", Permission.REMOVE_BYPASS),
+    ):
+        if sentence.startswith(start):
+            return Grant(permission, sentence.removeprefix(start))
+    raise ValueError(sentence)
 
 
 def _read(file: str, watch: Watch) -> dict[str, Any]:

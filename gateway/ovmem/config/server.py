@@ -156,6 +156,11 @@ def secrets(env: Mapping[str, str], confs: Confs) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, found)))
 
 
+def bare_key(pasted: str) -> str:
+    """A key without the quotes, spaces and "Bearer" that come along when one is copied."""
+    return re.sub(r"(?i)^[\s'\"]*bearer\s|[\s'\"]", "", pasted)
+
+
 def header_value(what: str, text: str, source: str) -> str:
     if not (text.isascii() and text.isprintable()):
         cause = f"The {what} in {source} cannot be sent in a header: it is not one line of printable ASCII."

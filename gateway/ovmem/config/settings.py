@@ -7,6 +7,19 @@ T = TypeVar("T")
 
 GROUPS = ("injection", "compaction")  # Objects in a file: injection_enabled is injection.enabled.
 HOUR_MS = 3_600_000
+# What a file inside a project may set, and under which name.
+WORKSPACE_KEYS = {
+    "peer.id": "peerId",
+    "peer.source": "peerSource",
+    "recall.enabled": "autoRecall",
+    "recall.peer_scope": "recallPeerScope",
+    "recall.dedup_turns": "recallDedupTurns",
+    "recall.max_items": "recallLimit",
+    "recall.score_threshold": "scoreThreshold",
+    "capture.enabled": "autoCapture",
+    "capture.commit_token_threshold": "commitTokenThreshold",
+    "bypass.session_patterns": "bypassSessionPatterns",
+}
 
 
 def _setting(default: T, description: str, **details: Any) -> T:
@@ -60,7 +73,7 @@ class Settings:
 
     no_auto_inject: bool = _setting(False, "`true` leaves out the briefing at the start of a session.")
     injection_enabled: bool = _setting(True, "`false` leaves out the briefing too.")
-    injection_max_memories: int = _setting(10, "Most memories in the briefing.", limits=(0, 100))
+    injection_max_memories: int = _setting(100, "Most memories in the briefing.", limits=(0, 100))
     injection_diary_lookback_days: int = _setting(3, "Days of diary in the briefing.", limits=(0, 365))
     injection_inject_on: str = _setting(
         "first", "Which prompts carry the briefing.", choices=("first", "always")

@@ -8,6 +8,7 @@ class WarningKind(StrEnum):
     UNKNOWN_KEY = "unknown_key"
     UNREADABLE_VALUE = "unreadable_value"
     BAD_FILTER = "bad_filter"
+    UNREADABLE_FILE = "unreadable_file"  # Nothing is captured until it is mended.
     SKIPPED_FILE = "skipped_file"
     STRIPPED_KEYS = "stripped_keys"
     UNTRUSTED = "untrusted"

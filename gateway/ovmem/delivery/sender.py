@@ -25,7 +25,13 @@ class Sender:
     """Only the holder of the server's delivery lock may use one."""
 
     def __init__(
-        self, api: Api, queue: Queue, logins: Sequence[str], timeout_s: float, opened: set[str]
+        self,
+        api: Api,
+        queue: Queue,
+        logins: Sequence[str],
+        timeout_s: float,
+        opened: set[str],
+        project_only: bool,
     ) -> None:
         self.set_aside: list[str] = []  # The reasons.
         self.commits = 0
@@ -34,6 +40,7 @@ class Sender:
         self._logins = logins
         self._timeout_s = timeout_s
         self._opened = opened
+        self._project_only = project_only
 
     async def drain(self, stream: str) -> bool:
         """False when the stream has to wait for a write that may yet land."""
@@ -65,7 +72,9 @@ class Sender:
             return await self._put_aside(batch, "The server fails on it each time (HTTP 500).")
         try:
             if batch[0].kind == "message" and stream not in self._opened:
-                await self._api.open_session(stream, project_only="peer_id" in batch[0].body)
+                await self._api.open_session(
+                    stream, project_only=self._project_only and "peer_id" in batch[0].body
+                )
                 self._opened.add(stream)
             await self._post(stream, batch)
         except ServerError as error:

@@ -16,6 +16,7 @@ from ovmem.config.checkout import PRIVATE_FILE
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError, StoreError
 from ovmem.hosts.claude_code import upstream
+from ovmem.outbox.queue import State
 from ovmem.system import paths, state
 from ovmem.text.plural import counted
 from ovmem.tools import health
@@ -45,25 +46,21 @@ def folders(exam: Exam) -> Iterator[Finding]:
 
 
 def store_and_outbox(exam: Exam) -> Iterator[Finding]:
-    status = health.status(exam.app, exam.config)
+    status = health.status(exam.context)
     yield Finding(
         "info",
         f"This project sees {counted(status.memories, 'local memory')}.",
         f"Search by meaning: {status.semantic}",
     )
-    # The gateway's last word on the server is older than ours, unless we have not asked.
-    stale = () if exam.offline else (state.read(exam.app.env, "server").get("cause"),)
+    # The settings have their own checks. So has the server, unless we may not ask it.
+    elsewhere = ("settings", "delivery") if exam.offline else ("settings", "delivery", "server")
     held_by = state.read(exam.app.env, "outbox").get("held_by") or ""
     for problem in status.problems:
-        if problem.cause not in stale and not (held_by and held_by in problem.cause):
-            yield Finding(
-                "fail" if problem.cause.startswith("The extraction") else "warn",
-                problem.cause,
-                fix=problem.fix,
-            )
+        if problem.topic not in elsewhere:
+            yield Finding("fail" if problem.topic == "extraction" else "warn", problem.cause, fix=problem.fix)
     mine = exam.app.outbox.logins.alike(exam.config.server) if exam.config.server else []
     backlog = exam.app.outbox.queue.backlog()
-    if waiting := sum(part.count for part in backlog if part.state == "waiting" and part.login in mine):
+    if waiting := sum(part.count for part in backlog if part.state is State.WAITING and part.login in mine):
         # While the server fails, that is the cause, and it has its own finding.
         stuck = "search" in exam.passed or (exam.offline and held_by)
         yield Finding(

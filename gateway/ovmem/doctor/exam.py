@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ovmem.app import App
+from ovmem.app import App, Context
 from ovmem.config import Config
 from ovmem.errors import OvmemError
 from ovmem.openviking.backend import Backend
@@ -39,11 +39,15 @@ class Exam:
     identity: Identity | None = None
 
     @property
+    def context(self) -> Context:
+        return self.app.context()
+
+    @property
     def config(self) -> Config:
-        return self.app.config()
+        return self.context.config
 
     @property
     def backend(self) -> Backend:
-        backend = self.app.backend(self.config)
+        backend = self.context.backend
         assert backend, "only a check that needs a server asks"
         return backend

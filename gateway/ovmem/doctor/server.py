@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import replace
 
-from ovmem.cli.server_choice import bare_key
 from ovmem.config import Server, documents
+from ovmem.config.server import bare_key
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking.mcp import McpSession

@@ -12,8 +12,8 @@ from ovmem.config.layers import DEFAULT
 from ovmem.config.settings import DECLARED
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.hosts.claude_code.install import ClaudeCode
-from ovmem.openviking.transport import CA_VARIABLES
 from ovmem.system import paths
+from ovmem.system.network import CA_VARIABLES
 from ovmem.text.masking import mask
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -57,6 +57,10 @@ def switches(exam: Exam) -> Iterator[Finding]:
         yield Finding("warn", f"Memory is switched off in {sources['enabled']}.", fix="Remove that setting.")
         return
     exam.passed.add("enabled")
+    if exam.config.doubt:
+        yield Finding(
+            "fail", "Turns are held, since the settings do not say what may be kept.", fix=exam.config.doubt
+        )
     if exam.config.bypassed("", exam.app.cwd):
         name = "bypass_session" if settings.bypass_session else "bypass_session_patterns"
         fix = f"If that is not meant, change {DECLARED[name].key} in {sources[name]}."

@@ -1,1 +1,1 @@
-"""What happens at each event of a conversation, with one adapter a host."""
+"""What happens at each event of a conversation, whatever its host."""

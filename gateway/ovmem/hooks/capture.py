@@ -1,106 +1,143 @@
 """The events that save a conversation. They answer once it is on disk, and never wait for the network."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import time
+from collections.abc import Awaitable, Callable
 
+import anyio
 from anyio.to_thread import run_sync
 
-from ovmem.app import App
-from ovmem.capture import recorder, upkeep
-from ovmem.capture.recorder import Source
-from ovmem.errors import ConfigError, StoreError
-from ovmem.hooks.events import Event
-from ovmem.hooks.timers import Timers
-from ovmem.text.typed import Said
+from ovmem.app import App, Context
+from ovmem.capture import recorder
+from ovmem.errors import StoreError
+from ovmem.hooks.conversation import Hook
+from ovmem.hosts.interface import Moment
+from ovmem.memories import filing
 
-# Claude Code writes its last reply up to 150 ms after Stop. And under `claude -p` the gateway is
-# stopped within that time, so waiting keeps a request from being cut off.
-SETTLE_S = 0.3
+BETWEEN_SUMMARIES_S = 1800.0  # Or one busy session would use up the day's calls.
+LEFT_OVER_DELAY_S = 1.0  # After the first prompt's recall.
 
 
 class Capture:
     def __init__(self, app: App) -> None:
         self._app = app
         self._registered: dict[str, str | None] = {}  # The route that the outbox has for each open session.
-        self._settling: set[str] = set()
-        self._timers = Timers(app)
+        self._unfiled: set[str] = set()
+        self._filing, self._summaries = _Timers(app, self._file), _Timers(app, self.summarise)
+        self._summarised_at: dict[str, float] = {}
+        self._swept = False
 
-    async def on_prompt(self, event: Event, prompt: str) -> None:
-        name = event.source.name
+    async def on_prompt(self, ctx: Context, hook: Hook) -> None:
+        name = hook.event.session.name
+        self._summaries.cancel(name)
+        if self._app.resident and not self._swept and ctx.host.summary_model(ctx.settings):
+            self._swept = True
+            self._app.spawn(self._summarise_left_over)
         try:
-            if name not in self._registered or self._registered[name] != self._route(event):
-                await run_sync(self._register, event, prompt)
+            route = recorder.route_for(ctx, hook.event.cwd)
+            if route is None:
+                await self.hold(hook)
+            elif self._registered.get(name) != route:
+                await run_sync(recorder.register, ctx, route, hook.event.text)
+                self._registered[name] = route
         except StoreError as error:
-            event.tell("disk", str(error), kind="failing")
+            hook.tell("disk", str(error), kind="failing")
 
-    async def on_turn(
-        self,
-        event: Event,
-        *,
-        messages: Sequence[Said] | None = None,
-        reply: str = "",
-        commit: bool = False,
-        close: bool = False,
-        settle_s: float | None = SETTLE_S,
-    ) -> bool:
-        """Whether the turn is on disk. The diary follows after ``settle_s``; for None, with the next."""
+    async def hold(self, hook: Hook) -> None:
+        """While the settings cannot tell what may be kept, the session is left to be read later."""
+        session, conversation = hook.event.session, hook.conversation
+        self._registered.pop(session.name, None)
+        app = self._app
+        await run_sync(recorder.hold, app, app.host_name, session, conversation.cwd, conversation.settled)
 
-        def save() -> bool:
-            source, route = self._source(event), self._route(event)
-            if route is None:  # Left open, to be read when the settings are mended.
-                self._register(event, "")
-                return False
-            config = self._app.config(source.cwd)
-            recorder.record(
-                self._app, config, source, route, messages=messages, reply=reply, commit=commit, close=close
-            )
-            self._registered[source.name] = route
-            if close:
-                del self._registered[source.name]
-            if not self._app.resident:
-                upkeep.write_diary(self._app, source.name)
-            return True
+    async def save(self, ctx: Context, hook: Hook) -> None:
+        """Put what has been said on disk. The history, the diary and delivery follow in the background."""
+        event, name, moment = hook.event, hook.event.session.name, hook.event.moment
+        close = moment in (Moment.END, Moment.SUBAGENT_STOP)
+
+        def record() -> str | None:
+            if route := recorder.route_for(ctx, event.cwd):
+                recorder.record(
+                    ctx,
+                    route,
+                    messages=event.messages,
+                    reply=event.text if moment is Moment.STOP else None,
+                    commit=moment is Moment.COMPACT,
+                    close=close,
+                    owner=ctx.outbox.sessions.presence() if self._app.resident else None,
+                )
+                if not self._app.resident:
+                    filing.file(ctx)
+            return route
 
         try:
-            saved = await run_sync(save)
+            if not (route := await run_sync(record)):
+                return await self.hold(hook)
         except StoreError as error:
-            event.tell("disk", str(error), kind="failing")
-            return False
-        event.tell("disk", "")
+            return hook.tell("disk", str(error), kind="failing")
+        hook.tell("disk", "")
+        hook.outcome.saved = True
+        self._registered[name] = route
+        if close:
+            del self._registered[name]
         if self._app.resident:
-            self._settling.add(event.source.name)
-            self._timers.set(event.source.name, settle_s, self._settle)
-        return saved
+            self._schedule(ctx, name, moment)
 
     async def flush(self) -> None:
-        for name in list(self._settling):
-            await self._settle(name)
+        for name in list(self._unfiled):
+            await self._file(name)
 
-    async def _settle(self, name: str) -> None:
-        if name in self._settling:
-            self._settling.remove(name)
+    async def summarise(self, name: str) -> None:
+        from ovmem.memories import summaries  # No prompt waits for this import.
+
+        self._summaries.cancel(name)
+        self._summarised_at[name] = time.time()
+        await summaries.summarise(self._app, name)
+
+    def _schedule(self, ctx: Context, name: str, moment: Moment) -> None:
+        self._unfiled.add(name)
+        if moment is Moment.WORKING:  # It is filed with the rest of its turn.
+            return self._filing.cancel(name)
+        delay_s = ctx.host.filing_delay_s(ctx.settings)
+        self._filing.start(name, delay_s if moment is Moment.STOP else min(delay_s, 0.3))
+        if moment is Moment.STOP and ctx.host.summary_model(ctx.settings):
+            pause_s = self._summarised_at.get(name, 0.0) + BETWEEN_SUMMARIES_S - time.time()
+            self._summaries.start(name, max(ctx.host.idle_s(ctx.settings), pause_s))
+
+    async def _file(self, name: str) -> None:
+        if name in self._unfiled:
+            self._unfiled.remove(name)
             try:
-                await run_sync(upkeep.catch_up, self._app, name)
+                await run_sync(filing.catch_up, self._app, name)
             finally:
                 self._app.queued.set()
 
-    def _register(self, event: Event, prompt: str) -> None:
-        route = self._route(event)
-        recorder.register(self._app, self._source(event), route, prompt)
-        self._registered[event.source.name] = route
+    async def _summarise_left_over(self) -> None:
+        await anyio.sleep(LEFT_OVER_DELAY_S)
+        from ovmem.memories import summaries
 
-    def _route(self, event: Event) -> str | None:
-        """None while the settings are broken."""
-        source = event.source
-        try:
-            config = self._app.config(source.cwd)
-        except ConfigError:
-            return None
-        return recorder.route_for(self._app, config, source.session_id, source.cwd, event.cwd)
+        await summaries.summarise_left_over(self._app)
 
-    def _source(self, event: Event) -> Source:
-        return (
-            replace(event.source, owner=self._app.outbox.sessions.presence())
-            if self._app.resident
-            else event.source
-        )
+
+class _Timers:
+    """Runs a job for a session once it has been quiet for a while."""
+
+    def __init__(self, app: App, job: Callable[[str], Awaitable[object]]) -> None:
+        self._app, self._job = app, job
+        self._waiting: dict[str, anyio.CancelScope] = {}
+
+    def start(self, name: str, delay_s: float) -> None:
+        """Replaces the session's timer, if it has one."""
+        self.cancel(name)
+        self._waiting[name] = scope = anyio.CancelScope()
+        self._app.spawn(self._wait, scope, name, delay_s)
+
+    def cancel(self, name: str) -> None:
+        if scope := self._waiting.pop(name, None):
+            scope.cancel()
+
+    async def _wait(self, scope: anyio.CancelScope, name: str, delay_s: float) -> None:
+        with scope:
+            await anyio.sleep(delay_s)
+        if not scope.cancel_called:
+            del self._waiting[name]
+            await self._job(name)

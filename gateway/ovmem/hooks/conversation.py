@@ -1,13 +1,16 @@
-"""What the hooks remember about a conversation between its prompts."""
+"""What the hooks remember about a conversation between its events, and one event in it."""
 
 import hashlib
 import time
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+from ovmem.hosts.interface import Event, Outcome
 from ovmem.model import Entry
 from ovmem.system import paths, state
 
@@ -20,6 +23,9 @@ FOLDER = "conversations"
 class Conversation:
     session_id: str
     cwd: str  # Of its first hook, which fixes the project.
+    settled: dict[str, Any] | None = None
+    prompt: str = ""  # The fingerprint of the one that is being answered.
+    compacted_at: str = ""  # ISO 8601. What was said before then has left the model's context.
     turn: int = 0
     briefed: bool = False
     shown: dict[str, int] = field(default_factory=dict)  # The turn at which each thing was injected.
@@ -30,7 +36,7 @@ class Conversation:
         self.shown = {key: turn for key, turn in self.shown.items() if self.turn - turn <= dedup_turns}
 
     def start_afresh(self) -> None:
-        self.briefed, self.shown = False, {}
+        self.briefed, self.shown, self.compacted_at = False, {}, datetime.now(UTC).isoformat()
 
     def has(self, memory: Entry, level: str) -> bool:
         return _key(memory, "whole") in self.shown or _key(memory, level) in self.shown
@@ -43,6 +49,20 @@ class Conversation:
         news = self.told.get(topic, "") != kind
         self.told[topic] = kind
         return news and bool(kind)
+
+
+@dataclass
+class Hook:
+    """One event of a conversation, and what has been made of it so far."""
+
+    event: Event
+    conversation: Conversation
+    outcome: Outcome = field(default_factory=Outcome)
+
+    def tell(self, topic: str, notice: str, *, kind: str | None = None) -> None:
+        """Give a notice once for as long as the trouble, or its ``kind``, stays the same."""
+        if self.conversation.tell(topic, notice if kind is None else kind):
+            self.outcome.notices.append(notice)
 
 
 class Conversations:
@@ -64,13 +84,15 @@ class Conversations:
         return conversation
 
     def save(self, conversation: Conversation) -> None:
-        state.write(self._env, _name(conversation.session_id), asdict(conversation))
+        state.write(self._env, _name(conversation.session_id), vars(conversation))
 
-    def prune(self) -> None:
-        for file in Path(paths.state(self._env), FOLDER).glob("*"):
-            with suppress(OSError):
-                if file.stat().st_mtime < time.time() - KEEP_S:
-                    file.unlink()
+
+def prune(env: Mapping[str, str]) -> None:
+    """Delete the files of conversations that have been quiet for a month."""
+    for file in Path(paths.state(env), FOLDER).glob("*"):
+        with suppress(OSError):
+            if file.stat().st_mtime < time.time() - KEEP_S:
+                file.unlink()
 
 
 def _name(session_id: str) -> str:

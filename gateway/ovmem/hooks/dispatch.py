@@ -2,49 +2,192 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from ovmem.app import App
+from anyio.to_thread import run_sync
+
+from ovmem.app import App, Context
+from ovmem.capture.policy import is_bypassed
+from ovmem.config import Settings
+from ovmem.config.settled import Settled
+from ovmem.errors import ConfigError, OvmemError, StoreError
+from ovmem.hooks import recall
 from ovmem.hooks.capture import Capture
-from ovmem.hooks.conversation import Conversations
-from ovmem.hooks.events import text
-from ovmem.hooks.summaries import Summaries
-from ovmem.hosts.claude_code import events as claude
-from ovmem.hosts.opencode import events as opencode
+from ovmem.hooks.conversation import Conversation, Conversations, Hook
+from ovmem.hosts import registry
+from ovmem.hosts.interface import Moment
+from ovmem.memories import filing, learning, storing
+from ovmem.model import Session
 from ovmem.system import state
+from ovmem.text import filters
+from ovmem.text.masking import secrets_in
+from ovmem.text.typed import fingerprint
+
+MOST_NAMED = 3
+MAX_ANNOUNCED_CALLS = 256
+SAVING = (Moment.WORKING, Moment.STOP, Moment.COMPACT, Moment.SUBAGENT_STOP, Moment.END)
 
 
 class Hooks:
     def __init__(self, app: App) -> None:
         self.capture = Capture(app)
-        self.summaries = Summaries(app)
-        self.conversations = Conversations(app.env)
-        self.cwd: str | None = None  # The project of the latest session.
         self._app = app
+        self._host = registry.named(app.host_name)
+        self._conversations = Conversations(app.env)
+        self._own: Conversation | None = None  # The latest to be prompted in the project of the first.
+        self._callers: dict[str, Conversation] = {}  # By the id of a tool call that a hook has announced.
 
-    async def run(self, payload: Mapping[str, Any]) -> str:
-        """The host's JSON, or nothing."""
-        name = payload.get("hook_event_name")
-        reply = claude.guard(payload) if name == "PreToolUse" else await self._handle(payload)
+    async def run(self, payload: Mapping[str, Any], *, late: bool = False) -> str:
+        """The host's JSON, or nothing. A ``late`` event's answer is no longer waited for."""
+        if refusal := self._host.refusal(payload):
+            return json.dumps(refusal)
+        if not (event := self._host.event(payload)):
+            return ""
+        conversation = self._conversations.get(event.session.id, event.cwd or self._app.cwd)
+        hook, settings, topic = Hook(event, conversation), Settings(), f"error at {event.moment.name}"
+        if event.moment is Moment.PROMPT and event.text:
+            conversation.prompt = fingerprint(event.text)
+        try:
+            if ctx := await self._context_or_hold(hook):
+                settings = ctx.settings
+                await self._handle(ctx, hook, late)
+            hook.tell(topic, "")
+        except Exception as error:
+            hook.tell(topic, self._app.explain(error))
+            if event.moment is Moment.PROMPT:  # For the status line.
+                outcome = {"reason": "error", "count": 0, "cc_session_id": event.session.id}
+                state.write(self._app.env, "last-recall", outcome)
+        if event.moment in (Moment.STOP, Moment.END):
+            conversation.prompt = ""
+        if late:
+            self._app.notices += hook.outcome.notices
+        elif event.moment is Moment.PROMPT:
+            self._pass_on_notices(hook)
+        self._conversations.save(conversation)
+        reply = self._host.answer(payload, event, hook.outcome, settings)
         return json.dumps(reply) if reply else ""
 
-    async def _handle(self, payload: Mapping[str, Any]) -> dict[str, Any]:
-        app, name = self._app, text(payload, "hook_event_name")
-        host = opencode if name in opencode.EVENTS else claude
-        event = host.event_of(payload, self.conversations, text(payload, "cwd") or app.cwd)
-        self.cwd = event.conversation.cwd
+    def context_for_call(self, meta: Mapping[str, Any]) -> Context | None:
+        """The context of the session that makes a tool call; None before any hook."""
+        conversation = self._callers.pop(self._host.call_id(meta), None) or self._own
+        if not conversation:
+            return None
+        return self._context(conversation, self._host.session(conversation.session_id))
+
+    def _context(self, conversation: Conversation, session: Session) -> Context:
+        session, settled = (
+            replace(session, prompt=conversation.prompt),
+            Settled.from_json(conversation.settled),
+        )
+        if not settled and not conversation.turn:  # Its own file may have been deleted.
+            with suppress(StoreError):
+                record = self._app.outbox.sessions.get(self._host.session(session.id).name)
+                settled = Settled.from_json(record and record.settled)
+        ctx = self._app.context(conversation.cwd, session=session, settled=settled)
+        conversation.settled = ctx.settled.as_json()
+        return ctx
+
+    async def _context_or_hold(self, hook: Hook) -> Context | None:
+        """With broken settings a prompt fails, and any other event is silent."""
+        moment, conversation = hook.event.moment, hook.conversation
+        self._own = self._own or conversation
         try:
-            await host.handle(app, self.capture, self.summaries, payload, event)
-            event.tell(f"error in {name}", "")
-        except Exception as error:
-            event.tell(f"error in {name}", app.explain(error))
-            if name == host.PROMPT:  # For the status line.
-                outcome = {"reason": "error", "count": 0, "cc_session_id": event.source.session_id}
-                state.write(app.env, "last-recall", outcome)
-        if name == host.PROMPT and app.notices:
-            told = event.conversation.told.values()  # Broken settings stop the prompt and the jobs alike.
-            if news := [notice for notice in dict.fromkeys(app.notices) if notice not in told]:
-                event.tell("background", " ".join(news[:3]))
-            app.notices.clear()
-        self.conversations.save(event.conversation)
-        return host.answer(app, payload, event)  # type: ignore[no-any-return]
+            ctx = self._context(conversation, hook.event.session)
+        except ConfigError:
+            if moment in (Moment.PROMPT, *SAVING):
+                with suppress(StoreError):
+                    await self.capture.hold(hook)
+            if moment is Moment.PROMPT:
+                raise
+            return None
+        own = Settled.from_json(self._own.settled)
+        if moment is Moment.PROMPT and (not own or own.project.peer == ctx.project.peer):
+            self._own = conversation
+        return ctx
+
+    async def _handle(self, ctx: Context, hook: Hook, late: bool) -> None:
+        event = hook.event
+        if event.moment in SAVING:
+            await self.capture.save(ctx, hook)
+        match event.moment:
+            case Moment.PROMPT:
+                if secrets := secrets_in(event.text):
+                    self._app.session_secrets.setdefault(event.session.id, set()).update(secrets)
+                await self.capture.on_prompt(ctx, hook)
+                await _learn(ctx, hook)
+                if not late:
+                    await recall.on_prompt(ctx, hook)
+                    await _warn(ctx, hook)
+            case Moment.START:
+                _note_start(ctx, hook, event.text)
+                if event.text == "startup":
+                    await run_sync(filing.finish_abandoned, self._app)
+            case Moment.COMPACT:
+                if not event.session.subagent:
+                    _note_start(ctx, hook, "compact")
+                await recall.on_compacting(ctx, hook)
+            case Moment.SUBAGENT_START:
+                await recall.on_subagent_start(ctx, hook)
+            case Moment.SKILL:
+                await recall.on_skill(ctx, hook)
+            case Moment.TOOL_CALL if event.text:
+                self._callers = dict(
+                    [*self._callers.items(), (event.text, hook.conversation)][-MAX_ANNOUNCED_CALLS:]
+                )
+            case Moment.END:
+                hook.outcome.summary_due = bool(ctx.host.summary_model(ctx.settings))
+            case Moment.SUMMARY:
+                await self.capture.summarise(event.session.name)
+
+    def _pass_on_notices(self, hook: Hook) -> None:
+        """Those of background jobs."""
+        told = " ".join(
+            hook.conversation.told.values()
+        )  # Broken settings stop the prompt and the jobs alike.
+        if news := [notice for notice in dict.fromkeys(self._app.notices) if notice not in told]:
+            hook.tell("background", " ".join(news[:MOST_NAMED]))
+        self._app.notices.clear()
+
+
+async def _learn(ctx: Context, hook: Hook) -> None:
+    """While the settings are in doubt, this waits for the transcript to be read."""
+    words = hook.event.text
+    if (
+        learning.may_teach(words)
+        and ctx.settings.enabled
+        and not (ctx.config.doubt or is_bypassed(ctx, hook.event.cwd))
+    ):
+        try:
+            await storing.try_server(ctx)
+            hook.outcome.notices += await run_sync(learning.learn, ctx, words)
+        except OvmemError as error:
+            hook.outcome.notices.append(f"That may not have been remembered. {error}")
+
+
+async def _warn(ctx: Context, hook: Hook) -> None:
+    """Of what makes memory behave otherwise than the user expects."""
+    config, settings = ctx.config, ctx.settings
+    if not (hook.event.text and settings.enabled) or is_bypassed(ctx, hook.event.cwd):
+        return
+    hook.tell(
+        "doubt", config.doubt and f"{config.doubt} Until then this session's turns are held, and not sent."
+    )
+    held = [f"{change.source} asks to {change.what}." for change in config.changes if change.held]
+    fix = "That is held back until you run `ovmem workspace trust`."
+    hook.tell("trust", " ".join([*held[:MOST_NAMED], fix]) if held else "")
+    faults = filters.problems(settings.recall_query_filters, "user")
+    hook.tell(
+        "filters",
+        f"recallQueryFilters: {faults[0]} Until it is mended, nothing is recalled." if faults else "",
+    )
+    hook.tell("files", " ".join((await run_sync(ctx.store.problems, ctx.project.peer))[:MOST_NAMED]))
+
+
+def _note_start(ctx: Context, hook: Hook, source: str) -> None:
+    if source in ("compact", "clear"):
+        hook.conversation.start_afresh()
+    if source in ("compact", "resume"):
+        ids = {"cc_session_id": hook.event.session.id, "ov_session_id": hook.event.session.name}
+        state.write(ctx.app.env, "last-session-event", {"source": source, **ids})

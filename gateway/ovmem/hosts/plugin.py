@@ -52,11 +52,11 @@ def lay_out(folder: Path) -> None:
 
 def prepare(folder: Path, data: Path, env: Mapping[str, str]) -> None:
     """Install the launcher's packages under ``data`` now, so that the first prompt does not wait."""
-    python = data / "runtime/python"
-    if os.name == "posix" and not python.exists():  # This Python is known to do; the one on PATH may not.
-        files.private_folder(python.parent)
-        python.unlink(missing_ok=True)
-        python.symlink_to(os.path.realpath(sys.executable))
+    runtime = data / "runtime"
+    if not (runtime / ("python.txt" if os.name == "nt" else "python")).exists():
+        # This Python is known to do; the one on PATH may not.
+        remember = [sys.executable, "-I", str(folder / "hooks/interpreter.py"), str(runtime)]
+        processes.run(remember, cwd=str(folder), env=dict(env))
     try_launcher(folder, data, env)
 
 

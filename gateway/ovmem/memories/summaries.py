@@ -1,144 +1,155 @@
 """Condenses what a session has said since its last summary into its diary entry and a few memories.
 
-The model sees only the digest, whose text has passed the filters, the masking, bypass and forget.
-One summary runs at a time on this computer, so no turn is paid for twice and the day's count is exact.
+The model sees only text that has passed the filters, the masking, bypass and forgetting. One summary runs
+at a time on this computer, so no turn is paid for twice and the day's count is exact.
 """
 
 import hashlib
+import json
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, replace
+from datetime import date
 
 import anyio
 from anyio.to_thread import run_sync
 from filelock import FileLock, Timeout
 
-from ovmem.app import App, view
-from ovmem.capture import upkeep
-from ovmem.capture.digest import Digest
-from ovmem.capture.policy import summary_model, why_off
+from ovmem.app import App, Context
+from ovmem.capture.policy import why_off
 from ovmem.capture.recorder import OFF
-from ovmem.config import Config
-from ovmem.errors import OvmemError
-from ovmem.hosts import summary_call as hosts
-from ovmem.memories import allowance
-from ovmem.memories import storing as memories
-from ovmem.memories import summary_prompt as exchange
+from ovmem.errors import OvmemError, StoreError
+from ovmem.memories import filing, storing, summary_prompt
 from ovmem.model import MODEL_MADE
-from ovmem.system import files, state
+from ovmem.system import files, processes, state
 from ovmem.text import terms
 from ovmem.text.masking import mask
+from ovmem.text.statements import is_negated
 
 MAX_TRIES = 3
 MAX_LEFT_OVER = 3
 LOCK_POLL_S = 0.25
-_NEGATION = re.compile(r"\b(?:no|not|never|cannot|without)\b|n['’]t\b|[不没别勿]", re.I)
+TIMEOUT_S = 90
+CALLS_FILE = "summary-calls.json"
 
 
 async def summarise(app: App, name: str) -> None:
     """A failure is noted for ``ovmem status``, and leaves the diary as it was."""
+    await run_sync(filing.catch_up, app, name)
     if not await run_sync(_due, app, name):
         return
     async with _alone(app):
-        await run_sync(upkeep.catch_up, app, name)
-        if not (due := await run_sync(_due, app, name)):
+        if not (ctx := await run_sync(_due, app, name)):
             return
-        config, digest = due
         failure = ""
         try:
-            await _summarise(app, config, name, digest)
+            await run_sync(_summarise, ctx, name, abandon_on_cancel=True)
         except OvmemError as error:
-            failure = f"A summary failed. {mask(str(error), config.secrets)[:400]}"
+            failure = f"A summary failed. {mask(str(error), ctx.secrets)[:400]}"
             app.notices.append(failure)
         state.write(app.env, "last-summary", {"session": name, "failure": failure})
 
 
-async def summarise_left_over(app: App, beside: str) -> None:
-    """The latest of the ended sessions that had no time for their summary, of the same host as ``beside``."""
+async def summarise_left_over(app: App) -> None:
+    """The latest of this host's ended sessions that had no time for their summary."""
 
     def names() -> list[str]:
-        ended = [each for each in app.outbox.sessions.all() if not each.open and each.name[:3] == beside[:3]]
-        ended.sort(key=lambda session: session.digest.get("started", ""))
-        return [each.name for each in ended if each.digest.get("pending") and _due(app, each.name)]
+        records = filter(None, map(app.outbox.sessions.get, app.outbox.unsummarised.sessions()))
+        due = ((each.name, _due(app, each.name)) for each in records if not each.open)
+        return [name for name, ctx in due if ctx and ctx.host_name == app.host_name]
 
     for name in (await run_sync(names))[-MAX_LEFT_OVER:]:
         await summarise(app, name)
 
 
-def _due(app: App, name: str) -> tuple[Config, Digest] | None:
-    session = app.outbox.sessions.get(name)
-    if not session or session.route == OFF or not (digest := Digest(**session.digest)).awaits_summary():
+def calls_today(app: App) -> int:
+    """By all processes."""
+    calls = state.load(str(app.data / CALLS_FILE)).get(date.today().isoformat())
+    return calls if isinstance(calls, int) else 0
+
+
+def _due(app: App, name: str) -> Context | None:
+    record, waiting = app.outbox.sessions.get(name), app.outbox.unsummarised
+    if not record or record.route in (OFF, None) or name not in waiting.sessions():
         return None
-    config = app.config(session.cwd)
-    wanted = summary_model(config, name) and not why_off(config, name.partition("-")[2], session.cwd)
-    allowed = allowance.used(app.data) < config.settings.summary_calls_per_day
-    return (
-        (config, digest)
-        if wanted and allowed and (session.open or digest.summary_tries < MAX_TRIES)
-        else None
+    ctx = filing.context_of(app, record)
+    wanted = ctx.host.summary_model(ctx.settings) and not (why_off(ctx) or ctx.config.doubt)
+    allowed = calls_today(app) < ctx.settings.summary_calls_per_day
+    return ctx if wanted and allowed and (record.open or waiting.tries(name) < MAX_TRIES) else None
+
+
+def _summarise(ctx: Context, name: str) -> None:
+    waiting, diary, model = ctx.outbox.unsummarised, ctx.store.diary, ctx.host.summary_model(ctx.settings)
+
+    def day() -> str:
+        return record.diary_day if (record := ctx.outbox.sessions.get(name)) else ""
+
+    def so_far() -> list[str]:
+        return account.summary if (account := diary.account(name, day())) else []
+
+    lines, earlier = waiting.of(name), so_far()
+    _count_call(ctx.app)  # First: a call that is cut off by the host's exit has been paid for too.
+    waiting.count_try(name)
+    summary = summary_prompt.parse(
+        _ask(ctx, model, summary_prompt.question(earlier, [each.text for each in lines]))
     )
-
-
-async def _summarise(app: App, config: Config, name: str, asked: Digest) -> None:
-    model, host = summary_model(config, name), "opencode" if name.startswith("oc-") else "claude"
-
-    def ask() -> str:
-        # Counted first: a call that is cut off by the host's exit has been paid for too.
-        allowance.charge(app.data)
-        _change(app, name, lambda digest: replace(digest, summary_tries=digest.summary_tries + 1))
-        return hosts.ask(host, model, exchange.INSTRUCTIONS, exchange.question(asked), app.env, app.data)
-
-    summary = exchange.parse(await run_sync(ask, abandon_on_cancel=True))
     proposed = {_hash(text): (kind, text) for kind, text in summary.memories}
+    with filing.alone(ctx.app):
+        if so_far() != earlier or waiting.of(name)[: len(lines)] != lines:
+            return  # Something was forgotten meanwhile, and the answer may hold it.
+        sentences = [mask(sentence, ctx.secrets) for sentence in summary.sentences]
+        diary.set_summary(name, ctx.project.peer, day(), model, sentences)
+        # One that was proposed before is either there, or has been forgotten on purpose.
+        fresh = [proposed[mark] for mark in waiting.done(name, lines, proposed)]
+    if fresh:
+        _store_new(ctx, fresh, diary.id_of(name))
 
-    def accept(digest: Digest) -> Digest | None:
-        if digest.summary != asked.summary or digest.pending[: len(asked.pending)] != asked.pending:
-            return None  # Something was forgotten meanwhile, and the answer may hold it.
-        return replace(
-            digest,
-            pending=digest.pending[len(asked.pending) :],
-            summary=[mask(sentence, config.secrets) for sentence in summary.sentences],
-            summary_by=model,
-            summary_tries=0,
-            made=list(dict.fromkeys([*digest.made, *proposed])),
+
+def _ask(ctx: Context, model: str, question: str) -> str:
+    """Through the host's own program and login."""
+    try:
+        folder = files.private_folder(ctx.app.data / "summary")
+        call = ctx.host.model_call(model, summary_prompt.INSTRUCTIONS, folder)
+        name, *options = call.command
+        if not (program := processes.find(name, ctx.app.env.get("PATH"))):
+            raise OvmemError(f"There is no `{name}` on PATH.")
+        # Should the host load ovmem after all, it is off.
+        wanted = {**ctx.app.env, **call.variables, "OPENVIKING_MEMORY_ENABLED": "false", "PWD": str(folder)}
+        env = {variable: value for variable, value in wanted.items() if value is not None}
+        status, answer, errors = processes.run(
+            [program, *options], cwd=str(folder), stdin=question, env=env, timeout_s=TIMEOUT_S
         )
+    except OSError as error:
+        raise OvmemError(f"{ctx.host.title} could not be run: {error}.") from error
+    if status or not answer.strip():
+        said = " ".join(re.sub(r"\x1b\[[;?0-9]*[a-zA-Z]", "", f"{errors} {answer}").split())
+        raise OvmemError(f"`{name}` failed: {said or 'it said nothing.'}")
+    return answer
 
-    if not await run_sync(_change, app, name, accept):
-        return
-    await run_sync(upkeep.write_diary, app, name)
-    # One that was proposed before is either there, or has been forgotten on purpose.
-    if fresh := [memory for mark, memory in proposed.items() if mark not in asked.made]:
-        await _store_new(app, config, fresh)
+
+def _count_call(app: App) -> None:
+    """A call that cannot be counted is not made."""
+    try:
+        files.replace(
+            app.data / CALLS_FILE, json.dumps({date.today().isoformat(): calls_today(app) + 1}).encode()
+        )
+    except OSError as error:
+        raise StoreError(f"Cannot count the call in {app.data / CALLS_FILE}: {error.strerror}.") from error
 
 
-async def _store_new(app: App, config: Config, proposed: list[tuple[str, str]]) -> None:
+def _store_new(ctx: Context, proposed: list[tuple[str, str]], diary_id: str) -> None:
     """Leaves out each of which one memory says everything already."""
-
-    def gists() -> list[set[str]]:
-        entries = app.store(config).entries(view(config, "project"))
-        return [_gist(f"{memory.title} {memory.text}") for memory in entries]
-
-    known = await run_sync(gists)
+    known = [_gist(f"{memory.title} {memory.text}") for memory in ctx.store.entries(ctx.view("project"))]
     for kind, text in proposed:
-        gist = _gist(mask(text, config.secrets))
+        gist = _gist(mask(text, ctx.secrets))
         if not any(gist <= other for other in known):
-            await memories.store(app, config, text, type=kind, tags=[MODEL_MADE])
+            storing.write(ctx, text, type=kind, tags=[MODEL_MADE], turn=diary_id)
             known.append(gist)
-
-
-def _change(app: App, name: str, change: Callable[[Digest], Digest | None]) -> bool:
-    with app.outbox.transaction():
-        session = app.outbox.sessions.get(name)
-        digest = session and change(Digest(**session.digest))
-        if session and digest:
-            app.outbox.sessions.save(replace(session, digest=asdict(digest), diary_due=True))
-    return bool(digest)
 
 
 def _gist(text: str) -> set[str]:
     """Search has no use for a "not", but here it makes another memory."""
-    return set(terms.terms(text)) | ({"not"} if _NEGATION.search(text) else set())
+    return set(terms.terms(text)) | ({"not"} if is_negated(text) else set())
 
 
 def _hash(text: str) -> str:

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from typing import get_args
 
-from ovmem.capture.digest import Digest
 from ovmem.errors import OvmemError
 from ovmem.model import MemoryType
 
@@ -32,8 +31,8 @@ class Summary:
     memories: list[tuple[str, str]]  # Type and text.
 
 
-def question(digest: Digest) -> str:
-    return json.dumps({"summary_so_far": digest.summary, "new_turns": digest.pending}, ensure_ascii=False)
+def question(so_far: list[str], turns: list[str]) -> str:
+    return json.dumps({"summary_so_far": so_far, "new_turns": turns}, ensure_ascii=False)
 
 
 def parse(answer: str) -> Summary:

@@ -57,6 +57,11 @@ class Backend:
             failure = {"fault": error.fault, "cause": error.cause, "fix": error.fix} if error else {}
             state.write(self._env, "server", {"url": self.server.url, "slow": slow} | failure)
 
+    def record_delivery(self) -> None:
+        """A delivery went through. That ends an outage or a refusal, but says nothing of search."""
+        if state.read(self._env, "server").get("fault") in (Fault.UNREACHABLE, Fault.CUT, Fault.AUTH):
+            self.record(None)
+
     def lately_slow(self) -> ServerError | None:
         """The failure that kept a prompt waiting a moment ago, in any process."""
         last = state.read(self._env, "server")

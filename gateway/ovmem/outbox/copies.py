@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from ovmem.model import Entry
 from ovmem.outbox.database import OutboxFile, among
-from ovmem.outbox.queue import FILES, Queue
+from ovmem.outbox.queue import FILES, Queue, State, in_state
+
+FOLDER = "memories/notes"
+_UNSENT = in_state(State.WAITING, State.ASIDE)
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,11 @@ class Copy:
 
 def digest(memory: Entry | None) -> str:
     return hashlib.sha256(ascii((memory.title, memory.text)).encode()).hexdigest()[:16] if memory else ""
+
+
+def target_of(uri: str) -> str:
+    """The path under the user's folder."""
+    return uri.split("/", 4)[-1]
 
 
 class Copies:
@@ -49,7 +57,7 @@ class Copies:
 
     def replace_queued(self, login: str, target: str, content: str) -> None:
         """Make this the only queued change to the file. It inherits any doubt, so it cannot be overtaken."""
-        earlier = "state IN ('waiting', 'aside') AND stream = ? AND login = ? AND target = ?"
+        earlier = f"{_UNSENT} AND stream = ? AND login = ? AND target = ?"
         with self._db.transaction():
             (doubt_until,) = self._db.rows(
                 f"SELECT max(doubt_until) FROM queue WHERE {earlier}", FILES, login, target
@@ -59,9 +67,7 @@ class Copies:
             self._db.run("UPDATE queue SET doubt_until = ? WHERE id = last_insert_rowid()", doubt_until)
 
     def being_deleted(self) -> set[str]:
-        sql = (
-            "SELECT target FROM queue WHERE state IN ('waiting', 'aside') AND stream = ? AND kind = 'delete'"
-        )
+        sql = f"SELECT target FROM queue WHERE {_UNSENT} AND stream = ? AND kind = 'delete'"
         return {target for (target,) in self._db.rows(sql, FILES)}
 
     def _select(self, condition: str, *values: object) -> list[Copy]:

@@ -1,4 +1,4 @@
-"""The outbox's file: schema, transactions and errors."""
+"""The outbox's file: its connection, transactions and errors."""
 
 import sqlite3
 import threading
@@ -10,34 +10,10 @@ from typing import Any
 from filelock import FileLock
 
 from ovmem.errors import StoreError
+from ovmem.outbox.migrations import MIGRATIONS
 from ovmem.system import files
 
 BUSY_S = 10
-
-# Append only: `user_version` counts how many of these a file has had.
-MIGRATIONS = [
-    """
-    CREATE TABLE logins (
-        id TEXT PRIMARY KEY, url TEXT NOT NULL, owner TEXT,
-        confirmed INTEGER NOT NULL DEFAULT 0, not_before REAL NOT NULL DEFAULT 0);
-    CREATE TABLE queue (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, login TEXT NOT NULL, stream TEXT NOT NULL,
-        kind TEXT NOT NULL, target TEXT NOT NULL, tokens INTEGER NOT NULL,
-        state TEXT NOT NULL DEFAULT 'waiting', strikes INTEGER NOT NULL DEFAULT 0,
-        doubt_until REAL, task TEXT, reason TEXT, body TEXT NOT NULL);
-    CREATE INDEX queue_by_state ON queue (state, stream, id);
-    CREATE TABLE sessions (
-        name TEXT PRIMARY KEY, cwd TEXT NOT NULL, transcript TEXT NOT NULL, route TEXT, owner TEXT,
-        open INTEGER NOT NULL, byte_offset INTEGER NOT NULL, anchor INTEGER NOT NULL,
-        messages INTEGER NOT NULL, commits INTEGER NOT NULL,
-        digest TEXT NOT NULL, diary_due INTEGER NOT NULL, updated REAL NOT NULL);
-    CREATE TABLE seen (id TEXT PRIMARY KEY, session TEXT NOT NULL, fate TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE copies (
-        login TEXT NOT NULL, target TEXT NOT NULL, file TEXT NOT NULL, peer TEXT, memory TEXT NOT NULL,
-        digest TEXT NOT NULL, PRIMARY KEY (target, login));
-    CREATE INDEX copies_by_memory ON copies (memory)
-    """,
-]
 
 
 class OutboxFile:
@@ -108,8 +84,11 @@ class OutboxFile:
             if version > len(MIGRATIONS):
                 connection.close()
                 raise StoreError(f"{self.path} was written by a newer ovmem.", fix="Update this copy.")
-            for number, script in enumerate(MIGRATIONS[version:], version + 1):
-                connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+            for number, migrate in enumerate(MIGRATIONS[version:], version + 1):
+                connection.execute("BEGIN IMMEDIATE")
+                with connection:
+                    migrate(connection)
+                    connection.execute(f"PRAGMA user_version = {number}")
         return connection
 
 

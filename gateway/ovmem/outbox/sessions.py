@@ -4,12 +4,13 @@ import json
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from ovmem.model import Session
 from ovmem.outbox.database import OutboxFile
 from ovmem.system import files
 
@@ -20,22 +21,35 @@ KEEP_S = 30 * 86400
 
 
 @dataclass
-class Session:
+class SessionRecord:
     name: str  # The server session's id.
+    host: str  # Its prefix.
+    id: str  # The host's.
     cwd: str
+    subagent: bool = False
     transcript: str = ""
-    route: str | None = None  # A login, "local" or "off", as of its latest event.
+    route: str | None = None  # A login, "local" or "off", as of its latest event. None while it is held.
     owner: str | None = None  # The gateway that serves it.
     open: bool = True
     byte_offset: int = 0
     anchor: int = 0
     messages: int = 0  # How many have been queued.
     commits: int = 0
-    diary_due: bool = False
-    digest: dict[str, Any] = field(default_factory=dict)
+    has_secrets: bool = False
+    diary_day: str = ""  # Where its diary entry is.
+    settled: dict[str, Any] | None = None
+
+    @property
+    def session(self) -> Session:
+        return Session(self.name, self.id, bool(self.subagent), self.transcript)
 
 
-COLUMNS = ", ".join(Session.__annotations__)
+class Seen(NamedTuple):
+    fate: Fate
+    turn: str  # Empty unless it has been given to the history.
+
+
+COLUMNS = ", ".join(SessionRecord.__annotations__)
 
 
 class Sessions:
@@ -44,31 +58,36 @@ class Sessions:
         self._locks = locks
         self._presence: BaseFileLock | None = None
 
-    def get(self, name: str) -> Session | None:
+    def get(self, name: str) -> SessionRecord | None:
         return next(iter(self._select("name = ?", name)), None)
 
-    def save(self, session: Session) -> None:
-        *values, digest = vars(session).values()
+    def save(self, record: SessionRecord) -> None:
+        *values, settled = vars(record).values()
         sql = f"INSERT OR REPLACE INTO sessions ({COLUMNS}, updated) VALUES ({'?, ' * len(values)}?, ?)"
-        self._db.run(sql, *values, json.dumps(digest), time.time())
+        self._db.run(sql, *values, json.dumps(settled), time.time())
 
-    def diary_written(self, session: Session) -> None:
-        sql = "UPDATE sessions SET diary_due = 0 WHERE name = ? AND digest = ?"
-        self._db.run(sql, session.name, json.dumps(session.digest))
+    def note_diary_day(self, name: str, day: str) -> None:
+        self._db.run("UPDATE sessions SET diary_day = ? WHERE name = ?", day, name)
 
-    def all(self) -> list[Session]:
-        return self._select("1")
+    def unfinished(self) -> list[SessionRecord]:
+        """Those that are open, or have messages to file."""
+        names = "SELECT name FROM sessions WHERE open UNION SELECT session FROM unfiled"
+        return self._select(f"name IN ({names})")
 
-    def unfinished(self) -> list[Session]:
-        return self._select("open OR diary_due")
+    def seen(self, message_id: str) -> Seen | None:
+        rows = self._db.rows("SELECT fate, turn FROM seen WHERE id = ?", message_id)
+        return Seen(*rows[0]) if rows else None
 
     def fate(self, message_id: str) -> Fate | None:
-        rows = self._db.rows("SELECT fate FROM seen WHERE id = ?", message_id)
-        return rows[0][0] if rows else None
+        return seen.fate if (seen := self.seen(message_id)) else None
 
-    def meet(self, message_id: str, session: str, fate: Fate) -> None:
+    def meet(self, message_id: str, session: str, fate: Fate, turn: str = "") -> None:
         """A message stays known for as long as the last session that met it, which may be a fork."""
-        self._db.run("INSERT OR REPLACE INTO seen VALUES (?, ?, ?)", message_id, session, fate)
+        self._db.run(
+            "INSERT INTO seen VALUES (?1, ?2, ?3, ?4)"
+            " ON CONFLICT DO UPDATE SET session = ?2, fate = ?3, turn = max(turn, ?4)",
+            *(message_id, session, fate, turn),
+        )
 
     def presence(self) -> str:
         """A name whose lock this process holds until it ends, however it ends."""
@@ -86,10 +105,13 @@ class Sessions:
 
     def prune(self) -> None:
         """Forget old sessions that have no transcript any more, and the locks of gateways that have ended."""
-        old = self._select("NOT open AND updated < ?", time.time() - KEEP_S)
+        old = self._select(
+            "NOT open AND updated < ? AND name NOT IN (SELECT session FROM unfiled)", time.time() - KEEP_S
+        )
         if gone := [session.name for session in old if not os.path.exists(session.transcript)]:
             with self._db.transaction():
-                for table, column in (("sessions", "name"), ("seen", "session")):
+                for table in ("sessions", "seen", "turns", "unsummarised", "summary_tries", "proposed"):
+                    column = "name" if table == "sessions" else "session"
                     sql = f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))"
                     self._db.run(sql, json.dumps(gone))
         with self._db.transaction():  # So that no lock is removed between its creation and its taking.
@@ -101,6 +123,6 @@ class Sessions:
     def _lock(self, name: str) -> BaseFileLock:
         return FileLock(files.private_folder(self._locks) / name, mode=0o600, thread_local=False)
 
-    def _select(self, condition: str, *values: object) -> list[Session]:
+    def _select(self, condition: str, *values: object) -> list[SessionRecord]:
         rows = self._db.rows(f"SELECT {COLUMNS} FROM sessions WHERE {condition}", *values)
-        return [Session(*row[:-1], digest=json.loads(row[-1])) for row in rows]  # type: ignore[misc]
+        return [SessionRecord(*row[:-1], settled=json.loads(row[-1])) for row in rows]  # type: ignore[misc]

@@ -1,18 +1,17 @@
 """What a session, or a subagent, is told at its start."""
 
-from ovmem.app import App, view
-from ovmem.config import Config
+from ovmem.app import Context
 from ovmem.model import Entry
 
 DIARY_ENTRIES = 3
 
 
-def briefing(app: App, config: Config, *, diary: bool = True) -> list[Entry]:
+def briefing(ctx: Context, *, sessions: bool = True) -> list[Entry]:
     """Standing preferences, then this project's latest sessions."""
-    settings = config.settings
+    settings = ctx.settings
     if settings.no_auto_inject or not settings.injection_enabled:
         return []
-    store, here = app.store(config), view(config, "project")
+    store, here = ctx.store, ctx.view("project")
     preferences = store.entries(here, type="preference", limit=settings.injection_max_memories)
-    days = settings.injection_diary_lookback_days if diary else 0
+    days = settings.injection_diary_lookback_days if sessions else 0
     return preferences + (store.diary.recent(here, days)[:DIARY_ENTRIES] if days else [])

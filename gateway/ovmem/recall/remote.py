@@ -103,7 +103,7 @@ async def _probe(app: App, backend: Backend, limit_s: float) -> None:
     try:
         for pause_s in itertools.chain(PROBE_PAUSES_S, itertools.repeat(PROBE_PAUSES_S[-1])):
             await anyio.sleep(pause_s)
-            if app.backend(app.config()) is not backend:
+            if app.context().backend is not backend:
                 return
             try:
                 await backend.probe(limit_s)

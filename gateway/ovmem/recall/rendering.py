@@ -30,7 +30,7 @@ def render_block(ranked: Sequence[Ranked], briefing: Sequence[Entry] = ()) -> tu
 
     def add(part: str, *, sparing: int = 0) -> bool:
         nonlocal room
-        part = _defused(part) + "\n"
+        part = defused(part) + "\n"
         if fits := _units(part) <= room - sparing:
             parts.append(part)
             room -= _units(part)
@@ -62,7 +62,7 @@ def render_memories(memories: Sequence[Entry]) -> str:
 def _listing(items: list[tuple[Entry, str | None]]) -> str:
     """A lone memory is never cut, since that is how its id gives the rest."""
     chars = LISTED_CHARS if len(items) > 1 else None
-    return _defused("\n".join(_item(memory, chars, replaced_by) for memory, replaced_by in items))
+    return defused("\n".join(_item(memory, chars, replaced_by) for memory, replaced_by in items))
 
 
 def _line(memory: Entry, replaced_by: str | None, *, titled: bool = True) -> str:
@@ -95,7 +95,7 @@ def _source(memory: Entry) -> str:
     return f"four-mem {scope}" if memory.origin == "four-mem" else scope
 
 
-def _defused(text: str) -> str:
+def defused(text: str) -> str:
     return _FORGED_TAG.sub("&lt;", _CONTROL.sub("\ufffd", text))
 
 

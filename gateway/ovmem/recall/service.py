@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from anyio.to_thread import run_sync
 
-from ovmem.app import App
-from ovmem.config import Config
-from ovmem.delivery import mirror
+from ovmem.app import Context
 from ovmem.errors import ServerError, StoreError
 from ovmem.model import Entry, Hit, View
+from ovmem.outbox import Outbox
+from ovmem.outbox.copies import FOLDER, target_of
 from ovmem.recall import remote
 from ovmem.recall.ranking import Ranked, rank
-from ovmem.system.debuglog import log
+from ovmem.store import Store
 from ovmem.text import filters, terms
 from ovmem.text.masking import mask
 
@@ -25,31 +25,30 @@ class Recalled:
     failure: ServerError | None = None  # Why the server has no part in them.
 
 
-def query_of(config: Config, text: str) -> str:
+def query_of(ctx: Context, text: str) -> str:
     """Filtered and masked; empty when a filter drops it."""
-    return mask(
-        filters.apply(config.settings.recall_query_filters, text, "user") or "", config.secrets
-    ).strip()
+    return mask(filters.apply(ctx.settings.recall_query_filters, text, "user") or "", ctx.secrets).strip()
 
 
-async def recall(
-    app: App, config: Config, query: str, view: View, limit: int, *, for_prompt: bool = False
-) -> Recalled:
+async def recall(ctx: Context, query: str, view: View, limit: int, *, for_prompt: bool = False) -> Recalled:
     """``query`` comes from ``query_of``."""
-    backend, hits, failure = app.backend(config), [], None
-    if backend and (short := terms.telling(query)):
+    backend, hits, failure = ctx.backend, [], None
+    if (
+        backend
+        and not (for_prompt and (ctx.config.doubt or not ctx.settled.sure))
+        and (short := terms.telling(query))
+    ):
         try:
             if for_prompt:
-                hits = await remote.search_for_prompt(app, config, backend, short, view)
+                hits = await remote.search_for_prompt(ctx.app, ctx.config, backend, short, view)
             else:
-                hits = await remote.search(config, backend, short, view)
+                hits = await remote.search(ctx.config, backend, short, view)
         except ServerError as error:
             failure = error if backend.in_use else None
-    store, excluded = app.store(config), config.settings.recall_exclude_uris
+    store, excluded = ctx.store, ctx.settings.recall_exclude_uris
     hits = [hit for hit in hits if not _is_under(hit.memory.source, excluded)]
-    ranked = await run_sync(lambda: rank(store, query, view, _current(app, config, hits), limit=limit))
-    log(
-        config,
+    ranked = await run_sync(lambda: rank(store, query, view, current(ctx, hits), limit=limit))
+    ctx.log(
         "auto-recall",
         "ranking_summary",
         query=query[:200],
@@ -57,38 +56,63 @@ async def recall(
         kept=len(ranked),
         error=failure,
     )
-    if config.settings.log_ranking_details:
+    if ctx.settings.log_ranking_details:
         for item in ranked:
-            log(config, "auto-recall", "ranking_detail", id=item.memory.id, level=item.level, **item.signals)
+            ctx.log("auto-recall", "ranking_detail", id=item.memory.id, level=item.level, **item.signals)
     return Recalled(ranked, failure)
 
 
-async def by_id(app: App, config: Config, id_or_uri: str, view: View) -> Entry | None:
+async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:
     if _ID.fullmatch(id_or_uri):
-        return await run_sync(app.store(config).get, id_or_uri, view)
-    backend = app.backend(config)
+        store = ctx.store
+        return await run_sync(lambda: store.get(id_or_uri, view) or store.history.get(id_or_uri, view))
+    backend = ctx.backend
     if (
         not backend
         or not is_uri(id_or_uri)
-        or not (memory := await remote.read(config, backend, id_or_uri, view))
+        or not (memory := await remote.read(ctx.config, backend, id_or_uri, view))
     ):
         return None
-    return next((hit.memory for hit in await run_sync(_current, app, config, [Hit(memory, 1.0)])), None)
+    return next((hit.memory for hit in await run_sync(current, ctx, [Hit(memory, 1.0)])), None)
 
 
 def is_uri(text: str) -> bool:
     return text.startswith("viking://") and "\n" not in text
 
 
-def _current(app: App, config: Config, hits: list[Hit]) -> list[Hit]:
+def current(ctx: Context, hits: list[Hit]) -> list[Hit]:
+    """The hits without those that are forgotten or out of date here. A copy becomes its stored memory."""
     try:
-        return mirror.current_hits(app.outbox, app.store(config), hits)
+        return _current(ctx.outbox, ctx.store, hits)
     except StoreError:  # Capture reports a broken outbox; recall goes on without it.
         return hits
 
 
+def _current(outbox: Outbox, store: Store, hits: list[Hit]) -> list[Hit]:
+    if not hits or not outbox.exists():
+        return list(hits)
+    deleted = outbox.copies.being_deleted()
+    targets = [target_of(hit.memory.source) for hit in hits]
+    ours = [target for target in targets if FOLDER in target]
+    copies = {copy.target: copy for copy in outbox.copies.at(ours)} if ours else {}
+    stored = {
+        peer: store.lookup(peer, [copy.memory for copy in copies.values() if copy.peer == peer])
+        for peer in {copy.peer for copy in copies.values()}
+    }
+    kept = []
+    for hit, target in zip(hits, targets, strict=True):
+        copy = copies.get(target)
+        if hit.memory.source in deleted or target in deleted:
+            continue
+        if copy is None or (memories := stored[copy.peer]) is None:
+            kept.append(hit)
+        elif (memory := memories.get(copy.memory)) and memory.text.strip() == hit.memory.text:
+            kept.append(Hit(memory, hit.cosine))
+    return kept
+
+
 def _is_under(uri: str, folders: tuple[str, ...]) -> bool:
-    at_home = f"viking://~/{mirror.target_of(uri)}"
+    at_home = f"viking://~/{target_of(uri)}"
     return any(
         f"{name}/".startswith(folder.rstrip("/") + "/") for folder in folders for name in (uri, at_home)
     )

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import anyio
+from anyio.to_thread import run_sync
 
-from ovmem.app import App
-from ovmem.config import Config
+from ovmem.app import App, Context
+from ovmem.config.settled import Settled
 from ovmem.errors import OvmemError
-from ovmem.serve.handshake import HOOK_TOOL, Handshake
+from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Handshake
 from ovmem.text import jsonrpc
 from ovmem.text.jsonrpc import Message
 
@@ -34,6 +35,7 @@ class Client:
         self._app = app
         self._handshake = handshake
         self._cwd = cwd
+        self._settled: Settled | None = None
         self._serves_hooks = serves_hooks
         self._relay: Relay | None = None
         self._in_flight: dict[anyio.CancelScope, _Call] = {}
@@ -63,10 +65,10 @@ class Client:
         catalog, known = self._handshake.catalog, None
         while not self._handshake.is_shim:  # The shim reads its one tool once.
             try:
-                config = self._config()
-                relay = self._relay_for(config)
-                if config is not known:
-                    known, self._next_listing = config, 0.0
+                ctx = self._context({})
+                config, relay = ctx.config, self._relay_for(ctx)
+                if (config.settings, config.server) != known:
+                    known, self._next_listing = (config.settings, config.server), 0.0
                     catalog.update(config)
                     self._announce(notify)
                 if relay and catalog.tools() and anyio.current_time() >= self._next_listing:
@@ -108,13 +110,17 @@ class Client:
         arguments = params.get("arguments") or {}
         if tool is not None and not (isinstance(tool, str) and isinstance(arguments, dict)):
             return call.fail(jsonrpc.INVALID_PARAMS, '"name" must be a string, and "arguments" an object.')
+        if message.get("method") == LATE_HOOKS and self._serves_hooks and not call.owed:
+            for payload in params.get("payloads", ()):
+                await self._hook(payload, late=True)
+            return None
         if tool == HOOK_TOOL and self._serves_hooks:
             return call.send(jsonrpc.tool_result(message["id"], await self._hook(arguments)))
         if tool and self._handshake.catalog.is_ours(tool, shim=self._handshake.is_shim):
-            return call.send(await self._own_tool(message["id"], tool, arguments))
-        config = self._config()
-        if (relay := self._relay_for(config)) and tool != HOOK_TOOL:
-            await relay.forward(config, message, call.send)
+            return call.send(await self._own_tool(message["id"], tool, params))
+        ctx = self._context(params)
+        if (relay := self._relay_for(ctx)) and tool != HOOK_TOOL:
+            await relay.forward(ctx, message, call.send)
             if call.failed:  # It may come back as another version.
                 self._next_listing = 0.0
         elif message.get("method") == "tools/call":
@@ -122,26 +128,36 @@ class Client:
         else:
             call.fail(jsonrpc.METHOD_NOT_FOUND, "Method not found")
 
-    async def _hook(self, payload: Message) -> str:
+    async def _hook(self, payload: Message, *, late: bool = False) -> str:
         from ovmem.hooks.dispatch import Hooks  # A forwarded call does not wait for this import.
 
         self.hooks = self.hooks or Hooks(self._app)
-        return await self.hooks.run(payload)
+        return await self.hooks.run(payload, late=late)
 
-    async def _own_tool(self, request_id: object, name: str, arguments: Message) -> Message:
+    async def _own_tool(self, request_id: object, name: str, params: Message) -> Message:
+        from ovmem.capture.recorder import in_session_at_work
         from ovmem.tools import handlers  # Nor for pydantic: 100 ms and 10 MB.
 
         try:
-            result = await handlers.call(self._app, self._config(), name, arguments)
+            ctx = self._context(params)
+            if not ctx.session and self._serves_hooks and ctx.host.tools_apart:
+                ctx = await run_sync(in_session_at_work, ctx)
+            result = await handlers.call(ctx, name, params.get("arguments") or {})
         except OvmemError as error:
             return jsonrpc.tool_result(request_id, str(error), failed=True)
         return jsonrpc.tool_result(request_id, result.text, failed=result.failed)
 
-    def _config(self) -> Config:
-        return self._app.config(self.hooks.cwd if self.hooks else self._cwd)
+    def _context(self, params: Message) -> Context:
+        """That of the session which makes the call; until a hook names one, that of our own folder."""
+        meta = params.get("_meta")
+        if self.hooks and (ctx := self.hooks.context_for_call(meta if isinstance(meta, dict) else {})):
+            return ctx
+        ctx = self._app.context(self._cwd, settled=self._settled)
+        self._settled = ctx.settled
+        return ctx
 
-    def _relay_for(self, config: Config) -> Relay | None:
-        backend = self._app.backend(config) if config.settings.enabled else None
+    def _relay_for(self, ctx: Context) -> Relay | None:
+        backend = ctx.backend if ctx.settings.enabled else None
         if backend and (not self._relay or self._relay.backend is not backend):
             from ovmem.serve.relay import Relay  # With no server, httpx is never loaded.
 

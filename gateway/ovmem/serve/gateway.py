@@ -8,9 +8,11 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 import sniffio
+from anyio.to_thread import run_sync
 
 from ovmem.app import App, open_app
 from ovmem.errors import OvmemError
+from ovmem.hosts import registry
 from ovmem.serve.client import Client, Send
 from ovmem.serve.handshake import Handshake
 from ovmem.text.jsonrpc import Message
@@ -22,14 +24,15 @@ LAST_DELIVERY_S = 1.5
 
 
 @asynccontextmanager
-async def open_gateway(env: Mapping[str, str]) -> AsyncIterator[App]:
-    async with open_app(env, resident=True) as app:
+async def open_gateway(env: Mapping[str, str], host: str = registry.DEFAULT) -> AsyncIterator[App]:
+    async with open_app(env, host, resident=True) as app:
         app.spawn(_background, app)
         yield app
 
 
 def run_on_pipes(
     env: Mapping[str, str],
+    host: str,
     handshake: Handshake,
     send: Send,
     attach: Callable[[Callable[[Message | None], None]], None],
@@ -39,7 +42,7 @@ def run_on_pipes(
     async def serve() -> None:
         # `client.receive` runs outside any task, where anyio could not tell which loop it is on.
         sniffio.thread_local.name = "asyncio"
-        async with open_gateway(env) as app:
+        async with open_gateway(env, host) as app:
             client, ended, loop = Client(app, handshake), anyio.Event(), asyncio.get_running_loop()
 
             def receive(message: Message | None) -> None:
@@ -50,8 +53,7 @@ def run_on_pipes(
 
             attach(receive)
             app.spawn(client.watch_tools, send)
-            if "claude-code" in str(handshake.client.get("clientInfo")):
-                app.spawn(_expect_a_prompt, app)
+            app.spawn(_expect_a_prompt, app, handshake)
             await ended.wait()
             await client.finish(LAST_CALLS_S)
             await _deliver_last(app)
@@ -61,21 +63,29 @@ def run_on_pipes(
 
 async def _background(app: App) -> None:
     await anyio.sleep(BACKGROUND_DELAY_S)
-    from ovmem.delivery import background
+    from ovmem.delivery.courier import Courier
+    from ovmem.hooks import conversation
+    from ovmem.memories import filing
 
     gc.freeze()  # The modules are here to stay; no collection needs to walk them.
-    await background.run(app)
+    try:
+        await run_sync(conversation.prune, app.env)
+        await run_sync(filing.tidy, app)
+    except Exception as error:  # No reason not to deliver.
+        app.notices.append(app.explain(error))
+    await Courier(app).run()
 
 
-async def _expect_a_prompt(app: App) -> None:
+async def _expect_a_prompt(app: App, handshake: Handshake) -> None:
     """Load what the first prompt needs, the local model included, while the user is still typing it."""
     await anyio.sleep(BACKGROUND_DELAY_S)
-    importlib.import_module("ovmem.hooks.dispatch")
-    app.store(app.config())
+    if registry.named(app.host_name).client in str(handshake.client.get("clientInfo")):
+        importlib.import_module("ovmem.hooks.dispatch")
+        app.store(app.context().config)
 
 
 async def _deliver_last(app: App) -> None:
     from ovmem.delivery.courier import Courier
 
     with anyio.move_on_after(LAST_DELIVERY_S), suppress(OvmemError):
-        await Courier(app).finish(app.config())
+        await Courier(app).finish(app.context())

@@ -1,6 +1,6 @@
 """Answers what a client asks at start, from the standard library and with no network.
 
-Claude Code remembers a failed start for 15 minutes, so nothing here may depend on the state of
+A host may remember a failed start for 15 minutes, so nothing here may depend on the state of
 the settings, the dependencies or the server.
 """
 
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 HOOK_TOOL = "hook"
-# OpenCode prefixes the tools of a server, so its shim offers four-mem's itself. No other client gets it.
-SHIM = "ovmem-opencode"
+LATE_HOOKS = "ovmem/late-hooks"  # Our note to ourselves, of the hooks that came during the first install.
+# A host's shim offers four-mem's tool itself, without a server's prefix. No other client gets it.
+SHIM = "ovmem-shim"
 SCHEMAS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "tools", "schemas.json")
 INSTRUCTIONS = (
     "Long-term memory. Relevant memories arrive with each prompt; search for more with memory_recall. "
@@ -34,19 +35,18 @@ INSTRUCTIONS = (
 class Catalog:
     """The tool list: ours, then the server's as they were last seen."""
 
-    def __init__(self, env: Mapping[str, str], *, http: bool = False) -> None:
+    def __init__(self, env: Mapping[str, str], host: str, *, http: bool = False) -> None:
         self._env = env
         self._schemas = state.load(SCHEMAS)
         # Each kind of gateway has its own variables; in one file they would keep undoing each other's list.
-        opencode = env.get("OPENVIKING_HARNESS") == "opencode"
-        self._file = "tools-http" if http else "tools-opencode" if opencode else "tools"
+        self._file = f"tools-{'http' if http else host}"
         self._known = state.read(env, self._file)
         # Loading the settings takes longer than the rest of the start, so it waits for a sign of change.
         if self._known.get("fingerprint") != self._fingerprint():
             try:
                 from ovmem.config import Loader
 
-                self._known = self._entry(Loader(env).load(os.getcwd()), None)
+                self._known = self._entry(Loader(env, host).load(os.getcwd()), None)
             except Exception:  # Broken settings, or packages not yet installed: the first call says so.
                 self._known = {}
 

@@ -155,7 +155,7 @@ class Endpoint:
         """Unlike a host, this client may not read the settings: not even a result may quote their keys."""
         data = jsonrpc.encode(message)
         with suppress(OvmemError):  # Broken settings reach no server.
-            for secret in self._app.config(session.project).secrets:
+            for secret in self._app.context(session.project).secrets:
                 if len(secret) >= MIN_HIDDEN_CHARS:
                     data = data.replace(json.dumps(secret)[1:-1].encode(), b"[hidden]")
         return data

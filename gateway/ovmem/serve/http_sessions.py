@@ -96,7 +96,7 @@ class HttpSessions:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self._catalog = Catalog(app.env, http=True)
+        self._catalog = Catalog(app.env, app.host_name, http=True)
         self._open: dict[str, HttpSession] = {}
 
     def open(self, project: str) -> HttpSession:

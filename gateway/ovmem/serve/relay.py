@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 
+from ovmem.app import Context
 from ovmem.config import Config
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking.backend import Backend
@@ -26,15 +27,16 @@ class Relay:
         self.backend = backend
         self._session = McpSession(backend.connection, client)
 
-    async def forward(self, config: Config, message: Message, send: Callable[[Message], None]) -> None:
+    async def forward(self, ctx: Context, message: Message, send: Callable[[Message], None]) -> None:
         """Nothing is ever sent twice, unless the server has said that it did not carry it out."""
+        config = ctx.config
         # With the peer header the server would refuse the other projects' URIs that recall has shown.
         peer = None if config.settings.recall_peer_scope == "all" else config.project.peer
         limit_s = config.settings.mcp_tool_call_timeout_ms / 1000
         try:
             with self.backend.connection.deadline(limit_s, "mcpToolCallTimeoutMs"):
                 await self._session.send(
-                    _masked(config, message), lambda reply: send(_without_keys(config, reply)), peer
+                    _masked(ctx, message), lambda reply: send(_without_keys(config, reply)), peer
                 )
         except ServerError as error:
             if jsonrpc.is_request(message):
@@ -63,12 +65,12 @@ class Relay:
         return details
 
 
-def _masked(config: Config, message: Message) -> Message:
+def _masked(ctx: Context, message: Message) -> Message:
     """``remember`` is a capture by another name."""
     params = message.get("params", {})
     if params.get("name") != "remember" or "arguments" not in params:
         return message
-    return message | {"params": params | {"arguments": _mask_strings(params["arguments"], config.secrets)}}
+    return message | {"params": params | {"arguments": _mask_strings(params["arguments"], ctx.secrets)}}
 
 
 def _mask_strings(value: object, secrets: tuple[str, ...]) -> object:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from ovmem.serve.handshake import HOOK_TOOL, Catalog, Handshake
+from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Catalog, Handshake
 from ovmem.system import processes, runtime
 from ovmem.text import jsonrpc
 
@@ -53,6 +53,10 @@ class Pipes:
             while receiver and self._waiting:
                 receiver(self._waiting.pop(0))
 
+    def put_first(self, message: Message) -> None:
+        with self._passing:
+            self._waiting.insert(0, message)
+
     def read_handshake(self) -> None:
         for line in self._lines:
             self._take(line)
@@ -80,11 +84,8 @@ class Pipes:
             (self._receiver or self._waiting.append)(message)
 
 
-def serve(packages: str | None) -> None:
-    missing = packages if packages and not runtime.installed("core", packages) else None
-    if packages and not missing:
-        runtime.activate("core", packages)
-    handshake = Handshake(Catalog(os.environ))
+def serve(host: str, packages: str | None) -> None:
+    handshake = Handshake(Catalog(os.environ, host))
     pipes = Pipes(handshake)
     try:
         pipes.read_handshake()
@@ -99,10 +100,10 @@ def serve(packages: str | None) -> None:
     # A daemon thread: one of a pool that is blocked on stdin would keep the process from exiting.
     reader = threading.Thread(target=pipes.read_on, daemon=True)
     reader.start()
-    if not missing or _install(missing, pipes):
+    if not packages or _install(packages, pipes):
         from ovmem.serve.gateway import run_on_pipes
 
-        run_on_pipes(os.environ, handshake, pipes.send, pipes.attach)
+        run_on_pipes(os.environ, host, handshake, pipes.send, pipes.attach)
     reader.join()
     processes.leave(0)
 
@@ -125,20 +126,24 @@ def _install(packages: str, pipes: Pipes) -> bool:
     from ovmem.errors import InstallError
 
     busy = "ovmem is installing its packages; memory starts working in a moment."
-    patience = threading.Timer(INSTALL_PATIENCE_S, pipes.attach, [_excuse(pipes, busy)])
+    excused: list[object] = []
+    patience = threading.Timer(INSTALL_PATIENCE_S, pipes.attach, [_excuse(pipes, busy, excused)])
     patience.start()
     receiver = None
     try:
         runtime.activate("core", packages)
     except InstallError as error:
-        receiver = _excuse(pipes, str(error))
+        receiver = _excuse(pipes, str(error), [])
     patience.cancel()
     patience.join()
     pipes.attach(receiver)
+    if excused and not receiver:  # What they asked us to keep is kept after all.
+        pipes.put_first({"jsonrpc": "2.0", "method": LATE_HOOKS, "params": {"payloads": excused}})
     return receiver is None
 
 
-def _excuse(pipes: Pipes, reason: str) -> Receiver:
+def _excuse(pipes: Pipes, reason: str, excused: list[object]) -> Receiver:
+    """Answers each call with ``reason``, and puts each hook's payload into ``excused``."""
     notices = [jsonrpc.encode({"systemMessage": reason}).decode()]
 
     def receive(message: Message | None) -> None:
@@ -147,6 +152,7 @@ def _excuse(pipes: Pipes, reason: str) -> Receiver:
         elif not jsonrpc.is_request(message):
             return
         elif message.get("params", {}).get("name") == HOOK_TOOL:
+            excused.append(message["params"].get("arguments") or {})
             pipes.send(jsonrpc.tool_result(message["id"], notices.pop() if notices else ""))
         else:
             pipes.send(jsonrpc.error(message["id"], jsonrpc.INTERNAL_ERROR, reason))

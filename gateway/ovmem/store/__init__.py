@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -16,6 +17,7 @@ from ovmem.model import Entry, Kind, MemoryType, View
 from ovmem.store import markdown
 from ovmem.store.background import Background
 from ovmem.store.diary import Diary
+from ovmem.store.history import History
 from ovmem.store.index import Index
 from ovmem.store.layout import Layout, MarkdownFile, append, storable
 from ovmem.store.semantic import Progress, Semantic
@@ -26,11 +28,12 @@ SAVING_S = 1.0  # An editor that empties a file has filled it again by then.
 
 
 class Store:
-    def __init__(self, root: Path, four_mem: Path, data: Path, model: str | None) -> None:
+    def __init__(self, root: Path, four_mem: Path, data: Path, model: str | None, history: Path) -> None:
         self._layout = Layout(root, four_mem)
         self.index = Index(self._layout, data)
         self.semantic = Semantic(self.index, data, model)
         self.diary = Diary(self._layout, self.index, self.refresh)
+        self.history = History(history, data, self.semantic)
         self._indexer = Background(self.catch_up)
         self._embedder = Background(self.semantic.keep_up)
 
@@ -42,41 +45,62 @@ class Store:
         type: str = "fact",
         tags: Iterable[str] = (),
         peer: str | None = None,
+        turn: str = "",
+        date: str | None = None,
     ) -> tuple[Entry, bool]:
         """Store a memory durably. For an exact repeat, give the one that is there, and False."""
-        text, title = storable(text, "text"), " ".join(storable(title, "title").split())
-        if not text:
-            raise InputError("The memory's text is empty.")
-        if type not in get_args(MemoryType):
-            fix = f"Use one of {', '.join(get_args(MemoryType))}."
-            raise InputError(f"{type!r} is not a type of memory.", fix=fix)
-        source, labels, derived = self._layout.memories(peer), _labels(tags), markdown.title_of(text)
+        source, today = self._layout.memories(peer), dt.datetime.now(dt.UTC).date().isoformat()
+        memory = _checked(
+            Entry("", title, text, "store", source.path, peer, date or today, type, (*tags,), turn)
+        )
+        titles = (memory.title, markdown.title_of(memory.text))
         with self._layout.changing(source) as data:
-            for _, old in source.scan(data, holding=text):
-                if old.text == text and (not title or old.title in (title, derived)):
+            for _, old in source.scan(data, holding=memory.text):
+                if old.text == memory.text and (not title.strip() or old.title in titles):
                     return old, False
             while (id := os.urandom(4).hex()).encode() in data:
                 pass
-            today = dt.datetime.now(dt.UTC).date().isoformat()
-            fields = {"id": id, "date": today, "type": type, "tags": ",".join(labels)}
-            entry = markdown.render(fields, title or derived, text)
-            append(source, data, markdown.addition(data, entry, heading="Memory"))
+            memory = replace(memory, id=id)
+            append(source, data, markdown.addition(data, _rendered(memory), heading="Memory"))
         self._indexer.wake()
-        return Entry(id, title or derived, text, "store", source.path, peer, today, type, labels), True
+        return memory, True
 
-    def remove(self, memory: Entry) -> None:
+    def update(self, old: Entry, new: Entry) -> Entry:
+        """Put ``new`` in the place of ``old``, or in the file of its own peer. An empty title is derived.
+
+        It is refused if the file no longer holds ``old`` as it was read.
+        """
+        source, target = self._file_holding(old), self._layout.memories(new.peer)
+        new = _checked(replace(new, origin="store", source=target.path))
+
+        def changed(data: bytes) -> bytes:
+            found = [s for s, each in source.scan(data, holding=old.text) if replace(each, id=old.id) == old]
+            if not found:
+                fix = "Read it again, then repeat the change."
+                raise InputError(f"The memory {old.id} was changed or removed meanwhile.", fix=fix)
+            section = next((each for each in found if each.fields.get("id") == old.id), found[-1])
+            if target == source:
+                return markdown.replaced(data, section, _rendered(new))
+            there = target.read()  # First there, so that a failure leaves two memories and not none.
+            if f"<!-- id:{new.id} ".encode() not in there:
+                append(target, there, markdown.addition(there, _rendered(new), heading="Memory"))
+            return markdown.without(data, section)
+
+        self._layout.rewrite(source, changed)
+        self._drop_traces()
+        return new
+
+    def remove(self, entry: Entry) -> None:
         """Take an entry out of its file and out of the index. One that is gone already is no error."""
-        source = next((source for source in self._layout.sources() if source.path == memory.source), None)
-        if source is None:
-            return
-        with self._layout.changing(source) as data:
-            changed = data
-            for section in reversed(_sections_of(memory, source, data)):
-                changed = markdown.without(changed, section)
-            if changed != data:
-                files.replace(Path(source.path), changed)
-        self.catch_up()
-        self.index.database.drop_log()
+        source = self._file_holding(entry)
+
+        def changed(data: bytes) -> bytes:
+            for section in reversed(_sections_of(entry, source, data)):
+                data = markdown.without(data, section)
+            return data
+
+        self._layout.rewrite(source, changed)
+        self._drop_traces()
 
     def get(self, id: str, view: View) -> Entry | None:
         self.catch_up()
@@ -94,9 +118,16 @@ class Store:
     def count(self, view: View) -> int:
         return self.index.ask(view, lambda shelves: shelves.size) if self.refresh() else 0
 
-    def problems(self) -> list[str]:
-        """What is wrong with each file that cannot be read."""
-        return self.index.problems() if self.refresh() else []
+    def problems(self, peer: str | None = None) -> list[str]:
+        """What is wrong with each file that cannot be read, and with the links to this project's."""
+        return self._layout.broken_links(peer) + (self.index.problems() if self.refresh() else [])
+
+    def remove_drafts(self) -> None:
+        """Delete the half-written copies that a killed process left of our files."""
+        for source in self._layout.sources():
+            if files.drafts_of(Path(source.path)):
+                with self._layout.changing(source):
+                    pass
 
     def file_of(self, peer: str | None) -> Path:
         return Path(self._layout.memories(peer).path)
@@ -153,6 +184,32 @@ class Store:
 
     def semantic_state(self) -> str:
         return self.semantic.state(stored=self.refresh())
+
+    def _file_holding(self, entry: Entry) -> MarkdownFile:
+        known = (source for source in self._layout.sources() if source.path == entry.source)
+        return next(known, None) or self._layout.memories(entry.peer)
+
+    def _drop_traces(self) -> None:
+        """Leave no removed text in the index."""
+        self.catch_up()
+        self.index.database.drop_log()
+
+
+def _checked(memory: Entry) -> Entry:
+    """A memory as its file would give it back."""
+    text, title = storable(memory.text, "text"), " ".join(storable(memory.title, "title").split())
+    if not text:
+        raise InputError("The memory's text is empty.")
+    if memory.type not in get_args(MemoryType):
+        fix = f"Use one of {', '.join(get_args(MemoryType))}."
+        raise InputError(f"{memory.type!r} is not a type of memory.", fix=fix)
+    return replace(memory, text=text, title=title or markdown.title_of(text), tags=_labels(memory.tags))
+
+
+def _rendered(memory: Entry) -> str:
+    fields = {"id": memory.id, "date": memory.date or "", "type": memory.type}
+    fields |= {"turn": memory.turn} if memory.turn else {}
+    return markdown.render(fields | {"tags": ",".join(memory.tags)}, memory.title, memory.text)
 
 
 def _labels(tags: Iterable[str]) -> tuple[str, ...]:

@@ -1,22 +1,19 @@
 """The diary: one entry a session in a file a day, and old days folded into a file a month."""
 
 import datetime as dt
-import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
-from ovmem.model import Entry, Kind, View
+from ovmem.model import Entry, Kind, Message, View
 from ovmem.store import markdown
+from ovmem.store.account import Account
 from ovmem.store.index import Index
-from ovmem.store.layout import Layout, MarkdownFile, content_id, scope_of, storable
+from ovmem.store.layout import Layout, MarkdownFile, content_id, rewrite_locked, scope_of
 from ovmem.store.markdown import Section
 from ovmem.system import files
-
-FORGOTTEN = "(forgotten)"
-QUOTED_CHARS = 24  # A line that was cut short repeats a text when it ends with this much of its start.
 
 
 class Diary:
@@ -29,24 +26,71 @@ class Diary:
     def id_of(session: str) -> str:
         return content_id("session", session)
 
-    def write(self, session: str, peer: str | None, started: dt.datetime, title: str, text: str) -> None:
-        """Add the session's entry under its local starting time, or replace the one that it has."""
-        started = started.astimezone()
-        day, id = started.date().isoformat(), self.id_of(session)
-        fields = {"id": id, "date": day, "type": "diary", "peer": scope_of(peer), "tags": ""}
-        title = " ".join(storable(title, "title").split()) or "Session"
-        entry = markdown.render(fields, f"{started:%H:%M} — {title}", storable(text, "text"))
-        source = self._layout.diary(day)
-        with self._layout.changing(source) as data:
-            month = self._layout.diary(day[:7])
-            if not data and f"<!-- id:{id} ".encode() in (folded := month.read()):
-                source, data = month, folded
-            if old := next((s for s, m in source.scan(data, holding=id) if m.id == id), None):
-                changed = _replaced(data, old, entry)
-            else:
-                changed = data + markdown.addition(data, entry, heading=f"{day} — Diary")
-            if changed != data:
-                files.replace(Path(source.path), changed)
+    def add(
+        self,
+        session: str,
+        peer: str | None,
+        messages: Sequence[Message],
+        *,
+        was_on: str = "",
+        history: bool = False,
+    ) -> str:
+        """Add to the session's entry, which ``was_on`` that day and moves to that of its last turn."""
+        times = [dt.datetime.fromisoformat(message.at or "").astimezone() for message in messages]
+        day = max(max(times).date().isoformat(), was_on)
+        first_that_day = (
+            f"{min((at for at in times if at.date().isoformat() == day), default=times[0]):%H:%M}"
+        )
+
+        def extended(account: Account | None) -> Account:
+            account = account or Account(first_that_day)
+            if was_on not in ("", day):
+                account.time = first_that_day
+            account.add(messages)
+            if history:
+                account.name_history(session)
+            return account
+
+        self._change(session, peer, was_on or day, day, extended)
+        return day
+
+    def account(self, session: str, day: str) -> Account | None:
+        found = self._find(self.id_of(session), day) if day else None
+        return _account(found[1]) if found else None
+
+    def set_summary(self, session: str, peer: str | None, day: str, model: str, sentences: list[str]) -> None:
+        """An entry that has been removed stays so."""
+
+        def summarised(account: Account | None) -> Account | None:
+            if account:
+                account.set_summary(model, sentences)
+            return account
+
+        self._change(session, peer, day, day, summarised)
+
+    def remove(self, session: str) -> None:
+        id = self.id_of(session)
+        self.edit_all([id], lambda account, entry: account.lines.clear() if entry.id == id else None)
+
+    def edit_all(self, holding: Sequence[str], change: Callable[[Account, Entry], None]) -> None:
+        """Let ``change`` edit each entry of the files that hold one of these strings, in any case."""
+        wanted = [text.lower().encode() for text in holding]
+        for source in self._own_files():
+
+            def changed(data: bytes, source: MarkdownFile = source) -> bytes:
+                for section, entry in reversed(list(source.scan(data))):
+                    account, before = _account(section), _account(section)
+                    change(account, entry)
+                    if account != before:
+                        data = _put(data, section, account, section.fields or {"id": entry.id})
+                return data
+
+            with suppress(_Unreadable):
+                data = _readable(source).read().decode().lower().encode()
+                if any(text in data for text in wanted):
+                    self._layout.rewrite(source, changed)
+        if self._index.refresh():
+            self._index.database.drop_log()
 
     def day(self, date: str, view: View) -> list[Entry]:
         """That day's entries, earliest first."""
@@ -64,21 +108,6 @@ class Diary:
         found = self._index.ask(view, lambda shelves: shelves.newest(since=since), Kind.DIARY)
         return sorted(found, key=lambda memory: (memory.date, memory.title[:5]), reverse=True)
 
-    def scrub(self, text: str, peer: str | None) -> None:
-        """Drop the lines that repeat ``text``, in that project's entries or, for no peer, in all."""
-        lines = [line for line in map(_plain, text.split("\n")) if line]
-        quotes = [_plain(text), *(line for line in lines if len(line) >= QUOTED_CHARS)] if lines else []
-        for source in self._own_files():
-            with suppress(_Unreadable), self._layout.changing(_readable(source)) as data:
-                changed = data
-                for section, memory in reversed(list(source.scan(data))):
-                    if peer is None or memory.peer == peer:
-                        changed = _scrubbed(changed, section, quotes)
-                if changed != data:
-                    files.replace(Path(source.path), changed)
-        if self._refresh():
-            self._index.database.drop_log()
-
     def compact(self, max_age_days: int, today: dt.date) -> None:
         """Move each day that is older than ``max_age_days`` to the end of its month's file."""
         oldest_kept = _days_before(today, max_age_days)
@@ -91,14 +120,54 @@ class Diary:
                 data, folded = data.removeprefix(BOM_UTF8), _readable(month).read()
                 if data and not data.startswith(f"# {day}".encode()):
                     data = f"# {day} — Diary\n\n".encode() + data
+                files.remove_drafts(Path(month.path))
                 if data not in folded:  # It is there already when a crash came between these two steps.
                     files.replace(Path(month.path), folded + b"\n\n" + data if folded else data)
                 Path(source.path).unlink(missing_ok=True)
 
+    def _change(
+        self,
+        session: str,
+        peer: str | None,
+        was_on: str,
+        day: str,
+        change: Callable[[Account | None], Account | None],
+    ) -> None:
+        id = self.id_of(session)
+        with self._layout.changing(self._layout.diary(day)):
+            found = self._find(id, day) or self._find(id, was_on)
+            moves = found and found[1].fields.get("date") != day
+            target = found[0] if found and not moves else self._layout.diary(day)
+            fields = {"id": id, "date": day, "type": "diary", "peer": scope_of(peer)}
+
+            def changed(data: bytes) -> bytes:
+                section = _section(target, data, id)
+                known = section or (found[1] if found and moves else None)
+                account = change(_account(known) if known else None)
+                if section and account:
+                    return _put(data, section, account, fields)
+                if not account or account.is_empty():
+                    return data
+                return data + markdown.addition(data, _rendered(account, fields), heading=f"{day} — Diary")
+
+            rewrite_locked(target, target.read(), changed)
+            if found and moves:
+                old = found[0]
+                rewrite_locked(
+                    old,
+                    old.read(),
+                    lambda data: markdown.without(data, s) if (s := _section(old, data, id)) else data,
+                )
+
+    def _find(self, id: str, day: str) -> tuple[MarkdownFile, Section] | None:
+        """An entry in that day's file, or in its month's."""
+        for source in map(self._layout.diary, (day, day[:7])):
+            if section := _section(source, source.read(), id):
+                return source, section
+        return None
+
     def _own_files(self) -> list[MarkdownFile]:
-        return [
-            source for source in self._layout.sources() if source.kind is Kind.DIARY and not source.four_mem
-        ]
+        return [each for each in self._layout.sources() if each.kind is Kind.DIARY and not each.four_mem]
 
 
 class _Unreadable(Exception):
@@ -117,30 +186,22 @@ def _days_before(day: dt.date, days: int) -> str:
     return dt.date.fromordinal(max(day.toordinal() - max(days, 0), 1)).isoformat()
 
 
-def _replaced(data: bytes, section: Section, entry: str) -> bytes:
-    return data[: section.start] + markdown.encode_like(data, entry) + data[section.end :]
+def _section(source: MarkdownFile, data: bytes, id: str) -> Section | None:
+    return next((section for section, entry in source.scan(data, holding=id) if entry.id == id), None)
 
 
-def _scrubbed(data: bytes, section: Section, quotes: list[str]) -> bytes:
-    kept = []
-    for line in data[section.start : section.end].split(b"\n"):
-        if line.startswith((b"<!-- id:", b"---")) or not _repeats(line.decode(), quotes):
-            kept.append(line)
-        elif heading := re.match(r"## (\d\d:\d\d — )?", line.decode()):
-            kept.append((heading[0] + FORGOTTEN).encode() + b"\r" * line.endswith(b"\r"))
-    return data[: section.start] + b"\n".join(kept) + data[section.end :]
+def _account(section: Section) -> Account:
+    text = "" if section.text == section.title else section.text
+    return Account.parse(section.title, text, section.fields.get("lines", ""))
 
 
-def _repeats(line: str, quotes: list[str]) -> bool:
-    plain = _plain(line)
-    for quote in quotes:
-        if re.search(rf"(?<![a-z0-9]){re.escape(quote)}(?![a-z0-9])", plain):
-            return True
-        start = plain.find(quote[:QUOTED_CHARS])
-        if start >= 0 and len(quote) > QUOTED_CHARS and quote.startswith(plain[start:]):
-            return True
-    return False
+def _put(data: bytes, section: Section, account: Account, fields: dict[str, str]) -> bytes:
+    if account.is_empty():
+        return markdown.without(data, section)
+    return markdown.replaced(data, section, _rendered(account, section.above | fields))
 
 
-def _plain(text: str) -> str:
-    return " ".join(re.findall(r"\w+", text.casefold()))
+def _rendered(account: Account, fields: dict[str, str]) -> str:
+    first = {name: fields[name] for name in ("id", "date", "type", "peer") if name in fields}
+    last = {"lines": account.marks_field, "tags": fields.get("tags", "")}
+    return markdown.render(first | last, account.heading, markdown.clean("\n".join(account.lines)))

@@ -124,11 +124,11 @@ class Shelves(Postings):
     """The part of the index that one view may see."""
 
     def __init__(self, db: sqlite3.Connection, view: View, kinds: Collection[Kind]) -> None:
-        scopes = scopes_of(view)
+        scopes = {kind: scopes_of(view, kind) for kind in kinds}
         sizes = {
             shelf: size
             for shelf, scope, kind, size in db.execute("SELECT * FROM shelves WHERE size > 0")
-            if (scopes is None or scope in scopes) and kind in kinds
+            if kind in scopes and (view.everything or scope in (scopes[kind] or ()))
         }
         super().__init__(db, sizes)
 

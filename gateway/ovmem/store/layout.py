@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +50,9 @@ class MarkdownFile:
         except UnicodeError as error:
             fix = "Save it as UTF-8; until then it is left untouched."
             raise StoreError(f"{self.path} is not UTF-8.", fix=fix) from error
+        first_end = data.find(b"\r", 0, 4096)
+        if first_end >= 0 and b"\n" not in data[: first_end + 2]:  # Its lines end with CR alone.
+            return re.sub(rb"\r(?!\n)", b"\n", data)
         return data
 
     def entries(self, data: bytes, page: tuple[int, int]) -> Iterator[tuple[Section, Entry]]:
@@ -113,14 +116,27 @@ class Layout:
             for name in filter(_DIARY_NAME.fullmatch, _names(diary)):
                 yield MarkdownFile(diary + name, UNKNOWN_PROJECT, Kind.DIARY, four_mem=bool(four_mem))
 
+    def broken_links(self, peer: str | None) -> list[str]:
+        """A sentence for each link that leads nowhere, where this project's entries would be."""
+        places = (f"{self.root}{os.sep}MEMORY.md", self.memories(peer).path, f"{self.root}{os.sep}diary")
+        return list(filter(None, dict.fromkeys(map(_dangling, places))))
+
+    def rewrite(self, source: MarkdownFile, change: Callable[[bytes], bytes]) -> bool:
+        """Replace a file's bytes with ``change`` of them, starting over if someone saves it meanwhile."""
+        with self.changing(source) as data:
+            return rewrite_locked(source, data, change)
+
     @contextmanager
     def changing(self, source: MarkdownFile) -> Iterator[bytes]:
         """Hold the store's lock, which all processes share, and give the file's present bytes."""
         from filelock import FileLock, Timeout  # Recall never needs it.
 
+        if problem := _dangling(source.path):
+            raise StoreError(problem)
         try:
             lock = files.private_folder(self.root) / ".lock"
             with FileLock(lock, mode=0o600).acquire(timeout=LOCK_WAIT_S, poll_interval=0.005):
+                files.remove_drafts(Path(source.path))
                 yield source.read()
         except Timeout as error:
             cause = f"{source.path} was not changed: another process has held {error.lock_file} for too long."
@@ -128,6 +144,20 @@ class Layout:
         except OSError as error:
             fix = "Check its permissions and the free disk space."
             raise StoreError(f"{source.path} cannot be written: {error.strerror}.", fix=fix) from error
+
+
+def rewrite_locked(source: MarkdownFile, data: bytes, change: Callable[[bytes], bytes]) -> bool:
+    """``Layout.rewrite`` for one who holds the lock, which an editor knows nothing of. Whether it changed."""
+    while (changed := change(data)) != data:
+        if files.replace(Path(source.path), changed, unless=lambda: source.read() != data):  # noqa: B023
+            return True
+        data = source.read()
+    return False
+
+
+def _dangling(path: str) -> str:
+    link = files.dangling_link(path)
+    return link and f"{link} links to {os.readlink(link)}, which is missing. Restore it, or remove the link."
 
 
 def append(source: MarkdownFile, data: bytes, addition: bytes) -> None:
@@ -156,10 +186,12 @@ def scope_of(peer: str | None) -> str:
     return re.sub(r"^\.|\.$", "%2E", quote(peer, safe="@+", errors="surrogateescape"))
 
 
-def scopes_of(view: View) -> set[str] | None:
-    """The scopes that a view may see; None for all of them."""
+def scopes_of(view: View, kind: Kind = Kind.MEMORY) -> set[str] | None:
+    """The scopes in which a view may see this kind of entry; None for all of them."""
     if view.everything:
         return None
+    if kind is not Kind.MEMORY and view.peers:  # What happened outside any project is no project's news.
+        return set(map(scope_of, view.peers))
     hashes = (hashlib.sha256(folder.encode(errors="replace")).hexdigest()[:12] for folder in view.folders)
     return {USER, *map(scope_of, filter(None, view.peers)), *hashes}
 

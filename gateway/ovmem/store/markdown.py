@@ -16,13 +16,21 @@ TITLE_CHARS = 80
 _COMMENT = re.compile(rb"^<!-- id:(\S+)([^\n]*)-->[ \t\r]*$", re.MULTILINE)
 _FENCED = rb"^(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n(?:[^\n]*+\n)*?(?P=fence)[`~]*+[ \t\r]*$"
 _STRUCTURE = re.compile(
-    _FENCED + rb"|^(?P<rule>---)[ \t\r]*$|^(?P<heading>##)[ \t]|^# (?P<day>\d{4}-\d\d-\d\d)\b[^\n]*",
+    _FENCED + rb"|^(?P<rule>---)[ \t\r]*$|^(?P<heading>##)[ \t]|^# (?P<day>\d{4}-\d\d-\d\d)\b[^\n]*"
+    rb"|^(?P<top>#)[ \t]",
     re.MULTILINE,
 )
 _RESERVED = r"---[ \t\r]*$|##[ \t]|# \d{4}-|<!-- id:"
 _FENCE = r"```|~~~"
 _ESCAPED = re.compile(rf"^\\(?=\\*(?:{_RESERVED}|{_FENCE}))", re.MULTILINE)
-_FURNITURE = re.compile(rb"(?:\s*(?:# [^\n]*|<!--[^\n]*-->))*\s*")  # A file's own title and comments.
+# A file's first `# Heading` is its own title if entries follow, or if it only names the file.
+_OWN_TITLE = re.compile(
+    rb"\s*#[ \t](?:[^\n]*\n(?=\s*(?:<!-- (?:ovmem|id:)|##[ \t]))"
+    rb"|(?:\S+ ){0,3}?(?:memory|memories|diary|notes)(?:\.md|:.*| [^\w\n]+ .*)?[ \t\r]*$)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_DAY_TITLE = re.compile(rb"\s*# \d{4}-\d\d-\d\d")
+_FURNITURE = re.compile(rb"(?:\s*<!--[^\n]*-->)*\s*")
 _BLANK_LINES = re.compile(rb"(?:[ \t\r]*\n)*")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -78,6 +86,10 @@ def addition(data: bytes, entry: str, *, heading: str) -> bytes:
     return encode_like(data, gap + entry)
 
 
+def replaced(data: bytes, section: Section, entry: str) -> bytes:
+    return data[: section.start] + encode_like(data, entry) + data[section.end :]
+
+
 def without(data: bytes, section: Section) -> bytes:
     blank = _BLANK_LINES.match(data, section.end)
     return data[: section.start] + data[blank.end() if blank else section.end :]
@@ -115,12 +127,14 @@ def _block(
     fields = _fields(comment) if comment else {}
     above.pop("peer", None)
     above.update((name, fields[name]) for name in ("date", "peer") if name in fields)
-    start, body = comment.span() if comment else (0, 0)
+    start, body = comment.span() if comment else (_own_title_end(page),) * 2
     marks = [mark for mark in _STRUCTURE.finditer(page, body, end) if not mark["fence"]]
     if comment and not escaped:
-        marks = _outside_text(page, marks)
+        marks = _outside_text(page, [mark for mark in marks if not mark["top"]])
     for mark in marks:
-        if mark["heading"] and not page[body : mark.start()].strip():
+        if mark["top"] and (fields or page.startswith(b"##", body)):  # Within an entry it is text.
+            continue
+        if (mark["heading"] or mark["top"]) and not page[body : mark.start()].strip():
             start, body = start if fields else mark.start(), mark.start()
             continue
         stop = min(mark.end() + 1, end) if mark["rule"] else mark.start()
@@ -131,6 +145,11 @@ def _block(
             above.pop("peer", None)
             above["date"] = mark["day"].decode()
     yield _section(page, (start, end), page[body:end], fields, above, escaped)
+
+
+def _own_title_end(page: bytes) -> int:
+    title = None if _DAY_TITLE.match(page) else _OWN_TITLE.match(page)
+    return title.end() if title else 0
 
 
 def _outside_text(page: bytes, marks: list[re.Match[bytes]]) -> list[re.Match[bytes]]:
@@ -153,9 +172,9 @@ def _section(
 ) -> Section:
     start, end = span
     title = ""
-    if content.startswith((b"## ", b"##\t")):
+    if content.startswith((b"## ", b"##\t")) or (not fields and content.startswith((b"# ", b"#\t"))):
         heading, _, content = content.partition(b"\n")
-        title = " ".join(heading[2:].decode().split())
+        title = " ".join(heading.lstrip(b"#").decode().split())
     elif not fields and (furniture := _FURNITURE.match(content)):
         start += furniture.end()
         content = content[furniture.end() :]

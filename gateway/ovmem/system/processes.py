@@ -3,6 +3,7 @@
 import os
 
 _children: set[int] = set()
+drafts: set[str] = set()  # Files that are being written, and that an early exit must not leave behind.
 
 
 def find(name: str, path: str | None = None) -> str | None:
@@ -43,6 +44,11 @@ def leave(status: int) -> None:
     for pid in tuple(_children):
         try:  # noqa: SIM105 - contextlib is 2 ms of the handshake.
             os.kill(pid, 15)
+        except OSError:
+            pass
+    for draft in tuple(drafts):
+        try:  # noqa: SIM105
+            os.unlink(draft)
         except OSError:
             pass
     os._exit(status)

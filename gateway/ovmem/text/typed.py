@@ -1,34 +1,15 @@
-"""A message of a conversation, from any host, and what in it a person really said."""
+"""What a person typed, as opposed to what was injected into their prompt or pasted without end."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+import zlib
 
+MAX_CHARS = 400_000  # No setting keeps as much of one message.
 
-@dataclass(frozen=True, slots=True)
-class Said:
-    id: str
-    role: Literal["user", "assistant"]
-    text: str
-    at: str | None = None  # ISO 8601
-    files: tuple[str, ...] = ()  # The paths that its tool calls named.
-    machine: str = ""  # What it is instead, when nobody said it.
-
-
-_MACHINE_MADE = re.compile(
-    r"\s*(?:<(?:task-notification|command-(?:name|message)|local-command-\w+|bash-(?:input|stdout|stderr))>"
-    r"|\[Request interrupted by user)"
-)
 _WRAPPER = re.compile(
     r"<(/?)(?:relevant-memor(?:y|ies)|openviking-context|memory-context|system-reminder)(?:\s[^<>]{0,200})?>",
     re.I,
 )
 _SUBAGENT_CONTEXT = re.compile(r"^\[Subagent Context\].*\n?", re.M)
-_REMEMBER = re.compile(r"\s*(?:remember th(?:is|at)|merke? dir|请?记住)\s*[:：]\s*(?=\S)", re.I)
-
-
-def is_machine_made(text: str) -> bool:
-    return bool(_MACHINE_MADE.match(text))
 
 
 def own_words(text: str) -> str:
@@ -40,7 +21,7 @@ def own_words(text: str) -> str:
         elif opened:
             first = opened.pop()
             injected.append((first.start(), tag.end()))
-    unclosed = next((tag for tag in opened if not _is_mention(text, tag)), None)
+    unclosed = next((tag for tag in opened if not is_mention(text, tag)), None)
     if unclosed:
         injected.append((unclosed.start(), len(text)))
     words = []
@@ -50,12 +31,22 @@ def own_words(text: str) -> str:
     return _SUBAGENT_CONTEXT.sub("", "".join(words) + text[start:]).strip()
 
 
-def to_remember(prompt: str) -> str | None:
-    """What a prompt that starts with "remember this:" asks us to keep."""
-    trigger = _REMEMBER.match(prompt)
-    return prompt[trigger.end() :] if trigger else None
-
-
-def _is_mention(text: str, tag: re.Match[str]) -> bool:
+def is_mention(text: str, tag: re.Match[str]) -> bool:
+    """Whether a tag is only named within a sentence, and opens nothing."""
     before, after = text[max(tag.start() - 1, 0) : tag.start()], text[tag.end() : tag.end() + 1]
     return before not in ("", "\n") and after not in ("\n", "\r") and not after.isalnum()
+
+
+def shortened(text: str) -> str:
+    """``text`` without the middle of a huge paste."""
+    return text if len(text) <= MAX_CHARS else f"{text[: MAX_CHARS // 2]} … {text[-MAX_CHARS // 2 :]}"
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def fingerprint(words: str) -> str:
+    """Tells one prompt of a session from the next. At 12 bits it gives no secret away."""
+    return f"{zlib.crc32(''.join(words[:4000].split())[:1000].encode(errors='replace')) & 0xFFF:03x}"

@@ -1,5 +1,7 @@
 """Each tool's arguments. A model's docstring is the tool's description."""
 
+import json
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
@@ -12,11 +14,16 @@ def _lower(value: object) -> object:
 
 
 def _split(value: object) -> object:
+    """Some clients send a list as its JSON text."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        return [tag.strip(" \"'") for tag in value.strip().strip("[]").split(",")]
     return value.split(",") if isinstance(value, str) else value
 
 
 def _joined(value: object) -> object:
-    return ",".join(map(str, value)) if isinstance(value, list) else value
+    return ",".join(map(str, tags)) if isinstance(tags := _split(value), list) else value
 
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -45,15 +52,20 @@ class Store(Arguments):
     """Save one decision, pattern, fact, preference or error fix for later sessions. Secrets are masked."""
 
     text: str = Field(min_length=1, description="Complete in itself, with the reason where there is one")
-    title: str = Field("", max_length=500)
-    type: Type = "fact"
-    tags: Annotated[list[str], BeforeValidator(_split), Field(max_length=50)] = []
-    scope: Scope = Field("project", description="global is for what holds in every project")
-    replaces: str | None = Field(None, description="The id or URI of a memory that this one makes obsolete")
+    title: str | None = Field(None, max_length=500)
+    type: Type | None = Field(None, description="fact by default")
+    tags: Annotated[list[str] | None, BeforeValidator(_split), Field(max_length=50)] = None
+    scope: Scope | None = Field(
+        None, description="project by default; global is for what holds in every project"
+    )
+    replaces: str | None = Field(
+        None,
+        description="The id or URI of a memory that this one makes obsolete; the rest is kept",
+    )
 
 
 class Forget(Arguments):
-    """Delete a memory, by id or uri. A query deletes only one clear match; otherwise it lists candidates."""
+    """Delete a memory, by id or uri. A query deletes only what says just that, or lists candidates."""
 
     id: Words | None = None
     uri: Words | None = None

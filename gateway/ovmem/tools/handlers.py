@@ -8,14 +8,15 @@ from typing import Any
 from anyio.to_thread import run_sync
 from pydantic import ValidationError
 
-from ovmem.app import App, view
-from ovmem.config import Config
+from ovmem.app import Context
 from ovmem.errors import InputError
-from ovmem.memories import storing as memories
+from ovmem.memories import forgetting, storing
 from ovmem.model import Entry
 from ovmem.recall import service
-from ovmem.recall.rendering import render_list, render_memories
+from ovmem.recall.rendering import defused, render_list, render_memories
 from ovmem.tools import arguments, four_mem, health
+
+LISTED_ALIKE = 12
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,14 @@ class Result:
 @dataclass(frozen=True)
 class Tool:
     arguments: type[arguments.Arguments]
-    run: Callable[[App, Config, Any], Awaitable[Result]]
+    run: Callable[[Context, Any], Awaitable[Result]]
     read_only: bool = True
     destructive: bool = False
 
 
-async def call(app: App, config: Config, name: str, given: Mapping[str, Any]) -> Result:
-    if not config.settings.enabled and name != "memory_health":
-        raise InputError(f"Memory is switched off in {config.sources['enabled']}.")
+async def call(ctx: Context, name: str, given: Mapping[str, Any]) -> Result:
+    if not ctx.settings.enabled and name != "memory_health":
+        raise InputError(f"Memory is switched off in {ctx.config.sources['enabled']}.")
     tool = TOOLS.get(name) or SHIM_TOOLS[name]
     try:
         parsed = tool.arguments.model_validate(
@@ -44,19 +45,19 @@ async def call(app: App, config: Config, name: str, given: Mapping[str, Any]) ->
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         raise InputError(f"Bad arguments for {name}. {'; '.join(faults)}.") from None
-    return await tool.run(app, config, parsed)
+    return await tool.run(ctx, parsed)
 
 
-async def _recall(app: App, config: Config, given: arguments.Recall) -> Result:
-    seen = view(config, given.scope)
-    if memory := await service.by_id(app, config, given.query, seen):
+async def _recall(ctx: Context, given: arguments.Recall) -> Result:
+    seen = ctx.view(given.scope)
+    if memory := await service.by_id(ctx, given.query, seen):
         return _listing([memory], "")
-    query = service.query_of(config, given.query)
+    query = service.query_of(ctx, given.query)
     if not query:
         raise InputError("The query was dropped by recallQueryFilters.")
-    recalled = await service.recall(app, config, query, seen, given.limit or config.settings.recall_limit)
+    recalled = await service.recall(ctx, query, seen, given.limit or ctx.settings.recall_limit)
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
-    warnings += await run_sync(app.store(config).problems)
+    warnings += await run_sync(ctx.store.problems, ctx.project.peer)
     found = (
         render_list(recalled.ranked) if recalled.ranked else "" if recalled.failure else "No memories match."
     )
@@ -68,28 +69,28 @@ async def _recall(app: App, config: Config, given: arguments.Recall) -> Result:
     return Result(text, {"memories": ranked, "warnings": warnings}, failed=not found)
 
 
-async def _store(app: App, config: Config, given: arguments.Store) -> Result:
-    stored = await memories.store(app, config, **given.model_dump())
+async def _store(ctx: Context, given: arguments.Store) -> Result:
+    stored = await storing.store(ctx, **given.model_dump())
     memory = stored.memory
-    lines = [f"{'Stored' if stored.new else 'Already stored'} as {memory.id} in {memory.source}"]
+    updated = stored.replaced and stored.replaced.id == memory.id
+    verb = "Stored" if stored.new else "Updated" if updated else "Already stored"
+    lines = [f"{verb} as {memory.id} in {memory.source}"]
     lines += ["A secret in it was masked."] if stored.masked else []
-    lines += [f"It replaces {stored.replaced.id}."] if stored.replaced else []
+    lines += [f"It replaces {stored.replaced.id}."] if stored.replaced and not updated else []
     lines += [f"A copy goes to {stored.queued_for}."] if stored.queued_for else []
     return Result("\n".join(lines), asdict(stored) | {"id": memory.id, "path": memory.source})
 
 
-async def _forget(app: App, config: Config, given: arguments.Forget) -> Result:
-    seen = view(config, given.scope)
+async def _forget(ctx: Context, given: arguments.Forget) -> Result:
+    seen = ctx.view(given.scope)
     if named := given.id or given.uri:
-        outcome = await memories.forget(app, config, named, seen)
+        outcome = await forgetting.forget(ctx, named, seen)
     elif given.query:
-        outcome = await memories.forget_matching(app, config, given.query, seen)
+        outcome = await forgetting.forget_matching(ctx, given.query, seen)
     else:
         raise InputError("Give the id, the uri or a query of the memory to forget.")
     if outcome.memory:
-        lines = [f"Forgot {outcome.memory.id}."]
-        lines += ["The server's copy is hidden, and its deletion is queued."] if outcome.queued else []
-        lines += [f"It may remain in: {'; '.join(outcome.remains)}."]
+        lines = [f"Forgot {outcome.memory.id}:", render_memories([outcome.memory]), *aftermath(outcome)]
     elif outcome.candidates:
         lines = [
             "Nothing was deleted: there is no one clear match. Give one of these ids.\n",
@@ -97,33 +98,47 @@ async def _forget(app: App, config: Config, given: arguments.Forget) -> Result:
         ]
     else:
         lines = ["Nothing was deleted: no memory matches."]
-    return Result("\n".join(lines), asdict(outcome))
+    return Result("\n".join(lines), asdict(outcome), failed=bool(outcome.failures))
 
 
-async def _list(app: App, config: Config, given: arguments.List) -> Result:
-    store, seen = app.store(config), view(config, given.scope)
+def aftermath(outcome: forgetting.Forgotten) -> list[str]:
+    """What the user should know after forgetting: what is under way, and what is left."""
+    lines = ["The server's copy is hidden, and its deletion is queued."] if outcome.queued else []
+    lines += [f"A copy may be left: {failure}" for failure in outcome.failures]
+    if outcome.alike:
+        lines.append("These only look alike, and were kept. Forget any of them by its id if the user wishes:")
+        lines += [
+            defused(f"- [{each.id}] ({each.place}) {each.text}") for each in outcome.alike[:LISTED_ALIKE]
+        ]
+    if (more := len(outcome.alike) - LISTED_ALIKE) > 0:
+        lines.append(f"- and {more} more, which memory_recall finds")
+    return [*lines, f"It may remain in: {'; '.join(outcome.remains)}."]
+
+
+async def _list(ctx: Context, given: arguments.List) -> Result:
+    store, seen = ctx.store, ctx.view(given.scope)
     found = await run_sync(lambda: store.entries(seen, type=given.type, limit=given.limit))
-    return _listing(found, "No memories are stored here.", await run_sync(store.problems))
+    return _listing(found, "No memories are stored here.", await run_sync(store.problems, ctx.project.peer))
 
 
-async def _diary(app: App, config: Config, given: arguments.Diary) -> Result:
+async def _diary(ctx: Context, given: arguments.Diary) -> Result:
     day = given.date or date.today().isoformat()
-    found = await run_sync(app.store(config).diary.day, day, view(config, given.scope))
+    found = await run_sync(ctx.store.diary.day, day, ctx.view(given.scope))
     return _listing(found, f"The diary has nothing for {day}.")
 
 
-async def _health(app: App, config: Config, _: arguments.Health) -> Result:
-    status = await health.check(app, config)
+async def _health(ctx: Context, _: arguments.Health) -> Result:
+    status = await health.check(ctx)
     return Result("\n".join(status.lines()), asdict(status))
 
 
-async def _four_mem(app: App, config: Config, given: arguments.FourMem) -> Result:
+async def _four_mem(ctx: Context, given: arguments.FourMem) -> Result:
     if given.mode == "help":
         return Result(four_mem.HELP, {})
     name, translated = four_mem.translate(given)
     if given.mode == "get":
-        return _listing([await memories.named(app, config, translated["query"], view(config))], "")
-    return await call(app, config, name, translated)
+        return _listing([await storing.named(ctx, translated["query"], ctx.view())], "")
+    return await call(ctx, name, translated)
 
 
 def _listing(found: list[Entry], if_none: str, warnings: list[str] | None = None) -> Result:

@@ -1,19 +1,17 @@
 """Whether memory works. ``status`` reads only this computer; ``check`` also asks the server."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from anyio.to_thread import run_sync
 
 from ovmem import __version__
-from ovmem.app import App, view
-from ovmem.capture.policy import summary_model
-from ovmem.config import Config
+from ovmem.app import App, Context
 from ovmem.errors import OvmemError, ServerError
-from ovmem.memories import allowance
-from ovmem.model import View
+from ovmem.hosts import registry
+from ovmem.memories import summaries
 from ovmem.openviking.rest import Identity
-from ovmem.outbox.queue import Backlog, by_state
-from ovmem.recall import remote
+from ovmem.outbox.queue import Backlog, State, by_state
 from ovmem.system import state
 from ovmem.text.plural import counted
 
@@ -24,6 +22,7 @@ RETRY_FIX = "Send them again with `ovmem sync --retry`, or drop them with `ovmem
 class Problem:
     cause: str
     fix: str = ""
+    topic: Literal["files", "settings", "server", "delivery", "backlog", "extraction", "summary"] = "files"
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,15 @@ class Status:
         return lines + [f"Problem: {problem.cause} {problem.fix}".strip() for problem in self.problems]
 
 
-def status(app: App, config: Config) -> Status:
-    store, backend = app.store(config), app.backend(config)
+def status(ctx: Context) -> Status:
+    app, store, backend = ctx.app, ctx.store, ctx.backend
     server = backend.server if backend and backend.in_use else None
-    problems: list[Problem] = []
+    doubt = ctx.config.doubt
+    problems = [Problem(doubt, "Until then nothing is captured.", "settings")] if doubt else []
     memories, backlog, mine = 0, [], []
     try:
-        memories = store.count(view(config, "project"))
-        problems += map(Problem, store.problems())
+        memories = store.count(ctx.view("project"))
+        problems += map(Problem, store.problems(ctx.project.peer))
         backlog = app.outbox.queue.backlog()
         mine = app.outbox.logins.alike(server) if server else []
     except OvmemError as error:
@@ -91,58 +91,59 @@ def status(app: App, config: Config) -> Status:
     last = state.read(app.env, "server")
     held_by = state.read(app.env, "outbox").get("held_by")
     if server and last.get("url") == server.url and "cause" in last:
-        problems.append(Problem(last["cause"], last["fix"]))
-    elif held_by and counts["waiting"]:
-        problems.append(Problem(f"Delivery is held up: {held_by}"))
-    models = [model for host in ("cc-", "oc-") if (model := summary_model(config, host))]
+        problems.append(Problem(last["cause"], last["fix"], "server"))
+    elif held_by and counts[State.WAITING]:
+        problems.append(Problem(f"Delivery is held up: {held_by}", topic="delivery"))
+    models = [model for host in registry.every() if (model := host.summary_model(ctx.settings))]
     if models and (failure := state.read(app.env, "last-summary").get("failure")):
-        problems.append(Problem(failure, "The session has its plain diary entry."))
+        problems.append(Problem(failure, "The session has its plain diary entry.", "summary"))
     return Status(
         version=__version__,
-        enabled=config.settings.enabled,
-        peer=config.project.peer,
-        store=str(config.storage_path),
+        enabled=ctx.settings.enabled,
+        peer=ctx.project.peer,
+        store=str(ctx.config.storage_path),
         memories=memories,
         semantic=store.semantic_state(),
         server=server.url if server else None,
         server_source=server.url_source if server else None,
         key_source=server.key_source if server and server.key else None,
-        waiting=counts["waiting"],
-        set_aside=counts["aside"],
-        extracting=counts["extracting"],
-        failed=counts["failed"],
+        waiting=counts[State.WAITING],
+        set_aside=counts[State.ASIDE],
+        extracting=counts[State.EXTRACTING],
+        failed=counts[State.FAILED],
         last_extraction=_last_extraction(app),
         summary_models=models,
-        summary_calls_today=allowance.used(app.data),
-        summary_calls_per_day=config.settings.summary_calls_per_day,
+        summary_calls_today=summaries.calls_today(app),
+        summary_calls_per_day=ctx.settings.summary_calls_per_day,
         problems=problems,
     )
 
 
-async def check(app: App, config: Config) -> Status:
+async def check(ctx: Context) -> Status:
     """Searches for real: /health also passes with a root key, or with a dead embedder."""
     identity, failure = None, None
-    if backend := app.backend(config):
+    if backend := ctx.backend:
         try:
-            await remote.search(config, backend, "health check", View())
-            identity = await backend.api.identity()
+            identity = await backend.probe(ctx.settings.timeout_ms / 1000, "timeoutMs")
         except ServerError as error:
-            failure = Problem(error.cause, error.fix) if backend.in_use else None
-    found = replace(await run_sync(status, app, config), identity=identity)
+            failure = Problem(error.cause, error.fix, "server") if backend.in_use else None
+    found = replace(await run_sync(status, ctx), identity=identity)
     if failure and failure not in found.problems:
         found.problems.append(failure)
     return found
 
 
 def _backlog_problem(part: Backlog, mine: list[str]) -> Problem | None:
-    if part.state == "aside":
-        return Problem(f"{part.count} set aside: {part.reason}", RETRY_FIX)
-    if part.state == "failed":
+    if part.state is State.ASIDE:
+        return Problem(f"{part.count} set aside: {part.reason}", RETRY_FIX, "backlog")
+    if part.state is State.FAILED:
         cause = f"The extraction of {counted(part.count, 'message')} failed: {part.reason}."
-        return Problem(cause, f"Mend the server's extraction model (vlm in ov.conf). {RETRY_FIX}")
-    if part.state == "waiting" and part.login not in mine:
+        return Problem(
+            cause, f"Mend the server's extraction model (vlm in ov.conf). {RETRY_FIX}", "extraction"
+        )
+    if part.state is State.WAITING and part.login not in mine:
         cause = f"{part.count} waiting for {part.url} ({part.owner or 'user unknown'}), not in use now."
-        return Problem(cause, "Connect to it again, or drop them with `ovmem sync --discard`.")
+        return Problem(cause, "Connect to it again, or drop them with `ovmem sync --discard`.", "backlog")
     return None
 
 

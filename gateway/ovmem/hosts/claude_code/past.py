@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovmem.capture.recorder import Source, session_name
-from ovmem.hosts.claude_code import transcript
-from ovmem.text.typed import Said
+from ovmem.hosts.claude_code.host import HOST
+from ovmem.hosts.interface import Cursor
+from ovmem.model import Message, Session, Speaker
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,11 @@ class Past:
     cwd: str  # Where it began, which fixes the project.
 
     @property
-    def source(self) -> Source:
-        name = session_name("cc", self.session_id, self.agent_id)
-        return Source(name, self.session_id, self.cwd, str(self.path))
+    def session(self) -> Session:
+        return HOST.session(self.session_id, agent_id=self.agent_id, transcript=str(self.path))
 
-    def messages(self) -> list[Said]:
-        return [said for said in transcript.read(str(self.path), transcript.Cursor())[0] if not said.machine]
+    def messages(self) -> list[Message]:
+        return [each for each in HOST.read(str(self.path), Cursor())[0] if each.speaker is not Speaker.HOST]
 
     def folders(self) -> set[str]:
         """Everywhere it has been: any of them may be bypassed."""

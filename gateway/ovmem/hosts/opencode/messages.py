@@ -2,16 +2,22 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ovmem.text.typed import Said
+from ovmem.hosts.interface import text_at
+from ovmem.model import Message, Speaker
+from ovmem.text.typed import own_words, shortened
+
+EDITING_TOOLS = ("edit", "write", "multiedit")
 
 # `opencode run` puts quotes around an argument that has spaces.
 _QUOTED = re.compile(r'"((?:\\"|[^"])*+)"')
+_FEEDBACK = re.compile(r"(?s)The user rejected .{0,200}?feedback:\s*(.+)")
 
 
-def read(messages: object, *, subagent: bool = False) -> tuple[list[Said], str | None]:
+def read(messages: object, *, subagent: bool = False) -> tuple[list[Message], str]:
     """What was said, and the id up to which none needs reading again. A reply in progress waits."""
     entries = [each for each in _objects(messages) if isinstance(each.get("info"), dict)]
     replies = [entry for entry in entries if entry["info"].get("role") == "assistant"]
@@ -19,36 +25,53 @@ def read(messages: object, *, subagent: bool = False) -> tuple[list[Said], str |
     if replies and not _time(replies[-1]["info"], "completed"):
         settled = entries[: entries.index(replies[-1])]
         entries = [entry for entry in entries if entry is not replies[-1]]
-    said = [_said(entry["info"], entry.get("parts"), subagent) for entry in entries]
-    return said, settled[-1]["info"].get("id") if settled else None
+    said = [each for entry in entries for each in _messages(entry["info"], entry.get("parts"), subagent)]
+    return said, text_at(settled[-1], "info", "id") if settled else ""
 
 
-def words(parts: object) -> str:
+def typed(parts: object) -> str:
+    """What a person typed. For a custom command the shim has noted that beside the template."""
+    commands = (text_at(part, "metadata", "typed") for part in _objects(parts))
+    return shortened(own_words(next(filter(None, commands), None) or _text(parts)))
+
+
+def _text(parts: object) -> str:
     """Without the synthetic parts: recalled memories, attached files and the host's own prompts."""
-    texts = (
-        part.get("text")
+    text = "\n".join(
+        part["text"]
         for part in _objects(parts)
-        if part.get("type") == "text" and not part.get("synthetic") and not part.get("ignored")
+        if part.get("type") == "text" and isinstance(part.get("text"), str)
+        if not (part.get("synthetic") or part.get("ignored"))
     )
-    text = "\n".join(each for each in texts if isinstance(each, str))
     quoted = _QUOTED.fullmatch(text.strip())
     return quoted[1].replace('\\"', '"') if quoted and " " in text else text
 
 
-def _said(info: dict[str, Any], parts: object, subagent: bool) -> Said:
-    text, at = words(parts), _time(info, "created")
+def _messages(info: dict[str, Any], parts: object, subagent: bool) -> Iterator[Message]:
+    text, at = _text(parts), _time(info, "created")
     # A fork gives the messages new ids, but keeps their times.
     mark = f"{at or info.get('id')} {info.get('role')} {text}"
     id = "oc:" + hashlib.sha256(mark.encode(errors="replace")).hexdigest()[:24]
     if info.get("role") == "user" and not subagent:  # A subagent's task was written by the model.
-        return Said(id, "user", text, at)
-    calls = _objects([part.get("state") for part in _objects(parts) if part.get("type") == "tool"])
-    named = (given.get("filePath") for given in _objects([call.get("input") for call in calls]))
-    files = tuple(path for path in named if isinstance(path, str))
-    # On a user's message `summary` is an object, and means something else.
-    return Said(
-        id, "assistant", text, at, files, "a compaction summary" if info.get("summary") is True else ""
-    )
+        words = typed(parts)
+        yield Message(id, Speaker.USER, words, at) if words else Message(id, Speaker.HOST, "made by the host")
+        return
+    if info.get("summary") is True:  # On a user's message `summary` is an object, and means something else.
+        yield Message(id, Speaker.COMPACTION, text, at)
+        return
+    calls = [part for part in _objects(parts) if part.get("type") == "tool"]
+    named = {text_at(call, "state", "input", "filePath"): call.get("tool") for call in calls}
+    read = tuple(path for path, tool in named.items() if path and tool not in EDITING_TOOLS)
+    edited = tuple(path for path, tool in named.items() if path and tool in EDITING_TOOLS)
+    yield Message(id, Speaker.ASSISTANT, text, at, read, edited)
+    for number, call in enumerate(calls):
+        own_id, state = f"{id}-result-{number}", call.get("state")
+        if printed := text_at(state, "printed"):  # The shim passes on only a failed command's output.
+            yield Message(own_id, Speaker.FAILURE, printed, at, command=text_at(state, "input", "command"))
+        elif feedback := _FEEDBACK.match(text_at(state, "error")):
+            yield Message(own_id, Speaker.USER, feedback[1], at, aside=True)
+        elif answered := text_at(state, "answered"):
+            yield Message(own_id, Speaker.USER, answered, at, aside=True)
 
 
 def _time(info: dict[str, Any], moment: str) -> str | None:

@@ -1,0 +1,111 @@
+"""Claude Code's hook payloads and answers, and its model."""
+
+from pathlib import Path
+from typing import Any
+
+from ovmem.config import Settings
+from ovmem.hosts.claude_code import transcript
+from ovmem.hosts.interface import (
+    VIKING_POINTER,
+    Cursor,
+    Event,
+    Host,
+    Json,
+    ModelCall,
+    Moment,
+    Outcome,
+    is_viking_path,
+    text_at,
+)
+from ovmem.model import Message
+from ovmem.system import files
+
+# Each event's moment, and the field that holds its text.
+_EVENTS = {
+    "SessionStart": (Moment.START, "source"),
+    "Stop": (Moment.STOP, "last_assistant_message"),
+    "StopFailure": (Moment.STOP, ""),
+    "PreCompact": (Moment.COMPACT, ""),
+    "SubagentStart": (Moment.SUBAGENT_START, ""),
+    "SessionEnd": (Moment.END, ""),
+}
+
+
+class ClaudeCodeHost(Host):
+    name = client = "claude-code"
+    title = "Claude Code"
+    prefix = "cc"
+
+    def event(self, payload: Json) -> Event | None:
+        name, id, cwd = (text_at(payload, field) for field in ("hook_event_name", "session_id", "cwd"))
+        session = self.session(id, transcript=text_at(payload, "transcript_path"))
+        tool, path = text_at(payload, "tool_name"), text_at(payload, "tool_input", "file_path")
+        match name:
+            case "UserPromptSubmit":
+                return Event(Moment.PROMPT, session, cwd, transcript.typed(text_at(payload, "prompt")))
+            case "SubagentStop":
+                agent, file = text_at(payload, "agent_id"), text_at(payload, "agent_transcript_path")
+                session = self.session(id, agent_id=agent or "unknown", transcript=file)
+                return Event(Moment.SUBAGENT_STOP, session, cwd)
+            case "PreToolUse" if tool.startswith("mcp__"):
+                return Event(Moment.TOOL_CALL, session, cwd, text_at(payload, "tool_use_id"))
+            case "PreToolUse" | "PostToolUse" if path:
+                return Event(Moment.FILE, session, cwd, path)
+            case "PostToolUse":
+                return Event(Moment.SKILL, session, cwd, text_at(payload, "tool_input", "skill"))
+            case "PostToolUseFailure" if payload.get("is_interrupt") not in (True, "true"):
+                command = text_at(payload, "tool_input", "command")
+                return Event(Moment.FAILURE, session, cwd, text_at(payload, "error"), command)
+        if name not in _EVENTS:
+            return None
+        moment, field = _EVENTS[name]
+        return Event(moment, session, cwd, text_at(payload, field))
+
+    def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
+        reply: dict[str, Any] = {}
+        if outcome.context and event.moment is not Moment.COMPACT:  # PreCompact takes none.
+            name = payload["hook_event_name"]
+            reply["hookSpecificOutput"] = {"hookEventName": name, "additionalContext": outcome.context}
+        # From the asynchronous hook at the end, a notice would go to the model.
+        if outcome.notices and event.moment is not Moment.END:
+            reply["systemMessage"] = "ovmem: " + " ".join(outcome.notices)
+        return reply
+
+    def refusal(self, payload: Json) -> dict[str, Any]:
+        fields = ["file_path", "path"] + ["pattern"] * (payload.get("tool_name") == "Glob")
+        paths = (text_at(payload, "tool_input", field) for field in fields)
+        if payload.get("hook_event_name") != "PreToolUse" or not any(map(is_viking_path, paths)):
+            return {}
+        decision = {"permissionDecision": "deny", "permissionDecisionReason": VIKING_POINTER}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+
+    def call_id(self, meta: Json) -> str:
+        return text_at(meta, "claudecode/toolUseId")
+
+    def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
+        return transcript.read(path, cursor)
+
+    def filing_delay_s(self, settings: Settings) -> float:
+        # It writes its last reply up to 150 ms after Stop. And under `claude -p` the gateway is stopped
+        # within that time, so waiting keeps a request from being cut off.
+        return 0.3
+
+    def summary_model(self, settings: Settings) -> str:
+        return settings.summary_model
+
+    def model_call(self, model: str, instructions: str, folder: Path) -> ModelCall:
+        files.replace(folder / "instructions", instructions.encode(), durable=False)
+        options = ["--print", "--safe-mode", "--strict-mcp-config", "--no-session-persistence", "--tools="]
+        variables = {
+            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "2000",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+            "MAX_THINKING_TOKENS": "0",
+            # These would make the new process a part of the session that we serve.
+            "CLAUDECODE": None,
+            "CLAUDE_CODE_SESSION_ID": None,
+        }
+        options += ["--max-turns=1", "--system-prompt-file=instructions", f"--model={model}"]
+        return ModelCall(["claude", *options], variables)
+
+
+HOST = ClaudeCodeHost()

@@ -1,0 +1,140 @@
+"""What ovmem needs from an agent host, and the events and answers that are the same for all of them."""
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from ovmem.config import Settings
+from ovmem.model import Message, Session
+
+Json = Mapping[str, Any]
+
+
+class Moment(Enum):
+    """What has happened in a conversation. The comments say what ``Event.text`` holds."""
+
+    START = auto()  # How: startup, resume, clear or compact.
+    PROMPT = auto()  # What the person typed.
+    WORKING = auto()  # A turn is under way, and can be saved so far.
+    STOP = auto()  # The last reply, which may not be in the transcript yet.
+    COMPACT = auto()
+    SUBAGENT_START = auto()
+    SUBAGENT_STOP = auto()
+    FILE = auto()  # The path of a file that the agent opens.
+    FAILURE = auto()  # What a failed command printed.
+    SKILL = auto()  # Its name.
+    TOOL_CALL = auto()  # The id of a call that is about to reach our tools.
+    END = auto()
+    SUMMARY = auto()  # The host waits while the ended session is summarised.
+
+
+@dataclass(frozen=True)
+class Event:
+    moment: Moment
+    session: Session
+    cwd: str  # Where the session is now. Empty if the host does not say.
+    text: str = ""
+    command: str = ""  # The one that failed.
+    messages: Sequence[Message] | None = None  # From a host that keeps no transcript for us to read.
+    last_id: str = ""  # The host's id of the last of those that need not be sent again.
+
+
+@dataclass
+class Outcome:
+    """What the hooks made of an event."""
+
+    context: str = ""  # For the model.
+    notices: list[str] = field(default_factory=list)  # For the user.
+    recalled: int = 0
+    saved: bool = False  # The event's messages are on disk.
+    summary_due: bool = False
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """How far a transcript has been read."""
+
+    byte_offset: int = 0
+    anchor: int = 0  # A checksum of the bytes before the offset: it tells a rewritten file.
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """A command that puts its standard input to the host's model, and prints the answer."""
+
+    command: list[str]
+    variables: Mapping[str, str | None]  # None takes one out of the environment.
+
+
+class Host(ABC):
+    name: str  # As `--host` takes it.
+    title: str
+    prefix: str  # Of its sessions' names, and its key in the outbox.
+    client: str  # Part of the name under which the MCP client that sends its hooks introduces itself.
+    tools_apart = False  # Whether its tool calls reach another gateway than its hooks do.
+
+    def session(self, id: str, *, agent_id: str = "", transcript: str = "") -> Session:
+        name = f"{self.prefix}-{id}" + (f"__subagent-{agent_id}" if agent_id else "")
+        clean = re.sub(r"[^A-Za-z0-9_-]", "-", name)[:120]
+        if clean != name:
+            clean += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+        return Session(clean, id, bool(agent_id), transcript)
+
+    @abstractmethod
+    def event(self, payload: Json) -> Event | None:
+        """What a hook's payload reports; None for something that we do not act on."""
+
+    @abstractmethod
+    def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
+        """The hook's reply, in the host's own form."""
+
+    def refusal(self, payload: Json) -> dict[str, Any]:
+        """The reply that keeps a file tool from opening a server's URI; empty for any other payload."""
+        return {}
+
+    def call_id(self, meta: Json) -> str:
+        """The id that a tool call's ``_meta`` shares with its TOOL_CALL event."""
+        return ""
+
+    def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
+        """The messages after ``cursor``. Reading one twice is harmless: messages have ids."""
+        return [], cursor
+
+    @abstractmethod
+    def filing_delay_s(self, settings: Settings) -> float:
+        """How long after a turn its diary entry and history are written."""
+
+    def idle_s(self, settings: Settings) -> float:
+        """How long a session that is still open must be quiet before it is summarised."""
+        return 300.0
+
+    def summary_model(self, settings: Settings) -> str:
+        """The model that the user chose for this host's summaries; empty if none are made."""
+        return ""
+
+    def model_call(self, model: str, instructions: str, folder: Path) -> ModelCall:
+        """A call with no tools, plugins or hooks, which runs in ``folder`` and leaves no session behind."""
+        raise NotImplementedError(f"{self.title} has no summary model.")
+
+
+VIKING_POINTER = (
+    "viking:// paths are on the OpenViking server, not on this disk. Use the memory server's tools: "
+    "memory_recall or read to read one, find, grep or glob to search, memory_store or write to save."
+)
+
+
+def is_viking_path(path: str) -> bool:
+    """The host may have made the path absolute already."""
+    return bool(re.search(r"(?i)(?:^|[/\\])viking:[/\\]", path))
+
+
+def text_at(fields: object, *names: str) -> str:
+    """The string under these nested keys of a payload; empty if there is none."""
+    for name in names:
+        fields = fields.get(name) if isinstance(fields, Mapping) else None
+    return fields if isinstance(fields, str) else ""

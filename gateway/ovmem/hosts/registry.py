@@ -1,0 +1,22 @@
+"""The hosts that ovmem serves. The handshake imports this, so each is loaded only when it is asked for."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ovmem.hosts.interface import Host
+
+NAMES = ("claude-code", "opencode")  # Each has a folder here, whose host.py defines HOST.
+DEFAULT = NAMES[0]
+
+
+def named(name: str) -> "Host":
+    from importlib import import_module
+
+    return import_module(f"ovmem.hosts.{name.replace('-', '_')}.host").HOST  # type: ignore[no-any-return]
+
+
+def every() -> "list[Host]":
+    return list(map(named, NAMES))
+
+
+def with_prefix(prefix: str) -> "Host":
+    return next(host for host in map(named, NAMES) if host.prefix == prefix)

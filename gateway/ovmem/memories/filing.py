@@ -1,0 +1,112 @@
+"""Writes recorded messages to the history and the diary, after their hook has answered. All of it blocks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+
+from filelock import FileLock
+
+from ovmem.app import App, Context
+from ovmem.capture import recorder
+from ovmem.config.settled import Settled
+from ovmem.errors import InputError, StoreError
+from ovmem.hosts import registry
+from ovmem.memories import learning
+from ovmem.outbox.sessions import SessionRecord
+from ovmem.outbox.turns import Use
+from ovmem.system import files
+
+LOCK_WAIT_S = 60
+
+
+@contextmanager
+def alone(app: App) -> Iterator[None]:
+    """Keeps filing and forgetting apart in all processes, so that neither undoes the other."""
+    try:
+        lock = FileLock(files.private_folder(app.data / "locks") / "filing", mode=0o600)
+        lock.acquire(timeout=LOCK_WAIT_S, poll_interval=0.005)
+    except OSError as error:
+        raise StoreError(f"Cannot lock {app.data / 'locks'}: {error}.", fix="Try again.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def file(ctx: Context) -> None:
+    """File what the session has recorded. Each step can be repeated, should we be killed before the last."""
+    assert ctx.session
+    outbox, name, peer = ctx.outbox, ctx.session.name, ctx.project.peer
+    if not outbox.unfiled.has(name):
+        return
+    with alone(ctx.app):
+        if not (filings := outbox.unfiled.of(name)):
+            return
+        store, record = ctx.app.store(ctx.config, searched=False), outbox.sessions.get(name)
+        forgotten = store.history.forgotten()
+        due = {
+            use: [each.message for each in filings if use in each.uses and each.message.turn not in forgotten]
+            for use in Use
+        }
+        store.history.add(peer, name, due[Use.HISTORY])
+        if due[Use.DIARY]:
+            was_on = record.diary_day if record else ""
+            day = store.diary.add(name, peer, due[Use.DIARY], was_on=was_on, history=bool(due[Use.HISTORY]))
+            outbox.sessions.note_diary_day(name, day)
+        for message in due[Use.LEARNING]:
+            try:
+                ctx.app.notices += learning.learn(ctx, message.text, turn=message.turn, at=message.at)
+            except InputError as error:  # Trying again would not help.
+                ctx.app.notices.append(f"That was not remembered. {error}")
+        with outbox.transaction():
+            outbox.unsummarised.add(name, peer, due[Use.SUMMARY])
+            outbox.unfiled.done(name, filings)
+
+
+def context_of(app: App, record: SessionRecord) -> Context:
+    host, settled = registry.with_prefix(record.host).name, Settled.from_json(record.settled)
+    return app.context(record.cwd, host=host, session=record.session, settled=settled)
+
+
+def catch_up(app: App, name: str) -> None:
+    """Read what reached the transcript after the session's last event, and file it."""
+    if record := app.outbox.sessions.get(name):
+        _catch_up(app, record, close=not record.open)
+
+
+def catch_up_all(app: App) -> None:
+    for record in app.outbox.sessions.unfinished():
+        _catch_up(app, record, close=not record.open)
+
+
+def finish_abandoned(app: App) -> None:
+    """Read and commit the sessions whose host was killed, as their own last event would have."""
+    sessions = app.outbox.sessions
+    for record in sessions.unfinished():
+        if not (record.open and record.owner and sessions.is_present(record.owner)):
+            _catch_up(app, record, close=True)
+
+
+def tidy(app: App) -> None:
+    """What a start does for earlier sessions: finish them, fold the diary and expire the history."""
+    if app.outbox.exists():
+        finish_abandoned(app)
+        app.outbox.sessions.prune()
+    ctx = app.context()
+    store = app.store(ctx.config, searched=False)
+    store.remove_drafts()
+    if ctx.settings.compaction_enabled:
+        store.diary.compact(ctx.settings.compaction_max_diary_age_days, date.today())
+    store.history.expire(ctx.settings.history_days, date.today())
+
+
+def _catch_up(app: App, record: SessionRecord, *, close: bool) -> None:
+    try:
+        ctx = context_of(app, record)
+        # Its own route, not this process's: the two may have had different variables.
+        route = record.route or recorder.route_for(ctx)
+        if route and (route == recorder.OFF or not ctx.config.doubt):
+            recorder.record(ctx, route, close=close)
+        file(ctx)
+    except Exception as error:  # It stays unfinished, and holds up no other.
+        app.notices.append(app.explain(error))

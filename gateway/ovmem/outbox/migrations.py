@@ -1,0 +1,100 @@
+"""The outbox's schema, as the steps that lead to it. Append only: ``user_version`` counts those taken."""
+
+import json
+import sqlite3
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+_VERSION_1 = """
+    CREATE TABLE logins (
+        id TEXT PRIMARY KEY, url TEXT NOT NULL, owner TEXT,
+        confirmed INTEGER NOT NULL DEFAULT 0, not_before REAL NOT NULL DEFAULT 0);
+    CREATE TABLE queue (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, login TEXT NOT NULL, stream TEXT NOT NULL,
+        kind TEXT NOT NULL, target TEXT NOT NULL, tokens INTEGER NOT NULL,
+        state TEXT NOT NULL DEFAULT 'waiting', strikes INTEGER NOT NULL DEFAULT 0,
+        doubt_until REAL, task TEXT, reason TEXT, body TEXT NOT NULL);
+    CREATE INDEX queue_by_state ON queue (state, stream, id);
+    CREATE TABLE sessions (
+        name TEXT PRIMARY KEY, cwd TEXT NOT NULL, transcript TEXT NOT NULL, route TEXT, owner TEXT,
+        open INTEGER NOT NULL, byte_offset INTEGER NOT NULL, anchor INTEGER NOT NULL,
+        messages INTEGER NOT NULL, commits INTEGER NOT NULL,
+        digest TEXT NOT NULL, diary_due INTEGER NOT NULL, updated REAL NOT NULL);
+    CREATE TABLE seen (id TEXT PRIMARY KEY, session TEXT NOT NULL, fate TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE copies (
+        login TEXT NOT NULL, target TEXT NOT NULL, file TEXT NOT NULL, peer TEXT, memory TEXT NOT NULL,
+        digest TEXT NOT NULL, PRIMARY KEY (target, login));
+    CREATE INDEX copies_by_memory ON copies (memory)
+    """
+
+_VERSION_2 = """
+    ALTER TABLE queue ADD turn TEXT NOT NULL DEFAULT '';
+    ALTER TABLE seen ADD turn TEXT NOT NULL DEFAULT '';
+    ALTER TABLE sessions ADD host TEXT NOT NULL DEFAULT '';
+    ALTER TABLE sessions ADD id TEXT NOT NULL DEFAULT '';
+    ALTER TABLE sessions ADD subagent INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD settled TEXT NOT NULL DEFAULT 'null';
+    ALTER TABLE sessions ADD has_secrets INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD diary_day TEXT NOT NULL DEFAULT '';
+    CREATE INDEX open_sessions ON sessions (name) WHERE open;
+    CREATE TABLE turns (
+        number INTEGER PRIMARY KEY, session TEXT NOT NULL, id TEXT NOT NULL, prompt TEXT NOT NULL,
+        answered INTEGER NOT NULL, ended INTEGER NOT NULL, UNIQUE (session, id));
+    CREATE TABLE unfiled (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, turn TEXT NOT NULL,
+        uses TEXT NOT NULL, message TEXT NOT NULL);
+    CREATE TABLE unsummarised (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, peer TEXT, turn TEXT NOT NULL,
+        line TEXT NOT NULL);
+    CREATE TABLE summary_tries (session TEXT PRIMARY KEY, tries INTEGER NOT NULL);
+    CREATE TABLE proposed (session TEXT NOT NULL, mark TEXT NOT NULL, PRIMARY KEY (session, mark))
+"""
+
+
+def _to_version_1(db: sqlite3.Connection) -> None:
+    _run(db, _VERSION_1)
+
+
+def _to_version_2(db: sqlite3.Connection) -> None:
+    """Gives each part of a session's ``digest`` a table of its own."""
+    _run(db, _VERSION_2)
+    for name, saved, diary_due in db.execute("SELECT name, digest, diary_due FROM sessions").fetchall():
+        host, _, rest = name.partition("-")
+        id, subagent, _ = rest.partition("__subagent-")
+        db.execute(
+            "UPDATE sessions SET host = ?, id = ?, subagent = ? WHERE name = ?",
+            (host, id, bool(subagent), name),
+        )
+        try:
+            _split_digest(db, name, json.loads(saved), bool(diary_due))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            continue  # One damaged digest must not hold up the backlog.
+    _run(db, "ALTER TABLE sessions DROP digest; ALTER TABLE sessions DROP diary_due")
+
+
+def _split_digest(db: sqlite3.Connection, name: str, digest: dict[str, Any], diary_due: bool) -> None:
+    for line in digest.get("pending", ()):
+        db.execute("INSERT INTO unsummarised VALUES (NULL, ?, NULL, '', ?)", (name, str(line)))
+    db.executemany(
+        "INSERT OR IGNORE INTO proposed VALUES (?, ?)", ((name, str(m)) for m in digest.get("made", ()))
+    )
+    if tries := int(digest.get("summary_tries", 0)):
+        db.execute("INSERT INTO summary_tries VALUES (?, ?)", (name, tries))
+    started = datetime.fromisoformat(digest["started"]).astimezone()
+    db.execute("UPDATE sessions SET diary_day = ? WHERE name = ?", (started.date().isoformat(), name))
+    if diary_due:
+        messages = [{"speaker": "user", "text": str(ask)} for ask in digest["asked"]]
+        messages.append({"speaker": "assistant", "text": str(digest["ended"]), "edited": digest["files"]})
+        for message in messages:
+            row = (name, json.dumps(message | {"id": "", "at": digest["started"]}))
+            db.execute("INSERT INTO unfiled VALUES (NULL, ?, '', 'diary', ?)", row)
+
+
+def _run(db: sqlite3.Connection, script: str) -> None:
+    """Statement by statement, because ``executescript`` would end the transaction."""
+    for statement in script.split(";"):
+        db.execute(statement)
+
+
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_to_version_1, _to_version_2]

@@ -1,0 +1,96 @@
+"""Which turn each message belongs to, and the messages that are yet to be written to our files."""
+
+import hashlib
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+
+from ovmem.model import Message, Speaker
+from ovmem.outbox.database import OutboxFile
+
+
+@dataclass
+class Turn:
+    id: str  # Also the id of its exchange in the history.
+    prompt: str  # Its fingerprint.
+    answered: bool = False
+    ended: bool = False
+
+
+class Use(StrEnum):
+    """What a message is filed for."""
+
+    HISTORY = "history"
+    DIARY = "diary"
+    LEARNING = "learning"
+    SUMMARY = "summary"
+
+
+@dataclass(frozen=True)
+class Filing:
+    number: int
+    message: Message
+    uses: frozenset[Use]
+
+
+class Turns:
+    def __init__(self, db: OutboxFile) -> None:
+        self._db = db
+
+    def last(self, session: str) -> Turn | None:
+        sql = "SELECT id, prompt, answered, ended FROM turns WHERE number = "
+        rows = self._db.rows(f"{sql}(SELECT max(number) FROM turns WHERE session = ?)", session)
+        return Turn(*rows[0]) if rows else None
+
+    def following(self, session: str, prompt: str) -> Turn:
+        """The turn that this prompt would open. A hook and the transcript arrive at the same id."""
+        ((repeats,),) = self._db.rows(
+            "SELECT count(*) FROM turns WHERE session = ? AND prompt = ?", session, prompt
+        ) or ((0,),)
+        return Turn(hashlib.sha256(f"{session} {prompt} {repeats}".encode()).hexdigest()[:12], prompt)
+
+    def save(self, session: str, turn: Turn) -> None:
+        self._db.run(
+            "INSERT INTO turns VALUES (NULL, ?1, ?2, ?3, ?4, ?5)"
+            " ON CONFLICT DO UPDATE SET answered = ?4, ended = ?5",
+            *(session, turn.id, turn.prompt, turn.answered, turn.ended),
+        )
+
+    def of(self, session: str) -> list[str]:
+        return [id for (id,) in self._db.rows("SELECT id FROM turns WHERE session = ?", session)]
+
+
+class Unfiled:
+    """Messages wait here between a hook's answer and the writing of the history and the diary."""
+
+    def __init__(self, db: OutboxFile) -> None:
+        self._db = db
+
+    def add(self, session: str, message: Message, uses: Collection[Use]) -> None:
+        if (
+            message.speaker is Speaker.ASSISTANT and message.text
+        ):  # Stop may have brought it ahead of its time.
+            early = "json_extract(message, '$.id') = '' AND json_extract(message, '$.text') = ?"
+            sql = f"DELETE FROM unfiled WHERE session = ? AND turn = ? AND {early}"
+            self._db.run(sql, session, message.turn, message.text)
+        row = (session, message.turn, ",".join(uses), json.dumps(asdict(message)))
+        self._db.run("INSERT INTO unfiled VALUES (NULL, ?, ?, ?, ?)", *row)
+
+    def has(self, session: str) -> bool:
+        return bool(self._db.rows("SELECT 1 FROM unfiled WHERE session = ? LIMIT 1", session))
+
+    def of(self, session: str) -> list[Filing]:
+        rows = self._db.rows(
+            "SELECT number, message, uses FROM unfiled WHERE session = ? ORDER BY 1", session
+        )
+        return [Filing(n, _message(saved), frozenset(map(Use, uses.split(",")))) for n, saved, uses in rows]
+
+    def done(self, session: str, filed: Sequence[Filing]) -> None:
+        self._db.run("DELETE FROM unfiled WHERE session = ? AND number <= ?", session, filed[-1].number)
+
+
+def _message(saved: str) -> Message:
+    fields = json.loads(saved)
+    fields |= {name: tuple(fields.get(name, ())) for name in ("read", "edited")}
+    return Message(**fields | {"speaker": Speaker(fields["speaker"])})

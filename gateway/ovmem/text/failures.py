@@ -1,0 +1,31 @@
+"""Picks the lines of a failed command's output that say what went wrong."""
+
+import re
+
+MAX_LINES = 8
+LINE_CHARS = 240
+LAST_LINES = 3  # Kept when no line names a fault.
+
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_STATUS = re.compile(r"(?i)(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?")
+_FAULT = re.compile(
+    r"(?i)error|exception|fail|fatal|panic|abort|assert|denied|refused|reject|invalid|illegal|missing|unable"
+    r"|cannot|can't|could not|couldn't|not found|no such|unknown|undefined|unresolved|unexpected|expected"
+    r"|timed? ?out|exceed|conflict|mismatch|violat|killed|segmentation|out of memory|\berr\b|^E\s|[✗✘×]"
+    r"|错误|失败|异常|无法|找不到"
+)
+_ERROR_CODE = re.compile(r"\bE[A-Z]{4,}\b")
+
+
+def telling_lines(output: str) -> str:
+    """The first and the last lines that name a fault, each with the next line while there is room."""
+    stripped = (line.strip()[:LINE_CHARS] for line in _ESCAPE.sub("", output).splitlines())
+    lines = [
+        line for line in dict.fromkeys(stripped) if re.search(r"\w", line) and not _STATUS.fullmatch(line)
+    ]
+    faults = [at for at, line in enumerate(lines) if _FAULT.search(line) or _ERROR_CODE.search(line)]
+    if not faults:
+        return "\n".join(lines[-LAST_LINES:])
+    wanted = [*faults[: MAX_LINES // 2 + 1], *faults[1 - MAX_LINES // 2 :]]
+    wanted += [at + 1 for at in wanted if at + 1 < len(lines)]
+    return "\n".join(lines[at] for at in sorted(list(dict.fromkeys(wanted))[:MAX_LINES]))

@@ -1,0 +1,112 @@
+"""The one rule by which forgetting compares texts.
+
+Two texts say the same when they have the same words in the same order, whatever their case and
+punctuation. Only that is ever deleted unasked. Text that merely looks alike is shown to the user.
+"""
+
+import re
+import unicodedata
+from functools import cached_property
+
+from ovmem.text import terms
+from ovmem.text.rules import to_remember
+
+ALIKE_SHARE = 0.6
+CUT_WORDS = 8  # A sentence that was cut short must have this much of a text's start.
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+# C#, C++, .env, 3.11 and >= are words of their own.
+_WORD = re.compile(
+    rf"[{_UNSPACED}]|(?:(?<!\S)[.-])?[^\W{_UNSPACED}]+(?:[.'][^\W{_UNSPACED}]+)*[#+%?]*|[<>!]?=|[<>？]"
+)
+_SENTENCE = re.compile(r"(?:[^.!?。！？\n]|[.!?](?=\S))*+(?:[.!?。！？]+[ \t]*|\n|\Z)")
+_ARTICLES = frozenset(("a", "an", "the"))
+_NEGATION = re.compile(
+    r"no|not|never|cannot|without|dont|avoid|stop|except|unless|\w+n't|[不没别勿未非无禁]"
+    r"|nicht|nie|kein\w*|ne|pas|jamais|nunca|non|mai|não|не|нет|никогда"
+)
+
+
+class Statement:
+    """What a memory says."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._words = _words(text)
+
+    def is_said_by(self, text: str) -> bool:
+        """Whether ``text`` says just this, or asks to have just this remembered."""
+        words = _words(to_remember(text) or text)
+        cut = text.rstrip().endswith("…") and len(words) >= CUT_WORDS
+        return bool(words) and (words == self._words or (cut and words[:-1] == self._words[: len(words) - 1]))
+
+    def removed_from(self, text: str) -> str:
+        """``text`` without the sentences that say just this."""
+        if self._terms != {""} and not self.looks_like(text) and not text.endswith("…"):
+            return text
+        sentences, span = _sentences(text), len(_sentences(self._text))
+        kept, at = [], 0
+        while at < len(sentences):
+            # A line that was cut short ends before the statement does.
+            if self.is_said_by("".join(sentences[at : at + span])):
+                at += span
+            else:
+                kept.append(sentences[at])
+                at += 1
+        return text if len(kept) == len(sentences) else "".join(kept).strip()
+
+    def looks_like(self, text: str) -> bool:
+        """Whether ``text`` has most of the same terms, as a rewording does."""
+        return self.shared(text) >= ALIKE_SHARE * len(self._terms)
+
+    def shared(self, text: str) -> int:
+        """How many of its terms ``text`` has."""
+        return len(self._terms.intersection(terms.terms(text)))
+
+    def telling_words(self) -> str:
+        """A few words that any text which says the same must hold, for finding such texts quickly."""
+        words = re.findall(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+", self._text[:150])
+        return " ".join(sorted(words, key=len, reverse=True)[:3])
+
+    def holds(self, query: str) -> bool:
+        """Whether it has every word of ``query``."""
+        return set(_words(query)) <= set(self._words)
+
+    def says_just(self, query: str) -> bool:
+        """Whether it is ``query``, or one sentence that adds little to it and does not negate it."""
+        asked = _words(query)
+        if asked == self._words:
+            return bool(asked)
+        starts = (at for at in range(len(self._words)) if self._words[at : at + len(asked)] == asked)
+        if not asked or len(_sentences(self._text)) > 1 or (start := next(starts, None)) is None:
+            return False
+        rest = self._words[:start] + self._words[start + len(asked) :]
+        return not any(map(_NEGATION.fullmatch, rest)) and 2 * _telling(rest) <= _telling(asked)
+
+    @cached_property
+    def _terms(self) -> set[str]:
+        return {term for term in terms.terms(self._text) if not term.endswith(terms.START)} or {""}
+
+
+def is_negated(text: str) -> bool:
+    return any(map(_NEGATION.fullmatch, _words(text)))
+
+
+def _words(text: str) -> list[str]:
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return [word for word in _WORD.findall(plain) if word not in _ARTICLES]
+
+
+def _sentences(text: str) -> list[str]:
+    """Pieces that make up ``text`` when joined. Blank ones go with the one before."""
+    pieces: list[str] = []
+    for piece in _SENTENCE.findall(text):
+        if pieces and not piece.strip():
+            pieces[-1] += piece
+        else:
+            pieces.append(piece)
+    return pieces
+
+
+def _telling(words: list[str]) -> int:
+    return sum(bool(terms.terms(word)) for word in words)

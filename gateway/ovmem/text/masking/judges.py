@@ -8,7 +8,7 @@ from ovmem.text.masking.values import Value, is_digest, randomness, words
 # The words that make a name a secret's, surest first.
 _KINDS = {
     "password": rf"{vocabulary.PASSWORD}|(db|sql|ssh|smtp|mail|admin|user|root|store|become)_?(pass|pwd?)",
-    "token": rf"(secret|token|credential|({vocabulary.KEY_KINDS})_?key)s?",
+    "token": rf"(({vocabulary.KEY_KINDS})_?key|secret|token|credential)s?",
     "pass": r"(^|_|require|key)(pass|pwd?|psk)",
     "key": r"(^|_)(key|auth|sig|signature|creds?|pat|salt|pepper)",
 }
@@ -46,6 +46,8 @@ def _is_about(value: Value, name: str, head: str, tail: str) -> bool:
     """Whether this says something about a secret, or where to get it, and does not give it."""
     text = value.text
     if re.search(rf"_({vocabulary.ABOUT_AFTER})s?(_|$)", tail):
+        return not (value.is_key and text.endswith("=") and len(text) > 40)
+    if not head and re.match("(secret|token)_(?!key)", name) and value.is_name:
         return True
     if re.search(rf"(^|_)({vocabulary.ABOUT_BEFORE})_?$", head) and not value.is_key:
         return True
@@ -83,9 +85,10 @@ def _token(value: Value, name: str, *, is_text: bool, is_env: bool) -> bool:
         return False
     if value.is_random or re.fullmatch("[a-z]{16,}", text):
         return True
-    if value.is_name or re.fullmatch(r"[a-z]+([_.-][a-z]*\d{0,2})+|[A-Za-z]+\d", text):
+    if value.is_name or re.fullmatch(r"[a-z]+\d?([_.-][a-z]*\d{0,2})+|[A-Za-z]+\d", text):
         # A parser's tokens are words too, and a cluster's secrets have names.
-        may_be_name = re.search("^token$|^secret$|tokens|secrets|cred", name) or value.is_label
+        is_kept = "-" in text and name.endswith("secret") and not re.search(vocabulary.SECRET_KINDS, name)
+        may_be_name = re.search("^token$|^secret$|tokens|secrets|cred", name) or value.is_label or is_kept
         return is_text and (is_env or not (may_be_name or value.is_common))
     return value.is_odd and (is_text or mentioned(value))
 

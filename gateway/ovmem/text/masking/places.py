@@ -71,7 +71,9 @@ PLACES = (
     ),
     Place(_TELLING, rf"""(?i)\( ?["']{_NAME}["'], ?|{_NAME}\(""", judges.argument),
     Place(_TELLING, rf"(?i)\|[ *`]*(?:[\w.-]+ )?{_NAME}[ *`:]*\| *", judges.in_cell),
-    Place("</", r"(?i)<[\w.:-]*(?:password|secret|token|apikey)>([^<\s]{4,})</"),
+    Place("</", r"(?i)<[\w.:-]*(?:password|passwd|[a-z]pass|secret|token|apikey)>([^<\s]{4,})</"),
+    # A string that is a word, a number and a symbol, as password rules demand.
+    Place("""!"|!'|#"|#'|$"|$'|@"|@'""", r"""[(,=] ?["']([A-Z][a-z@013]{3,}\d{2,4}[!#$@])["']"""),
     # Sentences
     Place("pass|pw", rf"(?i)\b(?:{_PASSWORD}|pw){_WHOSE}{_IS}", judges.stated),
     Place(
@@ -79,8 +81,9 @@ PLACES = (
         rf"(?i)\b(?:(?:re)?set|changed?|updated?)(?: \S+){{0,3}} {_PASSWORD}{_WHOSE} to ",
         judges.stated,
     ),
-    Place("pass|pwd", rf"(?i)(?:{_PASSWORD}|requirepass|\bpwd) +", judges.mentioned),
+    Place("pass|pw", rf"(?i)(?:{_PASSWORD}|requirepass|\b(?:bind|root)?pwd?) +", judges.mentioned),
     Place("pass", rf"(?i)([!-~]{{4,}}\d[!-~]*) (?:is|as) (?:my|the|our) (?:\w+ )?{_PASSWORD}(?:[.,;!\n]|$)"),
+    Place("pass", rf"""(?i)\b(?:with|used?|using|try)(?: the)? {_PASSWORD} ["'`]([^\s"'`]{{4,}})["'`]"""),
     Place("pin", r"(?i)\bpin(?: code| number)?(?: is|:) (\d{4,8})\b"),
     Place("key|token|secret|bearer", rf"(?i)(?:{_TOKEN}|bearer)(?:{_WHOSE}{_IS}| +)", judges.announced_token),
     Place("key", rf"(?i)\bkey{_WHOSE}{_IS}", judges.announced_key),
@@ -101,15 +104,16 @@ PLACES = (
     ),
     Place(f"clave|암호|{_FOREIGN}", rf"(?i)\bclave\b|암호|{_FOREIGN}", judges.near_password, reach=60),
     Place(
-        "login|log in|sign in|auth|getconn|mysqli|sudo -s| -p |ldap|securestring",
-        r"(?i)(?:log|sign) ?in(?:[(:]| with| as)|(?:getconnection|mysqli\w*|auth ?=? ?)\("
+        "log|sign in|auth|getconn|mysqli|pdo(|credential(|wifi|user|identified|sudo -s| -p|ldap|securestring",
+        r"(?i)(?:log|sign)(?:ged)? ?in(?:[(:]| with| as)|wi-?fi|identified by|add_?user |useradd |net user "
+        r"|(?:getconnection|mysqli\w*|pdo|credential|auth ?=? ?)\(|_auth[=:]|(?-i:AUTH )"
         r"|sudo -S|(?: -u ?\S+|unzip) -p |ldap[a-z]+ |securestring",
         judges.near_password,
         reach=60,
     ),
     Place(
-        f"key|token|secret|{vocabulary.FOREIGN_KEY}",
-        rf"(?i){_TOKEN}|{vocabulary.FOREIGN_KEY}",
+        f"key|token|secret|auth|jwt|{vocabulary.FOREIGN_KEY}",
+        rf"(?i){_TOKEN}|auth\b|jwt|{vocabulary.FOREIGN_KEY}",
         judges.near_token,
         reach=40,
     ),

@@ -27,7 +27,8 @@ _STAND_IN = (
     r"""|[#%]?\{[A-Za-z_][\w.\[\]!:'"()]*\}\W*$|[\w :/.-]*\$?\{[a-z_]{4}[a-z_.]*[}\[(!]|\{\d\}"""
     # Blanks and examples
     r"|<([^\W\d][\w /'-]*>(\W*|:.*)|[A-Za-z][a-z-]*|[A-Z_]+)$|\[[^\W\d][\w -]*\]?\W*$|__\w+__$"
-    r"|(?i:(your|insert|enter|replace)[-_ ]|.*[-_ ]here$|([a-z]+[-_])*(x{3,}|:?\*{3,}|\.{3}|…)$)"
+    r"|(?i:(\w+[-_])?your[-_ ]|(insert|enter|replace)[-_ ]|.*[-_ ]here$)"
+    r"|(?i:([a-z]+[-_])*(x{3,}|:?\*{3,}|\.{3}|…)$)"
     r"|\W{0,3}$|(?P<same>\W)(?P=same)+$"
     # The next option, a colour or a constant
     r"|--[a-z]+(-[a-z]+)*$|(?i:#[\da-f]{6}$|0x[\da-f]{1,8}U?L*(,|$))"
@@ -54,9 +55,9 @@ class Value(NamedTuple):
         """In an env file, a command or a URL, where a bare word is text. In code it is a variable."""
         if not re.fullmatch(r"[\w.-]+=|-[\w-]+ +", self.lead):
             return False
-        is_argument = re.search(r"(\(|, ?|^\s+)$", self.before) and re.match(r"[,)]", self.after)
+        is_argument = re.search(r"(\(|, |^\s+)$", self.before) and re.match(r"[,)]", self.after)
         is_variable = (self.is_name or self.is_code) and (is_argument or self.before.startswith("    "))
-        return not is_variable and (self.lead.isupper() or not re.search(r"(\(|, ?)$", self.before))
+        return not is_variable and (self.lead.isupper() or not re.search(r"(\(|, )$", self.before))
 
     @property
     def is_code(self) -> bool:
@@ -88,9 +89,8 @@ class Value(NamedTuple):
         """A word that is said of a password."""
         if re.fullmatch(f"(?i){vocabulary.NO_VALUE}|{vocabulary.PASSWORD}", self.text):
             return True
-        is_foreign = (
-            self.text.isalpha() and min(self.text) > "\u024f"
-        )  # Passwords are typed in Latin letters.
+        # Few type a password in anything but ASCII.
+        is_foreign = self.text.isalpha() and not self.text.isascii() and not self.text.istitle()
         return not self.quoted and bool(is_foreign or re.fullmatch(vocabulary.DESCRIBING, self.text.lower()))
 
     @property

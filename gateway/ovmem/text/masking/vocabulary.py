@@ -11,6 +11,7 @@ FOREIGN_KEY = "密钥|秘钥|私钥|令牌|キー|トークン|토큰|키|schlü
 PASSWORD = f"pass_?(?:word|wd|phrase|code)|{FOREIGN_PASSWORD}"
 IS = "is|was|ist|lautet|war|est|c'est|es|era|é|è|är|er|on|to|je|jest|este|là|adalah|это|είναι|هي|היא|[—–=-]"
 KEY_KINDS = "api|access|secret|private|auth|encryption|signing|master|license|account|client|app|subscription"
+SECRET_KINDS = "api|app|client|consumer|cookie|hmac|jwt|session|shared|signing|token|webhook"
 
 # In a name, these make it a fact about a secret: PASSWORD_FILE, token_ttl, existingSecret.
 ABOUT_AFTER = (
@@ -36,7 +37,7 @@ NO_VALUE = (
     r"none|null|undefined|true|false|todo|fail|unset|empty|required(\|.*)?|op[tcz]ional|redacted|string|omit"
     r"|include|same-origin|(en|dis)abled|inherit|bearer|basic|bcrypt|argon2\w{0,2}|scrypt|pbkdf2[\w-]*|base64"
     r"|(scram-)?sha-?\d+|utf-?8|o?auth\d?|[hre]s(256|384|512)|aes-?\d{3}[\w-]*|ed25519|rsa-?\d+|1password"
-    r"|(var)?char\(\d+\)?"
+    r"|bytea|(var)?char\(\d+\)?"
 )
 # What a sentence says of a password, or code has in its place. Mostly adjectives, by their endings.
 DESCRIBING = (
@@ -47,7 +48,7 @@ DESCRIBING = (
     r"|just|only|plain|plaintext|clear|text|default|enough|secret|bytes|bool|boolean|number|varchar|object"
     r"|await|lambda|function|(alpha)?numeric|hash|digest|\d+-[a-z]+"
     r"|[a-z-]{3,}(ed|less|ful|[aio]ble|ive|ory|ary)|[a-z-]{4,}(ing|[er]ent|[lte]ly)"
-    r"|falsch|leer|kurz|lang|schwach|faux|vide|mauvais|requis|vacía|vazia|fraca|débil|fout|leeg|nie[^\W\d]+"
+    r"|falsch|leer|kurz|lang|schwach|faux|vide|mauvais|requis|vazia|fraca|fout|leeg|nie[a-z]+"
     r"|((ab|ein)?ge|ver)[^\W\d]{3,}(t|en)"
-    r"|[^\W\d]{3,}(ig|lich|ijk|plicht|ée?|oire|[ai]d[ao]|[óo]ri[ao]|[aiu]t[ao])"
+    r"|[^\W\d]{3,}(ig|lich|ijk|plicht|oire|[ai]d[ao]|ori[ao]|[aiu]t[ao])"
 )

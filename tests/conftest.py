@@ -9,6 +9,7 @@ import pytest
 import trustme
 from hypothesis import settings
 
+from tests.harness.agent import Agent
 from tests.harness.faults import Relay
 from tests.harness.home import Home
 from tests.harness.hosts import Claude, OpenCode
@@ -58,6 +59,12 @@ def home(tmp_path):
 def project(home):
     """A git repository whose peer is ``example.com-acme-shop``."""
     return home.project("shop")
+
+
+@pytest.fixture
+def agent(home):
+    with Agent(home) as agent:
+        yield agent
 
 
 @pytest.fixture

@@ -48,7 +48,14 @@ def end(home, server):
         ),
         (
             "compacted.jsonl",
-            ["first prompt", "interrupt me [[hang]]", "second prompt", "after compact [[big]]", "after auto"],
+            [
+                "first prompt",
+                "interrupt me [[hang]]",
+                "second prompt",
+                "/compact keep prefs",
+                "after compact [[big]]",
+                "after auto",
+            ],
         ),
     ],
 )

@@ -144,9 +144,9 @@ def labelled(trial: Trial, names: list[str], *, best: int | None = None) -> tupl
     items = []
     for pool in trial.pools:
         items += sorted((item for _, item in ranking.judged(pool)), key=lambda item: -item.score)[:best]
-    items = [item for item in items if item.memory.id not in trial.prompt.harmless | trial.prompt.stale]
+    items = [item for item in items if item.entry.id not in trial.prompt.harmless | trial.prompt.stale]
     rows = [[item.signals.get(name, 1.0) for name in names] for item in items]
-    return np.array(rows).reshape(-1, len(names)), [item.memory.id for item in items]
+    return np.array(rows).reshape(-1, len(names)), [item.entry.id for item in items]
 
 
 def newton(slopes, width: int, penalty: float) -> np.ndarray:
@@ -208,7 +208,7 @@ def fit_reversal(trials: list[Trial]) -> np.ndarray:
             best_first = [pair[0] for pair in sorted(ranking.judged(pool), key=lambda pair: -pair[1].score)]
             for old, new, signals in reversal.pairs(best_first, set(pool.weights)):
                 rows.append([signals[name] for name in REVERSAL])
-                labels.append((old.memory.id, new.memory.id) in true)
+                labels.append((old.entry.id, new.entry.id) in true)
     return logistic(np.array(rows), np.array(labels), np.ones(len(rows)))
 
 
@@ -254,8 +254,8 @@ def fit(trials: list[Trial]) -> None:
 def result_of(trial: Trial) -> tuple[Prompt, Answer]:
     ranked = ranking.rank_pools(trial.pools)[:TOP]
     block, shown = render_block(ranked)
-    whole, lines = ([item.memory.id for item in shown if item.level == level] for level in ("whole", "line"))
-    return trial.prompt, Answer([item.memory.id for item in ranked], whole, lines, len(block))
+    whole, lines = ([item.entry.id for item in shown if item.level == level] for level in ("whole", "line"))
+    return trial.prompt, Answer([item.entry.id for item in ranked], whole, lines, len(block))
 
 
 def report(title: str, results: list[tuple[Trial, tuple[Prompt, Answer]]], first: Data) -> None:

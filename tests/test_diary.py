@@ -92,7 +92,7 @@ def test_an_entry_with_no_project_is_no_projects_news(store):
 def test_an_entry_belongs_to_its_project_and_is_searchable_there(store):
     write(store, "one", "shop", MARCH, "Kerberos", "Asked about tickets")
 
-    assert [item.memory.origin for item in rank(store, "kerberos", SHOP, limit=6)] == ["diary"]
+    assert [item.entry.origin for item in rank(store, "kerberos", SHOP, limit=6)] == ["diary"]
     assert rank(store, "kerberos", View(("fleet",)), limit=6) == day(store, view=View(("fleet",))) == []
     assert store.entries(SHOP) == []
 

@@ -31,7 +31,7 @@ def holding(store, *texts):
 
 def levels(store, query, hits=()):
     ranked = rank(store, query, SHOP, hits, limit=6)
-    return {item.memory.text: item.level for item in ranked if item.level != "none"}
+    return {item.entry.text: item.level for item in ranked if item.level != "none"}
 
 
 def hit(text, cosine=0.5):
@@ -95,7 +95,7 @@ def test_a_memory_that_is_here_and_on_the_server_shows_once_as_the_local_one(sto
     memory, _ = store.add("Staging port is 6543", title="Port", peer="shop")
 
     for copy in (hit(memory.text), Hit(memory, 0.9)):
-        assert [item.memory for item in rank(store, "staging port", SHOP, [copy], limit=6)] == [memory]
+        assert [item.entry for item in rank(store, "staging port", SHOP, [copy], limit=6)] == [memory]
 
 
 @pytest.mark.parametrize(
@@ -128,14 +128,14 @@ def test_a_known_error_inside_a_long_paste_is_found(store):
 def test_a_newer_memory_that_reverses_an_older_one_leads(store, old, new, query):
     first, second = rank(holding(store, old, new), query, SHOP, limit=6)
 
-    assert (first.memory.text, first.level) == (new, "whole")
-    assert (second.replaced_by, second.level) in {(first.memory.id, "line"), (first.memory.id, "none")}
+    assert (first.entry.text, first.level) == (new, "whole")
+    assert (second.replaced_by, second.level) in {(first.entry.id, "line"), (first.entry.id, "none")}
 
 
 def test_of_two_choices_that_a_question_names_the_newer_leads(store):
     holding(store, "We use vLLM", "We moved to SGLang")
 
-    assert rank(store, "do we use vLLM or SGLang?", SHOP, limit=6)[0].memory.text == "We moved to SGLang"
+    assert rank(store, "do we use vLLM or SGLang?", SHOP, limit=6)[0].entry.text == "We moved to SGLang"
 
 
 def test_a_newer_memory_on_the_same_subject_leads_though_it_announces_no_change(store):
@@ -145,20 +145,20 @@ def test_a_newer_memory_on_the_same_subject_leads_though_it_announces_no_change(
 
     first, second, *_ = rank(store, "how long are uploads kept?", SHOP, limit=6)
 
-    assert (first.memory.text, second.memory.text, second.replaced_by) == (new, old, None)
+    assert (first.entry.text, second.entry.text, second.replaced_by) == (new, old, None)
 
 
 @pytest.mark.parametrize("numbers", [range(20), [7, 8]])
 def test_a_newer_look_alike_does_not_displace_an_exact_match(store, numbers):
     holding(store, *(f"The worker {n} now listens on port {8000 + n}" for n in numbers))
 
-    assert "worker 7 " in rank(store, "port of worker 7", SHOP, limit=6)[0].memory.text
+    assert "worker 7 " in rank(store, "port of worker 7", SHOP, limit=6)[0].entry.text
 
 
 def test_a_reversal_is_seen_among_undated_server_hits(store):
     hits = [hit("We use vLLM for inference", 0.6), hit("We moved to SGLang for inference", 0.5)]
 
-    assert rank(store, "what do we use for inference?", SHOP, hits, limit=6)[0].memory == hits[1].memory
+    assert rank(store, "what do we use for inference?", SHOP, hits, limit=6)[0].entry == hits[1].memory
 
 
 def test_a_change_to_a_neighbour_reverses_nothing(store):
@@ -166,7 +166,7 @@ def test_a_change_to_a_neighbour_reverses_nothing(store):
 
     first = rank(store, "staging database port", SHOP, limit=6)[0]
 
-    assert (first.memory.text, first.replaced_by) == ("Staging database port is 6543", None)
+    assert (first.entry.text, first.replaced_by) == ("Staging database port is 6543", None)
 
 
 def test_age_alone_is_no_penalty_but_a_named_month_counts(store, tmp_path):
@@ -177,11 +177,11 @@ def test_age_alone_is_no_penalty_but_a_named_month_counts(store, tmp_path):
     quality_data.write(notes, tmp_path / "memory")
 
     old, new = (
-        item for item in sorted(rank(store, "audit", SHOP, limit=6), key=lambda item: item.memory.date)
+        item for item in sorted(rank(store, "audit", SHOP, limit=6), key=lambda item: item.entry.date)
     )
 
     assert old.score == pytest.approx(new.score, abs=0.05)
-    assert rank(store, "the audit in March 2019", SHOP, limit=6)[0].memory.id == "old"
+    assert rank(store, "the audit in March 2019", SHOP, limit=6)[0].entry.id == "old"
 
 
 def test_an_old_prompt_is_injected_only_when_the_past_is_asked_about(store):
@@ -198,7 +198,7 @@ def test_diary_entries_do_not_crowd_out_a_memory(store):
 
     ranked = rank(holding(store, "Staging listens on port 6543"), "the staging port?", SHOP, limit=1)
 
-    assert [item.memory.origin for item in ranked] == ["store"]
+    assert [item.entry.origin for item in ranked] == ["store"]
 
 
 def test_the_block_has_the_briefing_then_whole_items_then_lines():
@@ -230,14 +230,14 @@ def test_no_memory_can_close_or_forge_the_block_or_an_item(forgery):
 
 def test_huge_memories_stay_within_the_hosts_cap_and_their_id_gives_the_rest():
     items = [shown("🎉" * 50_000) for _ in range(6)]
-    briefing = [replace(items[0].memory, id=f"b{n}") for n in range(50)]
+    briefing = [replace(items[0].entry, id=f"b{n}") for n in range(50)]
 
     block, fitted = render_block(items, briefing)
 
     assert len(block.encode("utf-16-le")) // 2 <= 10_000
     assert block.endswith("</relevant-memories>")
     assert fitted
-    assert items[0].memory.text in render_memories([items[0].memory])
+    assert items[0].entry.text in render_memories([items[0].entry])
 
 
 def test_the_coding_set_keeps_its_quality_with_no_model(tmp_path):

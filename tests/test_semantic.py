@@ -34,7 +34,7 @@ def open_store(tmp_path):
 
 
 def best(store, query="where did I leave my car?"):
-    return [item.memory.text for item in rank(store, query, SHOP, limit=1)]
+    return [item.entry.text for item in rank(store, query, SHOP, limit=1)]
 
 
 def test_a_one_shot_recall_installs_downloads_and_imports_nothing(tmp_path):

@@ -32,7 +32,7 @@ def store(tmp_path):
 
 
 def found(store, query, view=SHOP):
-    return [item.memory.text for item in rank(store, query, view, limit=6)]
+    return [item.entry.text for item in rank(store, query, view, limit=6)]
 
 
 def texts(store, view=SHOP):

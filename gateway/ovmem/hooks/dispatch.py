@@ -20,6 +20,7 @@ from ovmem.hosts import registry
 from ovmem.hosts.interface import Moment
 from ovmem.memories import filing, learning, storing
 from ovmem.model import Session
+from ovmem.recall import service
 from ovmem.system import state
 from ovmem.text import filters
 from ovmem.text.masking import secrets_in
@@ -130,6 +131,12 @@ class Hooks:
                 await recall.on_compacting(ctx, hook)
             case Moment.SUBAGENT_START:
                 await recall.on_subagent_start(ctx, hook)
+            case Moment.STOP:
+                service.note_reply(ctx, event.text)
+            case Moment.FAILURE:
+                await recall.on_failure(ctx, hook)
+            case Moment.FILE:
+                await recall.on_file(ctx, hook)
             case Moment.SKILL:
                 await recall.on_skill(ctx, hook)
             case Moment.TOOL_CALL if event.text:
@@ -182,7 +189,7 @@ async def _warn(ctx: Context, hook: Hook) -> None:
         "filters",
         f"recallQueryFilters: {faults[0]} Until it is mended, nothing is recalled." if faults else "",
     )
-    hook.tell("files", " ".join((await run_sync(ctx.store.problems, ctx.project.peer))[:MOST_NAMED]))
+    hook.tell("files", " ".join((await run_sync(ctx.store.known_problems, ctx.project.peer))[:MOST_NAMED]))
 
 
 def _note_start(ctx: Context, hook: Hook, source: str) -> None:

@@ -1,21 +1,32 @@
 """The events that give the model memories."""
 
+import os
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.capture.policy import is_bypassed
-from ovmem.errors import Fault
+from ovmem.capture import policy
+from ovmem.errors import Fault, StoreError
 from ovmem.hooks.conversation import Hook
-from ovmem.recall import service
+from ovmem.hosts.interface import Cursor
+from ovmem.model import Entry, Speaker
+from ovmem.recall import incidents, service
 from ovmem.recall.briefing import briefing
+from ovmem.recall.past import Question
+from ovmem.recall.past_signals import Present
+from ovmem.recall.ranking import Ranked
 from ovmem.recall.rendering import render_block
 from ovmem.recall.service import Recalled
+from ovmem.store.exchanges import moment
 from ovmem.system import state
+from ovmem.text.failures import telling_lines
 from ovmem.text.rules import to_remember
 
+FORK_BYTES = 5_000_000  # A larger transcript takes too long to read while a prompt waits.
 CARRY_OVER = "In the summary, keep each recalled memory that still bears on the work, with its id."
 
 
@@ -24,18 +35,15 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
     settings, words, reason = ctx.settings, hook.event.text, _why_silent(ctx, hook)
     if words and not reason:
         conversation.next_turn(settings.recall_dedup_turns)
+        if conversation.turn == 1:
+            conversation.copied = await run_sync(_copied_turns, ctx)
         brief = []
         if not conversation.briefed or settings.injection_inject_on == "always":
             brief = await run_sync(briefing, ctx)
             conversation.briefed = True
-        for memory in brief:
-            conversation.show(memory, "whole")
         reason, recalled = await _recall(ctx, hook, "" if to_remember(words) else words)
-        fresh = [item for item in recalled.ranked if not conversation.has(item.memory, item.level)]
-        outcome.context, shown = render_block([item for item in fresh if item.level != "none"], brief)
-        for item in shown:
-            conversation.show(item.memory, item.level)
-        outcome.recalled = len(shown)
+        _inject(hook, recalled.ranked, brief)
+        service.note_prompt(ctx, words)
     fields = {
         "reason": "ok" if outcome.recalled else reason or "short_query",
         "count": outcome.recalled,
@@ -47,25 +55,45 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
     ctx.log("auto-recall", "injection_built", **fields)
 
 
+async def on_failure(ctx: Context, hook: Hook) -> None:
+    if ctx.settings.auto_recall and not _why_silent(ctx, hook):
+        lines = service.query_of(ctx, telling_lines(hook.event.text))
+        fixes = await run_sync(incidents.earlier_fixes, ctx.store.history, ctx.view(), _present(hook), lines)
+        _inject(
+            hook, [Ranked(entry, 1.0, {}, "whole") for entry in fixes], about="This error has come up before."
+        )
+
+
+async def on_file(ctx: Context, hook: Hook) -> None:
+    if ctx.settings.auto_recall and not _why_silent(ctx, hook):
+        path, warned = policy.project_path(ctx, hook.event.text), hook.conversation.warned
+        # Another project's file of the same name is another file.
+        view, present = ctx.view("project"), _present(hook)
+        found = await run_sync(incidents.file_warnings, ctx.store.history, view, present, path)
+        news = [Ranked(entry, 1.0, {}, "whole") for entry in found if f"{entry.id} {path}" not in warned]
+        warned += [f"{item.entry.id} {path}" for item in news]
+        _inject(hook, news, about="This file has been warned about.")
+
+
 async def on_subagent_start(ctx: Context, hook: Hook) -> None:
     if not _why_silent(ctx, hook):
-        hook.outcome.context, _ = render_block([], await run_sync(lambda: briefing(ctx, sessions=False)))
+        _inject(hook, [], await run_sync(lambda: briefing(ctx, sessions=False)), noted=False)
 
 
 async def on_skill(ctx: Context, hook: Hook) -> None:
     name = service.query_of(ctx, hook.event.text.rpartition(":")[2]).casefold()
     if not name or not ctx.settings.skill_experience or _why_silent(ctx, hook):
         return
-    recalled = await service.recall(ctx, f"{name} skill", ctx.view(), 20, for_prompt=True)
+    recalled = await service.recall(
+        ctx, Question(f"{name} skill", for_prompt=True), ctx.view(), 20, history=False
+    )
     known = [
         replace(item, level="whole")
         for item in recalled.ranked
-        if name in f"{item.memory.title} {item.memory.text} {item.memory.tags}".casefold()
-        and not hook.conversation.has(item.memory, "whole")
+        if name in f"{item.entry.title} {item.entry.text} {item.entry.tags}".casefold()
+        and not hook.conversation.has(item.entry, "whole")
     ]
-    hook.outcome.context, shown = render_block(known[: ctx.settings.skill_experience_limit])
-    for item in shown:
-        hook.conversation.show(item.memory, "whole")
+    _inject(hook, known[: ctx.settings.skill_experience_limit])
 
 
 async def on_compacting(ctx: Context, hook: Hook) -> None:
@@ -75,10 +103,46 @@ async def on_compacting(ctx: Context, hook: Hook) -> None:
         hook.outcome.context = f"{CARRY_OVER}\n{hook.outcome.context}".strip()
 
 
+def _inject(
+    hook: Hook, ranked: Sequence[Ranked], brief: Sequence[Entry] = (), *, about: str = "", noted: bool = True
+) -> None:
+    """Give the model what it does not have yet. All that a hook gives it passes through here.
+
+    What goes to another model than the conversation's own is not ``noted`` as given.
+    """
+    conversation = hook.conversation
+    for entry in brief if noted else ():
+        conversation.show(entry, "whole")
+    fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
+    hook.outcome.context, shown = render_block(fresh, brief, about=about)
+    for item in shown:
+        conversation.show(item.entry, item.level)
+    hook.outcome.recalled = len(shown)
+
+
+def _present(hook: Hook) -> Present:
+    since = hook.conversation.compacted_at
+    return Present(hook.event.session.name, since and moment(since), hook.conversation.copied)
+
+
+def _copied_turns(ctx: Context) -> list[str]:
+    """The exchanges that a transcript holds before its first prompt, back to where it was last condensed."""
+    with suppress(OSError, StoreError):
+        if ctx.session and 0 < os.path.getsize(ctx.session.transcript) <= FORK_BYTES and ctx.outbox.exists():
+            messages, turns = ctx.host.read(ctx.session.transcript, Cursor())[0], []
+            for message in reversed(messages):
+                if message.speaker is Speaker.COMPACTION:
+                    break
+                if message.speaker is Speaker.USER and (seen := ctx.outbox.sessions.seen(message.id)):
+                    turns.append(seen.turn)
+            return turns
+    return []
+
+
 def _why_silent(ctx: Context, hook: Hook) -> str:
     if not ctx.settings.enabled:
         return "disabled"
-    return "bypass" if is_bypassed(ctx, hook.event.cwd) else ""
+    return "bypass" if policy.is_bypassed(ctx, hook.event.cwd) else ""
 
 
 async def _recall(ctx: Context, hook: Hook, words: str) -> tuple[str, Recalled]:
@@ -88,7 +152,8 @@ async def _recall(ctx: Context, hook: Hook, words: str) -> tuple[str, Recalled]:
     query = service.query_of(ctx, words)
     if len(query) < ctx.settings.min_query_length:
         return "short_query", Recalled()
-    recalled = await service.recall(ctx, query, ctx.view(), ctx.settings.recall_limit, for_prompt=True)
+    question = Question(query, _present(hook), await service.turns_before(ctx, query), for_prompt=True)
+    recalled = await service.recall(ctx, question, ctx.view(), ctx.settings.recall_limit)
     if not (failure := recalled.failure):
         hook.tell("server", "")
         return "filtered_out" if recalled.ranked else "no_results", recalled

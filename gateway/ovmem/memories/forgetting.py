@@ -58,7 +58,7 @@ async def forget_matching(ctx: Context, query: str, view: View) -> Forgotten:
     if entry := await service.by_id(ctx, query, view) or await run_sync(_queued_turn, ctx, query, view):
         return await forget_entry(ctx, entry, view)
     recalled = await service.recall(ctx, query, view, SEARCHED)
-    found = [item.memory for item in recalled.ranked]
+    found = [item.entry for item in recalled.ranked]
     memories = [entry for entry in found if entry.kind is Kind.MEMORY]
     holding = [memory for memory in memories if Statement(memory.text).holds(query)]
     meant = [memory for memory in holding if Statement(memory.text).is_said_by(query)] or holding
@@ -200,7 +200,7 @@ class _Eraser:
         assert self._entry
         places = {Kind.MEMORY: "memory", Kind.EXCHANGE: "history", Kind.DIARY: "diary"}
         query = terms.telling(self._entry.text)
-        found = [item.memory for item in rank(self._store, query, view, limit=SEARCHED)]
+        found = [item.entry for item in rank(self._store, query, view, limit=SEARCHED)]
         exchanges = self._store.history.holding(self._statement.telling_words(), view)[:SEARCHED]
         listed = set()
         for entry in (*found, *(exchange.entry for exchange in exchanges)):

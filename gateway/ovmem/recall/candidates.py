@@ -75,7 +75,7 @@ class Wording:
 
 @dataclass(slots=True, eq=False)
 class Candidate:
-    memory: Entry
+    entry: Entry
     wording: Wording
     evidence: Evidence = "words"  # Where the cosine is from, if there is one.
     cosine: float = 0.0
@@ -110,11 +110,15 @@ class Pool:
         self.weights = {term: self.rarity(term) * self.share(term) for term in chosen}
 
     def share(self, term: str) -> float:
-        """Of a word. A Chinese word gives about three terms, and a pair that nothing holds is seldom one."""
-        share = EVERYDAY_SHARE if term in everyday_terms() else 1.0
-        if is_cjk(term):
-            share *= 0.5 if len(term) == 1 else 0.4 if term in self.counts else 0.15
-        return share * START_SHARE if term.endswith(START) else share
+        return share(term, known=term in self.counts)
+
+
+def share(term: str, *, known: bool) -> float:
+    """What part of a word a term is. A Chinese word gives about three, and an unknown pair is seldom one."""
+    part = EVERYDAY_SHARE if term in everyday_terms() else 1.0
+    if is_cjk(term):
+        part *= 0.5 if len(term) == 1 else 0.4 if known else 0.15
+    return part * START_SHARE if term.endswith(START) else part
 
 
 def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: int) -> list[Pool]:
@@ -163,10 +167,10 @@ def _search_diary(pool: Pool, shelves: Shelves) -> None:
         pool.candidates += [_candidate(entry, {}) for entry in shelves.with_numbers(numbers)]
 
 
-def _candidate(entry: Indexed, cosines: dict[int, float]) -> Candidate:
-    evidence: Evidence = "model" if entry.number in cosines else "words"
-    wording = _wording(entry.memory, entry.terms)
-    return Candidate(entry.memory, wording, evidence, cosines.get(entry.number, 0.0), entry.number)
+def _candidate(indexed: Indexed, cosines: dict[int, float]) -> Candidate:
+    evidence: Evidence = "model" if indexed.number in cosines else "words"
+    wording = _wording(indexed.entry, indexed.terms)
+    return Candidate(indexed.entry, wording, evidence, cosines.get(indexed.number, 0.0), indexed.number)
 
 
 @cache

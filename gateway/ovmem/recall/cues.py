@@ -5,6 +5,10 @@ import re
 
 import re2
 
+from ovmem.text.terms import START, everyday_terms, is_cjk, query_terms
+
+VAGUE_WORDS = 4.5  # A prompt with more telling words can be searched by itself.
+
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH = re.compile(
     rf"(?:\b(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b(?P<name>{'|'.join(_MONTHS)})\b"
@@ -22,6 +26,28 @@ _DAYS_BACK = (
 _PAST = re.compile(
     r"(?i)\b(?:yesterday|earlier|previously|recently|ago|(?:last|previous) (?:time|session|night|week|month)"
     r"|(?:did|were|was|have|had) (?:we|i|you)|left off)\b|昨天|前天|上次|上回|上周|之前|最近"
+)
+_RECURRENCE = re.compile(
+    r"(?i)\b(?:before|earlier|previously|familiar|remember|remind|recall|usual|already"
+    r"|(?:last|that|other) time|back then|same (?:\w+ )?(?:as|thing|again)|(?:that|this|it) keeps? \w+ing"
+    r"|a bell|d[eé]j[aà] vu|not again|again\?|(?:did|have|had|were|was)n.?t (?:we|i|there|this|that)"
+    r"|(?:did|have|had) (?:we|i))(?!\w)"
+    r"|以前|之前|上次|上回|那次|当时|当初|记得|眼熟|来着|老问题|[试到见碰修做]过|又"
+)
+_QUESTION = re.compile(
+    r"(?i)[?？]|^\W*(?:(?:h+m+|so|and|but|ok|okay|wait|oh|well)\W+)?(?:what|why|how|where|which|who|when|is|are|was|were|does|did|will|would|should"
+    r"|any)(?:.?s|n.?t)?\b|[吗呢啥咋哪]|什么|怎么|是不是|有没有|能不能|多少"
+)
+_POINTER = re.compile(r"(?i)\b(?:this|that|these|those|there|why|any)\b|[这那它]|为什么|为啥")
+_REQUEST = re.compile(r"(?i)\W*(?:can|could|would|will) (?:you|u)\b")
+_YOU = re.compile(
+    r"(?i)\b(?:did|have|are|were|do)(?:n.?t)? (?:you|u)\b|\b(?:you|u) just\b|你刚|刚才|你.{0,12}了[吗没]"
+)
+_RESUME = re.compile(
+    r"(?i)\b(?:where (?:were|was|are) (?:we|i)|(?:left|leave) off|pick (?:it |this |things )?up|catch me up"
+    r"|what(?:.?s| is| was) (?:still )?(?:left|remaining|next|open)|unfinished"
+    r"|(?:were|was) (?:we|i) (?:doing|working)|carry on|continue (?:from|where|with))\b"
+    r"|做到哪|到哪了|接着[做干昨上]|继续[昨上之]|还剩|没做完"
 )
 _TASK = re.compile(
     r"(?i)\W*(?:(?:please|can you|could you|let.?s|now) )*"
@@ -66,6 +92,36 @@ def period(prompt: str, today: dt.date) -> re.Pattern[str] | None:
 
 def asks_about_the_past(prompt: str) -> bool:
     return bool(_PAST.search(prompt))
+
+
+def leans_on_earlier_turns(prompt: str) -> bool:
+    """Whether a prompt asks about something that it only points at, as "didn't we hit this before?" does."""
+    words = [
+        term for term in query_terms(prompt) if term not in everyday_terms() and not term.endswith(START)
+    ]
+    size = sum((0.5 if len(term) == 1 else 0.0) if is_cjk(term) else 1.0 for term in words)
+    if size > VAGUE_WORDS or asks_about_this_session(prompt):
+        return False
+    return bool(
+        _RECURRENCE.search(prompt)
+        or (_QUESTION.search(prompt) and _POINTER.search(prompt) and not _REQUEST.match(prompt))
+    )
+
+
+def asks_about_this_session(prompt: str) -> bool:
+    return bool(_YOU.search(prompt)) and not _RECURRENCE.search(prompt)
+
+
+def asks_whether_it_recurs(prompt: str) -> bool:
+    return bool(_RECURRENCE.search(prompt))
+
+
+def asks_a_question(prompt: str) -> bool:
+    return bool(_QUESTION.search(prompt))
+
+
+def asks_to_resume(prompt: str) -> bool:
+    return bool(_RESUME.search(prompt))
 
 
 def asks_for_work(prompt: str) -> bool:

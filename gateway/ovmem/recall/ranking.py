@@ -14,7 +14,7 @@ from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import cues, fitted, reversal
 from ovmem.recall.candidates import Candidate, Evidence, Pool, gather
 from ovmem.recall.gate import Gate, Level
-from ovmem.recall.signals import Signals, measure
+from ovmem.recall.signals import Signals, dot, logistic, measure
 from ovmem.store import Store
 
 REPLACED_SHARE = 0.1  # Of its score, left to a memory that seems reversed.
@@ -23,13 +23,14 @@ DIARY_ENTRIES = 2  # At most so many come before a memory.
 _STRENGTH = {"none": 0, "line": 1, "whole": 2}
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Ranked:
-    memory: Entry
+    entry: Entry
     score: float  # The estimated chance that it helps.
     signals: Signals
     level: Level = "none"  # What the hook shows of it.
     replaced_by: str | None = None  # The id of a newer memory that seems to reverse this one.
+    changed_in: str | None = None  # The id of a later exchange that may have changed it.
 
 
 def rank(store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, limit: int) -> list[Ranked]:
@@ -40,11 +41,11 @@ def rank(store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, li
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
     items = _each_once(pair for pool in pools for pair in judged(pool))
     asked = {term for pool in pools for term in pool.weights}
-    memories = [candidate for candidate in _best_first(items) if candidate.memory.kind is Kind.MEMORY]
+    memories = [candidate for candidate in _best_first(items) if candidate.entry.kind is Kind.MEMORY]
     for old, new, sure in reversal.reversals(memories, asked):
         _promote(items[new], over=items[old])
         if sure:
-            items[old].replaced_by = new.memory.id
+            items[old].replaced_by = new.entry.id
             items[old].score *= REPLACED_SHARE
             items[old].level = "line" if items[old].level == "whole" else "none"
     ranked = [items[candidate] for candidate in _best_first(items)]
@@ -56,25 +57,25 @@ def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
 def judged(pool: Pool) -> Iterator[tuple[Candidate, Ranked]]:
     groups: defaultdict[tuple[Evidence, Kind], list[Candidate]] = defaultdict(list)
     for candidate in pool.candidates:
-        groups[candidate.evidence, candidate.memory.kind].append(candidate)
+        groups[candidate.evidence, candidate.entry.kind].append(candidate)
     for (evidence, _), group in groups.items():
         measured = measure(pool, group, dt.date.today())
-        weights = fitted.RANKING["words" if evidence == "words" else "model"].items()
-        relevances = [sum([weight * signals[name] for name, weight in weights]) for signals in measured]
+        weights = fitted.RANKING["words" if evidence == "words" else "model"]
+        relevances = [dot(weights, signals) for signals in measured]
         gate = Gate(pool, evidence, len(group) if evidence == "server" else pool.local, measured, relevances)
         for candidate, signals, relevance in zip(group, measured, relevances, strict=True):
             odds = gate.odds(relevance)
             signals.update(gate.context, relevance=relevance)
-            chance = 1 / (1 + math.exp(min(-odds, 100.0)))
-            yield candidate, Ranked(candidate.memory, chance, signals, gate.level(odds, signals))
+            chance = logistic(odds)
+            yield candidate, Ranked(candidate.entry, chance, signals, gate.level(odds, signals))
 
 
 def _each_once(pairs: Iterator[tuple[Candidate, Ranked]]) -> dict[Candidate, Ranked]:
     """A memory that was found twice keeps its best score and level, and its local self."""
     items: dict[Candidate, Ranked] = {}
     seen: dict[object, Candidate] = {}
-    for candidate, item in sorted(pairs, key=lambda pair: pair[0].memory.origin == "server"):
-        memory = candidate.memory
+    for candidate, item in sorted(pairs, key=lambda pair: pair[0].entry.origin == "server"):
+        memory = candidate.entry
         # Here, one text under two titles is two memories. A hit's title may be only a file's name.
         names = ((memory.id, memory.peer), (memory.title, memory.text), memory.text)
         known = names if memory.origin == "server" else names[:2]
@@ -90,7 +91,7 @@ def _each_once(pairs: Iterator[tuple[Candidate, Ranked]]) -> dict[Candidate, Ran
 
 
 def _best_first(items: dict[Candidate, Ranked]) -> list[Candidate]:
-    return sorted(items, key=lambda c: (items[c].score, c.memory.date or "", c.number), reverse=True)
+    return sorted(items, key=lambda c: (items[c].score, c.entry.date or "", c.number), reverse=True)
 
 
 def _promote(item: Ranked, *, over: Ranked) -> None:
@@ -102,7 +103,7 @@ def _promote(item: Ranked, *, over: Ranked) -> None:
 
 def _with_diary_behind(ranked: list[Ranked]) -> list[Ranked]:
     """An earlier session that was worded like this prompt is no reason to interrupt it."""
-    diary = [item for item in ranked if item.memory.kind is Kind.DIARY]
+    diary = [item for item in ranked if item.entry.kind is Kind.DIARY]
     for item in diary:
         item.level = "none"
     late = set(map(id, diary[DIARY_ENTRIES:]))

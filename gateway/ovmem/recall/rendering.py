@@ -21,12 +21,18 @@ _FORGED_TAG = re.compile(rf"[<＜](?=[/\s{_INVISIBLE}]{{0,80}}(?:{_TAGS}))", re.
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
 
 
-def render_block(ranked: Sequence[Ranked], briefing: Sequence[Entry] = ()) -> tuple[str, list[Ranked]]:
+def render_block(
+    ranked: Sequence[Ranked], briefing: Sequence[Entry] = (), *, about: str = ""
+) -> tuple[str, list[Ranked]]:
     """The hook's block, "" when there is nothing to say, and those of ``ranked`` that it shows."""
     whole = [item for item in ranked if item.level == "whole"]
     lines = [item for item in ranked if item.level == "line"]
+    order = whole + lines
+    if any(item.entry.kind is Kind.EXCHANGE for item in whole):  # Then the order tells what came later.
+        order = [item for item in ranked if item.level != "none"]
+    opening = _OPEN + (f"{about}\n" if about else "")
     parts: list[str] = []
-    room = BLOCK_UNITS - _units(_OPEN + _CLOSE)
+    room = BLOCK_UNITS - _units(opening + _CLOSE)
 
     def add(part: str, *, sparing: int = 0) -> bool:
         nonlocal room
@@ -38,36 +44,43 @@ def render_block(ranked: Sequence[Ranked], briefing: Sequence[Entry] = ()) -> tu
 
     briefed = set()
     for memory in briefing:
-        chars = WHOLE_CHARS if any(item.memory.id == memory.id for item in whole) else BRIEFED_CHARS
+        chars = WHOLE_CHARS if any(item.entry.id == memory.id for item in whole) else BRIEFED_CHARS
         if add(_item(memory, chars), sparing=BLOCK_UNITS - BRIEFING_UNITS):
             briefed.add(memory.id)
     shown = [
         item
-        for item in whole + lines
-        if item.memory.id in briefed
-        or (item.level == "whole" and add(_item(item.memory, WHOLE_CHARS, item.replaced_by)))
-        or add(_line(item.memory, item.replaced_by))
+        for item in order
+        if item.entry.id in briefed
+        or (item.level == "whole" and add(_item(item.entry, WHOLE_CHARS, _doubt(item))))
+        or add(_line(item.entry, _doubt(item)))
     ]
-    return (_OPEN + "".join(parts) + _CLOSE if parts else ""), shown
+    return (opening + "".join(parts) + _CLOSE if parts else ""), shown
 
 
 def render_list(ranked: Sequence[Ranked]) -> str:
-    return _listing([(item.memory, item.replaced_by) for item in ranked])
+    return _listing([(item.entry, _doubt(item)) for item in ranked])
 
 
 def render_memories(memories: Sequence[Entry]) -> str:
     return _listing([(memory, None) for memory in memories])
 
 
+def _doubt(item: Ranked) -> str | None:
+    if item.replaced_by:
+        return f"seems replaced by {item.replaced_by}"
+    return item.changed_in and f"may have changed in {item.changed_in}"
+
+
 def _listing(items: list[tuple[Entry, str | None]]) -> str:
-    """A lone memory is never cut, since that is how its id gives the rest."""
-    chars = LISTED_CHARS if len(items) > 1 else None
-    return defused("\n".join(_item(memory, chars, replaced_by) for memory, replaced_by in items))
+    """A lone memory is never cut, since that is how its id gives the rest. Exchanges come cut to size."""
+    whole = len(items) == 1 or all(entry.kind is Kind.EXCHANGE for entry, _ in items)
+    chars = None if whole else LISTED_CHARS
+    return defused("\n".join(_item(memory, chars, doubt) for memory, doubt in items))
 
 
-def _line(memory: Entry, replaced_by: str | None, *, titled: bool = True) -> str:
+def _line(memory: Entry, doubt: str | None, *, titled: bool = True) -> str:
     """An item's first line. No other line starts at the margin, so no text can forge an item."""
-    notes = [_source(memory), memory.date, replaced_by and f"seems replaced by {replaced_by}"]
+    notes = [_source(memory), memory.date, doubt]
     title = " ".join(memory.title.split())
     title = title if len(title) <= TITLE_CHARS else title[:TITLE_CHARS] + "…"
     remark = ", ".join(filter(None, notes))
@@ -75,18 +88,20 @@ def _line(memory: Entry, replaced_by: str | None, *, titled: bool = True) -> str
     return " ".join(line.splitlines())
 
 
-def _item(memory: Entry, chars: int | None, replaced_by: str | None = None) -> str:
+def _item(memory: Entry, chars: int | None, doubt: str | None = None) -> str:
     text = memory.text
     if chars and len(text) > chars:
         text = f"{text[:chars]}… ({len(text) - chars:,} more characters)"
-    titled = not repeats_start(memory.title, memory.text)
+    titled = memory.kind is not Kind.EXCHANGE and not repeats_start(memory.title, memory.text)
     body = (f"  {line}" if line else "" for line in text.splitlines())
-    return "\n".join((_line(memory, replaced_by, titled=titled), *body))
+    return "\n".join((_line(memory, doubt, titled=titled), *body))
 
 
 def _source(memory: Entry) -> str:
     if memory.origin == "server":
         return ""  # Its URI says so.
+    if memory.kind is Kind.EXCHANGE:
+        return "history"
     if memory.kind is Kind.DIARY:
         return "diary: history of an earlier session"
     scope = "global" if memory.peer is None else "project"

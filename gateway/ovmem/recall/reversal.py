@@ -40,7 +40,7 @@ def reversals(best_first: list[Candidate], query: set[str]) -> list[Reversal]:
             sure = chance >= REPLACES and bool(announced) and answers_too
             likeliest[old] = chance, Reversal(old, new, sure)
     found = [reversal for _, reversal in likeliest.values()]
-    return sorted(found, key=lambda reversal: (reversal.old.memory.date or "", reversal.old.number))
+    return sorted(found, key=lambda reversal: (reversal.old.entry.date or "", reversal.old.number))
 
 
 def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candidate, Candidate, Signals]]:
@@ -65,8 +65,8 @@ def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candid
                 "subject": sum(rarity[word] for word in common & before.subject) / (len(before.subject) or 1),
                 "change": float(after.tells_of_a_change),
                 "now": float(after.tells_of_now),
-                "same_type": float(old.memory.type == new.memory.type),
-                "error": float("error" in (old.memory.type, new.memory.type)),
+                "same_type": float(old.entry.type == new.entry.type),
+                "error": float("error" in (old.entry.type, new.entry.type)),
                 "behind": math.log(max(new_place - old_place, 1)),
                 "candidates": math.log10(len(best_first)),
             }
@@ -78,10 +78,10 @@ def _are_brief(*candidates: Candidate) -> bool:
 
 
 def _is_later(new: Candidate, old: Candidate) -> bool:
-    if new.memory.peer and old.memory.peer and new.memory.peer != old.memory.peer:
-        return new.memory.origin == "store" and old.memory.origin == "four-mem"
-    if new.memory.date and old.memory.date and new.memory.date != old.memory.date:
-        return new.memory.date > old.memory.date
+    if new.entry.peer and old.entry.peer and new.entry.peer != old.entry.peer:
+        return new.entry.origin == "store" and old.entry.origin == "four-mem"
+    if new.entry.date and old.entry.date and new.entry.date != old.entry.date:
+        return new.entry.date > old.entry.date
     # With no dates to go by, the one that tells of a change came second.
     if new.wording.tells_of_a_change != old.wording.tells_of_a_change:
         return new.wording.tells_of_a_change

@@ -1,20 +1,24 @@
 """The one recall, for the hook, the tool and the command."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.errors import ServerError, StoreError
-from ovmem.model import Entry, Hit, View
+from ovmem.model import Entry, Hit, Kind, Speaker, View
 from ovmem.outbox import Outbox
 from ovmem.outbox.copies import FOLDER, target_of
-from ovmem.recall import remote
+from ovmem.recall import cues, remote
+from ovmem.recall.past import CONTEXT_CHARS, Question, with_history
 from ovmem.recall.ranking import Ranked, rank
 from ovmem.store import Store
 from ovmem.text import filters, terms
 from ovmem.text.masking import mask
+
+FOLLOWED_SESSIONS = 64
+NEIGHBOUR_CHARS = 1_500
 
 _ID = re.compile(r"[\w-]{4,80}")
 
@@ -30,8 +34,36 @@ def query_of(ctx: Context, text: str) -> str:
     return mask(filters.apply(ctx.settings.recall_query_filters, text, "user") or "", ctx.secrets).strip()
 
 
-async def recall(ctx: Context, query: str, view: View, limit: int, *, for_prompt: bool = False) -> Recalled:
-    """``query`` comes from ``query_of``."""
+def note_prompt(ctx: Context, prompt: str) -> None:
+    """The last turns are held in memory only, so that they are there with capture off too."""
+    if ctx.session:
+        recent = ctx.app.recent_turns
+        recent[ctx.session.name] = [*recent.pop(ctx.session.name, [])[-2:], (prompt[:CONTEXT_CHARS], "")]
+        if len(recent) > FOLLOWED_SESSIONS:
+            del recent[next(iter(recent))]
+
+
+def note_reply(ctx: Context, reply: str) -> None:
+    if ctx.session and (turns := ctx.app.recent_turns.get(ctx.session.name)):
+        turns[-1] = turns[-1][0], reply[:CONTEXT_CHARS]
+
+
+async def turns_before(ctx: Context, query: str) -> list[tuple[str, str]]:
+    """The prompts and replies that a vague query is searched by; none for any other."""
+    if not (ctx.session and cues.leans_on_earlier_turns(query)):
+        return []
+    if turns := ctx.app.recent_turns.get(ctx.session.name):
+        return turns
+    exchanges = await run_sync(ctx.store.history.exchanges, ctx.session.name, 2)
+    return [(exchange.said(Speaker.USER), exchange.said(Speaker.ASSISTANT)) for exchange in exchanges]
+
+
+async def recall(
+    ctx: Context, question: Question | str, view: View, limit: int, *, history: bool = True
+) -> Recalled:
+    """The question's text comes from ``query_of``. The turns before it never go to the server."""
+    asked = Question(question) if isinstance(question, str) else question
+    query, for_prompt = asked.text, asked.for_prompt
     backend, hits, failure = ctx.backend, [], None
     if (
         backend
@@ -47,7 +79,12 @@ async def recall(ctx: Context, query: str, view: View, limit: int, *, for_prompt
             failure = error if backend.in_use else None
     store, excluded = ctx.store, ctx.settings.recall_exclude_uris
     hits = [hit for hit in hits if not _is_under(hit.memory.source, excluded)]
-    ranked = await run_sync(lambda: rank(store, query, view, current(ctx, hits), limit=limit))
+
+    def search() -> list[Ranked]:
+        ranked = rank(store, asked.context or query, view, current(ctx, hits), limit=limit)
+        return with_history(ranked, store.history, asked, view, limit) if history else ranked
+
+    ranked = await run_sync(search)
     ctx.log(
         "auto-recall",
         "ranking_summary",
@@ -58,7 +95,7 @@ async def recall(ctx: Context, query: str, view: View, limit: int, *, for_prompt
     )
     if ctx.settings.log_ranking_details:
         for item in ranked:
-            ctx.log("auto-recall", "ranking_detail", id=item.memory.id, level=item.level, **item.signals)
+            ctx.log("auto-recall", "ranking_detail", id=item.entry.id, level=item.level, **item.signals)
     return Recalled(ranked, failure)
 
 
@@ -74,6 +111,18 @@ async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:
     ):
         return None
     return next((hit.memory for hit in await run_sync(current, ctx, [Hit(memory, 1.0)])), None)
+
+
+async def in_context(ctx: Context, entry: Entry, view: View) -> list[Entry]:
+    """An exchange between its neighbours; any other entry alone."""
+    if entry.kind is not Kind.EXCHANGE:
+        return [entry]
+    near = [exchange.entry for exchange in await run_sync(ctx.store.history.around, entry.id, view)]
+    return [own if own.id == entry.id else replace(own, text=_cut(own.text)) for own in near]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= NEIGHBOUR_CHARS else text[:NEIGHBOUR_CHARS] + "…"
 
 
 def is_uri(text: str) -> bool:

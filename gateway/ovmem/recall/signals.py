@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from ovmem.recall import cues
@@ -16,6 +17,21 @@ LEAD_SPREAD = 0.1
 CLOSEST_KIN = 0.5
 
 
+def dot(weights: Mapping[str, float], signals: Signals) -> float:
+    return sum([weight * signals[name] for name, weight in weights.items()])
+
+
+def logistic(odds: float) -> float:
+    return 1 / (1 + math.exp(min(-odds, 100.0)))
+
+
+def softmax(scores: Sequence[float]) -> list[float]:
+    best = max(scores)
+    powers = [math.exp(score - best) for score in scores]
+    total = sum(powers)
+    return [power / total for power in powers]
+
+
 def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]:
     """The signals of candidates that have the same kind of evidence."""
     weights, period = pool.weights, cues.period(pool.text, today)
@@ -27,7 +43,7 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
     floor = _floor(group) if group[0].evidence == "server" else 0.0
     measured = []
     for candidate in group:
-        memory, wording = candidate.memory, candidate.wording
+        memory, wording = candidate.entry, candidate.wording
         matched = wording.all.intersection(weights)
         meaning = (candidate.cosine - floor) / (1 - floor)
         coverage = sum(map(weights.__getitem__, matched)) / total
@@ -66,10 +82,10 @@ def _add_company(group: list[Candidate], measured: list[Signals]) -> None:
     excess = [lead / total - 1 / len(group) for lead in leads]
     days: defaultdict[str | None, float] = defaultdict(float)
     for candidate, own in zip(group, excess, strict=True):
-        days[candidate.memory.date] += own
+        days[candidate.entry.date] += own
     leader = group[rough.index(best)]
     for candidate, own, signals in zip(group, excess, measured, strict=True):
-        date, head = candidate.memory.date, candidate.wording.head
+        date, head = candidate.entry.date, candidate.wording.head
         signals["day"] = max(days[date] - max(own, 0.0), 0.0) if date else 0.0
         shared = len(head & leader.wording.head) / (len(head | leader.wording.head) or 1)
         signals["kin"] = min(shared, CLOSEST_KIN)

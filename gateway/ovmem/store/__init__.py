@@ -120,7 +120,13 @@ class Store:
 
     def problems(self, peer: str | None = None) -> list[str]:
         """What is wrong with each file that cannot be read, and with the links to this project's."""
-        return self._layout.broken_links(peer) + (self.index.problems() if self.refresh() else [])
+        self.refresh()
+        return self.known_problems(peer)
+
+    def known_problems(self, peer: str | None = None) -> list[str]:
+        """Those that the last refresh found, which spares a prompt a second one."""
+        indexed = self.index.database.path.exists()
+        return self._layout.broken_links(peer) + (self.index.problems() if indexed else [])
 
     def remove_drafts(self) -> None:
         """Delete the half-written copies that a killed process left of our files."""
@@ -155,6 +161,7 @@ class Store:
         """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
         self.index.patience_s = INLINE_INDEXING_S
         self._indexer.enabled = self._embedder.enabled = True
+        self.history.start_background()
         if any(os.path.exists(source.path) for source in self._layout.sources()):
             self._indexer.wake()
 
@@ -176,14 +183,18 @@ class Store:
         """Wait for the index, the runtime, the model and every vector."""
         if self.index.refresh():
             self.semantic.complete(progress)
+        self.history.complete(progress)
 
     def load_model(self) -> None:
         """Load the model if it is on this computer already."""
         if self.refresh():
             self.semantic.load()
+        self.history.load_model()
 
     def semantic_state(self) -> str:
-        return self.semantic.state(stored=self.refresh())
+        exchanges, vectors = self.history.count(View(everything=True)), self.history.vectors
+        unembedded = len(vectors.missing()) if vectors else 0
+        return self.semantic.state(stored=self.refresh(), exchanges=exchanges, unembedded=unembedded)
 
     def _file_holding(self, entry: Entry) -> MarkdownFile:
         known = (source for source in self._layout.sources() if source.path == entry.source)

@@ -147,6 +147,8 @@ class History:
         written = self.index.steps
         if not self.index.refresh(view, budget_s, thorough=not hurried) or self.index.steps != written:
             self._indexer.wake()
+        if self.vectors and self.semantic and self.semantic.model:
+            self.vectors.load(hurried=True)  # Another process may have made some.
         return self.index.exists()
 
     def complete(self, progress: Progress | None = None) -> None:

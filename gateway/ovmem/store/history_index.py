@@ -32,7 +32,7 @@ from ovmem.text.terms import terms
 
 T = TypeVar("T")
 
-VERSION = 1  # Part of the file's name. Raise it when the schema, the passages or the terms change.
+VERSION = 2  # Part of the file's name. Raise it when the schema, the passages or the terms change.
 STEP_EXCHANGES = 200  # In one transaction, when nobody is waiting.
 HURRIED_STEP_EXCHANGES = 10
 HURRIED_FILES = 500  # A folder with more takes too long to look through while a prompt waits.
@@ -114,6 +114,16 @@ class HistoryShelves(Postings):
         file = "(SELECT file FROM exchanges WHERE number = ?)"
         return self._rows(f"file = {file} AND place = ?", row.number, row.place + 1)
 
+    def present(self, session: str, since: str, ids: Collection[str]) -> set[int]:
+        """From a time on, the numbers of a session's exchanges and of those with these ids."""
+        query = (
+            "SELECT number FROM files JOIN exchanges ON files.id = file"
+            f" WHERE {self._visible} AND session = ? AND at >= ?"
+            " UNION SELECT number FROM exchanges WHERE id IN (SELECT value FROM json_each(?)) AND at >= ?"
+        )
+        values = session, since, json.dumps(list(ids)), since
+        return {number for (number,) in self._db.execute(query, values)}
+
     def newest(self, limit: int) -> list[Row]:
         return sorted(self.with_numbers(self._newest("number", limit)), key=lambda row: (row.at, row.place))[
             ::-1
@@ -121,9 +131,6 @@ class HistoryShelves(Postings):
 
     def edited(self, limit: int) -> list[str]:
         return [path for paths in self._newest("edited", limit) for path in paths.splitlines()]
-
-    def editors_of(self, path: str) -> list[int]:
-        return self.holders(edit_term(path))
 
     def warning_of(self, path: str) -> list[int]:
         """The exchanges that warn about a file of this name, in whichever folder."""

@@ -7,7 +7,7 @@ the exchanges whose passages are then compared in full. Until an exchange has ve
 import math
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ from ovmem.model import View
 from ovmem.store.database import BusyError
 from ovmem.store.embedder import Model
 from ovmem.store.history_index import HistoryIndex, HistoryShelves
-from ovmem.store.passages import embedded_texts, passages
+from ovmem.store.passages import embedded_texts
 from ovmem.store.semantic import Spread
 
 if TYPE_CHECKING:
@@ -68,18 +68,18 @@ class HistoryVectors:
                     View(everything=True), partial(HistoryShelves.with_numbers, numbers=numbers)
                 ):
                     if exchange := self._index.read(row):
-                        texts = embedded_texts(passages(exchange))
+                        texts = embedded_texts(exchange, latin_only=not model.reads_chinese)
                         vectors = list(spread(partial(model.embed, max_tokens=PASSAGE_TOKENS), texts))
                         made.append((self.model_name, *packed_passages(vectors), row.number, row.digest))
                 self._save(made)
                 embedded(len(numbers))
         self.load()
 
-    def load(self, limit: int = -1) -> None:
+    def load(self, *, hurried: bool = False) -> None:
         """Bring the signs in memory up to the index."""
-        if self._index.exists() and self._loading.acquire(blocking=limit < 0):
+        if self._index.exists() and self._loading.acquire(blocking=not hurried):
             try:
-                while self._database.read(self._load_some) and limit < 0:
+                while self._database.read(self._load_some) and not hurried:
                     pass
             finally:
                 self._loading.release()
@@ -88,6 +88,13 @@ class HistoryVectors:
         """The numbers of the exchanges that are roughly nearest. Some may have been deleted."""
         found = (self._signs[shelf].nearest(query, limit) for shelf in shelves.sizes if shelf in self._signs)
         return [number for _, number in sorted(pair for part in found for pair in part)[:limit]]
+
+    def of(self, numbers: Collection[int], shelves: HistoryShelves, width: int) -> "dict[int, Vector]":
+        """For those of the exchanges that have vectors: a row for each passage."""
+        from ovmem.store.vectors import unpacked_passages
+
+        packed = shelves.vectors(numbers, self.model_name)
+        return {number: unpacked_passages(rows, width) for number, rows in packed.items() if rows}
 
     def _load_some(self, db: sqlite3.Connection) -> bool:
         from ovmem.store.vectors import Signs

@@ -50,7 +50,7 @@ _ROW = (
 class Indexed:
     number: int  # Larger for one that was indexed later.
     terms: str
-    memory: Entry
+    entry: Entry
 
 
 class Index:
@@ -138,15 +138,15 @@ class Shelves(Postings):
         # Shelf by shelf, so that SQLite reads each in the order of its index and stops at the limit.
         query = f"{_ROW} WHERE shelf = :shelf{where} ORDER BY date DESC, number DESC LIMIT :limit"
         found = [e for s in self.sizes for e in _entries(self._db.execute(query, {**values, "shelf": s}))]
-        found.sort(key=lambda entry: (entry.memory.date or "", entry.number), reverse=True)
-        return [entry.memory for entry in found[:limit]]
+        found.sort(key=lambda row: (row.entry.date or "", row.number), reverse=True)
+        return [row.entry for row in found[:limit]]
 
     def on(self, date: str) -> list[Entry]:
         rows = self._db.execute(f"{_ROW} WHERE {self._visible} AND date = ? ORDER BY title", (date,))
-        return [entry.memory for entry in _entries(rows)]
+        return [row.entry for row in _entries(rows)]
 
     def with_ids(self, ids: Iterable[str]) -> list[Entry]:
-        return [entry.memory for entry in self._among("entries.id", list(ids))]
+        return [row.entry for row in self._among("entries.id", list(ids))]
 
     def with_numbers(self, numbers: Collection[int]) -> list[Indexed]:
         return self._among("number", list(numbers))

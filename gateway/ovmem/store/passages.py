@@ -12,22 +12,31 @@ MOST = 40  # Of one message. Its start and its end are kept.
 MOST_PASTED = 6  # Of a prompt or a failure, where the rest is a paste.
 MOST_IN_ALL = 80
 PROMPT_CHARS = 150
+PATH_CHARS = 100
 
 _SENTENCE = re.compile(
     rf"\S.{{0,{LONGEST}}}?(?:(?<!\b\d)[.?!](?= +[^a-z ])|[。？！]|$)|\S.{{0,{LONGEST}}}", re.M
 )
 _WIDE = re.compile("[\u2e80-\ud7af]")
+_OTHER_SCRIPT = re.compile("[\u0370-\u1dff\u2e80-\ud7af\uff00-\uffef]+")
 _PATH = re.compile(
     r"(?<![\w./-])(?:[\w.@-]+/)*" r"(?:[\w.-]*\.[a-z]\w{0,9}|[A-Z][a-z]+file)\b(?![(/])", re.ASCII
 )
+# Words that warn wherever they stand, and words that do so only beside a file's name.
+_WARNING = re.compile(
+    r"(?i)\b(?:careful|take care|beware|caution|watch out|gotcha|trap|pitfall|fragile|silently|order matters"
+    r"|(?:do(?:n.?t| not)|never|must(?:n.?t| not)|should(?:n.?t| not))(?: ever| be)? (?:hand.)?"
+    r"(?:edit|touch|chang|modif|remov|delet|reorder|sort|renam|mov|reformat)\w*"
+    r"|(?:must|has to|have to|needs? to) (?:stay|remain|match|be kept)|hand[- ](?:edit|maintain)\w*"
+    r"|(?:edits?|changes?)\b[^.\n]{0,30} (?:lost|overwritten)|(?:will|would) (?:break|corrupt))\b"
+    r"|别动|别改|不要[动改删]|不能[动改删排]|务必|千万|小心|被覆盖|悄悄|静默|没有提示|坑"
+)
 _CAUTION = re.compile(
-    r"(?i)\b(?:never|must|do(?:n.?t| not) (?!know|need|see|have|think)\w+|careful|beware|caution"
-    r"|watch out|gotcha|trap|pitfall|caveat|fragile|silent(?:ly)?|quietly|otherwise|or else|by hand"
-    r"|hand[- ](?:edit|maintain)\w*|manually"
-    r"|(?:re|auto-?)generated|generated (?:from|by|file)|overwrit\w+|in (?:sync|step)|can only"
-    r"|(?:has|have|needs?) to (?:stay|match|be|come|go)|(?:will|would) (?:break|fail|crash)|breaks"
-    r"|order matters|no (?:error|warning)|(?:whenever|every time|each time) (?:you|we|it)|remember to)\b"
-    r"|不能|不要|不可|别动|别改|必须|务必|千万|小心|注意|只能|否则|不然|手动|手工|自动生成|覆盖掉|被覆盖|悄悄|静默|坑"
+    r"(?i)\b(?:never|must|do(?:n.?t| not) (?!know|need|see|have|think)\w+|caveat|quietly|otherwise|or else"
+    r"|by hand|manually|(?:re|auto-?)generated|generated (?:from|by|file)|overwrit\w+|in (?:sync|step)"
+    r"|can only|(?:has|have|needs?) to (?:be|come|go)|(?:will|would) (?:fail|crash)|breaks"
+    r"|any (?:edit|change)|(?:whenever|every time|each time) (?:you|we|it)|remember to)\b"
+    r"|不能|不要|不可|必须|注意|只能|否则|不然|手动|手工|自动生成"
 )
 
 
@@ -53,30 +62,46 @@ def passages(exchange: Exchange) -> list[Passage]:
     return _ends(found, MOST_IN_ALL)
 
 
-def embedded_texts(found: list[Passage]) -> list[str]:
+def embedded_texts(exchange: Exchange, *, latin_only: bool) -> list[str]:
     """What the model reads for each passage. A reply seldom names its subject, so it follows the prompt."""
-    prompt = next((passage.text[:PROMPT_CHARS] for passage in found if passage.speaker is Speaker.USER), "")
-    return [text if speaker is Speaker.USER else f"{prompt}\n{text}" for speaker, text in found]
+    found = passages(exchange)
+    prompt = next((text[:PROMPT_CHARS] for speaker, text in found if speaker is Speaker.USER), "")
+    paths = dict.fromkeys(path.rsplit(".", 1)[0] for path in (*exchange.edited, *exchange.read))
+    names = " ".join(re.split(r"[/_]", " ".join(paths)))[:PATH_CHARS]
+    texts = []
+    for speaker, text in found:
+        whole = text if speaker is Speaker.USER else f"{prompt}\n{text}"
+        read = latin_part(whole) if latin_only else whole
+        # Where little is left to read, the files' names say most.
+        texts.append(f"{read} {names}".strip() if speaker is Speaker.USER or read != whole.strip() else read)
+    return texts
+
+
+def latin_part(text: str) -> str:
+    """What an English model can read. To it, any two texts in another script are alike."""
+    return _OTHER_SCRIPT.sub(" ", text).strip()
 
 
 def warnings(exchange: Exchange, found: list[Passage]) -> dict[str, list[int]]:
     """For each file that the exchange warns about, the places of the passages that do so."""
-    touched = (*exchange.edited, *exchange.read)
-    cautious = [
-        place
-        for place, (speaker, text) in enumerate(found)
-        if speaker is not Speaker.FAILURE and _CAUTION.search(text)
-    ]
+    touched = list(dict.fromkeys((*exchange.edited, *exchange.read)))
     warned: dict[str, list[int]] = {}
-    for place in cautious:
-        names = _PATH.findall(found[place].text)
+    last_named: list[str] = []
+    for place, (speaker, text) in enumerate(found):
+        if speaker is Speaker.FAILURE:
+            continue
+        names = dict.fromkeys(_PATH.findall(text))
         paths = [next((path for path in touched if is_same_file(path, name)), name) for name in names]
-        if not set(paths) & set(touched) and len(set(touched)) == 1:
-            # "That file is read from the top" can mean only the one that the turn was about.
-            named = (name for passage in found for name in _PATH.findall(passage.text))
-            paths += touched[:1] if any(is_same_file(touched[0], name) for name in named) else ()
-        for path in dict.fromkeys(paths):
+        # Not every name with a dot is a file's.
+        paths = [path for path in paths if path in touched or "/" in path or speaker is Speaker.USER]
+        if _WARNING.search(text):
+            # "That file" is the one that was just named, or the only one that the turn was about.
+            meant = paths or (last_named if len(last_named) == 1 else touched if len(touched) == 1 else [])
+        else:
+            meant = paths if paths and _CAUTION.search(text) else []
+        for path in dict.fromkeys(meant):
             warned.setdefault(path, []).append(place)
+        last_named = paths
     return warned
 
 

@@ -116,6 +116,8 @@ class Semantic:
         if not (exchanges or (stored and (self._matrices or self._behind(1)))):
             return "waiting for the first local memory"
         name = self._supply.name
+        if not self.model and (failure := self._supply.last_failure()):
+            return f"lexical only. {failure}"
         if not self._supply.is_here():
             return f"lexical until {name} is installed; `ovmem sync` does that now"
         if missing := unembedded + (self._missing() if stored else 0):

@@ -13,6 +13,7 @@ from ovmem.errors import InputError
 from ovmem.memories import forgetting, storing
 from ovmem.model import Entry
 from ovmem.recall import service
+from ovmem.recall.past import Question
 from ovmem.recall.rendering import defused, render_list, render_memories
 from ovmem.tools import arguments, four_mem, health
 
@@ -51,18 +52,19 @@ async def call(ctx: Context, name: str, given: Mapping[str, Any]) -> Result:
 async def _recall(ctx: Context, given: arguments.Recall) -> Result:
     seen = ctx.view(given.scope)
     if memory := await service.by_id(ctx, given.query, seen):
-        return _listing([memory], "")
+        return _listing(await service.in_context(ctx, memory, seen), "")
     query = service.query_of(ctx, given.query)
     if not query:
         raise InputError("The query was dropped by recallQueryFilters.")
-    recalled = await service.recall(ctx, query, seen, given.limit or ctx.settings.recall_limit)
+    question = Question(query, turns=await service.turns_before(ctx, query))
+    recalled = await service.recall(ctx, question, seen, given.limit or ctx.settings.recall_limit)
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
     warnings += await run_sync(ctx.store.problems, ctx.project.peer)
     found = (
         render_list(recalled.ranked) if recalled.ranked else "" if recalled.failure else "No memories match."
     )
     ranked = [
-        asdict(item.memory) | {"score": item.score, "level": item.level, "signals": item.signals}
+        asdict(item.entry) | {"score": item.score, "level": item.level, "signals": item.signals}
         for item in recalled.ranked
     ]
     text = "\n\n".join(filter(None, [*warnings, found]))

@@ -1,0 +1,207 @@
+"""Ranks the history's exchanges for a query, in one list with the memories; docs/recall.md explains it.
+
+A gate gives the chance that anything in the history helps, and the candidates share it by their relevance.
+"""
+
+import datetime as dt
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from ovmem.model import Entry, Kind, View
+from ovmem.recall import cues, fitted_past, incidents
+from ovmem.recall.excerpts import excerpt, listed, worth_showing
+from ovmem.recall.past_signals import Match, Present, Search
+from ovmem.recall.ranking import Ranked
+from ovmem.recall.sequels import Earlier, sequel_of
+from ovmem.recall.signals import Signals, dot, logistic, softmax
+from ovmem.store.history import History
+from ovmem.store.history_index import HistoryShelves
+from ovmem.text.terms import LONG_CHARS, memory_terms
+
+CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated exchange gets.
+FITTED_SIZE = 500  # The gate has seen no larger history.
+HELPED = 0.28  # With less of a chance that anything helps, a prompt gets nothing.
+LISTED_WIDTH = 1_200
+SEQUEL_WIDTH = 550
+FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from this chance on.
+# Showing a later exchange in vain costs little, and letting a stale one stand alone, much.
+SEQUEL_CHANCE = {Kind.EXCHANGE: 0.05, Kind.MEMORY: 0.2}
+CONTEXT_CHARS = 250
+LAST_EXCHANGES = 2  # Listed for "where were we?".
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    text: str
+    present: Present = Present()  # noqa: RUF009 (It is frozen.)
+    turns: Sequence[tuple[str, str]] = ()  # The prompts and replies just before it.
+    for_prompt: bool = False  # Rather than for a list that was asked for.
+
+    @property
+    def context(self) -> str:
+        """What a vague prompt is searched by, the latest turn first; empty for any other."""
+        if not (self.turns and cues.leans_on_earlier_turns(self.text)):
+            return ""
+        turns = [turn for turn in self.turns if turn[0] != self.text]
+        parts = [text[:CONTEXT_CHARS] for turn in reversed(turns[-2:]) for text in turn]
+        return "\n".join(parts)[:LONG_CHARS].strip()
+
+
+def with_history(
+    ranked: list[Ranked], history: History, question: Question, view: View, limit: int
+) -> list[Ranked]:
+    """One list of the ranked memories and of the exchanges that answer too."""
+
+    def answer(shelves: HistoryShelves) -> list[Ranked]:
+        if not shelves.size:
+            return ranked
+        search = Search(history, shelves, question.text, question.context, question.present)
+        return _Answer(history, search, question).among([replace(item) for item in ranked], limit)
+
+    if not history.refresh(view, hurried=question.for_prompt):
+        return ranked
+    found = history.index.ask(view, answer)
+    if question.for_prompt:
+        return found
+    # A path or an error that is asked about gets what its event would.
+    text, present = question.text, question.present
+    known = incidents.earlier_fixes(history, view, present, text) if ":" in text else []
+    known += incidents.file_warnings(history, view, present, text) if len(text.split()) == 1 else []
+    first = {entry.id: Ranked(entry, 1.0, {}, "whole") for entry in known}
+    return [*first.values(), *(item for item in found if item.entry.id not in first)][:limit]
+
+
+class _Answer:
+    def __init__(self, history: History, search: Search, question: Question) -> None:
+        self._history, self._search, self._question = history, search, question
+        self._chosen: dict[Match, list[int]] = {}  # The passages that are worth interrupting a prompt for.
+
+    def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
+        search, text = self._search, self._question.text
+        matches = judge(search)
+        if sum(match.chance for match in matches) >= HELPED and not cues.asks_about_this_session(text):
+            stored_in = {item.entry.turn for item in ranked if item.level == "whole"}
+            news = [match for match in matches[:limit] if match.row.id not in stored_in]
+            self._chosen = worth_showing(news, search.evidence)
+        if matches and not cues.period(text, dt.date.today()):
+            ranked = _with_one_diary_entry(ranked, shown=not self._chosen)
+        both: list[Sequence[Ranked | Match]] = [ranked, matches[:limit]]
+        order = list(heapq.merge(*both, key=_score, reverse=True))
+        if self._question.for_prompt:
+            order = [item for item in order if self._is_shown(item)][:limit]
+        for place, item in enumerate(order[:2]):
+            if not place or _score(item) >= FOLLOWED_CHANCE or isinstance(item, Ranked):
+                self._put_sequel_before(item, order)
+        if self._question.for_prompt:
+            order = self._latest_first(order[:limit])
+        elif cues.asks_to_resume(text):
+            order[:0] = self._last_exchanges(order)
+        found = (item if isinstance(item, Ranked) else self._ranked(item) for item in order[:limit])
+        # The same words may have been said in several sessions.
+        return list({item.entry.text: item for item in reversed(list(filter(None, found)))}.values())[::-1]
+
+    def _is_shown(self, item: Ranked | Match) -> bool:
+        return item.level != "none" if isinstance(item, Ranked) else item in self._chosen
+
+    def _put_sequel_before(self, item: Ranked | Match, order: list[Ranked | Match]) -> None:
+        if isinstance(item, Match):
+            sequel = sequel_of(Earlier.of(item), self._search, SEQUEL_CHANCE[Kind.EXCHANGE])
+        else:
+            sequel = self._sequel_of_memory(item.entry) if item.level != "none" else None
+        if sequel is None:
+            return
+        if self._is_shown(item):
+            places = listed(sequel, self._search.evidence, SEQUEL_WIDTH)
+            self._chosen[sequel] = [*self._chosen.get(sequel, ()), *places]
+        if isinstance(item, Ranked):
+            item.changed_in = sequel.row.id
+        if sequel not in order[: order.index(item)]:
+            order[:] = [other for other in order if other is not sequel]
+            order.insert(order.index(item), sequel)
+            sequel.chance = max(sequel.chance, math.nextafter(_score(item), 2))
+
+    def _sequel_of_memory(self, memory: Entry) -> Match | None:
+        if memory.kind is not Kind.MEMORY or not (at := self._time_of(memory)):
+            return None
+        earlier = Earlier(at, frozenset(memory_terms(memory).split()), own=memory.turn)
+        sequel = sequel_of(earlier, self._search, SEQUEL_CHANCE[Kind.MEMORY])
+        if not sequel or sequel.row.at[:10] != at:
+            return sequel
+        # On the memory's own day, with no time to go by, only its words can tell that an exchange came later.
+        text = exchange.entry.text if (exchange := self._history.index.read(sequel.row)) else ""
+        return sequel if cues.tells_of_a_change(text) or cues.tells_of_now(text) else None
+
+    def _time_of(self, memory: Entry) -> str:
+        rows = self._search.shelves.with_id(memory.turn) if memory.turn else []
+        return rows[0].at if rows else memory.date or ""
+
+    def _latest_first(self, order: list[Ranked | Match]) -> list[Ranked | Match]:
+        """So that whatever was changed is read after the change. The memories keep their order."""
+        matches = [item for item in order if isinstance(item, Match)]
+        matches.sort(key=lambda match: (match.row.at, match.row.place), reverse=True)
+        merged: list[Ranked | Match] = []
+        for item in (item for item in order if isinstance(item, Ranked)):
+            at = self._time_of(item.entry)
+            at += "T24" if len(at) == len("YYYY-MM-DD") and not item.changed_in else ""
+            while matches and at and matches[0].row.at > at:
+                merged.append(matches.pop(0))
+            merged.append(item)
+        return [*merged, *matches]
+
+    def _last_exchanges(self, order: list[Ranked | Match]) -> list[Match]:
+        search = self._search
+        rows = [row for row in search.shelves.newest(50) if not search.present.holds(row)][:LAST_EXCHANGES]
+        search.widen([row.number for row in rows], None, 0)
+        last = [match for row in rows for match in search.matches if match.row.number == row.number]
+        order[:] = [item for item in order if item not in last]
+        return last
+
+    def _ranked(self, match: Match) -> Ranked | None:
+        if not (exchange := self._history.index.read(match.row)):
+            return None
+        shown = match in self._chosen
+        brief = shown and self._question.for_prompt
+        places = self._chosen[match] if brief else listed(match, self._search.evidence, LISTED_WIDTH)
+        return Ranked(excerpt(exchange, places), match.chance, match.signals, "whole" if shown else "none")
+
+
+def _score(item: Ranked | Match) -> float:
+    return item.score if isinstance(item, Ranked) else item.chance
+
+
+def _with_one_diary_entry(ranked: list[Ranked], *, shown: bool) -> list[Ranked]:
+    """The diary only sums up what the history has in full."""
+    diary = [item for item in ranked if item.entry.kind is Kind.DIARY]
+    for item in diary if not shown else ():
+        item.level = "none"
+    return [item for item in ranked if item not in diary[1:]]
+
+
+def prospects(search: Search, relevances: list[float]) -> Signals:
+    """What speaks for or against anything in the history helping."""
+    prompt, ordered = search.prompt, sorted(relevances, reverse=True)
+    return {
+        "bias": 1.0,
+        "best": ordered[0],
+        "crowd": fmean([*ordered, *[min(ordered[-1], 0.0)] * CROWD.stop][CROWD]),
+        "prompt": math.log(min(search.total, 6.0) + 0.2),
+        "foreign": search.foreign,
+        "size": math.log10(min(search.shelves.size, FITTED_SIZE)),
+        "textbook": float(cues.asks_a_textbook_question(prompt)),
+        "ours": float(cues.speaks_of_us(prompt) or cues.asks_whether_it_recurs(prompt)),
+        "question": float(cues.asks_a_question(prompt)),
+    }
+
+
+def judge(search: Search) -> list[Match]:
+    """The candidates with their chances, best first."""
+    if not search.matches:
+        return []
+    evidence, relevances = search.evidence, [match.relevance for match in search.matches]
+    helped = logistic(dot(fitted_past.GATE[evidence], prospects(search, relevances)))
+    for match, share in zip(search.matches, softmax(relevances), strict=True):
+        match.chance = helped * share
+    return sorted(search.matches, key=lambda match: (match.chance, match.row.at), reverse=True)

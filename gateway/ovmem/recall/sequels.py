@@ -1,0 +1,83 @@
+"""Finds the later exchange that may have changed what an exchange, or a memory, says.
+
+A change is seldom announced, and seldom worded like the question. But it is about the same narrow thing
+as what it changes: the two are near in meaning, share words that the other candidates lack, or edit one file.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ovmem.recall import fitted_past
+from ovmem.recall.past_signals import Match, Search
+from ovmem.recall.signals import Signals, dot, softmax
+from ovmem.store.history_index import edit_term
+from ovmem.text.terms import START
+
+if TYPE_CHECKING:
+    from ovmem.store.embedder import Vector
+
+SUBJECT_TERMS = 24
+POSTINGS = 1_000
+KIN = 8  # Added to the candidates, by each kind of search.
+IMAGINED_CANDIDATES = 40  # Among fewer, a shared word is less of a coincidence than it seems.
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """What may have been changed."""
+
+    at: str  # A day, or YYYY-MM-DDTHH:MM:SSZ.
+    terms: frozenset[str]
+    edited: frozenset[str] = frozenset()
+    vector: "Vector | None" = None
+    own: str = ""  # The id of its own exchange.
+
+    @classmethod
+    def of(cls, match: Match) -> "Earlier":
+        row = match.row
+        return cls(row.at, frozenset(match.terms), frozenset(row.edited.splitlines()), match.gist, row.id)
+
+
+def sequel_of(earlier: Earlier, search: Search, likely: float) -> Match | None:
+    if not (later := candidates(earlier, search)):
+        return None
+    weights = fitted_past.SEQUEL["words" if earlier.vector is None else "model"]
+    *chances, _ = softmax([*(dot(weights, signals) for _, signals in later), 0.0])
+    return later[chances.index(max(chances))][0] if max(chances) >= likely else None
+
+
+def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
+    """The later exchanges that are near to the query or to ``earlier``, with what speaks for each."""
+    words = {term for term in earlier.terms if not term.endswith(START) and not term.startswith(("@", "!"))}
+    counts = search.shelves.counts([*words, *map(edit_term, earlier.edited)])
+    shared = [term for term in counts if counts[term] > bool(earlier.own)]
+    subject = {term: search.weight(term, counts[term]) for term in shared}
+    subject = {term: subject[term] for term in sorted(subject, key=subject.__getitem__)[-SUBJECT_TERMS:]}
+    search.widen(search.shelves.matching(subject, counts, KIN, POSTINGS), earlier.vector, KIN)
+    others = [match for match in search.matches if match.row.id != earlier.own]
+    common = {match: words & match.terms for match in others}
+    holders = Counter(term for terms in common.values() for term in terms)
+    crowd = max(IMAGINED_CANDIDATES / (len(others) or 1), 1.0) ** 0.5
+    typical = search.typical()
+    found = []
+    for match in (match for match in others if match.row.at > earlier.at):
+        rare = sum(search.weight(term, 0) / (1 + crowd * holders[term]) ** 2 for term in common[match])
+        paths = earlier.edited.intersection(match.row.edited.splitlines())
+        signals = {
+            "bias": 1.0,
+            "words": math.log(0.02 + rare / math.sqrt(len(match.terms) * (len(earlier.terms) + 20) / 100)),
+            "meaning": _cosine(earlier.vector, match.gist, typical),
+            "files": min(sum(1 / max(counts.get(edit_term(path), 0) - 1, 1) for path in paths), 1.0),
+            "answers": match.relevance,
+        }
+        found.append((match, signals))
+    return found
+
+
+def _cosine(one: "Vector | None", other: "Vector | None", typical: "Vector | None") -> float:
+    if one is None or other is None or typical is None:
+        return 0.0
+    one, other = one - typical, other - typical
+    return float(one @ other) / (math.sqrt((one @ one) * (other @ other)) or 1)

@@ -1,21 +1,113 @@
-"""Keeps what a person's own typed words ask to have remembered."""
+"""Keeps what a person's own typed words teach: their standing rules, and what they ask to have remembered."""
+
+import datetime as dt
+import hashlib
 
 from ovmem.app import Context
 from ovmem.capture import recorder
+from ovmem.capture.policy import judge, why_off
 from ovmem.memories import storing
-from ovmem.text.rules import to_remember
+from ovmem.model import Entry, Message, Speaker
+from ovmem.recall.briefing import LEARNED, MOST_RULES, PINNED, rules_left_out
+from ovmem.text import stances
+from ovmem.text.rules import RULE_CHARS, Lesson, lessons, to_remember
+from ovmem.text.typed import one_line
+
+QUOTED_CHARS = 120
+SAME_PROMPT_S = 60  # A host dates a prompt within this of its hook.
 
 
 def may_teach(words: str) -> bool:
     """A quick test, which spares most prompts a thread."""
-    return bool(to_remember(words))
+    return bool(lessons(words))
 
 
 def learn(ctx: Context, words: str, *, turn: str | None = None, at: str | None = None) -> list[str]:
     """Gives the notices for the user. ``turn`` and ``at`` are for words from a transcript. Blocks."""
-    if not (fact := to_remember(words)):
-        return []
-    stored = storing.write(ctx, fact, tags=["user-note"], turn=turn, date=at and at[:10])
-    recorder.note_stored(ctx, words)
-    masked = " A secret in it was masked." if stored.masked else ""
-    return [f"Remembered as {stored.memory.id} in {stored.memory.source}.{masked}"]
+    when = dt.datetime.fromisoformat(at).astimezone(dt.UTC) if at else dt.datetime.now(dt.UTC)
+    if to_remember(words):
+        notice = _keep(ctx, lessons(words)[0], turn, when)
+        recorder.note_stored(ctx, words)
+        return [notice] if notice else []
+    if not at:  # A transcript's words have been through the filters already.
+        words = judge(ctx, Message("", Speaker.USER, words)).message.text
+    notices = []
+    for lesson in lessons(words):
+        marks = _marks(ctx, lesson)
+        if (at and _was_met(ctx, marks, when)) or (not at and not lesson.asked and why_off(ctx)):
+            continue
+        notices.append(_keep(ctx, lesson, turn, when))
+        until = (when + dt.timedelta(seconds=SAME_PROMPT_S)).isoformat()
+        with ctx.outbox.transaction():
+            for mark in marks:
+                ctx.outbox.sessions.meet(mark, "", "off", until)
+    return list(filter(None, notices))
+
+
+def _marks(ctx: Context, lesson: Lesson) -> list[str]:
+    """A hash for each thing that it says. They outlast the rule, so that old words cannot bring it back."""
+    scope = None if lesson.everywhere else ctx.project.peer
+    said = stances.claims(lesson.text) or [lesson.text]
+    return ["learned:" + hashlib.sha256(ascii((scope, claim)).encode()).hexdigest()[:16] for claim in said]
+
+
+def _was_met(ctx: Context, marks: list[str], when: dt.datetime) -> bool:
+    """Whether all of it has been learned from these very words, or from later ones."""
+    seen = map(ctx.outbox.sessions.seen, marks)
+    return all(mark and mark.turn >= when.isoformat() for mark in seen)
+
+
+def _keep(ctx: Context, lesson: Lesson, turn: str | None, when: dt.datetime) -> str:
+    """Gives the notice; none if there was nothing to store."""
+    day, is_rule = when.date().isoformat(), lesson.type == "preference"
+    rules = ctx.store.entries(ctx.view("project"), type="preference", limit=MOST_RULES) if is_rule else []
+    rivals = [rule for rule in rules if _is_brief(rule) and stances.contradicts(lesson.text, rule.text)]
+    if any((rule.date or "") > day for rule in rivals) or (lesson.tentative and not rivals):
+        return ""
+    # A project's rule is an exception to a global one, which still holds elsewhere.
+    retired = [rule for rule in rivals if (rule.peer or lesson.everywhere) and _is_ours(rule)]
+    as_wide = (rule for rule in rules if rule.peer is None or not lesson.everywhere)
+    if not (lesson.asked or rivals) and any(stances.repeats(lesson.text, rule.text) for rule in as_wide):
+        return ""
+    stored = storing.write(
+        ctx,
+        lesson.text,
+        type=lesson.type,
+        tags=["user-note" if lesson.asked else LEARNED],
+        scope="global" if lesson.everywhere else "project",
+        turn=turn,
+        date=day,
+    )
+    for rule in retired:
+        storing.retire(ctx, rule)
+    if not (stored.new or lesson.asked or retired):
+        return ""
+    return _notice(lesson, stored, retired, rules_left_out(ctx) if is_rule else 0)
+
+
+def _is_brief(rule: Entry) -> bool:
+    """A longer preference says more than one rule can overturn."""
+    return len(rule.text) <= RULE_CHARS
+
+
+def _is_ours(rule: Entry) -> bool:
+    return rule.origin == "store" and PINNED not in rule.tags
+
+
+def _notice(lesson: Lesson, stored: storing.Stored, retired: list[Entry], left_out: int) -> str:
+    memory = stored.memory
+    if lesson.asked:
+        parts = [f"Remembered as {memory.id} in {memory.source}."]
+    else:
+        what = "a rule" if lesson.type == "preference" else "a fact"
+        where = " for every project" if lesson.everywhere else ""
+        quote = one_line(memory.text, QUOTED_CHARS)
+        parts = [f'Learned {what}{where}: "{quote}". To drop it, say "forget {memory.id}".']
+    parts += [f'It replaces "{one_line(rule.text, RULE_CHARS)}" ({rule.date}).' for rule in retired]
+    if stored.masked:
+        parts.append("A secret in it was masked.")
+    if left_out:
+        parts.append(
+            f"The briefing has no room for {left_out:,} of your rules; ask to list your preferences."
+        )
+    return " ".join(parts)

@@ -77,6 +77,11 @@ def repeats(later: str, earlier: str) -> bool:
     )
 
 
+def claims(rule: str) -> list[str]:
+    """Each thing that a rule is for or against, in a form that a rewording mostly keeps."""
+    return [" ".join(["+" if phrase.wanted else "-", *sorted(phrase.terms)]) for phrase in _phrases(rule)]
+
+
 def _overlap(a: _Phrase, b: _Phrase) -> float:
     return len(a.terms & b.terms) / len(a.terms | b.terms)
 

@@ -15,7 +15,7 @@ from ovmem import __version__
 from ovmem.app import open_app
 from ovmem.cli.running import json_option, report
 from ovmem.doctor.exam import Exam, Finding
-from ovmem.hosts.claude_code.install import ClaudeCode
+from ovmem.hosts import installation
 from ovmem.text.masking import mask
 
 COLOURS = {"ok": "green", "info": "blue", "warn": "yellow", "fail": "red"}
@@ -43,7 +43,7 @@ def doctor(offline: bool, timeout_ms: int, server_log: Path | None, no_color: bo
     """Test the whole path, and say how to mend what fails. Exits 1 if a check fails, 2 if it crashes."""
     from ovmem.doctor.checks import examine  # With the MCP SDK, 740 ms that `ovmem --help` does without.
 
-    os.environ.update(ClaudeCode(os.environ).variables())
+    os.environ.update(installation.variables(os.environ))
     colour = False if no_color or os.environ.get("NO_COLOR") else None
     found: list[tuple[str, Finding]] = []
 

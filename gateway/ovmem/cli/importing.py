@@ -11,11 +11,9 @@ import click
 from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
 from ovmem.delivery.courier import Courier
-from ovmem.hosts.claude_code import past as transcripts
-from ovmem.hosts.claude_code.install import ClaudeCode
+from ovmem.hosts import installation
 from ovmem.memories import filing
 from ovmem.memories.importing import Importer
-from ovmem.system import state
 from ovmem.text.plural import counted
 
 T = TypeVar("T")
@@ -28,22 +26,20 @@ T = TypeVar("T")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before sending to a server.")
 @json_option
 def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Import Claude Code's past sessions and memory files.
+    """Import your agents' past sessions and memory files.
 
     With a server, also copy there the local memories that it lacks.
     """
-    claude = ClaudeCode(os.environ)
-    os.environ.update(claude.variables())
+    os.environ.update(installation.variables(os.environ))
 
     async def job(ctx: Context) -> None:
         if not dry_run:
             filing.finish_abandoned(ctx.app)
         importer = Importer(ctx, everywhere=everywhere, since=since.date() if since else None)
-        found = transcripts.find(claude.folder)
+        found = importer.past_sessions()
         for past in progress(found, "Reading"):
             await importer.plan_transcript(past)
-        opened = state.load(str(claude.state_file)).get("projects") or ()
-        importer.plan_notes(claude.folder, [*(past.cwd for past in found), *opened])
+        importer.plan_notes(past.cwd for past in found)
         importer.plan_stored()
         plan, lines = importer.plan, _summary(importer, everywhere)
         if not as_json:
@@ -76,7 +72,7 @@ def _summary(importer: Importer, everywhere: bool) -> list[str]:
             amount = f"{counted(plan.messages, 'message')} (about {counted(plan.tokens, 'token')})"
             where = f"{amount} would go to {importer.backend.server.url} and through its extraction model."
         lines = [
-            f"New: {counted(len(plan.sessions), 'session')} and {len(plan.notes)} of Claude Code's memories.",
+            f"New: {counted(len(plan.sessions), 'session')} and {len(plan.notes)} of the agents' own notes.",
             where,
         ]
     elif plan.stored:

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,8 @@ from ovmem.cli.server_choice import DEFAULT_URL, HOSTED_URL, Draft
 from ovmem.config import Loader
 from ovmem.delivery.courier import Courier
 from ovmem.errors import ConfigError, Refusal, ServerError, StoreError
-from ovmem.hosts import plugin
-from ovmem.hosts.claude_code import past as transcripts
-from ovmem.hosts.claude_code import upstream
-from ovmem.hosts.claude_code.install import PLUGIN, ClaudeCode, is_our_status_line
-from ovmem.hosts.opencode.install import OpenCode
+from ovmem.hosts import installation, plugin
+from ovmem.hosts.installation import Answers, Installation
 from ovmem.memories.importing import Importer
 from ovmem.system import paths
 
@@ -29,56 +27,61 @@ DELIVERY_S = 30
 
 
 @dataclass
-class Answers:
-    """The flags. None is a question that is still open."""
+class ServerAnswers:
+    """The flags that choose a server. None is a question that is still open."""
 
     yes: bool
-    claude_code: bool | None
-    opencode: bool | None
     local: bool
     hosted: bool
     url: str | None
     api_key: str | None
     account: str
     user: str
-    statusline: bool | None
-    replace_statusline: bool
-    disable_upstream: bool | None
-
-    def settle(self, given: bool | None, question: str, *, default: bool = True) -> bool:
-        if given is not None:
-            return given
-        return default if self.yes else click.confirm(question, default)
 
 
-@click.command()
+def _host_options() -> Iterator[click.Parameter]:
+    for kind in installation.kinds():
+        name, title = kind.host.name, kind.host.title
+        flags = [f"--{name}/--no-{name}", _flag(kind)]
+        yield click.Option(flags, default=None, help=f"Connect {title} (if it is found).")
+        yield from kind.options
+
+
+def _flag(host: Installation | type[Installation]) -> str:
+    return host.host.name.replace("-", "_")
+
+
+@click.command(params=list(_host_options()))
 @click.option("--yes", "-y", is_flag=True, help="Take the defaults, which keep a configured server.")
-@click.option("--claude-code/--no-claude-code", default=None, help="Connect Claude Code (if it is found).")
-@click.option("--opencode/--no-opencode", default=None, help="Connect OpenCode (if it is found).")
 @click.option("--local", is_flag=True, help="Use no server.")
 @click.option("--url", help="Use this self-hosted OpenViking server.")
 @click.option("--hosted", is_flag=True, help="Use Volcengine's hosted OpenViking service.")
 @click.option("--api-key", metavar="KEY", help="The server's key; - reads it from standard input.")
 @click.option("--account", default="", help="For a server in trusted mode.")
 @click.option("--user", default="", help="For a server in trusted mode.")
-@click.option("--statusline/--no-statusline", default=None, help="Add the status line, unless there is one.")
-@click.option("--replace-statusline", is_flag=True, help="Add it in place of another.")
 @click.option(
     "--disable-upstream/--keep-upstream", default=None, help="Take over from OpenViking's own plugin."
 )
 @click.option("--uninstall", is_flag=True, help="Undo the set-up. Memories and ovcli.conf stay.")
 @click.pass_context
 def setup(context: click.Context, /, uninstall: bool, **flags: Any) -> None:
-    """Connect Claude Code and OpenCode and, if you like, a server."""
-    answers, claude, opencode = Answers(**flags), ClaudeCode(os.environ), OpenCode(os.environ)
-    if answers.local + answers.hosted + bool(answers.url) > 1:
+    """Connect your coding agents and, if you like, a server."""
+    answers, hosts = Answers(flags), installation.every(os.environ)
+    where = ServerAnswers(*(flags[field.name] for field in fields(ServerAnswers)))
+    if where.local + where.hosted + bool(where.url) > 1:
         raise click.UsageError("Give only one of --local, --url and --hosted.")
-    os.environ.update(claude.variables())
+    os.environ.update(installation.variables(os.environ))
     try:
         if uninstall:
-            return _uninstall(claude, opencode)
-        _ask_about_hosts(answers, claude, opencode)
-        _connect(answers, _choose_server(answers), claude, opencode)
+            return _uninstall(hosts)
+        chosen = _ask_about_hosts(answers, hosts)
+        if backup := _choose_server(where).save():
+            _done(f"The old connection is kept in {backup}.")
+        _connect(answers, chosen)
+        if any(each.upstream_was_here() and not each.upstream_plugins() for each in hosts):
+            run(_take_over)
+        if any(any(each.past_sessions()) for each in chosen):
+            click.echo("To start with what your agents already know, run: ovmem import --all")
     except OSError as error:
         cause = f"{error.filename} cannot be changed: {error.strerror}."
         raise StoreError(cause, fix="Mend that, then run this again.") from error
@@ -86,28 +89,25 @@ def setup(context: click.Context, /, uninstall: bool, **flags: Any) -> None:
     context.invoke(doctor)
 
 
-def _ask_about_hosts(answers: Answers, claude: ClaudeCode, opencode: OpenCode) -> None:
-    if not (claude.program or opencode.program):
-        click.echo("Neither claude nor opencode is on PATH. Run this again once one of them is.")
-    if claude.program:
-        answers.claude_code = answers.settle(answers.claude_code, "Connect Claude Code?")
-    if opencode.program:
-        answers.opencode = answers.settle(answers.opencode, "Connect OpenCode?")
-    if not answers.claude_code:
-        return
-    if claude.upstream_plugins():
-        question = "OpenViking's own plugin is enabled too. Disable it and take over from it?"
-        answers.disable_upstream = answers.settle(answers.disable_upstream, question)
-    current = claude.status_line()
-    if answers.replace_statusline or is_our_status_line(current):
-        answers.statusline = answers.statusline is not False
-    elif not current:
-        answers.statusline = answers.settle(answers.statusline, "Show memory in Claude Code's status line?")
-    elif answers.statusline is not False:
-        answers.statusline = answers.settle(None, f"Replace your status line ({current})?", default=False)
+def _ask_about_hosts(answers: Answers, hosts: list[Installation]) -> list[Installation]:
+    """Gives those to connect."""
+    if not any(each.program for each in hosts):
+        names = ", ".join(each.command for each in hosts)
+        click.echo(f"None of these is on PATH: {names}. Run this again once one of them is.")
+    for each in hosts:
+        if each.program:
+            answers.settle(_flag(each), f"Connect {each.host.title}?")
+    chosen = [each for each in hosts if answers[_flag(each)]]
+    if any(each.upstream_plugins() for each in chosen):
+        answers.settle(
+            "disable_upstream", "OpenViking's own plugin is enabled too. Disable it and take over from it?"
+        )
+    for each in chosen:
+        each.ask(answers)
+    return chosen
 
 
-def _choose_server(answers: Answers) -> Draft:
+def _choose_server(answers: ServerAnswers) -> Draft:
     try:
         server = Loader(os.environ).load(paths.user_home(os.environ)).server
         current, is_local = server.url if server else None, not server
@@ -143,7 +143,7 @@ def _choose_server(answers: Answers) -> Draft:
     return draft
 
 
-def _ask_where(answers: Answers, current: str | None) -> None:
+def _ask_where(answers: ServerAnswers, current: str | None) -> None:
     choices = {"keep": f"As now: on {current} too"} if current else {}
     choices |= {
         "local": "On this computer only",
@@ -163,7 +163,7 @@ def _ask_where(answers: Answers, current: str | None) -> None:
         answers.url = HOSTED_URL if choice == "hosted" else None
 
 
-def _try_server(answers: Answers, draft: Draft, url: str) -> None:
+def _try_server(answers: ServerAnswers, draft: Draft, url: str) -> None:
     if answers.api_key is None and not answers.yes:
         hint = "keeps the saved one" if draft.is_saved_server(url) else "for none"
         answers.api_key = click.prompt(f"Its API key (Enter {hint})", "", hide_input=True, show_default=False)
@@ -172,38 +172,28 @@ def _try_server(answers: Answers, draft: Draft, url: str) -> None:
     _done(f"OpenViking {who.version} answers, and knows you as {who.user}.")
 
 
-def _connect(answers: Answers, draft: Draft, claude: ClaudeCode, opencode: OpenCode) -> None:
-    if backup := draft.save():
-        _done(f"The old connection is kept in {backup}.")
+def _connect(answers: Answers, hosts: list[Installation]) -> None:
     copy = plugin.copy_folder(os.environ)
-    if answers.claude_code or answers.opencode:
+    if hosts:
         click.echo("Installing the plugin and its packages…")
         plugin.lay_out(copy)
-    if answers.claude_code:
-        plugin.prepare(claude.connect(copy), claude.plugin_data, os.environ)
-        _done("Claude Code is connected, from its next session on.")
-        if answers.statusline:
-            claude.set_status_line(copy)
-            _done("The status line shows memory.")
-        if answers.disable_upstream and claude.upstream_plugins():
-            claude.disable_upstream()
-            _done("OpenViking's own plugin is disabled.")
-    if answers.opencode:
-        plugin.prepare(copy, Path(paths.data(os.environ)), os.environ)
-        opencode.connect(copy)
-        _done("OpenCode is connected, from its next session on.")
-    if upstream.was_here(os.environ) and not claude.upstream_plugins():
-        run(lambda ctx: _take_over(ctx, claude))
-    if answers.claude_code and any(claude.folder.glob("projects/*/*.jsonl")):
-        click.echo("To start with what Claude Code already knows, run: ovmem import --all")
+    for each in hosts:
+        done = list(each.connect(copy, answers))
+        if launcher := each.launcher(Path(paths.user_home(os.environ))):
+            launcher.prepare(os.environ)
+        for text in done:
+            _done(text)
+        if answers["disable_upstream"] and each.upstream_plugins():
+            each.disable_upstream()
+            _done(f"OpenViking's own plugin for {each.host.title} is disabled.")
 
 
-async def _take_over(ctx: Context, claude: ClaudeCode) -> None:
+async def _take_over(ctx: Context) -> None:
     """Without its positions, a session of the upstream plugin's would be sent again when it is resumed."""
     importer = Importer(ctx)
     if not importer.backend:
         return
-    for past in progress(transcripts.find(claude.folder), "Reading"):
+    for past in progress(importer.past_sessions(), "Reading"):
         await importer.plan_transcript(past)
     taken, known = importer.take_over(), len(importer.plan.sent_before)
     if taken or known:
@@ -214,15 +204,10 @@ async def _take_over(ctx: Context, claude: ClaudeCode) -> None:
         await Courier(ctx.app).finish(ctx)
 
 
-def _uninstall(claude: ClaudeCode, opencode: OpenCode) -> None:
-    if claude.disconnect(plugin.copy_folder(os.environ)):
-        _done("Claude Code's settings are restored.")
-    if claude.plugin_folder():
-        click.echo(
-            f"The plugin was not installed by setup. To remove it, run: claude plugin uninstall {PLUGIN}"
-        )
-    if opencode.disconnect():
-        _done("OpenCode is disconnected.")
+def _uninstall(hosts: list[Installation]) -> None:
+    for each in hosts:
+        for text in each.disconnect(plugin.copy_folder(os.environ)):
+            _done(text)
     click.echo("Your memories, the outbox and ovcli.conf are kept.")
     plugin.remove(os.environ)  # Last: this process may be running from there.
 

@@ -15,8 +15,7 @@ class Check(NamedTuple):
 
 
 CHECKS = (
-    Check("Hosts", hosts.claude_code),
-    Check("Hosts", hosts.opencode),
+    Check("Hosts", hosts.connections),
     Check("Hosts", hosts.launchers),
     Check("Settings", settings.files),
     Check("Settings", settings.permissions),
@@ -36,6 +35,7 @@ CHECKS = (
     Check("Server", server_log.unreported),
     Check("Memory", activity.folders, ("enabled",)),
     Check("Memory", activity.store_and_outbox, ("folders",)),
+    Check("Memory", hosts.upstream_queue, ("folders",)),
     Check("Memory", activity.other_peers, ("folders",)),
     Check("Memory", marker.round_trip, ("launcher", "folders")),
     Check("Memory", activity.latest),

@@ -6,25 +6,14 @@ from typing import Literal
 
 from ovmem.app import App, Context
 from ovmem.config import Config
-from ovmem.errors import OvmemError
+from ovmem.hosts.installation import Finding, Severity
+from ovmem.hosts.plugin import Launcher
 from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import Identity
 
-Severity = Literal["ok", "info", "warn", "fail"]
+__all__ = ["Exam", "Finding", "Severity", "Stage"]
+
 Stage = Literal["settings", "enabled", "launcher", "folders", "server", "search"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Severity
-    title: str
-    detail: str = ""
-    fix: str = ""
-
-    @classmethod
-    def of(cls, error: OvmemError, detail: str = "") -> "Finding":
-        """In the words that the hook and the gateway use for it."""
-        return cls("fail", error.cause, detail, error.fix)
 
 
 @dataclass
@@ -34,7 +23,7 @@ class Exam:
     timeout_s: float
     server_log: Path | None = None
     passed: set[Stage] = field(default_factory=set)
-    plugins: list[tuple[Path, Path]] = field(default_factory=list)  # Each host's plugin and data folder.
+    launchers: list[Launcher] = field(default_factory=list)  # Those that the hosts start.
     log_findings: list[Finding] = field(default_factory=list)  # Those not yet reported.
     identity: Identity | None = None
 

@@ -21,7 +21,6 @@ from mcp.types import TextContent
 
 from ovmem.doctor.exam import Exam, Finding, Severity
 from ovmem.errors import OvmemError, ServerError
-from ovmem.hosts import plugin
 from ovmem.outbox import Outbox
 from ovmem.serve.handshake import HOOK_TOOL
 from ovmem.system import paths, runtime, state
@@ -138,8 +137,8 @@ class _Trip:
     @asynccontextmanager
     async def _gateway(self, name: str) -> AsyncIterator[ClientSession]:
         command, env = runtime.own_command(), self._env(name)
-        for folder, data in self._exam.plugins[:1]:
-            command, env["CLAUDE_PLUGIN_DATA"] = [str(plugin.launcher(folder))], str(data)
+        for launcher in self._exam.launchers[:1]:
+            command, env = [launcher.program], env | launcher.variables
         start = StdioServerParameters(
             command=command[0], args=[*command[1:], "serve"], env=env, cwd=self._scratch
         )

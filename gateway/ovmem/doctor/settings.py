@@ -11,7 +11,7 @@ from ovmem.config.checkout import PRIVATE_FILE, TEAM_FILE
 from ovmem.config.layers import DEFAULT
 from ovmem.config.settings import DECLARED
 from ovmem.doctor.exam import Exam, Finding
-from ovmem.hosts.claude_code.install import ClaudeCode
+from ovmem.hosts import installation
 from ovmem.system import paths
 from ovmem.system.network import CA_VARIABLES
 from ovmem.text.masking import mask
@@ -78,11 +78,11 @@ def environment(exam: Exam) -> Iterator[Finding]:
     env = exam.app.env
     if network := [name for name in env if name.upper() in (*PROXY_VARIABLES, *CA_VARIABLES) and env[name]]:
         yield Finding("info", "Proxy and certificate variables are honoured.", ", ".join(sorted(network)))
-    claude = ClaudeCode(env)
-    if given := claude.variables():
-        yield Finding(
-            "info", f"{claude.settings_file} sets variables, for Claude Code alone.", ", ".join(given)
-        )
+    for each in installation.every(env):
+        if given := each.variables():
+            yield Finding(
+                "info", f"{each.host.title}'s settings set variables, for it alone.", ", ".join(given)
+            )
 
 
 def peer(exam: Exam) -> Iterator[Finding]:

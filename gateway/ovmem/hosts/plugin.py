@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from ovmem.errors import InstallError
@@ -18,6 +19,8 @@ IN_WHEEL = PACKAGE / "plugin"
 SOURCE = IN_WHEEL if IN_WHEEL.is_dir() else PACKAGE.parents[1]
 PARTS = (".claude-plugin", ".mcp.json", "hooks", "skills")
 START_LIMIT_S = 600
+DATA_VARIABLE = "CLAUDE_PLUGIN_DATA"  # The launcher reads it under any host.
+NO_PACKAGES_STATUS = 69  # EX_UNAVAILABLE
 
 
 def copy_folder(env: Mapping[str, str]) -> Path:
@@ -50,26 +53,50 @@ def lay_out(folder: Path) -> None:
         launcher(folder).chmod(0o700)
 
 
-def prepare(folder: Path, data: Path, env: Mapping[str, str]) -> None:
-    """Install the launcher's packages under ``data`` now, so that the first prompt does not wait."""
-    runtime = data / "runtime"
-    if not (runtime / ("python.txt" if os.name == "nt" else "python")).exists():
-        # This Python is known to do; the one on PATH may not.
-        remember = [sys.executable, "-I", str(folder / "hooks/interpreter.py"), str(runtime)]
-        processes.run(remember, cwd=str(folder), env=dict(env))
-    try_launcher(folder, data, env)
+class NoPackagesError(InstallError):
+    """The launcher works, but could not install its packages."""
 
 
-def try_launcher(folder: Path, data: Path, env: Mapping[str, str]) -> None:
-    """Start it once, which installs whatever it lacks. Its own words say why it cannot."""
-    command, env = [str(launcher(folder)), "--version"], {**env, "CLAUDE_PLUGIN_DATA": str(data)}
-    try:
-        status, _, errors = processes.run(command, cwd=str(folder), env=env, timeout_s=START_LIMIT_S)
-    except OSError as error:
-        raise InstallError(f"{command[0]} cannot be run: {error.strerror}.", fix="Run: ovmem setup") from None
-    if status:
-        last_line = errors.strip().rpartition("\n")[2] or f"{command[0]} exited with status {status}."
-        raise InstallError(last_line, fix="Mend that, then run: ovmem setup")
+@dataclass(frozen=True)
+class Launcher:
+    """The launcher in a plugin's ``folder``, which keeps its packages under ``data``."""
+
+    folder: Path
+    data: Path
+
+    @classmethod
+    def of_copy(cls, env: Mapping[str, str]) -> "Launcher":
+        return cls(copy_folder(env), Path(paths.data(env)))
+
+    @property
+    def program(self) -> str:
+        return str(launcher(self.folder))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {DATA_VARIABLE: str(self.data)}
+
+    def prepare(self, env: Mapping[str, str]) -> None:
+        """Install its packages now, so that the first prompt does not wait."""
+        runtime = self.data / "runtime"
+        if not (runtime / ("python.txt" if os.name == "nt" else "python")).exists():
+            # This Python is known to do; the one on PATH may not.
+            remember = [sys.executable, "-I", str(self.folder / "hooks/interpreter.py"), str(runtime)]
+            processes.run(remember, cwd=str(self.folder), env=dict(env))
+        self.try_out(env)
+
+    def try_out(self, env: Mapping[str, str]) -> None:
+        """Start it once, which installs whatever it lacks. Its own words say why it cannot."""
+        command, env = [self.program, "--version"], {**env, **self.variables}
+        try:
+            status, _, errors = processes.run(command, cwd=str(self.folder), env=env, timeout_s=START_LIMIT_S)
+        except OSError as error:
+            cause = f"{self.program} cannot be run: {error.strerror}."
+            raise InstallError(cause, fix="Run: ovmem setup") from None
+        if status:
+            last_line = errors.strip().rpartition("\n")[2] or f"{self.program} exited with status {status}."
+            kind = NoPackagesError if status == NO_PACKAGES_STATUS else InstallError
+            raise kind(last_line, fix="Mend that, then run: ovmem setup")
 
 
 def remove(env: Mapping[str, str]) -> None:

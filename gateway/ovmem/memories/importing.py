@@ -3,6 +3,7 @@
 Each transcript and each note is noted in the outbox as it is taken, so a second run finds only the rest.
 """
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,9 +17,8 @@ from ovmem.capture.policy import judge, why_off
 from ovmem.config import Config
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, OvmemError, ServerError, StoreError
-from ovmem.hosts.claude_code import notes, upstream
-from ovmem.hosts.claude_code.notes import Note
-from ovmem.hosts.claude_code.past import Past
+from ovmem.hosts import installation
+from ovmem.hosts.installation import Installation, Note, Past
 from ovmem.memories import filing, storing, takeover
 from ovmem.model import Entry, Message, Session, Speaker
 from ovmem.openviking.backend import Backend
@@ -46,25 +46,31 @@ class Importer:
         self._everywhere = everywhere
         self._since = since
         self._planned: set[str] = set()  # A fork repeats its original's messages.
-        self._pending = [entry for _, entry in upstream.pending(app.env)]
-        self._upstream_was_here = upstream.was_here(app.env)
+        self.hosts = {each.host.name: each for each in installation.every(app.env)}
+        self._pending = [entry for each in self.hosts.values() for entry in each.upstream_queue()]
+
+    def past_sessions(self) -> list[Past]:
+        """The one that ended first comes first, so a fork follows its original."""
+        found = [past for each in self.hosts.values() for past in each.past_sessions()]
+        return sorted(found, key=lambda past: (past.changed_s, past.session.name))
 
     async def plan_transcript(self, past: Past) -> None:
         try:
-            if ctx := self._context_for(past.cwd, past.session):
+            if ctx := self._context_for(past.cwd, past.host.name, past.session):
                 await self._plan_transcript(past, ctx)
         except (OvmemError, OSError) as error:
             self.plan.skipped[error.cause if isinstance(error, OvmemError) else str(error)] += 1
 
-    def plan_notes(self, claude_folder: Path, known_folders: Iterable[str]) -> None:
+    def plan_notes(self, known_folders: Iterable[str]) -> None:
         known = [*self._here.project.folders, *known_folders]
-        for path in sorted(claude_folder.glob("projects/*/memory/*.md")):
+        files = ((each, *file) for each in self.hosts.values() for file in each.note_files(known))
+        for each, path, folder in files:
             try:
-                if (folder := notes.project_of(path.parent, known)) is None:
+                if folder is None:
                     if self._everywhere:
                         raise InputError("Its project's folder is not known.")
-                elif ctx := self._context_for(folder):
-                    self._plan_notes(path, folder, ctx)
+                elif ctx := self._context_for(folder, each.host.name):
+                    self._plan_notes(each, path, folder, ctx)
             except OvmemError as error:
                 self.plan.skipped[error.cause] += 1
 
@@ -100,10 +106,10 @@ class Importer:
                 for id, session in self.plan.sent_before.items():
                     if sessions.fate(id) in (None, "local"):
                         sessions.meet(id, session, "queued")
-        return takeover.take_pending(self._here, self.backend)
+        return takeover.take_pending(self._here, self.backend, self._pending)
 
     def take_session(self, past: Past, messages: Sequence[Message]) -> None:
-        ctx = self._app.context(past.cwd, session=past.session)
+        ctx = self._app.context(past.cwd, host=past.host.name, session=past.session)
         if route := recorder.route_for(ctx):
             recorder.record(ctx, route, messages=messages, close=True, importing=True)
             filing.file(ctx)
@@ -112,12 +118,12 @@ class Importer:
         ctx = self._app.context(folder)
         await storing.store(ctx, note.text, title=note.title, type=note.type, tags=["imported"])
         # So that one which is forgotten later does not come back with the next import.
-        self._app.outbox.sessions.meet(note.id(ctx.project.peer), FILES, "queued")
+        self._app.outbox.sessions.meet(_note_id(note, ctx.project.peer), FILES, "queued")
 
-    def _context_for(self, folder: str, session: Session | None = None) -> Context | None:
+    def _context_for(self, folder: str, host: str, session: Session | None = None) -> Context | None:
         """None for a folder that was not asked for."""
         try:
-            ctx = self._app.context(folder, session=session)
+            ctx = self._app.context(folder, host=host, session=session)
         except OvmemError:
             if self._everywhere:
                 raise
@@ -130,12 +136,12 @@ class Importer:
 
     async def _plan_transcript(self, past: Past, ctx: Context) -> None:
         plan, sessions = self.plan, self._app.outbox.sessions
-        if self._since and date.fromtimestamp(past.path.stat().st_mtime) < self._since:
+        if self._since and date.fromtimestamp(past.changed_s) < self._since:
             return
-        _require_capture(ctx, past.folders() | {past.cwd})
+        _require_capture(ctx, past.folders())
         if (session := sessions.get(past.session.name)) and session.open:
             raise InputError("The session is still open, and is captured as it goes.")
-        messages = past.messages()
+        messages = [said for said in past.messages() if said.speaker is not Speaker.HOST]
         unsent = (None, "local") if self.backend else (None,)
         due = [said for said in messages if sessions.fate(said.id) in unsent and self._is_recent(said)]
         if due and self.backend:
@@ -157,26 +163,25 @@ class Importer:
     async def _sent_before(
         self, past: Past, ctx: Context, backend: Backend, messages: list[Message]
     ) -> set[str]:
-        if (counted := upstream.counted(self._app.env, past)) is not None:
+        host = self.hosts[past.host.name]
+        if (counted := host.upstream_sent(past)) is not None:
             return counted
         if not self.outage:
-            queued = (
-                each.get("payload") or {} for each in self._pending if each["sessionId"] == past.session.name
-            )
+            queued = (each.message for each in self._pending if each.session == past.session.name)
             try:
                 return await takeover.held(ctx, backend, past, messages, queued)
             except ServerError as error:
                 self.outage = error
-        if self._upstream_was_here:
+        if host.upstream_was_here():
             raise StoreError(f"Only the server knows what the upstream plugin sent. {self.outage.cause}")
         return set()
 
-    def _plan_notes(self, path: Path, folder: str, ctx: Context) -> None:
+    def _plan_notes(self, host: Installation, path: Path, folder: str, ctx: Context) -> None:
         if self._since and date.fromtimestamp(path.stat().st_mtime) < self._since:
             return
         _require_capture(ctx, {folder})
-        for note in notes.read(path):
-            id = note.id(ctx.project.peer)
+        for note in host.notes(path):
+            id = _note_id(note, ctx.project.peer)
             if len(note.text) > storing.MAX_TEXT_CHARS:
                 self.plan.skipped[f"A part of {path} is too long for one memory."] += 1
             elif id not in self._planned and not self._app.outbox.sessions.fate(id):
@@ -188,6 +193,10 @@ class Importer:
             return not self._since or datetime.fromisoformat(said.at or "").astimezone().date() >= self._since
         except ValueError:  # Its file is recent, and that is all there is to go by.
             return True
+
+
+def _note_id(note: Note, peer: str | None) -> str:
+    return "imported:" + hashlib.sha256(ascii((peer, note.title, note.text)).encode()).hexdigest()[:16]
 
 
 def _same_project(one: Config, other: Config) -> bool:

@@ -7,9 +7,8 @@ from typing import Any
 
 from ovmem.app import Context
 from ovmem.capture.policy import judge
-from ovmem.hosts.claude_code.past import Past
-from ovmem.hosts.claude_code.transcript import typed
-from ovmem.hosts.claude_code.upstream import pending, text_of
+from ovmem.hosts.installation import Past, Unsent
+from ovmem.hosts.upstream import text_of
 from ovmem.model import Message, Speaker
 from ovmem.openviking.backend import Backend
 from ovmem.text.typed import own_words
@@ -17,16 +16,16 @@ from ovmem.text.typed import own_words
 COMPARED_CHARS = 200  # It cuts long messages too, at a length of its own.
 
 
-def take_pending(ctx: Context, backend: Backend) -> int:
+def take_pending(ctx: Context, backend: Backend, entries: Sequence[Unsent]) -> int:
     """Move its queue into the outbox, as masked text. Gives the number of messages."""
-    entries, outbox, taken = pending(ctx.app.env), ctx.outbox, 0
+    outbox, taken = ctx.outbox, 0
     if not entries:
         return 0
     login = outbox.logins.add(backend.server)
     with outbox.transaction():
-        for path, entry in entries:
-            session, payload = entry["sessionId"], entry.get("payload") or {}
-            id, text = f"upstream-{entry.get('dedupKey') or path.stem}", typed(text_of(payload))
+        for entry in entries:
+            session, payload = entry.session, entry.message
+            id, text = f"upstream-{entry.id}", entry.text
             if outbox.sessions.fate(id) or not text:
                 continue
             outbox.sessions.meet(id, session, "queued")
@@ -35,10 +34,10 @@ def take_pending(ctx: Context, backend: Backend) -> int:
                 peer = {"peer_id": payload["peer_id"]} if payload.get("peer_id") else {}
                 outbox.queue.add(login, session, "message", id, "", role=role, content=safe, **peer)
                 taken += 1
-        for session in dict.fromkeys(entry["sessionId"] for _, entry in entries):
+        for session in dict.fromkeys(entry.session for entry in entries):
             outbox.queue.add(login, session, "commit")
-    for path, _ in entries:  # Only now: the outbox has them on disk.
-        path.unlink(missing_ok=True)
+    for entry in entries:  # Only now: the outbox has them on disk.
+        entry.path.unlink(missing_ok=True)
     return taken
 
 

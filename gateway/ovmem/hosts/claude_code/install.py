@@ -1,173 +1,96 @@
-"""Claude Code on this computer: what its files say, and how the plugin and the status line get into them.
+"""Claude Code on this computer."""
 
-Before the first change its settings are copied to ``settings.json.before-ovmem``. That file holds
-whatever setup displaced, which is all that undoing it needs.
-"""
-
-import re
-import shlex
-import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ovmem.errors import InstallError
-from ovmem.hosts import json_files, plugin
-from ovmem.system import files, paths, processes, state
+import click
 
-MARKETPLACE = "ovmem"
-PLUGIN = "ovmem@ovmem"
-SERVER = "plugin:ovmem:memory"
-OLDEST_VERSION = (2, 1, 281)  # The first in which a hook waits for a server that is starting.
-COMMAND_LIMIT_S = 120
-
-_UPSTREAM = re.compile(r"(openviking-memory|claude-code-memory-plugin)@.*")
-_OUR_STATUS_LINE = re.compile(r"ovmem(\.cmd|\.exe)?['\"]? statusline\b")
+from ovmem.hosts import plugin
+from ovmem.hosts.claude_code import checks, notes, past, transcript, upstream
+from ovmem.hosts.claude_code.host import HOST
+from ovmem.hosts.claude_code.settings import PLUGIN, ClaudeFiles, is_our_status_line
+from ovmem.hosts.installation import Answers, Finding, Installation, Note, Past, Unsent
+from ovmem.hosts.upstream import queue
+from ovmem.system import state
 
 
-class ClaudeCode:
+class ClaudeCode(Installation):
+    host = HOST
+    command = "claude"
+    options = (
+        click.Option(
+            ["--statusline/--no-statusline"], default=None, help="Add the status line, unless there is one."
+        ),
+        click.Option(["--replace-statusline"], is_flag=True, help="Add it in place of another."),
+    )
+
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
-        moved, home = env.get("CLAUDE_CONFIG_DIR"), paths.user_home(env)
-        self.program = shutil.which("claude", path=env.get("PATH"))
-        self.folder = Path(paths.expand(env, moved)) if moved else Path(home, ".claude")
-        self.settings_file = self.folder / "settings.json"
-        self.state_file = Path(self.folder if moved else home, ".claude.json")
-        self.failed_starts_file = self.folder / "mcp-needs-auth-cache.json"
-        self.plugin_data = self.folder / "plugins/data/ovmem-ovmem"
-        self._backup = self.folder / "settings.json.before-ovmem"
-
-    def version(self) -> tuple[int, ...]:
-        """Empty when it does not say."""
-        found = re.search(r"(\d+)\.(\d+)\.(\d+)", self._run("--version"))
-        return tuple(map(int, found.groups())) if found else ()
+        super().__init__(env)
+        self._files = ClaudeFiles(env, self.program)
 
     def variables(self) -> dict[str, str]:
-        """Those of our variables that its settings give to the plugin."""
-        given = state.load(str(self.settings_file)).get("env")
-        pairs = given.items() if isinstance(given, dict) else ()
-        return {name: str(value) for name, value in pairs if name.startswith("OPENVIKING_")}
+        return self._files.variables()
 
-    def plugin_folder(self) -> Path | None:
-        """Where it loads the plugin from; None if the plugin is not installed."""
-        installs = (
-            json_files.read(self.folder / "plugins/installed_plugins.json").block("plugins").get(PLUGIN)
-        )
-        return (self._marketplace_folder() or Path(installs[0]["installPath"])) if installs else None
+    def ask(self, answers: Answers) -> None:
+        current = self._files.status_line()
+        if answers["replace_statusline"] or is_our_status_line(current):
+            answers["statusline"] = answers["statusline"] is not False
+        elif not current:
+            answers.settle("statusline", "Show memory in Claude Code's status line?")
+        elif answers["statusline"] is not False:
+            answers["statusline"] = None
+            answers.settle("statusline", f"Replace your status line ({current})?", default=False)
+
+    def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
+        self._files.connect(copy)
+        yield "Claude Code is connected, from its next session on."
+        if answers["statusline"]:
+            self._files.set_status_line(copy)
+            yield "The status line shows memory."
+
+    def disconnect(self, copy: Path) -> Iterator[str]:
+        if self._files.disconnect(copy):
+            yield "Claude Code's settings are restored."
+        if self._files.plugin_folder():
+            yield f"The plugin stays: setup did not install it. Run: claude plugin uninstall {PLUGIN}"
+
+    def is_connected(self) -> bool:
+        return bool(self._files.plugin_folder() or self.env.get(plugin.DATA_VARIABLE))
+
+    def launcher(self, cwd: Path) -> plugin.Launcher | None:
+        if given := self.env.get(plugin.DATA_VARIABLE):  # The skill passes it, so the plugin is loaded.
+            return plugin.Launcher(plugin.SOURCE, Path(given))
+        folder = self._files.enabled_in(cwd).get(PLUGIN) and self._files.plugin_folder()
+        return plugin.Launcher(folder, self._files.plugin_data) if folder else None
+
+    def examine(self, cwd: Path) -> Iterator[Finding]:
+        return checks.examine(self._files, self.launcher(cwd), cwd)
+
+    def past_sessions(self) -> Iterable[Past]:
+        return past.find(self._files.folder)
+
+    def note_files(self, known_folders: Iterable[str]) -> Iterable[tuple[Path, str | None]]:
+        known = [*known_folders, *(state.load(str(self._files.state_file)).get("projects") or ())]
+        for path in sorted(self._files.folder.glob("projects/*/memory/*.md")):
+            yield path, notes.project_of(path.parent, known)
+
+    def notes(self, path: Path) -> list[Note]:
+        return notes.read(path)
 
     def upstream_plugins(self) -> list[str]:
-        """The upstream plugin's ids that are enabled for the user."""
-        return upstream_among(json_files.read(self.settings_file).block("enabledPlugins"))
-
-    def status_line(self) -> str:
-        """Its command; empty if there is none."""
-        return str(json_files.read(self.settings_file).block("statusLine").get("command") or "")
-
-    def connect(self, copy: Path) -> Path:
-        """Gives the folder that it loads: an install that the user made from elsewhere is left to them."""
-        loaded = self.plugin_folder()
-        if not loaded or not plugin.launcher(loaded).exists():
-            self._back_up()
-            self._run("plugin", "marketplace", "add", str(copy))
-            loaded = copy
-        enabled = json_files.read(self.settings_file).block("enabledPlugins").get(PLUGIN)
-        if not (enabled and self.plugin_folder()):
-            self._back_up()
-            self._run("plugin", "install", PLUGIN, "--scope", "user")
-        if SERVER in state.load(str(self.failed_starts_file)):
-            with json_files.editing(self.failed_starts_file) as failed:
-                del failed[SERVER]
-        return loaded
-
-    def set_status_line(self, copy: Path) -> None:
-        if is_our_status_line(self.status_line()):
-            if status_line_works(self.status_line()):
-                return
-        elif theirs := json_files.read(self.settings_file).content.get("statusLine"):
-            with json_files.editing(self._back_up()) as displaced:
-                displaced["statusLine"] = theirs
-        self._back_up()
-        command = shlex.join([plugin.launcher(copy).as_posix(), "statusline"])
-        with json_files.editing(self.settings_file) as settings:
-            settings["statusLine"] = {"type": "command", "command": command}
+        return self._files.upstream_plugins()
 
     def disable_upstream(self) -> None:
-        for name in self.upstream_plugins():
-            for file, enabled in ((self._back_up(), True), (self.settings_file, False)):
-                with json_files.editing(file) as settings:
-                    settings.setdefault("enabledPlugins", {})[name] = enabled
+        self._files.disable_upstream()
 
-    def disconnect(self, copy: Path) -> bool:
-        """Undo what setup did. Whether there was anything."""
-        ours = self._marketplace_folder() == copy
-        if ours:
-            if self.plugin_folder():
-                self._run("plugin", "uninstall", PLUGIN, "--scope", "user")
-            self._run("plugin", "marketplace", "remove", MARKETPLACE)
-            shutil.rmtree(self.folder / "plugins/cache" / MARKETPLACE, ignore_errors=True)
-        if not self._backup.exists():
-            return ours
-        before = json_files.read(self._backup)
-        with json_files.editing(self.settings_file) as settings:
-            if is_our_status_line(self.status_line()):
-                del settings["statusLine"]
-                theirs = before.block("statusLine")
-                if theirs and not is_our_status_line(str(theirs.get("command"))):
-                    settings["statusLine"] = theirs
-            for name in upstream_among(before.block("enabledPlugins")):
-                if name in settings.get("enabledPlugins", ()):
-                    settings["enabledPlugins"][name] = True
-            for key in ("enabledPlugins", "extraKnownMarketplaces"):  # Claude Code leaves them empty.
-                if settings.get(key) == {} and key not in before.content:
-                    del settings[key]
-        if settings == before.content:  # Nothing else has changed, so the layout comes back too.
-            if original := self._backup.read_bytes():
-                json_files.write(self.settings_file, original)
-            else:
-                self.settings_file.unlink(missing_ok=True)
-        self._backup.unlink()
-        return True
+    def upstream_was_here(self) -> bool:
+        return upstream.was_here(self.env) or bool(self.upstream_queue())
 
-    def _marketplace_folder(self) -> Path | None:
-        """A marketplace that is a local folder is loaded in place."""
-        source = json_files.read(self.folder / "plugins/known_marketplaces.json").block(MARKETPLACE, "source")
-        return Path(source["path"]) if source.get("source") == "directory" else None
+    def upstream_queue(self) -> list[Unsent]:
+        return queue(self.env, HOST.prefix, transcript.typed)
 
-    def _back_up(self) -> Path:
-        if not self._backup.exists():
-            exists = json_files.read(self.settings_file).exists
-            files.replace(self._backup, self.settings_file.read_bytes() if exists else b"")
-        return self._backup
-
-    def _run(self, *arguments: str) -> str:
-        if not self.program:
-            raise InstallError(
-                "The claude command is not on PATH.", fix="Install Claude Code, or add it to PATH."
-            )
-        # From the root folder, so that no project's settings have a say.
-        status, out, errors = processes.run(
-            [self.program, *arguments],
-            cwd=self.folder.absolute().anchor,
-            env=dict(self._env),
-            timeout_s=COMMAND_LIMIT_S,
-        )
-        if status:
-            said = " ".join((errors or out).split())[-300:]
-            raise InstallError(f"`claude {shlex.join(arguments)}` failed: {said}", fix="Try: claude update")
-        return out
+    def upstream_sent(self, past: Past) -> set[str] | None:
+        return upstream.counted(self.env, past)
 
 
-def upstream_among(enabled_plugins: Mapping[str, object]) -> list[str]:
-    return [name for name, enabled in enabled_plugins.items() if enabled and _UPSTREAM.fullmatch(name)]
-
-
-def is_our_status_line(command: str) -> bool:
-    return bool(_OUR_STATUS_LINE.search(command))
-
-
-def status_line_works(command: str) -> bool:
-    """False when it starts with the full path of a program that is gone."""
-    try:
-        program = Path(shlex.split(command)[0])
-    except ValueError:  # An unclosed quote.
-        return False
-    return not program.is_absolute() or program.exists()
+INSTALLATION = ClaudeCode

@@ -1,12 +1,11 @@
 """Reads the memory files that Claude Code keeps for each project."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from ovmem.errors import StoreError
+from ovmem.hosts.installation import Note
 
 INDEX = "MEMORY.md"
 TYPES = {"user": "preference", "feedback": "preference"}
@@ -15,16 +14,6 @@ _FRONT_MATTER = re.compile(r"---\n(.*?\n)---(?:\n|$)", re.S)
 _FIELD = re.compile(r"^ *(\w+): *['\"]?(.*?)['\"]? *$", re.M)
 _INDEX_LINE = re.compile(r"^ *[-*] *\[[^\]]*\]\(([^)]+\.md)\).*\n?", re.M)
 _HEADING = re.compile(r"#{1,3} +(.+)")
-
-
-@dataclass(frozen=True)
-class Note:
-    title: str
-    text: str
-    type: str = "fact"
-
-    def id(self, peer: str | None) -> str:
-        return "imported:" + hashlib.sha256(ascii((peer, self.title, self.text)).encode()).hexdigest()[:16]
 
 
 def project_of(memory_folder: Path, known_folders: Iterable[str]) -> str | None:

@@ -3,44 +3,29 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from ovmem.hosts.claude_code.host import HOST
-from ovmem.hosts.interface import Cursor
-from ovmem.model import Message, Session, Speaker
+from ovmem.hosts.installation import Past
 
 
-@dataclass(frozen=True)
-class Past:
-    path: Path
-    session_id: str
-    agent_id: str
-    cwd: str  # Where it began, which fixes the project.
-
-    @property
-    def session(self) -> Session:
-        return HOST.session(self.session_id, agent_id=self.agent_id, transcript=str(self.path))
-
-    def messages(self) -> list[Message]:
-        return [each for each in HOST.read(str(self.path), Cursor())[0] if each.speaker is not Speaker.HOST]
-
+class Transcript(Past):
     def folders(self) -> set[str]:
-        """Everywhere it has been: any of them may be bypassed."""
-        return set(_folders(self.path))
+        return {self.cwd, *_folders(Path(self.session.transcript))}
 
 
-def find(claude_folder: Path) -> list[Past]:
-    """The one that ended first comes first, so a fork follows its original."""
-    found = []
+def find(claude_folder: Path) -> Iterator[Past]:
     for path in claude_folder.glob("projects/*/*.jsonl"):
         with suppress(OSError):  # Claude Code deletes old ones as it goes.
             if cwd := next(_folders(path), None):
-                found.append((path.stat().st_mtime, Past(path, path.stem, "", cwd)))
-                for agent in path.with_suffix("").glob("subagents/agent-*.jsonl"):
-                    agent_id = agent.stem.removeprefix("agent-")
-                    found.append((agent.stat().st_mtime, Past(agent, path.stem, agent_id, cwd)))
-    return [past for _, past in sorted(found, key=lambda pair: (pair[0], pair[1].path))]
+                yield Transcript(
+                    HOST, HOST.session(path.stem, transcript=str(path)), cwd, path.stat().st_mtime
+                )
+                for file in path.with_suffix("").glob("subagents/agent-*.jsonl"):
+                    agent = HOST.session(
+                        path.stem, agent_id=file.stem.removeprefix("agent-"), transcript=str(file)
+                    )
+                    yield Transcript(HOST, agent, cwd, file.stat().st_mtime)
 
 
 def _folders(path: Path) -> Iterator[str]:

@@ -24,6 +24,7 @@ MOST_CHARS = 2_400  # With its wrapper, 2,500. Only pinned memories go beyond it
 USUAL_CHARS = 1_900  # The outline's lists fill up to here.
 RULES_CHARS = 1_750
 PINNED_CHARS = 2_500
+MOST_PINNED = 40  # Each then has room for a few words.
 MEMORY_CHARS = 400
 WORK_CHARS = 520
 ASKED_CHARS = 70
@@ -95,12 +96,16 @@ def _pinned(store: Store, view: View) -> list[Entry]:
     if not store.refresh():
         return []
     found = store.index.ask(view, lambda shelves: shelves.with_numbers(shelves.holders(terms(PINNED)[0])))
-    return [row.memory for row in found if PINNED in row.memory.tags]
+    return [row.entry for row in found if PINNED in row.entry.tags]
 
 
 def _pinned_lines(pinned: Sequence[Entry]) -> list[str]:
-    chars = max(PINNED_CHARS // max(len(pinned), 1) - 30, 40)
-    return [_PINNED, *(_line(memory, chars) for memory in pinned)] if pinned else []
+    if not pinned:
+        return []
+    given = pinned[-MOST_PINNED:]
+    lines = [_PINNED, *(_line(memory, PINNED_CHARS // len(given) - 35) for memory in given)]
+    more = len(pinned) - len(given)
+    return [*lines, f"{more:,} more did not fit; memory_list has them."] if more else lines
 
 
 def _rule_lines(rules: Sequence[Entry], most: int) -> tuple[list[str], int]:
@@ -197,7 +202,7 @@ def _outline(past: Sequence[PastSession], edited: Sequence[str], chars: int) -> 
         one_line(name, TOPIC_CHARS) for name, _ in names.most_common(40) if name.strip("_") not in _ANY_FILE
     ]
     topics = dict.fromkeys(
-        one_line(session.title, TOPIC_CHARS) for session in past[:40] if session.exchanges > 2
+        one_line(session.title, TOPIC_CHARS) for session in past[:40] if session.exchanges > 1
     )
     first = _listed(" Most worked on: ", files, ", ", chars // 2)
     return first + _listed(" Sessions began: ", list(topics), " | ", chars - len(first))

@@ -173,6 +173,17 @@ def test_rules_beyond_the_budget_are_counted_for_the_model_and_the_user(here):
     assert f"{left_out} more did not fit" in text and f"no room for {left_out} of your rules" in notice
 
 
+def test_rules_lose_their_reasons_before_any_is_left_out(here):
+    ctx = here()
+    for number in range(20):
+        rule = (
+            f"never import package_{number} directly, because the wrapper around it is what sets the timeouts"
+        )
+        ctx.store.add(rule, type="preference", tags=["learned"], peer=ctx.project.peer)
+
+    assert brief(ctx).text.count('directly…"') == 20
+
+
 def test_the_most_memories_setting_caps_the_rules_but_a_pinned_memory_is_always_given(here):
     ctx = here(injection={"maxMemories": 2})
     storing.write(ctx, "Staging is on port 6543.", tags=["pinned"])

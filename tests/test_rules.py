@@ -18,6 +18,10 @@ def learned(prompt):
         ("Looks good. Never use sudo. Now add the login page.", ["Never use sudo."]),
         ("why is that a float? money is always integer cents", ["money is always integer cents"]),
         ("ugh, semicolons again. we don't use them", ["semicolons again. we don't use them"]),
+        (
+            "Why five test functions? We write them as tables here.",
+            ["Why five test functions? We write them as tables here."],
+        ),
         ("never edit dist/. it is built by CI. fix the typo", ["never edit dist/. it is built by CI."]),
         (
             "Ground rules:\r\n- never force push\r\n- always sign commits",

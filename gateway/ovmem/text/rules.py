@@ -48,6 +48,10 @@ _CHANGE = re.compile(
     r"\b(?:now|any ?more|no longer|after all|again|switch(?:ed|ing)|moved|migrated|changed my mind"
     r"|scratch that)\b|现在|改用|换成|改成|不再|可以.{1,20}了"
 )
+_REFERS_BACK = re.compile(
+    r"^(?:\S+ ){0,4}(?:them|they|these|those)\b|^(?:\S+ ){0,5}(?:that|it|this|so)(?: again| here)?\W*$"
+    r"|这[样种么]|那[样种么]"
+)
 _MOVES_ON = re.compile(
     r"(?:now|then|next|also|and|anyway|ok|okay|thanks|let'?s|please|can|could|btw|another|one more)\b"
     r"|现在|然后|接下来|另外|还有|顺便|帮我|把|继续|先|再|谢"
@@ -156,10 +160,7 @@ def _rule_at(said: list[Sentence], place: int, taken: int, protest: int) -> tupl
 
 
 def _lacks_its_subject(plain: str) -> bool:
-    return plain.isascii() and any(
-        re.search(r"\b(?:them|those|that|it|this|so)(?: again| here)?\W*$", clause)
-        for clause in cues.clauses(plain)[:1]
-    )
+    return any(_REFERS_BACK.search(clause) for clause in cues.clauses(plain)[:1])
 
 
 def _goes_on(said: list[Sentence], place: int) -> bool:

@@ -35,7 +35,7 @@ from ovmem.store.passages import passages
 from ovmem.text.failures import telling_lines
 
 RANKING = ["words", "meaning", "asked", "failure"]
-GATE = ["bias", "best", "crowd", "prompt", "foreign", "size", "textbook", "ours", "question"]
+GATE = ["bias", "best", "asked", "crowd", "prompt", "foreign", "size", "textbook", "ours", "question"]
 PASSAGE = ["words", "meaning", "user", "failure", "length", "specific"]
 SEQUEL = ["bias", "words", "meaning", "files", "answers"]
 SEARCHED = ("decision", "fix", "fact", "task", "changed", "followup")

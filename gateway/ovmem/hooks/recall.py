@@ -13,9 +13,9 @@ from ovmem.capture import policy
 from ovmem.errors import Fault, StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Cursor
-from ovmem.model import Entry, Speaker
+from ovmem.model import Speaker
 from ovmem.recall import incidents, service
-from ovmem.recall.briefing import briefing
+from ovmem.recall.briefing import Briefing, brief
 from ovmem.recall.past import Question
 from ovmem.recall.past_signals import Present
 from ovmem.recall.ranking import Ranked
@@ -37,12 +37,12 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
         conversation.next_turn(settings.recall_dedup_turns)
         if conversation.turn == 1:
             conversation.copied = await run_sync(_copied_turns, ctx)
-        brief = []
+        briefing = None
         if not conversation.briefed or settings.injection_inject_on == "always":
-            brief = await run_sync(briefing, ctx)
+            briefing = await run_sync(brief, ctx)
             conversation.briefed = True
         reason, recalled = await _recall(ctx, hook, "" if to_remember(words) else words)
-        _inject(hook, recalled.ranked, brief)
+        _inject(hook, recalled.ranked, briefing)
         service.note_prompt(ctx, words)
     fields = {
         "reason": "ok" if outcome.recalled else reason or "short_query",
@@ -77,7 +77,7 @@ async def on_file(ctx: Context, hook: Hook) -> None:
 
 async def on_subagent_start(ctx: Context, hook: Hook) -> None:
     if not _why_silent(ctx, hook):
-        _inject(hook, [], await run_sync(lambda: briefing(ctx, sessions=False)), noted=False)
+        _inject(hook, [], await run_sync(lambda: brief(ctx, sessions=False)), noted=False)
 
 
 async def on_skill(ctx: Context, hook: Hook) -> None:
@@ -104,17 +104,22 @@ async def on_compacting(ctx: Context, hook: Hook) -> None:
 
 
 def _inject(
-    hook: Hook, ranked: Sequence[Ranked], brief: Sequence[Entry] = (), *, about: str = "", noted: bool = True
+    hook: Hook,
+    ranked: Sequence[Ranked],
+    briefing: Briefing | None = None,
+    *,
+    about: str = "",
+    noted: bool = True,
 ) -> None:
     """Give the model what it does not have yet. All that a hook gives it passes through here.
 
     What goes to another model than the conversation's own is not ``noted`` as given.
     """
     conversation = hook.conversation
-    for entry in brief if noted else ():
+    for entry in briefing.whole if briefing and noted else ():
         conversation.show(entry, "whole")
     fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
-    hook.outcome.context, shown = render_block(fresh, brief, about=about)
+    hook.outcome.context, shown = render_block(fresh, briefing.text if briefing else "", about=about)
     for item in shown:
         conversation.show(item.entry, item.level)
     hook.outcome.recalled = len(shown)

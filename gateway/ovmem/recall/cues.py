@@ -41,7 +41,13 @@ _QUESTION = re.compile(
 _POINTER = re.compile(r"(?i)\b(?:this|that|these|those|there|why|any)\b|[这那它]|为什么|为啥")
 _REQUEST = re.compile(r"(?i)\W*(?:can|could|would|will) (?:you|u)\b")
 _YOU = re.compile(
-    r"(?i)\b(?:did|have|are|were|do)(?:n.?t)? (?:you|u)\b|\b(?:you|u) just\b|你刚|刚才|你.{0,12}了[吗没]"
+    r"(?i)\b(?:did|have|are|were|do)(?:n.?t)? (?:you|u)\b|\b(?:you|u) just\b"
+    r"|^\W*(?:did|do|does|is|are|has|have) (?:it|that|they|everything|(?:all )?the \w+) (?:all |still )?"
+    r"(?:pass\w*|fail\w*|work\w*|succeed\w*|finish\w*|done|green)(?: now| yet)?\W*$"
+    r"|你刚|刚才|你.{0,12}了[吗没]"
+)
+_ELSEWHEN = re.compile(
+    r"(?i)\b(?:why|how|when|where|know|ever|yesterday|ago|last (?:week|month|session))\b|为什么|怎么|昨天"
 )
 _RESUME = re.compile(
     r"(?i)\b(?:where (?:were|was|are) (?:we|i)|(?:left|leave) off|pick (?:it |this |things )?up|catch me up"
@@ -74,6 +80,10 @@ _CHANGE = re2.compile(
 _NOW = re2.compile(
     r"(?i)\b(?:now|nowadays|these days|the old|previous\w*|unlike)\b|现在|目前|以前|原来|原先|之前|旧"
 )
+_CORRECTION = re.compile(
+    r"(?i)\W*(?:no(?:pe)?[,.!]|actually\b|correction\b|update:|that.?s (?:wrong|outdated)|不对|不是)"
+)
+_MOVING_ON = re.compile(r"(?i)(?:^|[.,!?]|\b(?:and|ok|okay))\s*(?:now\b|现在)|\b(?:for|right) now\b")
 CHANGE_WORDS = "moved switched migrated upgraded replaces longer anymore"
 
 
@@ -91,25 +101,26 @@ def period(prompt: str, today: dt.date) -> re.Pattern[str] | None:
 
 
 def asks_about_the_past(prompt: str) -> bool:
-    return bool(_PAST.search(prompt))
+    return bool(_PAST.search(prompt)) and not asks_about_this_session(prompt)
 
 
 def leans_on_earlier_turns(prompt: str) -> bool:
     """Whether a prompt asks about something that it only points at, as "didn't we hit this before?" does."""
-    words = [
-        term for term in query_terms(prompt) if term not in everyday_terms() and not term.endswith(START)
-    ]
-    size = sum((0.5 if len(term) == 1 else 0.0) if is_cjk(term) else 1.0 for term in words)
-    if size > VAGUE_WORDS or asks_about_this_session(prompt):
+    if _telling_words(prompt) > VAGUE_WORDS or asks_about_this_session(prompt):
         return False
-    return bool(
-        _RECURRENCE.search(prompt)
-        or (_QUESTION.search(prompt) and _POINTER.search(prompt) and not _REQUEST.match(prompt))
-    )
+    points = _QUESTION.search(prompt) and _POINTER.search(prompt) and not _REQUEST.match(prompt)
+    return bool(points or _RECURRENCE.search(prompt))
+
+
+def needs_no_past(prompt: str) -> bool:
+    """Small talk, a bare order such as "commit this", or a question about the work at hand."""
+    bare = _telling_words(prompt) <= 1 and not (_QUESTION.search(prompt) or _RECURRENCE.search(prompt))
+    return bare or asks_about_this_session(prompt)
 
 
 def asks_about_this_session(prompt: str) -> bool:
-    return bool(_YOU.search(prompt)) and not _RECURRENCE.search(prompt)
+    """As "did you run the tests?" does, and "why did you pick Redis?" does not."""
+    return bool(_YOU.search(prompt)) and not (_RECURRENCE.search(prompt) or _ELSEWHEN.search(prompt))
 
 
 def asks_whether_it_recurs(prompt: str) -> bool:
@@ -146,6 +157,20 @@ def tells_of_a_change(text: str) -> bool:
 
 def tells_of_now(text: str) -> bool:
     return bool(_NOW.search(text))
+
+
+def corrects(prompt: str) -> bool:
+    """Whether someone says that a thing is no longer so. A prompt that opens with "now" only moves on."""
+    return bool(
+        _CORRECTION.match(prompt) or _CHANGE.search(prompt) or _NOW.search(_MOVING_ON.sub("", prompt))
+    )
+
+
+def _telling_words(prompt: str) -> float:
+    words = (
+        term for term in query_terms(prompt) if term not in everyday_terms() and not term.endswith(START)
+    )
+    return sum((0.5 if len(term) == 1 else 0.0) if is_cjk(term) else 1.0 for term in words)
 
 
 def _month(year: str | None, month: int) -> re.Pattern[str]:

@@ -11,6 +11,8 @@ from ovmem.store.exchanges import Exchange, attributed
 from ovmem.store.passages import passages
 
 WORTH = 0.00013  # The chance of helping that pays for one letter.
+LEAST = {"words": 0.8, "coverage": 0.35, "meaning": 0.2}  # An exchange must reach one of these.
+FITTED_PASSAGES = 20  # With so many, the fitted weights count a half.
 FRAME_WIDTH = 130  # What an exchange's first line and its prompt cost.
 MOST_WIDTH = 2_200
 PROMPT_CHARS = 90  # Of a prompt that is shown only to place the reply.
@@ -19,7 +21,16 @@ PROMPT_CHARS = 90  # Of a prompt that is shown only to place the reply.
 def passage_shares(match: Match, evidence: str) -> list[tuple[float, int, int]]:
     """Each passage's share of the chance, its width and its place; the most for its length first."""
     shares = softmax([dot(fitted_past.PASSAGE[evidence], signals) for signals in match.passage_signals])
-    found = [(share, match.passages[place][1], place) for place, share in enumerate(shares)]
+    # The answer often follows the words that match. But in a long reply, only those can lead to it.
+    weights = fitted_past.RANKING[evidence]
+    likest = softmax(
+        [sum(weights[name] * own[name] for name in ("words", "meaning")) for own in match.passage_signals]
+    )
+    trust = len(shares) / (len(shares) + FITTED_PASSAGES)
+    found = [
+        (share + trust * (likest[place] - share), match.passages[place][1], place)
+        for place, share in enumerate(shares)
+    ]
     return sorted(found, key=lambda passage: -passage[0] / (passage[1] + 30))
 
 
@@ -27,8 +38,9 @@ def worth_showing(matches: list[Match], evidence: str) -> dict[Match, list[int]]
     """The places of the passages that pay for their length."""
     chosen, room = {}, MOST_WIDTH
     for match in matches:
-        if match.chance < WORTH * FRAME_WIDTH:
-            break
+        # In a small history even the best may have nothing to do with the prompt.
+        if all(match.signals[name] < least for name, least in LEAST.items()):
+            continue
         places, gain, cost = [], 0.0, FRAME_WIDTH
         for share, width, place in passage_shares(match, evidence):
             if match.chance * share >= WORTH * width and cost + width <= room:

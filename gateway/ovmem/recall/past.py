@@ -30,6 +30,7 @@ FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from thi
 # Showing a later exchange in vain costs little, and letting a stale one stand alone, much.
 SEQUEL_CHANCE = {Kind.EXCHANGE: 0.05, Kind.MEMORY: 0.2}
 CONTEXT_CHARS = 250
+DIARY_SHARE = 0.03
 LAST_EXCHANGES = 2  # Listed for "where were we?".
 
 
@@ -82,12 +83,12 @@ class _Answer:
     def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
         search, text = self._search, self._question.text
         matches = judge(search)
-        if sum(match.chance for match in matches) >= HELPED and not cues.asks_about_this_session(text):
+        if sum(match.chance for match in matches) >= HELPED and not cues.needs_no_past(text):
             stored_in = {item.entry.turn for item in ranked if item.level == "whole"}
             news = [match for match in matches[:limit] if match.row.id not in stored_in]
             self._chosen = worth_showing(news, search.evidence)
-        if matches and not cues.period(text, dt.date.today()):
-            ranked = _with_one_diary_entry(ranked, shown=not self._chosen)
+        if not cues.period(text, dt.date.today()):
+            ranked = _with_diary_behind(ranked)
         both: list[Sequence[Ranked | Match]] = [ranked, matches[:limit]]
         order = list(heapq.merge(*both, key=_score, reverse=True))
         if self._question.for_prompt:
@@ -128,11 +129,8 @@ class _Answer:
             return None
         earlier = Earlier(at, frozenset(memory_terms(memory).split()), own=memory.turn)
         sequel = sequel_of(earlier, self._search, SEQUEL_CHANCE[Kind.MEMORY])
-        if not sequel or sequel.row.at[:10] != at:
-            return sequel
         # On the memory's own day, with no time to go by, only its words can tell that an exchange came later.
-        text = exchange.entry.text if (exchange := self._history.index.read(sequel.row)) else ""
-        return sequel if cues.tells_of_a_change(text) or cues.tells_of_now(text) else None
+        return None if sequel and sequel.row.at[:10] == at and not self._search.corrects(sequel) else sequel
 
     def _time_of(self, memory: Entry) -> str:
         rows = self._search.shelves.with_id(memory.turn) if memory.turn else []
@@ -172,12 +170,12 @@ def _score(item: Ranked | Match) -> float:
     return item.score if isinstance(item, Ranked) else item.chance
 
 
-def _with_one_diary_entry(ranked: list[Ranked], *, shown: bool) -> list[Ranked]:
+def _with_diary_behind(ranked: list[Ranked]) -> list[Ranked]:
     """The diary only sums up what the history has in full."""
     diary = [item for item in ranked if item.entry.kind is Kind.DIARY]
-    for item in diary if not shown else ():
-        item.level = "none"
-    return [item for item in ranked if item not in diary[1:]]
+    for item in diary:
+        item.level, item.score = "none", item.score * DIARY_SHARE
+    return sorted((item for item in ranked if item not in diary[1:]), key=_score, reverse=True)
 
 
 def prospects(search: Search, relevances: list[float]) -> Signals:
@@ -186,6 +184,7 @@ def prospects(search: Search, relevances: list[float]) -> Signals:
     return {
         "bias": 1.0,
         "best": ordered[0],
+        "asked": max(search.matches, key=lambda match: match.relevance).signals["asked"],
         "crowd": fmean([*ordered, *[min(ordered[-1], 0.0)] * CROWD.stop][CROWD]),
         "prompt": math.log(min(search.total, 6.0) + 0.2),
         "foreign": search.foreign,

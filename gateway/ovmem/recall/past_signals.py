@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 POOL = 24  # Candidates from each kind of search.
 ROUGHLY_NEAR = 80  # Picked by their signs, and then compared in full.
+LONG_TERMS = 250  # An exchange with more has some of any prompt's words by chance.
 SATURATION = 1.2  # BM25's k1, for a term that stands in several passages.
 
 
@@ -98,6 +99,11 @@ class Search:
         wanted = set(numbers).difference(match.row.number for match in self.matches)
         self.matches += self._measured(wanted, self._vectors(wanted))
 
+    def corrects(self, match: Match) -> bool:
+        """Whether the user said there that something is no longer so."""
+        exchange = self._history.index.read(match.row)
+        return bool(exchange and cues.corrects(exchange.said(Speaker.USER)[:LONG_CHARS]))
+
     def typical(self) -> "Vector | None":
         """What the candidates have in common."""
         gists = [match.gist for match in self.matches if match.gist is not None]
@@ -157,7 +163,8 @@ class Search:
             cosines = [gist] * len(passages)
         asked = sum(width for speaker, width, _ in passages if speaker is Speaker.USER)
         match.signals = {
-            "words": bm25 / scale,
+            "words": bm25 / scale * min(LONG_TERMS / (len(match.terms) or 1), 1.0) ** 0.35,
+            "coverage": sum(map(weights.__getitem__, matched)) / self.total,
             "meaning": (max(cosines) + gist) / 2,
             "asked": math.log(min(max(asked, 10), 150) / 150),
             "time": float(bool(self._period and self._period.match(match.row.at))),

@@ -1,6 +1,6 @@
 """Finds the later exchange that may have changed what an exchange, or a memory, says.
 
-A change is seldom announced, and seldom worded like the question. But it is about the same narrow thing
+Most changes are neither announced nor worded like the question. But one is about the same narrow thing
 as what it changes: the two are near in meaning, share words that the other candidates lack, or edit one file.
 """
 
@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ovmem.model import Speaker
 from ovmem.recall import fitted_past
 from ovmem.recall.past_signals import Match, Search
 from ovmem.recall.signals import Signals, dot, softmax
@@ -18,6 +19,8 @@ from ovmem.text.terms import START
 if TYPE_CHECKING:
     from ovmem.store.embedder import Vector
 
+NAMED_SHARE = 0.15  # Of the query, that a correction must name.
+READ = 5  # How many exchanges are read to see whether they are corrections.
 SUBJECT_TERMS = 24
 POSTINGS = 1_000
 KIN = 8  # Added to the candidates, by each kind of search.
@@ -43,6 +46,8 @@ class Earlier:
 def sequel_of(earlier: Earlier, search: Search, likely: float) -> Match | None:
     if not (later := candidates(earlier, search)):
         return None
+    if announced := _announced(earlier, search, [match for match, _ in later]):
+        return announced
     weights = fitted_past.SEQUEL["words" if earlier.vector is None else "model"]
     *chances, _ = softmax([*(dot(weights, signals) for _, signals in later), 0.0])
     return later[chances.index(max(chances))][0] if max(chances) >= likely else None
@@ -74,6 +79,19 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
         }
         found.append((match, signals))
     return found
+
+
+def _announced(earlier: Earlier, search: Search, later: list[Match]) -> Match | None:
+    """The latest in which the user corrects what both the query and ``earlier`` are about."""
+    subject = earlier.terms.intersection(search.weights)
+
+    def named(match: Match) -> float:
+        typed = (terms & subject for speaker, _, terms in match.passages if speaker is Speaker.USER)
+        return max((sum(map(search.weights.__getitem__, terms)) for terms in typed), default=0.0)
+
+    naming = [match for match in later if named(match) >= NAMED_SHARE * search.total]
+    likeliest = sorted(naming, key=named, reverse=True)[:READ]
+    return max(filter(search.corrects, likeliest), key=lambda match: match.row.at, default=None)
 
 
 def _cosine(one: "Vector | None", other: "Vector | None", typical: "Vector | None") -> float:

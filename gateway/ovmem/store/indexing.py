@@ -34,6 +34,15 @@ def embedded_text(title: str, text: str, tags: str) -> str:
     return f"{text} ({tags.replace(',', ', ')})" if tags else text
 
 
+def tag_term(tag: str) -> str:
+    """The term of the entries that have a tag. No word gives such a term."""
+    return f"#{tag}"
+
+
+def _postings(terms: str, tags: str) -> set[str]:
+    return {*terms.split(), *(tag_term(tag) for tag in tags.split(",") if tag)}
+
+
 class Snapshot:
     """A file as it was read once. An unreadable file counts as empty."""
 
@@ -129,7 +138,7 @@ class _Writer:
         row = (file, page, shelf, content, text_digest, terms, memory.id, memory.title, memory.text)
         row_end = (memory.origin, memory.peer, memory.date, memory.type, tags, memory.turn)
         added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 15})", row + row_end).lastrowid
-        self.postings.add(added or 0, shelf, set(terms.split()))
+        self.postings.add(added or 0, shelf, _postings(terms, tags))
 
     def delete_orphans(self) -> None:
         orphans = "SELECT number FROM entries WHERE file = ? AND page IS NULL"
@@ -138,10 +147,10 @@ class _Writer:
 
     def _delete(self, number: int) -> None:
         db = self._db
-        shelf, terms, text_digest = db.execute(
-            "DELETE FROM entries WHERE number = ? RETURNING shelf, terms, text_digest", (number,)
+        shelf, terms, tags, text_digest = db.execute(
+            "DELETE FROM entries WHERE number = ? RETURNING shelf, terms, tags, text_digest", (number,)
         ).fetchone()
-        self.postings.delete(number, shelf, set(terms.split()))
+        self.postings.delete(number, shelf, _postings(terms, tags))
         db.execute(
             "DELETE FROM vectors WHERE text_digest = :text"
             " AND NOT EXISTS (SELECT 1 FROM entries WHERE text_digest = :text)",

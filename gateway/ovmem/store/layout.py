@@ -4,15 +4,16 @@ import hashlib
 import heapq
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 from urllib.parse import quote, unquote
 
 from ovmem.errors import InputError, StoreError
-from ovmem.model import Entry, Kind, Origin, View
-from ovmem.store import markdown
+from ovmem.model import Entry, Kind, MemoryType, Origin, View
+from ovmem.store import conflicts, markdown
 from ovmem.store.markdown import Section
 from ovmem.system import files
 
@@ -35,7 +36,25 @@ class MarkdownFile:
     four_mem: bool = False
 
     def read(self) -> bytes:
-        """The file's bytes, known to be UTF-8 text; none while it is missing."""
+        """The file's bytes, known to be UTF-8 text with no conflict in it; none while it is missing."""
+        if found := self._conflicts(data := self._text()):
+            raise conflicts.unresolved(self.path, data, found)
+        return data
+
+    def readable(self) -> tuple[bytes, str]:
+        """What can be searched of the file, and why that is not all of it."""
+        try:
+            data = self._text()
+        except StoreError as error:
+            return b"", str(error)
+        if found := self._conflicts(data):
+            return conflicts.without(data, found), str(conflicts.unresolved(self.path, data, found))
+        return data, ""
+
+    def _conflicts(self, data: bytes) -> list[conflicts.Span]:
+        return conflicts.marked(data)
+
+    def _text(self) -> bytes:
         try:
             with open(self.path, "rb") as file:
                 data = file.read()
@@ -64,9 +83,12 @@ class MarkdownFile:
         """Every entry, though pages in which the text ``holding`` cannot be are skipped."""
         # Word by word, as lines are escaped and spaces in a title are not kept as typed.
         words = [word.encode() for word in heapq.nlargest(TELLING_WORDS, set(holding.split()), key=len)]
+        merged = conflicts.is_merged_by_git(self.path)
         for page in markdown.pages(data):
             if all(data.find(word, *page) >= 0 for word in words):
-                yield from self.entries(data, page)
+                for section, entry in self.entries(data, page):
+                    section.leaves_rule = merged
+                    yield section, entry
 
     def scope_of(self, section: Section) -> str:
         return section.above.get("peer", UNKNOWN_PROJECT) if self.scope == UNKNOWN_PROJECT else self.scope
@@ -112,14 +134,25 @@ class Layout:
             yield MarkdownFile(f"{root}{os.sep}MEMORY.md", USER, four_mem=bool(four_mem))
             projects, diary = f"{root}{os.sep}projects{os.sep}", f"{root}{os.sep}diary{os.sep}"
             for name in _names(projects):
-                yield MarkdownFile(f"{projects}{name}{os.sep}MEMORY.md", name, four_mem=bool(four_mem))
+                if not conflicts.is_copy_of_folder(name):
+                    yield MarkdownFile(f"{projects}{name}{os.sep}MEMORY.md", name, four_mem=bool(four_mem))
             for name in filter(_DIARY_NAME.fullmatch, _names(diary)):
                 yield MarkdownFile(diary + name, UNKNOWN_PROJECT, Kind.DIARY, four_mem=bool(four_mem))
 
     def broken_links(self, peer: str | None) -> list[str]:
-        """A sentence for each link that leads nowhere, where this project's entries would be."""
+        """A sentence for each link that leads nowhere and each conflicted copy, that concern this project."""
         places = (f"{self.root}{os.sep}MEMORY.md", self.memories(peer).path, f"{self.root}{os.sep}diary")
-        return list(filter(None, dict.fromkeys(map(_dangling, places))))
+        copies = [
+            f"{folder}{os.sep}{name}"
+            for folder in dict.fromkeys((str(self.root), os.path.dirname(places[1]), places[2]))
+            for name in _names(folder)
+            if conflicts.is_copy_of_ours(name)
+        ]
+        projects = f"{self.root}{os.sep}projects"
+        copies += [
+            f"{projects}{os.sep}{name}" for name in _names(projects) if conflicts.is_copy_of_folder(name)
+        ]
+        return [*filter(None, dict.fromkeys(map(_dangling, places))), *map(conflicts.copy_problem, copies)]
 
     def rewrite(self, source: MarkdownFile, change: Callable[[bytes], bytes]) -> bool:
         """Replace a file's bytes with ``change`` of them, starting over if someone saves it meanwhile."""
@@ -137,6 +170,7 @@ class Layout:
             lock = files.private_folder(self.root) / ".lock"
             with FileLock(lock, mode=0o600).acquire(timeout=LOCK_WAIT_S, poll_interval=0.005):
                 files.remove_drafts(Path(source.path))
+                conflicts.prepare_for_git(self.root)
                 yield source.read()
         except Timeout as error:
             cause = f"{source.path} was not changed: another process has held {error.lock_file} for too long."
@@ -149,6 +183,8 @@ class Layout:
 def rewrite_locked(source: MarkdownFile, data: bytes, change: Callable[[bytes], bytes]) -> bool:
     """``Layout.rewrite`` for one who holds the lock, which an editor knows nothing of. Whether it changed."""
     while (changed := change(data)) != data:
+        if changed.startswith(data):
+            changed += conflicts.end_line(source.path, changed)
         if files.replace(Path(source.path), changed, unless=lambda: source.read() != data):  # noqa: B023
             return True
         data = source.read()
@@ -162,6 +198,7 @@ def _dangling(path: str) -> str:
 
 def append(source: MarkdownFile, data: bytes, addition: bytes) -> None:
     """Add to the end of a file that holds ``data``: durably, and all of it or none."""
+    addition += conflicts.end_line(source.path, addition)
     if not data:
         files.replace(Path(source.path), addition)
         return
@@ -206,6 +243,28 @@ def storable(text: str, name: str) -> str:
     except UnicodeEncodeError as error:
         raise InputError(f"The {name} holds half of a surrogate pair, which is not text.") from error
     return markdown.clean(text)
+
+
+def checked(memory: Entry) -> Entry:
+    """A memory as its file would give it back."""
+    text, title = storable(memory.text, "text"), " ".join(storable(memory.title, "title").split())
+    if not text:
+        raise InputError("The memory's text is empty.")
+    if memory.type not in get_args(MemoryType):
+        fix = f"Use one of {', '.join(get_args(MemoryType))}."
+        raise InputError(f"{memory.type!r} is not a type of memory.", fix=fix)
+    return replace(memory, text=text, title=title or markdown.title_of(text), tags=_labels(memory.tags))
+
+
+def rendered(memory: Entry) -> str:
+    fields = {"id": memory.id, "date": memory.date or "", "type": memory.type}
+    fields |= {"turn": memory.turn} if memory.turn else {}
+    return markdown.render(fields | {"tags": ",".join(memory.tags)}, memory.title, memory.text)
+
+
+def _labels(tags: Iterable[str]) -> tuple[str, ...]:
+    parts = storable(",".join(tags), "tag").lower().split(",")
+    return tuple(dict.fromkeys(filter(None, (re.sub("-+>", "->", " ".join(p.split())) for p in parts))))
 
 
 def _names(folder: str) -> list[str]:

@@ -20,7 +20,7 @@ _STRUCTURE = re.compile(
     rb"|^(?P<top>#)[ \t]",
     re.MULTILINE,
 )
-_RESERVED = r"---[ \t\r]*$|##[ \t]|# \d{4}-|<!-- id:"
+_RESERVED = r"---[ \t\r]*$|##[ \t]|# \d{4}-|<!-- id:|(?:<{7}|>{7}|\|{7})(?: |$)"
 _FENCE = r"```|~~~"
 _ESCAPED = re.compile(rf"^\\(?=\\*(?:{_RESERVED}|{_FENCE}))", re.MULTILINE)
 # A file's first `# Heading` is its own title if entries follow, or if it only names the file.
@@ -32,6 +32,7 @@ _OWN_TITLE = re.compile(
 _DAY_TITLE = re.compile(rb"\s*# \d{4}-\d\d-\d\d")
 _FURNITURE = re.compile(rb"(?:\s*<!--[^\n]*-->)*\s*")
 _BLANK_LINES = re.compile(rb"(?:[ \t\r]*\n)*")
+_LAST_RULE = re.compile(rb"^---[ \t\r]*\n?\Z", re.MULTILINE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -45,6 +46,7 @@ class Section:
     text: str
     fields: dict[str, str] = field(default_factory=dict)  # From its own comment.
     above: dict[str, str] = field(default_factory=dict)  # The date and peer that hold at this place.
+    leaves_rule: bool = False  # When it is removed, so that git sees no change touch its neighbours.
 
 
 def clean(text: str) -> str:
@@ -91,8 +93,15 @@ def replaced(data: bytes, section: Section, entry: str) -> bytes:
 
 
 def without(data: bytes, section: Section) -> bytes:
+    if section.leaves_rule and (rule := _LAST_RULE.search(data, section.start, section.end)):
+        return data[: section.start] + data[rule.start() :]
     blank = _BLANK_LINES.match(data, section.end)
     return data[: section.start] + data[blank.end() if blank else section.end :]
+
+
+def fenced(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
+    """The spans of the closed code fences in this part of a file."""
+    return [mark.span() for mark in _STRUCTURE.finditer(data, start, end) if mark["fence"]]
 
 
 def pages(data: bytes) -> list[tuple[int, int]]:

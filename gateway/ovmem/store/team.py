@@ -1,0 +1,256 @@
+"""The team's memories: a file each in a checkout's ``.openviking/memory/``, shared through git.
+
+The folder is someone else's text. It has an index of its own, so that nothing in it weighs on the user's
+memories; no link in it is followed; its size is bounded; and its ids have a length that ours never have.
+"""
+
+import datetime as dt
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ovmem.errors import InputError, StoreError
+from ovmem.model import Entry, View
+from ovmem.store import Store, conflicts, markdown
+from ovmem.store.background import Background
+from ovmem.store.embedder import Model
+from ovmem.store.index import Index
+from ovmem.store.layout import USER, Layout, MarkdownFile, checked, content_id, rendered
+from ovmem.store.markdown import Section
+from ovmem.store.semantic import Semantic
+from ovmem.system import files
+
+MAX_NAMES = 1_000  # Of files and folders.
+MAX_FILE_BYTES = 32 << 10
+MAX_TOTAL_BYTES = 2 << 20
+MAX_FILE_ENTRIES = 50
+NAME_CHARS = 48
+
+_ID = re.compile(r"[0-9a-f]{10}")  # A memory's id has 8 digits, and an exchange's 12.
+
+
+@dataclass(frozen=True, slots=True)
+class TeamFile(MarkdownFile):
+    name: str = ""  # Within the folder, and so the same in every clone.
+
+    def _conflicts(self, data: bytes) -> list[conflicts.Span]:
+        return conflicts.marked(data, all_escaped=True)
+
+    def _text(self) -> bytes:
+        data = MarkdownFile._text(self)
+        if sum(1 for _ in self.scan(data)) > MAX_FILE_ENTRIES:
+            cause = f"{self.path} is not read: it holds more than {MAX_FILE_ENTRIES} memories."
+            raise StoreError(cause, fix="Split it.")
+        return data
+
+    def _memory(self, section: Section) -> Entry:
+        memory = MarkdownFile._memory(self, section)
+        id = memory.id
+        if not _ID.fullmatch(id):
+            id = hashlib.sha256(repr((self.name, memory.title, memory.text)).encode()).hexdigest()[:10]
+        return replace(memory, id=id, origin="team", turn="")
+
+
+class TeamFolder(Layout):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, folder)
+        self.left_out: list[str] = []  # What the latest look did not read, and why.
+
+    def sources(self) -> Iterator[MarkdownFile]:
+        found: list[MarkdownFile] = []
+        left_out: list[str] = []
+        if os.path.lexists(self.root):
+            try:
+                self.check_way(self.root)
+                found.extend(self._walk(left_out))
+            except StoreError as error:
+                left_out.insert(0, str(error))
+        self.left_out = left_out
+        return iter(found)
+
+    def check_way(self, path: Path) -> None:
+        """The checkout's root is a real path, so any difference from the real one is a link."""
+        if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):
+            cause = f"{path} is not used: it is, or lies behind, a symbolic link."
+            raise StoreError(cause, fix="Put the team's memories in the repository itself.")
+
+    def check_room(self) -> None:
+        for _ in self._walk([]):
+            pass
+
+    def _walk(self, left_out: list[str]) -> Iterator[TeamFile]:
+        folders, names, size, start = [str(self.root)], 0, 0, len(str(self.root)) + 1
+        for folder in folders:
+            try:
+                with os.scandir(folder) as listing:
+                    found = {each.name: each for each in listing if not each.name.startswith(".")}
+            except OSError as error:
+                left_out.append(f"{folder} cannot be read: {error.strerror}.")
+                continue
+            for name, each in sorted(found.items()):
+                if (names := names + 1) > MAX_NAMES:
+                    raise self._too_much(f"{MAX_NAMES:,} files")
+                if not name.isprintable():
+                    left_out.append(f"A file in {folder} is not read: its name cannot be printed.")
+                elif conflicts.is_copy(name, found):
+                    left_out.append(conflicts.copy_problem(each.path))
+                elif each.is_symlink() or (os.name == "nt" and os.path.realpath(each.path) != each.path):
+                    left_out.append(f"{each.path} is not read: it is a symbolic link.")
+                elif each.is_dir():
+                    folders.append(each.path)
+                elif name.lower().endswith(".md") and name.lower() != "readme.md" and each.is_file():
+                    if (own := _size(each)) > MAX_FILE_BYTES:
+                        left_out.append(f"{each.path} is not read: it is over {MAX_FILE_BYTES >> 10} KiB.")
+                    elif (size := size + own) > MAX_TOTAL_BYTES:
+                        raise self._too_much(f"{MAX_TOTAL_BYTES >> 20} MiB")
+                    else:
+                        yield TeamFile(each.path, USER, name=each.path[start:].replace(os.sep, "/"))
+
+    def _too_much(self, limit: str) -> StoreError:
+        cause = f"{self.root} holds more than {limit}, and the rest is not read."
+        return StoreError(cause, fix="Remove the memories that the team no longer needs.")
+
+
+class TeamStore(Store):
+    """One checkout's team memories. Every view sees all of them."""
+
+    def __init__(self, folder: Path, data: Path, own: Store) -> None:
+        self._layout = self._folder = TeamFolder(folder)
+        self._data = data / "index" / "team" / content_id(str(folder))
+        self.index = Index(self._layout, self._data)
+        self.semantic = _Borrowing(self.index, data, own.semantic)
+        self.diary, self.history = own.diary, own.history
+        self._indexer = Background(self.catch_up)
+        self._embedder = Background(self.semantic.keep_up)
+        self._drop_indexes_of_removed_checkouts()
+
+    def add(
+        self,
+        text: str,
+        *,
+        title: str = "",
+        type: str = "fact",
+        tags: Iterable[str] = (),
+        peer: str | None = None,
+        turn: str = "",
+        date: str | None = None,
+    ) -> tuple[Entry, bool]:
+        """Store a memory in a new file. The peer and the turn are one person's, and are left out."""
+        date = date or dt.datetime.now(dt.UTC).date().isoformat()
+        memory = checked(Entry(os.urandom(5).hex(), title, text, "team", "", None, date, type, (*tags,)))
+        titles = (memory.title, markdown.title_of(memory.text))
+        self.catch_up()
+        for old in self.entries(View()):
+            if old.text == memory.text and (not title.strip() or old.title in titles):
+                return old, False
+        words = "-".join(re.findall(r"[^\W_]+", memory.title.lower()))[:NAME_CHARS].strip("-")
+        path = self._folder.root / f"{words or 'memory'}-{memory.id}.md"
+        with self._writing(path):
+            data = _bounded(f"{markdown.FORMAT_LINE}\n{rendered(memory)}".encode())
+            for folder in (path.parent.parent, path.parent):  # Never the checkout itself, if that has gone.
+                folder.mkdir(exist_ok=True)
+            _overwrite(path, b"", data)
+            try:
+                self._folder.check_room()
+            except StoreError as error:
+                path.unlink()
+                raise StoreError(f"{path.parent} is full.", fix=error.fix) from error
+        self._indexer.wake()
+        return replace(memory, source=str(path)), True
+
+    def update(self, old: Entry, new: Entry) -> Entry:
+        new = checked(replace(new, id=old.id, origin="team", source=old.source, peer=None, turn=""))
+        with self._writing(Path(old.source)):
+            data, section = self._find(old)
+            if not section:
+                fix = "Read it again, then repeat the change."
+                raise InputError(f"The memory {old.id} was changed or removed meanwhile.", fix=fix)
+            _overwrite(Path(old.source), data, _bounded(markdown.replaced(data, section, rendered(new))))
+        self._drop_traces()
+        return new
+
+    def remove(self, entry: Entry) -> None:
+        path = Path(entry.source)
+        with self._writing(path):
+            data, section = self._find(entry)
+            if section and any(TeamFile(entry.source, USER).scan(rest := markdown.without(data, section))):
+                _overwrite(path, data, rest)
+            elif section:
+                path.unlink()
+        self._drop_traces()
+
+    def problems(self, peer: str | None = None) -> list[str]:
+        unreadable = self.index.problems() if self.refresh() else []
+        return self._folder.left_out + unreadable
+
+    def _find(self, memory: Entry) -> tuple[bytes, Section | None]:
+        source = next((each for each in self._folder.sources() if each.path == memory.source), None)
+        data = source.read() if source else b""
+        found = source.scan(data) if source else ()
+        return data, next((s for s, each in found if replace(each, id=memory.id) == memory), None)
+
+    @contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        self._folder.check_way(path)
+        try:
+            yield
+        except OSError as error:
+            fix = "Check its permissions and the free disk space."
+            raise StoreError(f"{path} cannot be written: {error.strerror}.", fix=fix) from error
+
+    def _drop_indexes_of_removed_checkouts(self) -> None:
+        with suppress(OSError):
+            if not (self._data / "folder").exists() and self._folder.root.is_dir():
+                files.replace(self._data / "folder", os.fsencode(self._folder.root), durable=False)
+            for note in self._data.parent.glob("*/folder"):
+                if not Path(os.fsdecode(note.read_bytes())).parent.parent.is_dir():
+                    shutil.rmtree(note.parent)
+
+
+class _Borrowing(Semantic):
+    """Uses the model that the user's own store has loaded."""
+
+    def __init__(self, index: Index, data: Path, lender: Semantic) -> None:
+        super().__init__(index, data, lender.name)
+        self._lender = lender
+
+    def _model(self) -> Model:
+        self.model = self._lender._model()
+        return self.model
+
+
+def _size(file: os.DirEntry[str]) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:  # Git has just removed it.
+        return 0
+
+
+def _bounded(data: bytes) -> bytes:
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"A file of the team's holds at most {MAX_FILE_BYTES >> 10} KiB.", fix="Split it.")
+    return data
+
+
+def _overwrite(path: Path, old: bytes, new: bytes) -> None:
+    """In place, since a draft could be committed, and with the permissions of the checkout's other files."""
+    with open(path, "r+b" if old else "xb", buffering=0) as file:
+
+        def put(data: bytes) -> None:
+            file.seek(0)
+            while data:
+                data = data[file.write(data) :]
+            file.truncate()
+            os.fsync(file.fileno())
+
+        try:
+            put(new)
+        except OSError:
+            with suppress(OSError):
+                put(old) if old else path.unlink()
+            raise

@@ -28,7 +28,9 @@ if TYPE_CHECKING:  # A forwarded call needs none of these, so they are imported 
     from ovmem.hosts.interface import Host
     from ovmem.outbox import Outbox
     from ovmem.store import Store
+    from ovmem.store.team import TeamStore
 
+TEAM_FOLDER = os.path.join(".openviking", "memory")
 MAX_KEPT_FOLDERS = 256
 
 
@@ -51,6 +53,7 @@ class App:
         self._last_seen: dict[tuple[str, str], Settled] = {}
         self._backends: dict[tuple[Server, str], Backend] = {}
         self._stores: dict[tuple[Path, Path, str | None], Store] = {}
+        self._teams: dict[tuple[Path, Store], TeamStore] = {}
         self._started: set[object] = set()
         self._secrets: tuple[str, ...] = ()
 
@@ -96,6 +99,22 @@ class App:
             self._started.add(key)
             self._stores[key].start_background()
         return self._stores[key]
+
+    def team(self, config: Config, *, create: bool = False) -> TeamStore | None:
+        """The checkout's team memories. None outside a checkout, and where there has been no such folder."""
+        if not config.project.root:
+            return None
+        folder = Path(config.project.root, TEAM_FOLDER)
+        key = (folder, self.store(config))
+        if key not in self._teams:
+            if not (create or os.path.lexists(folder)) or folder == config.storage_path.resolve():
+                return None
+            from ovmem.store.team import TeamStore
+
+            self._teams[key] = TeamStore(folder, self.data, key[1])
+            if self.resident:
+                self._teams[key].start_background()
+        return self._teams[key]
 
     @cached_property
     def outbox(self) -> Outbox:
@@ -164,6 +183,20 @@ class Context:
         return self.app.store(self.config)
 
     @property
+    def team(self) -> TeamStore | None:
+        return self.app.team(self.config)
+
+    def stores(self, view: View) -> list[Store]:
+        """Those that a view shows, the user's own first."""
+        team = self.team if view.team else None
+        return [*([self.store] if view.own else []), *([team] if team else [])]
+
+    def problems(self, *, fresh: bool = True) -> list[str]:
+        """What is wrong with the files that are read here; unless ``fresh``, as last seen. Blocks."""
+        asks = (store.problems if fresh else store.known_problems for store in self.stores(self.view()))
+        return [problem for ask in asks for problem in ask(self.project.peer)]
+
+    @property
     def outbox(self) -> Outbox:
         return self.app.outbox
 
@@ -185,13 +218,15 @@ class Context:
         return (*self.config.secrets, *met)
 
     def view(self, scope: str | None = None) -> View:
-        """What ``scope`` shows from here: "project", "global" or "all". None follows the settings."""
+        """What ``scope`` shows from here: "project", "global", "team" or "all". None follows the settings."""
         if scope == "global":
             return View()
+        if scope == "team":
+            return View(team=True, own=False)
         project = self.project
         everything = scope == "all" or (scope is None and self.settings.recall_peer_scope == "all")
         peers = (project.peer, *project.previous_peers) if project.peer else ()
-        return View(peers, project.folders, everything)
+        return View(peers, project.folders, everything, team=True)
 
     def log(self, hook: str, stage: str, *, error: object = None, **data: object) -> None:
         if self.settings.debug:

@@ -5,7 +5,8 @@ from enum import StrEnum
 from typing import Literal
 
 MemoryType = Literal["decision", "pattern", "fact", "preference", "error"]
-Origin = Literal["store", "four-mem", "diary", "history", "server"]
+Origin = Literal["store", "four-mem", "team", "diary", "history", "server"]
+Scope = Literal["project", "global", "team"]
 
 MODEL_MADE = "model-made"  # The tag of a memory that a summary proposed.
 
@@ -30,7 +31,7 @@ class Entry:
     text: str
     origin: Origin
     source: str  # A file's path, or a viking:// URI.
-    peer: str | None = None  # None is the user's level.
+    peer: str | None = None  # None is the user's level. The team's have none either: see ``scope``.
     date: str | None = None  # YYYY-MM-DD
     type: str = "fact"
     tags: tuple[str, ...] = ()
@@ -40,6 +41,10 @@ class Entry:
     @property
     def kind(self) -> Kind:
         return _KINDS.get(self.origin, Kind.MEMORY)
+
+    @property
+    def scope(self) -> Scope:
+        return "team" if self.origin == "team" else "global" if self.peer is None else "project"
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +62,8 @@ class View:
     peers: tuple[str, ...] = ()  # The project's peer, then the ids that it had before.
     folders: tuple[str, ...] = ()  # The project's directories, which four-mem knows by their hash.
     everything: bool = False
+    team: bool = False  # The checkout's team memories too. They are in ``Context.team``, a store apart.
+    own: bool = True  # False shows the team's alone.
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
 from ovmem.delivery.courier import Courier
 from ovmem.errors import InputError
-from ovmem.model import MemoryType
+from ovmem.model import MemoryType, Scope
 from ovmem.tools import handlers
 
 DELIVERY_S = 5
@@ -18,8 +18,8 @@ DELIVERY_S = 5
 types = click.Choice(get_args(MemoryType), case_sensitive=False)
 scope_option = click.option(
     "--scope",
-    type=click.Choice(["project", "global", "all"], case_sensitive=False),
-    help="project (the default) includes your global memories; all adds other projects.",
+    type=click.Choice(["project", "global", "team", "all"], case_sensitive=False),
+    help="project (the default) includes global and team memories; all adds other projects.",
 )
 
 
@@ -48,7 +48,11 @@ def recall(query: tuple[str, ...], explain: bool, as_json: bool, **options: Any)
 @click.option("--title")
 @click.option("--type", type=types)
 @click.option("--tags", help="Separated by commas.")
-@click.option("--scope", type=click.Choice(["project", "global"], case_sensitive=False))
+@click.option(
+    "--scope",
+    type=click.Choice(get_args(Scope), case_sensitive=False),
+    help="project by default; team writes a file in the repository.",
+)
 @click.option("--replaces", metavar="ID", help="Retire this older memory.")
 @json_option
 def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -97,7 +101,8 @@ def diary(as_json: bool, **options: Any) -> None:
 def _call(tool: str, **arguments: Any) -> handlers.Result:
     async def job(ctx: Context) -> handlers.Result:
         if tool == "memory_recall":
-            ctx.store.load_model()
+            for each in ctx.stores(ctx.view()):
+                each.load_model()
         result = await handlers.call(ctx, tool, arguments)
         if ctx.app.queued.is_set():  # What does not get through now waits for the next session.
             with anyio.move_on_after(DELIVERY_S):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from anyio.to_thread import run_sync
@@ -189,7 +190,7 @@ async def _warn(ctx: Context, hook: Hook) -> None:
         "filters",
         f"recallQueryFilters: {faults[0]} Until it is mended, nothing is recalled." if faults else "",
     )
-    hook.tell("files", " ".join((await run_sync(ctx.store.known_problems, ctx.project.peer))[:MOST_NAMED]))
+    hook.tell("files", " ".join((await run_sync(partial(ctx.problems, fresh=False)))[:MOST_NAMED]))
 
 
 def _note_start(ctx: Context, hook: Hook, source: str) -> None:

@@ -74,7 +74,9 @@ async def forget_matching(ctx: Context, query: str, view: View) -> Forgotten:
 async def forget_entry(ctx: Context, entry: Entry, view: View) -> Forgotten:
     await storing.try_server(ctx)
     outcome, twins = Forgotten(entry), []
-    if entry.kind is Kind.MEMORY:
+    if entry.origin == "team":  # Its words are not even searched for on the server.
+        outcome.remains.append("git's history and other clones; commit the deletion to share it")
+    elif entry.kind is Kind.MEMORY:
         twins = await _on_server(ctx, entry, view, outcome)
     await run_sync(_Eraser(ctx, entry, outcome).erase, twins, view)
     if entry.kind is not Kind.DIARY and (backend := ctx.backend_in_use):
@@ -112,7 +114,8 @@ class _Eraser:
         self._turns = list(filter(None, self._turns))
         with filing.alone(self._ctx.app):
             if entry.kind is not Kind.EXCHANGE and entry.origin != "server":
-                self._store.remove(entry)  # A failure here ends it: nothing has been forgotten.
+                # A failure here ends it: nothing has been forgotten.
+                storing.store_for(self._ctx, team=entry.origin == "team").remove(entry)
             if entry.kind is Kind.MEMORY:
                 for memory in (entry, *twins):
                     self._try(lambda memory=memory: self._retire(memory))  # type: ignore[misc]
@@ -192,7 +195,7 @@ class _Eraser:
         assert self._entry
         peer, here = self._entry.peer, self._ctx.view("project")
         if peer is None:
-            return View(everything=True)
+            return here if self._entry.origin == "team" else View(everything=True)
         return here if peer in here.peers or self._entry.origin == "four-mem" else View((peer,))
 
     def _alike(self, view: View) -> Iterator[Alike]:

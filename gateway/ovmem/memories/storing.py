@@ -12,6 +12,7 @@ from ovmem.delivery import mirror
 from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.model import Entry, Kind, View, repeats_start
 from ovmem.recall import remote, service
+from ovmem.store import Store
 from ovmem.text.masking import mask
 
 MAX_TEXT_CHARS = 100_000
@@ -67,27 +68,28 @@ def write(
         own_title = old.origin != "server" and not repeats_start(old.title, old.text)
         title = title or (old.title if own_title else "")
         type, tags = type or old.type, old.tags if tags is None else tags
-        scope = scope or ("project" if old.peer else "global")
+        scope = scope or old.scope
     peer = None if scope == "global" else ctx.project.peer
     draft = Entry("", title or "", text, "store", "", peer, date, type or "fact", (*(tags or ()),))
     safe = _masked(ctx, draft)
-    if old and old.origin == "store" and old.text == safe.text.strip():
+    if old and old.origin in ("store", "team") and old.text == safe.text.strip():
         same = replace(safe, id=old.id, date=old.date, turn=old.turn)
-        return replace(update(ctx, old, same), masked=safe != draft)
-    turn = _current_turn(ctx) if turn is None else turn
-    memory, new = ctx.store.add(
-        safe.text, title=safe.title, type=safe.type, tags=safe.tags, peer=peer, turn=turn, date=date
-    )
-    url = _queue_copy(ctx, memory)
-    if old and old.id != memory.id:  # Last, so that a failure leaves two memories and not none.
-        retire(ctx, old)
-    return Stored(memory, new, safe != draft, url, old if old and old.id != memory.id else None)
+        return replace(update(ctx, old, same, scope=scope), masked=safe != draft)
+    placed = replace(safe, turn=_current_turn(ctx) if turn is None else turn)
+    return replace(_add(ctx, placed, scope == "team", old), masked=safe != draft)
 
 
-def update(ctx: Context, old: Entry, new: Entry) -> Stored:
-    """Change a stored memory, which keeps its id. Blocks."""
-    safe = _masked(ctx, new)
-    memory = ctx.store.update(old, safe)
+def update(ctx: Context, old: Entry, new: Entry, *, scope: str | None = None) -> Stored:
+    """Change a stored memory, and move it to ``scope`` if that is given. Blocks.
+
+    It keeps its id, unless it enters or leaves the team.
+    """
+    if scope and scope != old.scope:
+        new = replace(new, peer=ctx.project.peer if scope == "project" else None)
+    safe, to_team = _masked(ctx, new), (scope or old.scope) == "team"
+    if to_team != (old.origin == "team"):
+        return replace(_add(ctx, safe, to_team, old), masked=safe != new)
+    memory = store_for(ctx, team=to_team).update(old, safe)
     if memory.peer != old.peer:
         mirror.remove(ctx, old)
     return Stored(memory, False, safe != new, _queue_copy(ctx, memory), old if memory != old else None)
@@ -96,6 +98,9 @@ def update(ctx: Context, old: Entry, new: Entry) -> Stored:
 def retire(ctx: Context, memory: Entry) -> bool:
     """Remove a memory here and on the server, and nothing else. Whether a deletion was queued. Blocks."""
     queued = False
+    if memory.origin == "team":
+        store_for(ctx, team=True).remove(memory)
+        return False
     if memory.origin != "server":
         ctx.store.remove(memory)
         queued = mirror.remove(ctx, memory)
@@ -104,6 +109,13 @@ def retire(ctx: Context, memory: Entry) -> bool:
         ctx.outbox.copies.replace_queued(ctx.outbox.logins.add(backend.server), memory.source, "")
     ctx.app.wake_delivery()
     return queued
+
+
+def store_for(ctx: Context, *, team: bool) -> Store:
+    if found := ctx.app.team(ctx.config, create=True) if team else ctx.store:
+        return found
+    cause = f"{ctx.project.cwd} is in no repository that could hold the team's memories."
+    raise InputError(cause, fix="Work in the project's checkout, or use the scope project.")
 
 
 async def named(ctx: Context, id_or_uri: str, view: View) -> Entry:
@@ -128,6 +140,22 @@ async def try_server(ctx: Context) -> None:
             backend.record(None)
 
 
+def _add(ctx: Context, safe: Entry, team: bool, old: Entry | None) -> Stored:
+    memory, new = store_for(ctx, team=team).add(
+        safe.text,
+        title=safe.title,
+        type=safe.type,
+        tags=safe.tags,
+        peer=safe.peer,
+        turn=safe.turn,
+        date=safe.date,
+    )
+    url = _queue_copy(ctx, memory)
+    if old and old.id != memory.id:  # Last, so that a failure leaves two memories and not none.
+        retire(ctx, old)
+    return Stored(memory, new, False, url, old if old and old.id != memory.id else None)
+
+
 def _masked(ctx: Context, memory: Entry) -> Entry:
     if len(memory.text) > MAX_TEXT_CHARS:
         cause = f"A memory holds at most {MAX_TEXT_CHARS:,} characters; this has {len(memory.text):,}."
@@ -145,7 +173,7 @@ def _current_turn(ctx: Context) -> str:
 
 def _queue_copy(ctx: Context, memory: Entry) -> str | None:
     """Gives the server's URL."""
-    if not (backend := ctx.backend_in_use):
+    if memory.origin == "team" or not (backend := ctx.backend_in_use):
         return None
     mirror.add(ctx, ctx.outbox.logins.add(backend.server), memory)
     ctx.app.wake_delivery()

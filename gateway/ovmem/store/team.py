@@ -73,6 +73,9 @@ class TeamFolder(Layout):
         self.left_out = left_out
         return iter(found)
 
+    def broken_links(self, peer: str | None) -> list[str]:
+        return self.left_out
+
     def check_way(self, path: Path) -> None:
         """The checkout's root is a real path, so any difference from the real one is a link."""
         if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):
@@ -183,10 +186,6 @@ class TeamStore(Store):
             elif section:
                 path.unlink()
         self._drop_traces()
-
-    def problems(self, peer: str | None = None) -> list[str]:
-        unreadable = self.index.problems() if self.refresh() else []
-        return self._folder.left_out + unreadable
 
     def _find(self, memory: Entry) -> tuple[bytes, Section | None]:
         source = next((each for each in self._folder.sources() if each.path == memory.source), None)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
-from ovmem.model import MemoryType
+from ovmem.model import MemoryType, Scope
 
 
 def _lower(value: object) -> object:
@@ -28,11 +28,11 @@ def _joined(value: object) -> object:
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Type = Annotated[MemoryType, BeforeValidator(_lower)]
-Scope = Annotated[Literal["project", "global"], BeforeValidator(_lower)]
+Place = Annotated[Scope, BeforeValidator(_lower)]
 Reach = Annotated[
-    Literal["project", "global", "all"] | None,
+    Literal["project", "global", "team", "all"] | None,
     BeforeValidator(_lower),
-    Field(description="project (the default) includes the user's global memories; all adds other projects"),
+    Field(description="project (the default) includes global and team memories; all adds other projects"),
 ]
 
 
@@ -55,8 +55,10 @@ class Store(Arguments):
     title: str | None = Field(None, max_length=500)
     type: Type | None = Field(None, description="fact by default")
     tags: Annotated[list[str] | None, BeforeValidator(_split), Field(max_length=50)] = None
-    scope: Scope | None = Field(
-        None, description="project by default; global is for what holds in every project"
+    scope: Place | None = Field(
+        None,
+        description="project by default; global is for what holds in every project;"
+        " team writes a file in the repository, only if the user asks to share it",
     )
     replaces: str | None = Field(
         None,

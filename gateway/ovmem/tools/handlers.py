@@ -59,7 +59,7 @@ async def _recall(ctx: Context, given: arguments.Recall) -> Result:
     question = Question(query, turns=await service.turns_before(ctx, query))
     recalled = await service.recall(ctx, question, seen, given.limit or ctx.settings.recall_limit)
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
-    warnings += await run_sync(ctx.store.problems, ctx.project.peer)
+    warnings += await run_sync(ctx.problems)
     found = (
         render_list(recalled.ranked) if recalled.ranked else "" if recalled.failure else "No memories match."
     )
@@ -80,6 +80,7 @@ async def _store(ctx: Context, given: arguments.Store) -> Result:
     lines += ["A secret in it was masked."] if stored.masked else []
     lines += [f"It replaces {stored.replaced.id}."] if stored.replaced and not updated else []
     lines += [f"A copy goes to {stored.queued_for}."] if stored.queued_for else []
+    lines += ["Commit that file to share it with the team."] if memory.origin == "team" else []
     return Result("\n".join(lines), asdict(stored) | {"id": memory.id, "path": memory.source})
 
 
@@ -118,9 +119,13 @@ def aftermath(outcome: forgetting.Forgotten) -> list[str]:
 
 
 async def _list(ctx: Context, given: arguments.List) -> Result:
-    store, seen = ctx.store, ctx.view(given.scope)
-    found = await run_sync(lambda: store.entries(seen, type=given.type, limit=given.limit))
-    return _listing(found, "No memories are stored here.", await run_sync(store.problems, ctx.project.peer))
+    seen = ctx.view(given.scope)
+    stores = ctx.stores(seen)
+    found = await run_sync(
+        lambda: [m for s in stores for m in s.entries(seen, type=given.type, limit=given.limit)]
+    )
+    found.sort(key=lambda memory: memory.date or "", reverse=True)
+    return _listing(found[: given.limit], "No memories are stored here.", await run_sync(ctx.problems))
 
 
 async def _diary(ctx: Context, given: arguments.Diary) -> Result:

@@ -78,10 +78,10 @@ def status(ctx: Context) -> Status:
     server = backend.server if backend and backend.in_use else None
     doubt = ctx.config.doubt
     problems = [Problem(doubt, "Until then nothing is captured.", "settings")] if doubt else []
-    memories, backlog, mine = 0, [], []
+    memories, backlog, mine, here = 0, [], [], ctx.view("project")
     try:
-        memories = store.count(ctx.view("project"))
-        problems += map(Problem, store.problems(ctx.project.peer))
+        memories = sum(each.count(here) for each in ctx.stores(here))
+        problems += map(Problem, ctx.problems())
         backlog = app.outbox.queue.backlog()
         mine = app.outbox.logins.alike(server) if server else []
     except OvmemError as error:

@@ -197,7 +197,7 @@ def fit(trials: list[Trial]) -> None:
                 match for match in search.matches if trial.shape == "own" and trial.is_helped_by(match)
             ):
                 if any(answers := trial.answers(match)):
-                    within.append((table(match.passage_signals, PASSAGE), np.array(answers), 1.0))
+                    within.append((table(match.passage_signals(), PASSAGE), np.array(answers), 1.0))
         fitted_past.GATE[evidence] = named(GATE, logistic(*map(np.array, zip(*gates, strict=True))))
         fitted_past.PASSAGE[evidence] = named(PASSAGE, choice(within, 0.003))
     fit_sequels([trial for trial in trials if trial.shape in ("own", "few") and trial.probe["needles"]])

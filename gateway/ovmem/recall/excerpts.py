@@ -11,7 +11,7 @@ from ovmem.store.exchanges import Exchange, attributed
 from ovmem.store.passages import passages
 
 WORTH = 0.00013  # The chance of helping that pays for one letter.
-LEAST = {"words": 0.8, "coverage": 0.35, "meaning": 0.2}  # An exchange must reach one of these.
+LEAST = {"words": 0.6, "coverage": 0.33, "meaning": 0.2}  # An exchange must reach one of these.
 FITTED_PASSAGES = 20  # With so many, the fitted weights count a half.
 FRAME_WIDTH = 130  # What an exchange's first line and its prompt cost.
 MOST_WIDTH = 2_200
@@ -20,12 +20,11 @@ PROMPT_CHARS = 90  # Of a prompt that is shown only to place the reply.
 
 def passage_shares(match: Match, evidence: str) -> list[tuple[float, int, int]]:
     """Each passage's share of the chance, its width and its place; the most for its length first."""
-    shares = softmax([dot(fitted_past.PASSAGE[evidence], signals) for signals in match.passage_signals])
+    measured = match.passage_signals()
+    shares = softmax([dot(fitted_past.PASSAGE[evidence], signals) for signals in measured])
     # The answer often follows the words that match. But in a long reply, only those can lead to it.
     weights = fitted_past.RANKING[evidence]
-    likest = softmax(
-        [sum(weights[name] * own[name] for name in ("words", "meaning")) for own in match.passage_signals]
-    )
+    likest = softmax([sum(weights[name] * own[name] for name in ("words", "meaning")) for own in measured])
     trust = len(shares) / (len(shares) + FITTED_PASSAGES)
     found = [
         (share + trust * (likest[place] - share), match.passages[place][1], place)

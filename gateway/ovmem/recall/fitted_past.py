@@ -2,31 +2,33 @@
 
 RANKING: dict[str, dict[str, float]] = {
     "model": {"words": 2.69, "meaning": 13.79, "asked": 1.23, "failure": 0.83, "time": 2.0},
-    "words": {"words": 5.67, "meaning": 0.0, "asked": 0.89, "failure": 0.67, "time": 2.0},
+    "words": {"words": 5.74, "meaning": 0.0, "asked": 0.89, "failure": 0.64, "time": 2.0},
 }
 
 GATE: dict[str, dict[str, float]] = {
     "model": {
-        "bias": -3.28,
+        "bias": -3.19,
         "best": 0.35,
+        "asked": 0.13,
         "crowd": 0.15,
-        "prompt": 1.64,
-        "foreign": -0.11,
-        "size": -0.86,
+        "prompt": 1.61,
+        "foreign": -0.06,
+        "size": -0.85,
         "textbook": -1.63,
-        "ours": 0.57,
+        "ours": 0.58,
         "question": 0.45,
     },
     "words": {
-        "bias": -3.35,
+        "bias": -3.17,
         "best": 0.42,
-        "crowd": 0.17,
-        "prompt": 1.89,
-        "foreign": -0.65,
-        "size": -0.94,
-        "textbook": -1.69,
-        "ours": 0.21,
-        "question": 0.39,
+        "asked": 0.31,
+        "crowd": 0.16,
+        "prompt": 1.9,
+        "foreign": -0.57,
+        "size": -0.96,
+        "textbook": -1.68,
+        "ours": 0.22,
+        "question": 0.4,
     },
 }
 
@@ -50,6 +52,6 @@ PASSAGE: dict[str, dict[str, float]] = {
 }
 
 SEQUEL: dict[str, dict[str, float]] = {
-    "model": {"bias": 1.23, "words": 2.85, "meaning": 3.24, "files": 1.94, "answers": 0.56},
-    "words": {"bias": 7.05, "words": 4.31, "meaning": 0.0, "files": 2.47, "answers": 0.51},
+    "model": {"bias": 1.22, "words": 2.85, "meaning": 3.24, "files": 1.94, "answers": 0.56},
+    "words": {"bias": 7.03, "words": 4.3, "meaning": 0.0, "files": 2.47, "answers": 0.51},
 }

@@ -2,8 +2,10 @@
 
 import datetime as dt
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from ovmem.model import Speaker
@@ -15,7 +17,7 @@ from ovmem.store.history_index import HistoryShelves, Row
 from ovmem.store.index import IMAGINED_ENTRIES
 from ovmem.store.passages import latin_part
 from ovmem.store.semantic import TYPICAL_SHARE
-from ovmem.text.terms import LONG_CHARS, edges, query_terms, telling
+from ovmem.text.terms import LONG_CHARS, START, edges, query_terms, telling
 
 if TYPE_CHECKING:
     from ovmem.store.embedder import Vector
@@ -47,10 +49,26 @@ class Match:
     terms: set[str]
     vectors: "Vector | None" = None  # A row for each passage.
     signals: Signals = field(default_factory=dict)
-    passage_signals: list[Signals] = field(default_factory=list)
+    cosines: list[float] = field(default_factory=list)  # For each passage,
+    words: list[float] = field(default_factory=list)  # and the weight of the query's terms that it has.
     gist: "Vector | None" = None  # Their mean.
     relevance: float = 0.0
     chance: float = 0.0  # That it helps.
+
+    def passage_signals(self) -> list[Signals]:
+        return [
+            {
+                "words": words,
+                "meaning": cosine,
+                "user": float(speaker is Speaker.USER),
+                "failure": float(speaker is Speaker.FAILURE),
+                "length": math.log(width + 1),
+                "specific": float(not "".join(terms).replace(START, "").isalpha()),
+            }
+            for (speaker, width, terms), words, cosine in zip(
+                self.passages, self.words, self.cosines, strict=True
+            )
+        ]
 
 
 def weight(term: str, count: int, size: int) -> float:
@@ -151,7 +169,7 @@ class Search:
         weights, scale, passages = self.weights, math.sqrt(self.total), match.passages
         matched = match.terms.intersection(weights)
         hits = [own & matched for _, _, own in passages]
-        repeats = {term: sum(term in own for own in hits) or 1 for term in matched}
+        repeats = Counter(chain(*hits)) | Counter(matched)
         bm25 = sum(weights[term] * n * (1 + SATURATION) / (n + SATURATION) for term, n in repeats.items())
         cosines, gist = [0.0] * len(passages), 0.0
         if self._vector is not None and match.vectors is not None:
@@ -171,15 +189,4 @@ class Search:
             "failure": float(any(speaker is Speaker.FAILURE for speaker, _, _ in passages)),
         }
         match.relevance = dot(fitted_past.RANKING[self.evidence], match.signals)
-        covered = [sum(map(weights.__getitem__, own)) / scale for own in hits]
-        match.passage_signals = [
-            {
-                "words": covered[place],
-                "meaning": cosines[place],
-                "user": float(speaker is Speaker.USER),
-                "failure": float(speaker is Speaker.FAILURE),
-                "length": math.log(width + 1),
-                "specific": float(any(not term.isalpha() and term[-1] != "~" for term in own)),
-            }
-            for place, (speaker, width, own) in enumerate(passages)
-        ]
+        match.cosines, match.words = cosines, [sum(map(weights.__getitem__, own)) / scale for own in hits]

@@ -7,6 +7,7 @@ as what it changes: the two are near in meaning, share words that the other cand
 import math
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from ovmem.model import Speaker
@@ -63,12 +64,13 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
     search.widen(search.shelves.matching(subject, counts, KIN, POSTINGS), earlier.vector, KIN)
     others = [match for match in search.matches if match.row.id != earlier.own]
     common = {match: words & match.terms for match in others}
-    holders = Counter(term for terms in common.values() for term in terms)
+    holders = Counter(chain(*common.values()))
     crowd = max(IMAGINED_CANDIDATES / (len(others) or 1), 1.0) ** 0.5
+    rarity = {term: search.weight(term, 0) / (1 + crowd * count) ** 2 for term, count in holders.items()}
     typical = search.typical()
     found = []
     for match in (match for match in others if match.row.at > earlier.at):
-        rare = sum(search.weight(term, 0) / (1 + crowd * holders[term]) ** 2 for term in common[match])
+        rare = sum(map(rarity.__getitem__, common[match]))
         paths = earlier.edited.intersection(match.row.edited.splitlines())
         signals = {
             "bias": 1.0,

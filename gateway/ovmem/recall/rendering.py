@@ -26,7 +26,7 @@ def render_block(
     """The hook's block, "" when there is nothing to say, and those of ``ranked`` that it shows."""
     order = [item for item in ranked if item.level != "none"]
     if not any(item.entry.kind is Kind.EXCHANGE for item in order):  # Else the order tells what came later.
-        order.sort(key=lambda item: item.level == "line")
+        order.sort(key=lambda item: (item.entry.origin == "team", item.level == "line"))
     head = defused(briefing.rstrip()) + "\n" if briefing else ""
     lead = f"{about} {_LEAD}".lstrip()
     room = BLOCK_UNITS - _units(_OPEN + head + lead + _CLOSE)
@@ -89,7 +89,7 @@ def _source(memory: Entry) -> str:
         return "history"
     if memory.kind is Kind.DIARY:
         return "diary: history of an earlier session"
-    scope = "global" if memory.peer is None else "project"
+    scope = "the team's, from the repository" if memory.origin == "team" else memory.scope
     if MODEL_MADE in memory.tags:
         return f"{scope}, made by a model"
     return f"four-mem {scope}" if memory.origin == "four-mem" else scope

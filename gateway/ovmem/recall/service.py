@@ -13,7 +13,9 @@ from ovmem.outbox.copies import FOLDER, target_of
 from ovmem.recall import cues, remote
 from ovmem.recall.past import CONTEXT_CHARS, Question, with_history
 from ovmem.recall.ranking import Ranked, rank
+from ovmem.recall.team import with_team
 from ovmem.store import Store
+from ovmem.store.history import History
 from ovmem.text import filters, terms
 from ovmem.text.masking import mask
 
@@ -67,6 +69,7 @@ async def recall(
     backend, hits, failure = ctx.backend, [], None
     if (
         backend
+        and view.own
         and not (for_prompt and (ctx.config.doubt or not ctx.settled.sure))
         and (short := terms.telling(query))
     ):
@@ -81,8 +84,11 @@ async def recall(
     hits = [hit for hit in hits if not _is_under(hit.memory.source, excluded)]
 
     def search() -> list[Ranked]:
-        ranked = rank(store, asked.context or query, view, current(ctx, hits), limit=limit)
-        return with_history(ranked, store.history, asked, view, limit) if history else ranked
+        words = asked.context or query
+        ranked = rank(store, words, view, current(ctx, hits), limit=limit) if view.own else []
+        if history and view.own:
+            ranked = with_history(ranked, store.history, asked, view, limit)
+        return with_team(ctx, ranked, words, view, limit)
 
     ranked = await run_sync(search)
     ctx.log(
@@ -101,8 +107,10 @@ async def recall(
 
 async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:
     if _ID.fullmatch(id_or_uri):
-        store = ctx.store
-        return await run_sync(lambda: store.get(id_or_uri, view) or store.history.get(id_or_uri, view))
+        holders: list[Store | History] = [*ctx.stores(view), *([ctx.store.history] if view.own else [])]
+        return await run_sync(
+            lambda: next(filter(None, (each.get(id_or_uri, view) for each in holders)), None)
+        )
     backend = ctx.backend
     if (
         not backend

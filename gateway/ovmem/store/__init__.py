@@ -5,21 +5,19 @@ Every method is synchronous and thread-safe, and several processes may share the
 
 import datetime as dt
 import os
-import re
 import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 from ovmem.errors import InputError, StoreError
-from ovmem.model import Entry, Kind, MemoryType, View
+from ovmem.model import Entry, Kind, View
 from ovmem.store import markdown
 from ovmem.store.background import Background
 from ovmem.store.diary import Diary
 from ovmem.store.history import History
 from ovmem.store.index import Index
-from ovmem.store.layout import Layout, MarkdownFile, append, storable
+from ovmem.store.layout import Layout, MarkdownFile, append, checked, rendered
 from ovmem.store.semantic import Progress, Semantic
 from ovmem.system import files
 
@@ -50,7 +48,7 @@ class Store:
     ) -> tuple[Entry, bool]:
         """Store a memory durably. For an exact repeat, give the one that is there, and False."""
         source, today = self._layout.memories(peer), dt.datetime.now(dt.UTC).date().isoformat()
-        memory = _checked(
+        memory = checked(
             Entry("", title, text, "store", source.path, peer, date or today, type, (*tags,), turn)
         )
         titles = (memory.title, markdown.title_of(memory.text))
@@ -61,7 +59,7 @@ class Store:
             while (id := os.urandom(4).hex()).encode() in data:
                 pass
             memory = replace(memory, id=id)
-            append(source, data, markdown.addition(data, _rendered(memory), heading="Memory"))
+            append(source, data, markdown.addition(data, rendered(memory), heading="Memory"))
         self._indexer.wake()
         return memory, True
 
@@ -71,7 +69,7 @@ class Store:
         It is refused if the file no longer holds ``old`` as it was read.
         """
         source, target = self._file_holding(old), self._layout.memories(new.peer)
-        new = _checked(replace(new, origin="store", source=target.path))
+        new = checked(replace(new, origin="store", source=target.path))
 
         def changed(data: bytes) -> bytes:
             found = [s for s, each in source.scan(data, holding=old.text) if replace(each, id=old.id) == old]
@@ -80,10 +78,10 @@ class Store:
                 raise InputError(f"The memory {old.id} was changed or removed meanwhile.", fix=fix)
             section = next((each for each in found if each.fields.get("id") == old.id), found[-1])
             if target == source:
-                return markdown.replaced(data, section, _rendered(new))
+                return markdown.replaced(data, section, rendered(new))
             there = target.read()  # First there, so that a failure leaves two memories and not none.
             if f"<!-- id:{new.id} ".encode() not in there:
-                append(target, there, markdown.addition(there, _rendered(new), heading="Memory"))
+                append(target, there, markdown.addition(there, rendered(new), heading="Memory"))
             return markdown.without(data, section)
 
         self._layout.rewrite(source, changed)
@@ -204,28 +202,6 @@ class Store:
         """Leave no removed text in the index."""
         self.catch_up()
         self.index.database.drop_log()
-
-
-def _checked(memory: Entry) -> Entry:
-    """A memory as its file would give it back."""
-    text, title = storable(memory.text, "text"), " ".join(storable(memory.title, "title").split())
-    if not text:
-        raise InputError("The memory's text is empty.")
-    if memory.type not in get_args(MemoryType):
-        fix = f"Use one of {', '.join(get_args(MemoryType))}."
-        raise InputError(f"{memory.type!r} is not a type of memory.", fix=fix)
-    return replace(memory, text=text, title=title or markdown.title_of(text), tags=_labels(memory.tags))
-
-
-def _rendered(memory: Entry) -> str:
-    fields = {"id": memory.id, "date": memory.date or "", "type": memory.type}
-    fields |= {"turn": memory.turn} if memory.turn else {}
-    return markdown.render(fields | {"tags": ",".join(memory.tags)}, memory.title, memory.text)
-
-
-def _labels(tags: Iterable[str]) -> tuple[str, ...]:
-    parts = storable(",".join(tags), "tag").lower().split(",")
-    return tuple(dict.fromkeys(filter(None, (re.sub("-+>", "->", " ".join(p.split())) for p in parts))))
 
 
 def _sections_of(memory: Entry, source: MarkdownFile, data: bytes) -> list[markdown.Section]:

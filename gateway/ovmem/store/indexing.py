@@ -12,7 +12,6 @@ import sqlite3
 import time
 from dataclasses import replace
 
-from ovmem.errors import StoreError
 from ovmem.model import Entry, Kind, repeats_start
 from ovmem.store import markdown
 from ovmem.store.layout import MarkdownFile, content_id
@@ -51,11 +50,8 @@ class Snapshot:
         self.stamp = stamp_of(source.path)
         # An edit within one tick of the last could leave the stamp as it is, so such a stamp is not kept.
         self._settled = not self.stamp or abs(time.time_ns() - self.stamp[0]) > CLOCK_TICK_NS
-        self._data, self._problem = b"", None
-        try:
-            self._data = source.read()
-        except StoreError as error:
-            self._problem = os.fsencode(str(error))
+        self._data, problem = source.readable()
+        self._problem = os.fsencode(problem) or None
         self._read_at = time.monotonic()
         view = memoryview(self._data)
         self._pages = {digest(view[start:end]): (start, end) for start, end in markdown.pages(self._data)}

@@ -15,7 +15,7 @@ from ovmem.recall import cues, fitted_past, incidents
 from ovmem.recall.excerpts import excerpt, listed, worth_showing
 from ovmem.recall.past_signals import Match, Present, Search
 from ovmem.recall.ranking import Ranked
-from ovmem.recall.sequels import Earlier, sequel_of
+from ovmem.recall.sequels import Earlier, sequels_of
 from ovmem.recall.signals import Signals, dot, logistic, softmax
 from ovmem.store.history import History
 from ovmem.store.history_index import HistoryShelves
@@ -95,7 +95,7 @@ class _Answer:
             order = [item for item in order if self._is_shown(item)][:limit]
         for place, item in enumerate(order[:2]):
             if not place or _score(item) >= FOLLOWED_CHANCE or isinstance(item, Ranked):
-                self._put_sequel_before(item, order)
+                self._put_sequels_before(item, order)
         if self._question.for_prompt:
             order = self._latest_first(order[:limit])
         elif cues.asks_to_resume(text):
@@ -107,30 +107,29 @@ class _Answer:
     def _is_shown(self, item: Ranked | Match) -> bool:
         return item.level != "none" if isinstance(item, Ranked) else item in self._chosen
 
-    def _put_sequel_before(self, item: Ranked | Match, order: list[Ranked | Match]) -> None:
-        if isinstance(item, Match):
-            sequel = sequel_of(Earlier.of(item), self._search, SEQUEL_CHANCE[Kind.EXCHANGE])
-        else:
-            sequel = self._sequel_of_memory(item.entry) if item.level != "none" else None
-        if sequel is None:
-            return
-        if self._is_shown(item):
-            places = listed(sequel, self._search.evidence, SEQUEL_WIDTH)
-            self._chosen[sequel] = [*self._chosen.get(sequel, ()), *places]
-        if isinstance(item, Ranked):
-            item.changed_in = sequel.row.id
-        if sequel not in order[: order.index(item)]:
-            order[:] = [other for other in order if other is not sequel]
-            order.insert(order.index(item), sequel)
-            sequel.chance = max(sequel.chance, math.nextafter(_score(item), 2))
+    def _put_sequels_before(self, item: Ranked | Match, order: list[Ranked | Match]) -> None:
+        for sequel in self._sequels(item):
+            if self._is_shown(item):
+                places = listed(sequel, self._search.evidence, SEQUEL_WIDTH)
+                self._chosen[sequel] = [*self._chosen.get(sequel, ()), *places]
+            if isinstance(item, Ranked):
+                item.changed_in = item.changed_in or sequel.row.id
+            if sequel not in order[: order.index(item)]:
+                order[:] = [other for other in order if other is not sequel]
+                order.insert(order.index(item), sequel)
+                sequel.chance = max(sequel.chance, math.nextafter(_score(item), 2))
 
-    def _sequel_of_memory(self, memory: Entry) -> Match | None:
-        if memory.kind is not Kind.MEMORY or not (at := self._time_of(memory)):
-            return None
+    def _sequels(self, item: Ranked | Match) -> list[Match]:
+        search = self._search
+        if isinstance(item, Match):
+            return sequels_of(Earlier.of(item), search, SEQUEL_CHANCE[Kind.EXCHANGE])
+        memory = item.entry
+        if memory.kind is not Kind.MEMORY or item.level == "none" or not (at := self._time_of(memory)):
+            return []
         earlier = Earlier(at, frozenset(memory_terms(memory).split()), own=memory.turn)
-        sequel = sequel_of(earlier, self._search, SEQUEL_CHANCE[Kind.MEMORY])
+        found = sequels_of(earlier, search, SEQUEL_CHANCE[Kind.MEMORY])
         # On the memory's own day, with no time to go by, only its words can tell that an exchange came later.
-        return None if sequel and sequel.row.at[:10] == at and not self._search.corrects(sequel) else sequel
+        return [sequel for sequel in found if sequel.row.at[:10] != at or search.corrects(sequel)]
 
     def _time_of(self, memory: Entry) -> str:
         rows = self._search.shelves.with_id(memory.turn) if memory.turn else []

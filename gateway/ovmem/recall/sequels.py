@@ -15,13 +15,13 @@ from ovmem.recall import fitted_past
 from ovmem.recall.past_signals import Match, Search
 from ovmem.recall.signals import Signals, dot, softmax
 from ovmem.store.history_index import edit_term
-from ovmem.text.terms import START
+from ovmem.text.terms import START, everyday_terms
 
 if TYPE_CHECKING:
     from ovmem.store.embedder import Vector
 
-NAMED_SHARE = 0.15  # Of the query, that a correction must name.
-READ = 5  # How many exchanges are read to see whether they are corrections.
+NAMED_SHARE = 0.12  # Of the query, that a correction must name.
+READ = 4  # So many of the best later exchanges are read, to see whether they are corrections.
 SUBJECT_TERMS = 24
 POSTINGS = 1_000
 KIN = 8  # Added to the candidates, by each kind of search.
@@ -44,14 +44,16 @@ class Earlier:
         return cls(row.at, frozenset(match.terms), frozenset(row.edited.splitlines()), match.gist, row.id)
 
 
-def sequel_of(earlier: Earlier, search: Search, likely: float) -> Match | None:
+def sequels_of(earlier: Earlier, search: Search, likely: float) -> list[Match]:
+    """The likeliest, if its chance is ``likely``, and the latest correction. The later one is first."""
     if not (later := candidates(earlier, search)):
-        return None
-    if announced := _announced(earlier, search, [match for match, _ in later]):
-        return announced
+        return []
     weights = fitted_past.SEQUEL["words" if earlier.vector is None else "model"]
     *chances, _ = softmax([*(dot(weights, signals) for _, signals in later), 0.0])
-    return later[chances.index(max(chances))][0] if max(chances) >= likely else None
+    found = {_announced(earlier, search, [match for match, _ in later])}
+    if max(chances) >= likely:
+        found.add(later[chances.index(max(chances))][0])
+    return sorted(filter(None, found), key=lambda match: match.row.at, reverse=True)
 
 
 def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
@@ -85,15 +87,16 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
 
 def _announced(earlier: Earlier, search: Search, later: list[Match]) -> Match | None:
     """The latest in which the user corrects what both the query and ``earlier`` are about."""
-    subject = earlier.terms.intersection(search.weights)
+    subject = {term for term in earlier.terms.intersection(search.weights) if not term.endswith(START)}
+    subject -= everyday_terms()
 
     def named(match: Match) -> float:
         typed = (terms & subject for speaker, _, terms in match.passages if speaker is Speaker.USER)
         return max((sum(map(search.weights.__getitem__, terms)) for terms in typed), default=0.0)
 
-    naming = [match for match in later if named(match) >= NAMED_SHARE * search.total]
-    likeliest = sorted(naming, key=named, reverse=True)[:READ]
-    return max(filter(search.corrects, likeliest), key=lambda match: match.row.at, default=None)
+    best = sorted(later, key=lambda match: match.relevance, reverse=True)[:READ]
+    naming = [match for match in best if named(match) >= NAMED_SHARE * search.total]
+    return max(filter(search.corrects, naming), key=lambda match: match.row.at, default=None)
 
 
 def _cosine(one: "Vector | None", other: "Vector | None", typical: "Vector | None") -> float:

@@ -190,7 +190,8 @@ def test_remember_this_is_stored_directly_and_not_captured_again(home, gateway, 
     home.hook("SessionEnd", **transcript.fields)
 
     listed = json.loads(home.run("list", "--json", cwd=transcript.cwd).stdout)["memories"]
-    assert [(memory["text"], memory["peer"]) for memory in listed] == [(FACT, "example.com-acme-shop")]
+    stored = [memory for memory in listed if memory["origin"] != "server"]
+    assert [(memory["text"], memory["peer"]) for memory in stored] == [(FACT, "example.com-acme-shop")]
     assert [session.texts for session in server.sessions.values()] == [[question]]
 
 

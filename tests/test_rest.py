@@ -104,7 +104,7 @@ async def test_the_words_of_a_uri_do_not_change_what_a_refusal_means(api, routes
     with pytest.raises(ServerError) as caught:
         await api.read(URI)
 
-    assert (caught.value.fault, caught.value.refusal) == (Fault.AUTH, Refusal.OTHER)
+    assert (caught.value.fault, caught.value.refusal) == (Fault.AUTH, Refusal.BAD_URI)
 
 
 @pytest.mark.parametrize("block", [BLOCKS[0], refusal(404, "NOT_FOUND", "Not Found")])

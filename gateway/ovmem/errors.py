@@ -51,6 +51,7 @@ class Refusal(StrEnum):
     OTHER = "other"
     MISSING = "missing"  # No such file, session or task.
     EXISTS = "exists"
+    BAD_URI = "bad_uri"  # One that this server does not have, or that this user may not use.
     NO_ROUTE = "no_route"
     BLOCKED = "blocked"  # The service has the route, and does not offer it.
     ROOT_KEY = "root_key"

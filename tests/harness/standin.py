@@ -30,7 +30,8 @@ from tests.harness.loopback import Reply, Request, Server
 from tests.harness.standin_mcp import Mcp
 
 WORTH_KEEPING = re.compile("remember|prefer|decided", re.IGNORECASE)
-LINK = re.compile(r"\[([^\]]+)\]\([^)]+\)")
+LINK = re.compile(r"\[([^\[\]\n]+)\]\([^)\n]+\)")
+FIELDS = re.compile(r"\s*<!-- MEMORY_FIELDS\n.*?\n-->\s*\Z", re.DOTALL)
 FIND_FIELDS = {"query", "target_uri", "limit", "level", "context_type", "score_threshold", "read_content"}
 
 
@@ -68,6 +69,11 @@ class Session:
     def counts(self) -> dict[str, int]:
         tokens = sum(math.ceil(len(text_of(message)) / 4) for message in self.live)
         return {"message_count": len(self.live), "pending_tokens": tokens}
+
+
+def visible(uri: str, raw: str) -> str:
+    """A memory without the comment in which the server keeps its fields."""
+    return FIELDS.sub("", raw) if "/memories/" in uri else raw
 
 
 def text_of(message: dict) -> str:
@@ -108,8 +114,9 @@ class StandIn(Server):
 
     def search(self, query: str, targets: list[str]) -> list[dict]:
         asked, hits = _words(query), []
-        for uri, text in list(self.memories.items()):
-            if not targets or any(uri.startswith(target.rstrip("/") + "/") for target in targets):
+        for uri, raw in list(self.memories.items()):
+            inside = not targets or any(uri.startswith(target.rstrip("/") + "/") for target in targets)
+            if inside and (text := visible(uri, raw)).strip():
                 words = _words(text)
                 cosine = self.cosines.get(uri, len(asked & words) / math.sqrt(len(asked) * len(words)))
                 level = {".abstract.md": 0, ".overview.md": 1}.get(uri.rpartition("/")[2], 2)
@@ -173,7 +180,9 @@ class StandIn(Server):
         require(set(body) <= FIND_FIELDS and body.get("query", "").strip(), "Invalid request parameters")
         targets = body.get("target_uri") or []
         hits = self.search(body["query"], [targets] if isinstance(targets, str) else targets)
-        hits = [hit for hit in hits if body.get("level") in (None, hit["level"])][: body.get("limit", 10)]
+        hits = [hit for hit in hits if body.get("level") in (None, hit["level"])]
+        hits = [hit for hit in hits if body.get("context_type") in (None, hit["context_type"])]
+        hits = hits[: body.get("limit", 10)]
         kinds = {"memories": "memory", "resources": "resource", "skills": "skill"}
         result = {name: [hit for hit in hits if hit["context_type"] == kind] for name, kind in kinds.items()}
         return result | {"total": len(hits)}
@@ -236,7 +245,8 @@ class StandIn(Server):
         uri = request.query["uri"]
         files = self._files(uri)
         require(uri in files, f"Directory URI is not readable as a file: {uri}")
-        return "".join(files[uri].splitlines(keepends=True)[: int(request.query.get("limit", 0)) or None])
+        text = files[uri] if request.query.get("raw", "").lower() == "true" else visible(uri, files[uri])
+        return "".join(text.splitlines(keepends=True)[: int(request.query.get("limit", 0)) or None])
 
     def _write(self, request):
         uri, mode = request.json["uri"], request.json.get("mode", "replace")
@@ -245,7 +255,10 @@ class StandIn(Server):
             require(uri not in self.memories, f"{uri} already exists", 409, "ALREADY_EXISTS")
         elif self.version.startswith("0.4"):
             found(self.memories, uri)
-        self.memories[uri] = request.json["content"]
+        content = request.json["content"]
+        if "/memories/" in uri and (first := FIELDS.search(self.memories.get(uri, ""))):
+            content = visible(uri, content) + first[0]  # An overwrite keeps the file's fields.
+        self.memories[uri] = content
         return {"uri": uri, "content_updated": True, "semantic_status": "skipped", "vector_status": "queued"}
 
     def _delete(self, request):

@@ -118,3 +118,40 @@ def test_a_memory_stored_in_an_outage_is_found_at_once_and_reaches_the_server_on
     [uri] = openviking.find("Staging port is 6543.", peer)
     recalled = home.serve(cwd=project).text("memory_recall", query="staging port")
     assert uri not in recalled and "Staging port is 6543." in recalled
+
+
+def test_recalled_text_is_true_and_covers_resources_and_skills(home, any_server, new_project):
+    project, peer = new_project()
+    code = "Webhooks are dispatched with handlers[kind](event); see [the guide](https://example.com/hooks)."
+    any_server.add_memory(code, peer)
+    runbook = f"viking://resources/{peer}/kiln.md"
+    content = "A cracked kiln shelf is replaced with a cordierite one."
+    any_server.api(
+        "POST", "content/write", json={"uri": runbook, "content": content, "mode": "create", "wait": True}
+    )
+    skill = f"---\nname: {project.name}\ndescription: Mix a celadon glaze from feldspar\n---\nSieve it twice."
+    any_server.api("POST", "skills", json={"data": skill, "wait": True})
+    gateway = home.serve(cwd=project)
+
+    assert code in gateway.text("memory_recall", query="How are webhooks dispatched?")
+    assert content in gateway.recall("How is a cracked kiln shelf replaced?")
+    assert content in gateway.text("memory_recall", query=runbook)
+    assert "Sieve it twice." in gateway.recall("How do I mix a celadon glaze?")
+
+
+def test_what_the_server_extracted_is_listed_and_copied_for_the_briefing(home, any_server, new_project):
+    project, peer = new_project()
+    uri = any_server.add_memory("Commit subjects are written in Frisian.", peer)
+    event = {
+        "uri": f"{any_server.memory_folder(peer)}/events/2026/03/04/launch.md",
+        "content": "We launched.",
+    }
+    any_server.api("POST", "content/write", json=event | {"mode": "create"})
+    gateway = home.serve(cwd=project)
+
+    listed = gateway.text("memory_list", limit=200)
+
+    assert "in Frisian" in listed and "We launched." in listed
+    wait_until(lambda: home.files_holding("in Frisian"))
+    gateway.text("memory_forget", uri=uri)
+    assert not home.files_holding("in Frisian")

@@ -11,6 +11,7 @@ from ovmem.cli.running import json_option, report, run
 from ovmem.delivery.courier import Courier, note_backlog
 from ovmem.errors import InstallError
 from ovmem.memories import filing
+from ovmem.recall import extracted
 from ovmem.store import Store
 from ovmem.tools import health
 
@@ -35,6 +36,7 @@ def sync(retry: bool, discard: bool, as_json: bool) -> None:
             note_backlog(app)
         filing.tidy(app)
         await Courier(app).finish(ctx)
+        await extracted.refresh(ctx)
         try:
             _complete_index(ctx.store)
             missing = []

@@ -29,6 +29,7 @@ CHECKS = (
     Check("Server", server.search, ("server",)),
     Check("Server", server.identity, ("search",)),
     Check("Server", server.readiness, ("search",)),
+    Check("Server", server.old_peers, ("search",)),
     Check("Server", server.tools, ("search",)),
     Check("Server", server.extraction, ("search",)),
     Check("Server", server.client_keys_in_ov_conf, ("settings",)),

@@ -12,6 +12,8 @@ from ovmem.config.server import bare_key
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking.mcp import McpSession
+from ovmem.openviking.rest import each_at_once
+from ovmem.recall import former_peers
 from ovmem.system.watch import Watch
 from ovmem.text.plural import counted
 
@@ -79,6 +81,25 @@ async def readiness(exam: Exam) -> AsyncIterator[Finding]:
             yield Finding(
                 "warn", f"The server's {name} is not ready.", str(status), "Run: openviking-server doctor"
             )
+
+
+async def old_peers(exam: Exam) -> AsyncIterator[Finding]:
+    """Where the upstream plugin filed this project's memories under a path."""
+    api = exam.backend.api
+    try:
+        with _deadline(exam):
+            found = await former_peers.refresh(exam.context, exam.backend)
+            who = await api.identity()
+            held = await each_at_once(lambda peer: api.ls(who.memories(peer), recursive=True), found.likely)
+    except ServerError as error:
+        yield Finding("info", "The server does not list its peers.", error.cause)
+        return
+    if found.certain:
+        yield Finding("ok", f"Memories filed under {', '.join(found.certain)} are recalled here too.")
+    for peer, listed in zip(found.likely, held, strict=True):
+        if not all(each.is_folder for each in listed):
+            title = f"Memories under {peer} may be this project's, and are not recalled here."
+            yield Finding("warn", title, fix=f"If they are, run: ovmem workspace merge {peer}")
 
 
 async def tools(exam: Exam) -> AsyncIterator[Finding]:

@@ -14,7 +14,7 @@ from ovmem.errors import Fault, StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Cursor
 from ovmem.model import Speaker
-from ovmem.recall import incidents, service
+from ovmem.recall import extracted, incidents, service
 from ovmem.recall.briefing import Briefing, brief
 from ovmem.recall.past import Question
 from ovmem.recall.past_signals import Present
@@ -44,6 +44,7 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
         reason, recalled = await _recall(ctx, hook, "" if to_remember(words) else words)
         _inject(hook, recalled.ranked, briefing)
         service.note_prompt(ctx, words)
+        extracted.refresh_soon(ctx)
     fields = {
         "reason": "ok" if outcome.recalled else reason or "short_query",
         "count": outcome.recalled,

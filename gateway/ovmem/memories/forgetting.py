@@ -14,6 +14,7 @@ from ovmem.capture.recorder import current_turn
 from ovmem.errors import ServerError, StoreError
 from ovmem.memories import filing, storing
 from ovmem.model import Entry, Kind, View
+from ovmem.openviking import uris
 from ovmem.recall import remote, service
 from ovmem.recall.ranking import rank
 from ovmem.store.account import Account
@@ -55,10 +56,12 @@ async def forget(ctx: Context, id_or_uri: str, view: View) -> Forgotten:
 async def forget_matching(ctx: Context, query: str, view: View) -> Forgotten:
     """Deletes only a memory that plainly says just what the query does; otherwise gives candidates."""
     query = mask(query, ctx.secrets)
+    if uris.is_document(query):
+        return await forget(ctx, query, view)  # Which says why not.
     if entry := await service.by_id(ctx, query, view) or await run_sync(_queued_turn, ctx, query, view):
         return await forget_entry(ctx, entry, view)
     recalled = await service.recall(ctx, query, view, SEARCHED)
-    found = [item.entry for item in recalled.ranked]
+    found = [item.entry for item in recalled.ranked if not uris.is_document(item.entry.id)]
     memories = [entry for entry in found if entry.kind is Kind.MEMORY]
     holding = [memory for memory in memories if Statement(memory.text).holds(query)]
     meant = [memory for memory in holding if Statement(memory.text).is_said_by(query)] or holding
@@ -234,7 +237,7 @@ async def _on_server(ctx: Context, memory: Entry, view: View, outcome: Forgotten
         return []
     try:
         with backend.connection.deadline(LOOKUP_S):
-            hits = await remote.search(ctx.config, backend, terms.telling(memory.text) or memory.title, view)
+            hits = await remote.search(ctx, backend, terms.telling(memory.text) or memory.title, view)
     except ServerError:
         outcome.remains.append("any memory that the server extracted; it could not be asked")
         return []

@@ -11,7 +11,8 @@ from ovmem.capture.recorder import current_turn
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.model import Entry, Kind, View, repeats_start
-from ovmem.recall import remote, service
+from ovmem.openviking import uris
+from ovmem.recall import extracted, service
 from ovmem.store import Store
 from ovmem.text.masking import mask
 
@@ -106,6 +107,7 @@ def retire(ctx: Context, memory: Entry) -> bool:
         queued = mirror.remove(ctx, memory)
     elif backend := ctx.backend_in_use:
         queued = True
+        extracted.drop(ctx.app, memory.source)  # First, in case the outbox is damaged.
         ctx.outbox.copies.replace_queued(ctx.outbox.logins.add(backend.server), memory.source, "")
     ctx.app.wake_delivery()
     return queued
@@ -119,13 +121,16 @@ def store_for(ctx: Context, *, team: bool) -> Store:
 
 
 async def named(ctx: Context, id_or_uri: str, view: View) -> Entry:
+    if uris.is_document(id_or_uri):
+        fix = "Others may share it. The server's own forget tool removes it."
+        raise InputError("That is a resource or a skill, and not a memory.", fix=fix)
     try:
         entry = await service.by_id(ctx, id_or_uri, view)
     except ServerError:
         # Its deletion can wait in the outbox, but only if the URI is plainly one memory.
-        if not id_or_uri.endswith(".md") or not remote.is_visible(id_or_uri, ["viking://user"]):
+        if not id_or_uri.endswith(".md") or not uris.is_inside(id_or_uri, ["viking://user"]):
             raise
-        entry = remote.to_memory(id_or_uri, "")
+        entry = uris.to_entry(id_or_uri, "")
     if not entry:
         fix = 'Find its id with memory_recall; another project\'s needs scope "all".'
         raise InputError(f"There is no memory {mask(id_or_uri, ctx.secrets)[:200]!r} here.", fix=fix)

@@ -22,14 +22,15 @@ class Backend:
         self.connection = Connection(server, agent_id, env)
         self.api = Api(self.connection)
         self.avoided: ServerError | None = None  # Why prompts do not ask it, while a probe runs.
-        self._env = env
+        self.refreshed: dict[str | None, float] = {}  # When each peer's local copy was last renewed.
+        self.env = env
         self._marker = f"answered-{zlib.crc32(self.server.url.encode()):08x}"
         self._answered = not self.server.tentative
 
     @property
     def in_use(self) -> bool:
         """False while a left-over ov.conf is the only sign of the server: no queue and no notice then."""
-        self._answered = self._answered or bool(state.read(self._env, self._marker))
+        self._answered = self._answered or bool(state.read(self.env, self._marker))
         return self._answered
 
     async def probe(self, limit_s: float, setting: str = "") -> Identity:
@@ -51,20 +52,20 @@ class Backend:
         """Note how a request ended."""
         if not self.in_use and (error is None or error.fault is Fault.AUTH):
             self._answered = True
-            state.write(self._env, self._marker, {"url": self.server.url})
-        last = state.read(self._env, "server")
+            state.write(self.env, self._marker, {"url": self.server.url})
+        last = state.read(self.env, "server")
         if self.in_use and (error or "fault" in last or last.get("url") != self.server.url):
             failure = {"fault": error.fault, "cause": error.cause, "fix": error.fix} if error else {}
-            state.write(self._env, "server", {"url": self.server.url, "slow": slow} | failure)
+            state.write(self.env, "server", {"url": self.server.url, "slow": slow} | failure)
 
     def record_delivery(self) -> None:
         """A delivery went through. That ends an outage or a refusal, but says nothing of search."""
-        if state.read(self._env, "server").get("fault") in (Fault.UNREACHABLE, Fault.CUT, Fault.AUTH):
+        if state.read(self.env, "server").get("fault", "") in (Fault.UNREACHABLE, Fault.CUT, Fault.AUTH):
             self.record(None)
 
     def lately_slow(self) -> ServerError | None:
         """The failure that kept a prompt waiting a moment ago, in any process."""
-        last = state.read(self._env, "server")
+        last = state.read(self.env, "server")
         if last.get("slow") and last["url"] == self.server.url and time.time() - last["ts"] / 1000 < AVOID_S:
             return ServerError(Fault(last["fault"]), last["cause"], fix=last["fix"])
         return None

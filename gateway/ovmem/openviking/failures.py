@@ -116,6 +116,8 @@ def _classify(status: int, code: str, said: str) -> Refusal:
             return Refusal.NO_IDENTITY
         case 400 if code in WRONG_PROTOCOL_CODES or re.search("protocol ?version", words):
             return Refusal.PROTOCOL
+        case 400 | 403 if code == "INVALID_URI" or (code == "PERMISSION_DENIED" and "viking://" in words):
+            return Refusal.BAD_URI
         case 404 if code == "NOT_FOUND" and words != "not found":  # Those bare words mean the route.
             return Refusal.MISSING
         case 404 | 405:

@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
+
+import anyio
 
 from ovmem.errors import Fault, Refusal, ServerError
 from ovmem.openviking import failures, scores
@@ -18,9 +20,11 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 T = TypeVar("T")
+U = TypeVar("U")
 
 NOT_OFFERED = (Refusal.BLOCKED, Refusal.NO_ROUTE)
 UNRELATED_HITS = 100
+AT_ONCE = 8
 MAX_LISTED = 100_000
 MESSAGES = "/messages.jsonl"
 
@@ -106,10 +110,12 @@ class Api:
             await self._search(scores.UNRELATED, [identity.memories(None)], 1, None)
         return identity
 
-    async def find(self, query: str, targets: Sequence[str], limit: int, peer: str | None) -> list[Found]:
+    async def find(
+        self, query: str, targets: Sequence[str], limit: int, peer: str | None, *, only_memories: bool = False
+    ) -> list[Found]:
         """The best hits of every kind, folders' blurbs too. Each score is a plain cosine."""
         release = (await self.identity()).release
-        if not (found := await self._search(query, targets, limit, peer)):
+        if not (found := await self._search(query, targets, limit, peer, only_memories)):
             return []
         if scores.must_be_plain(release, [hit.score for hit in found]):
             self._scale = Scale.PLAIN
@@ -135,6 +141,10 @@ class Api:
                     for each in result
                 ]
         return []
+
+    async def peers(self) -> list[str]:
+        listed = await self.ls(f"{(await self.identity()).root}/peers")
+        return [each.uri.rstrip("/").rpartition("/")[2] for each in listed if each.is_folder]
 
     async def write(self, uri: str, text: str, *, wait: bool = False) -> None:
         """Create or overwrite, with no extraction model."""
@@ -274,9 +284,13 @@ class Api:
         self._not_offered.add(name)
         return result
 
-    async def _search(self, query: str, targets: Sequence[str], limit: int, peer: str | None) -> list[Found]:
+    async def _search(
+        self, query: str, targets: Sequence[str], limit: int, peer: str | None, only_memories: bool = False
+    ) -> list[Found]:
         # No `level`: before 0.5 a skill is indexed only by its folder's blurb.
         body = {"query": query, "target_uri": targets, "limit": limit}
+        if only_memories:
+            body["context_type"] = "memory"
         post = partial(self.call, "POST", body=body, peer=peer, only_reads=True)
         result = await self._either("find", partial(post, "search/find"), partial(post, "search/search"))
         with self._expected(result):
@@ -308,6 +322,29 @@ class Api:
             yield
         except (AttributeError, KeyError, TypeError, ValueError):
             raise failures.garbled(self.server, json.dumps(result).encode(), "OpenViking's") from None
+
+
+async def each_at_once(request: Callable[[U], Awaitable[T]], items: Iterable[U]) -> list[T]:
+    """The results in order, a few requests at a time. The first failure ends the rest, and is raised."""
+    results: dict[int, T] = {}
+    failed: list[Exception] = []
+    waiting = list(enumerate(items))[::-1]
+
+    async def work() -> None:
+        try:
+            while waiting:
+                number, item = waiting.pop()
+                results[number] = await request(item)
+        except Exception as error:  # Raised below as itself, and not in a group.
+            failed.append(error)
+            tasks.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(min(AT_ONCE, len(waiting))):
+            tasks.start_soon(work)
+    if failed:
+        raise failed[0]
+    return [results[number] for number in sorted(results)]
 
 
 class _allow:

@@ -1,105 +1,186 @@
-"""Candidates from the server, within a deadline that a failing server cannot stretch."""
+"""Candidates from the server, within a deadline that a failing server cannot stretch.
+
+A search gives no true text: a memory comes with all that looks like a link stripped, and a document
+as a model's summary. So what will be shown is read too, all at once and within the same deadline.
+"""
 
 import itertools
-import re
-import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import anyio
 
-from ovmem.app import App
-from ovmem.config import Config
-from ovmem.errors import ServerError
+from ovmem.app import App, Context
+from ovmem.errors import Refusal, ServerError
 from ovmem.model import Entry, Hit, View
+from ovmem.openviking import uris
 from ovmem.openviking.backend import Backend
-from ovmem.openviking.rest import Identity
+from ovmem.openviking.rest import NOT_OFFERED, Found, each_at_once
+from ovmem.recall import former_peers
+from ovmem.recall.ranking import Ranked
 
 CANDIDATES = 100
 LOOPBACK_DEADLINE_S, REMOTE_DEADLINE_S = 1.5, 4.0
 # A server that fails faster than this is simply asked again at the next prompt.
 NOTICEABLE_S = 0.2
 PROBE_PAUSES_S = (0.5, 1, 2, 4, 8)
-
-_BLURBS = ("/.overview.md", "/.abstract.md")
-_DATE = re.compile(r"/(20\d\d)[-/](\d\d)[-/](\d\d)(?!\d)")
-_PEER = re.compile(r"viking://user/[^/]+/peers/([^/]+)/")
-_HEADING = re.compile(r"# (.+)\n+(?=.)")
-
-
-async def search(config: Config, backend: Backend, query: str, view: View) -> list[Hit]:
-    """For a caller who asked, and is willing to wait."""
-    return await _search(config, backend, query, view, config.settings.timeout_ms / 1000, "timeoutMs")
+# The gate goes by words too, and a summary has few of them, so the likeliest documents are read before it.
+LIKELY_DOCUMENTS, LIKELY_COSINE = 3, 0.25
+DOCUMENT_LINES, DOCUMENT_CHARS = 400, 20_000
+ALIKE = 20
 
 
-async def search_for_prompt(app: App, config: Config, backend: Backend, query: str, view: View) -> list[Hit]:
-    """Once a prompt has waited in vain, later ones do not, until a probe finds the server well again."""
-    if failure := backend.avoided if app.resident else backend.lately_slow():
-        raise failure.with_traceback(None)
-    limit_s = min(
-        LOOPBACK_DEADLINE_S if backend.server.loopback else REMOTE_DEADLINE_S,
-        config.settings.timeout_ms / 1000,
-    )
-    started = time.monotonic()
-    try:
-        return await _search(config, backend, query, view, limit_s)
-    except ServerError as error:
-        if time.monotonic() - started > NOTICEABLE_S and not backend.avoided:
-            backend.record(error, slow=True)
-            if app.resident:
-                backend.avoided = error
-                app.spawn(_probe, app, backend, limit_s)
-        raise
+class Search:
+    """One search of the server, for a prompt or for a caller who is willing to wait."""
+
+    def __init__(self, ctx: Context, backend: Backend, *, for_prompt: bool = False) -> None:
+        self._ctx, self._backend, self._for_prompt = ctx, backend, for_prompt
+        self._limit_s = ctx.settings.timeout_ms / 1000
+        if for_prompt:
+            self._limit_s = min(
+                self._limit_s, LOOPBACK_DEADLINE_S if backend.server.loopback else REMOTE_DEADLINE_S
+            )
+        self._started = anyio.current_time()
+        self._true: dict[str, Entry] = {}
+
+    async def hits(self, query: str, view: View) -> list[Hit]:
+        """Memories, resources and skills, the best first."""
+        if self._for_prompt:
+            hits = await self._unless_avoided(query, view)
+        else:
+            if self._ctx.project.peer not in self._backend.refreshed:  # No background job has looked.
+                with anyio.move_on_after(self._limit_s / 4), suppress(ServerError):
+                    await former_peers.refresh(self._ctx, self._backend)
+            hits = await _find(self._ctx, self._backend, query, view, self._limit_s, "timeoutMs")
+        likely = [
+            hit.memory for hit in hits if hit.cosine >= LIKELY_COSINE and uris.is_document(hit.memory.id)
+        ]
+        await self._read(likely[:LIKELY_DOCUMENTS])
+        return [Hit(self._true.get(hit.memory.id, hit.memory), hit.cosine) for hit in hits]
+
+    async def give_true_texts(self, ranked: Sequence[Ranked]) -> None:
+        """To those that will be shown. One that cannot be read in time is only named."""
+        shown = [item for item in ranked if item.level != "none" or not self._for_prompt]
+        theirs = [item for item in shown if item.entry.origin == "server"]
+        await self._read([item.entry for item in theirs if item.entry.id not in self._true])
+        for item in theirs:
+            if item.entry.id in self._true:
+                item.entry = self._true[item.entry.id]
+            else:
+                item.entry, item.level = replace(item.entry, text=""), "line"
+
+    async def _read(self, entries: Sequence[Entry]) -> None:
+        if entries:
+            with anyio.move_on_after(self._started + self._limit_s - anyio.current_time()):
+                await _read_into(self._true, self._backend, entries)
+
+    async def _unless_avoided(self, query: str, view: View) -> list[Hit]:
+        """Once a prompt has waited in vain, later ones do not, until a probe finds the server well again."""
+        app, backend = self._ctx.app, self._backend
+        if failure := backend.avoided if app.resident else backend.lately_slow():
+            raise failure.with_traceback(None)
+        try:
+            return await _find(self._ctx, backend, query, view, self._limit_s)
+        except ServerError as error:
+            if anyio.current_time() - self._started > NOTICEABLE_S and not backend.avoided:
+                backend.record(error, slow=True)
+                if app.resident:
+                    backend.avoided = error
+                    app.spawn(_await_recovery, app, backend, self._limit_s)
+            raise
 
 
-async def read(config: Config, backend: Backend, uri: str, view: View) -> Entry | None:
-    with backend.connection.deadline(config.settings.timeout_ms / 1000, "timeoutMs"):
-        if not is_visible(uri, _targets(await backend.api.identity(), view)):
+async def search(ctx: Context, backend: Backend, query: str, view: View) -> list[Hit]:
+    """The memories that are most like a text, with their true texts. No resources or skills."""
+    limit_s, true = ctx.settings.timeout_ms / 1000, dict[str, Entry]()
+    hits = (await _find(ctx, backend, query, view, limit_s, "timeoutMs", documents=False))[:ALIKE]
+    with backend.connection.deadline(limit_s, "timeoutMs"):
+        await _read_into(true, backend, [hit.memory for hit in hits])
+    return [Hit(true[hit.memory.id], hit.cosine) for hit in hits if hit.memory.id in true]
+
+
+async def read(ctx: Context, backend: Backend, uri: str, view: View) -> Entry | None:
+    """The whole of anything that a search with this view can show."""
+    view = former_peers.widened(backend, view)
+    with backend.connection.deadline(ctx.settings.timeout_ms / 1000, "timeoutMs"):
+        identity = await backend.api.identity()
+        uri = uri.replace("viking://~/", f"{identity.root}/", 1)
+        if not uris.is_inside(
+            uri, uris.memory_folders(identity, view) + uris.document_folders(identity, view)
+        ):
             return None
         text = await backend.api.read(uri)
-    return None if text is None else to_memory(uri, text)
+    return None if text is None else uris.to_entry(uri, text)
 
 
-def is_visible(uri: str, targets: list[str]) -> bool:
-    inside = uri.startswith(tuple(f"{target}/" for target in targets)) and "/memories/" in uri
-    return inside and "/../" not in uri and not uri.endswith(_BLURBS)
-
-
-def to_memory(uri: str, content: str) -> Entry:
-    date, peer, heading = _DATE.search(uri), _PEER.match(uri), _HEADING.match(content)
-    return Entry(
-        id=uri,
-        title=heading[1] if heading else uri.rpartition("/")[2].removesuffix(".md").replace("_", " "),
-        text=content[heading.end() if heading else 0 :].strip(),
-        origin="server",
-        source=uri,
-        peer=peer and peer[1],
-        date=date and "-".join(date.groups()),
-        type="preference" if "/memories/preferences/" in uri else "fact",
-    )
-
-
-async def _search(
-    config: Config, backend: Backend, query: str, view: View, limit_s: float, setting: str = ""
+async def _find(
+    ctx: Context,
+    backend: Backend,
+    query: str,
+    view: View,
+    limit_s: float,
+    setting: str = "",
+    *,
+    documents: bool = True,
 ) -> list[Hit]:
+    view, settings = former_peers.widened(backend, view), ctx.settings
     # With the peer header, the server refuses any other peer's folder.
     peer = view.peers[0] if len(view.peers) == 1 and not view.everything else None
     with backend.recorded(), backend.connection.deadline(limit_s, setting):
-        targets = _targets(await backend.api.identity(), view)
-        found = await backend.api.find(query, targets, CANDIDATES, peer)
-    return [
-        Hit(to_memory(hit.uri, hit.abstract), hit.score)
-        for hit in {hit.uri: hit for hit in found}.values()
-        if hit.abstract.strip()
-        and hit.score >= config.settings.score_threshold
-        and is_visible(hit.uri, targets)
-    ]
+        identity = await backend.api.identity()
+        memories = uris.memory_folders(identity, view)
+        others = uris.document_folders(identity, view) if documents else []
+        found = await _find_both(backend, query, memories, others, peer)
+    best: dict[str, Hit] = {}
+    for hit in sorted(found, key=lambda hit: -hit.score):
+        uri = uris.file_of(hit.uri)
+        if (
+            uri not in best
+            and hit.score >= settings.score_threshold
+            and (documents if uris.is_document(uri) else hit.abstract.strip())
+            and uris.is_inside(uri, memories + others)
+            and not uris.is_excluded(uri, settings.recall_exclude_uris)
+        ):
+            best[uri] = Hit(uris.to_entry(uri, hit.abstract), hit.score)
+    return list(best.values())
 
 
-def _targets(identity: Identity, view: View) -> list[str]:
-    """Explicit, because the peer header confines nothing in dev mode."""
-    return [identity.root] if view.everything else [identity.memories(peer) for peer in (None, *view.peers)]
+async def _find_both(
+    backend: Backend, query: str, memories: list[str], others: list[str], peer: str | None
+) -> list[Found]:
+    """One request, unless the documents crowd the memories out or may not be searched."""
+    found: list[Found] = []
+    try:
+        found = await backend.api.find(query, memories + others, CANDIDATES, peer)
+        if len(found) < CANDIDATES or sum(uris.is_document(hit.uri) for hit in found) <= CANDIDATES / 2:
+            return found
+    except ServerError as error:
+        if not others or error.refusal is not Refusal.BAD_URI:
+            raise
+    return found + await backend.api.find(query, memories, CANDIDATES, peer, only_memories=True)
 
 
-async def _probe(app: App, backend: Backend, limit_s: float) -> None:
+async def _read_into(true: dict[str, Entry], backend: Backend, entries: Sequence[Entry]) -> None:
+    """Each is added as it arrives, so that a deadline keeps what has come."""
+
+    async def one(entry: Entry) -> None:
+        document = uris.is_document(entry.id)
+        try:
+            text = await backend.api.read(entry.id, lines=DOCUMENT_LINES if document else None)
+        except ServerError as error:
+            if error.refusal not in NOT_OFFERED:
+                return
+            text = None
+        if not text or "\0" in text:  # Such as a picture: what the search gave is all that there is.
+            true[entry.id] = entry
+        else:
+            true[entry.id] = uris.to_entry(entry.id, text[:DOCUMENT_CHARS] if document else text)
+
+    await each_at_once(one, entries)
+
+
+async def _await_recovery(app: App, backend: Backend, limit_s: float) -> None:
     try:
         for pause_s in itertools.chain(PROBE_PAUSES_S, itertools.repeat(PROBE_PAUSES_S[-1])):
             await anyio.sleep(pause_s)

@@ -8,6 +8,7 @@ from anyio.to_thread import run_sync
 from ovmem.app import Context
 from ovmem.errors import ServerError, StoreError
 from ovmem.model import Entry, Hit, Kind, Speaker, View
+from ovmem.openviking import uris
 from ovmem.outbox import Outbox
 from ovmem.outbox.copies import FOLDER, target_of
 from ovmem.recall import cues, remote
@@ -66,22 +67,19 @@ async def recall(
     """The question's text comes from ``query_of``. The turns before it never go to the server."""
     asked = Question(question) if isinstance(question, str) else question
     query, for_prompt = asked.text, asked.for_prompt
-    backend, hits, failure = ctx.backend, [], None
+    backend, asking, hits, failure = ctx.backend, None, [], None
     if (
         backend
         and view.own
         and not (for_prompt and (ctx.config.doubt or not ctx.settled.sure))
         and (short := terms.telling(query))
     ):
+        asking = remote.Search(ctx, backend, for_prompt=for_prompt)
         try:
-            if for_prompt:
-                hits = await remote.search_for_prompt(ctx.app, ctx.config, backend, short, view)
-            else:
-                hits = await remote.search(ctx.config, backend, short, view)
+            hits = await asking.hits(short, view)
         except ServerError as error:
             failure = error if backend.in_use else None
-    store, excluded = ctx.store, ctx.settings.recall_exclude_uris
-    hits = [hit for hit in hits if not _is_under(hit.memory.source, excluded)]
+    store = ctx.store
 
     def search() -> list[Ranked]:
         words = asked.context or query
@@ -91,6 +89,8 @@ async def recall(
         return with_team(ctx, ranked, words, view, limit)
 
     ranked = await run_sync(search)
+    if asking:
+        await asking.give_true_texts(ranked)
     ctx.log(
         "auto-recall",
         "ranking_summary",
@@ -115,7 +115,7 @@ async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:
     if (
         not backend
         or not is_uri(id_or_uri)
-        or not (memory := await remote.read(ctx.config, backend, id_or_uri, view))
+        or not (memory := await remote.read(ctx, backend, id_or_uri, view))
     ):
         return None
     return next((hit.memory for hit in await run_sync(current, ctx, [Hit(memory, 1.0)])), None)
@@ -163,13 +163,6 @@ def _current(outbox: Outbox, store: Store, hits: list[Hit]) -> list[Hit]:
             continue
         if copy is None or (memories := stored[copy.peer]) is None:
             kept.append(hit)
-        elif (memory := memories.get(copy.memory)) and memory.text.strip() == hit.memory.text:
+        elif (memory := memories.get(copy.memory)) and uris.says_the_same(hit.memory.text, memory.text):
             kept.append(Hit(memory, hit.cosine))
     return kept
-
-
-def _is_under(uri: str, folders: tuple[str, ...]) -> bool:
-    at_home = f"viking://~/{target_of(uri)}"
-    return any(
-        f"{name}/".startswith(folder.rstrip("/") + "/") for folder in folders for name in (uri, at_home)
-    )

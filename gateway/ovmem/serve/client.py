@@ -121,6 +121,10 @@ class Client:
         ctx = self._context(params)
         if (relay := self._relay_for(ctx)) and tool != HOOK_TOOL:
             await relay.forward(ctx, message, call.send)
+            if tool in ("forget", "edit", "write"):
+                from ovmem.recall import extracted  # Other forwarded calls do not wait for this import.
+
+                extracted.refresh_soon(ctx, changed=True)
             if call.failed:  # It may come back as another version.
                 self._next_listing = 0.0
         elif message.get("method") == "tools/call":

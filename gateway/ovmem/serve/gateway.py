@@ -66,8 +66,11 @@ async def _background(app: App) -> None:
     from ovmem.delivery.courier import Courier
     from ovmem.hooks import conversation
     from ovmem.memories import filing
+    from ovmem.recall import extracted
 
     gc.freeze()  # The modules are here to stay; no collection needs to walk them.
+    with suppress(OvmemError):
+        extracted.refresh_soon(app.context())
     try:
         await run_sync(conversation.prune, app.env)
         await run_sync(filing.tidy, app)

@@ -9,10 +9,10 @@ from anyio.to_thread import run_sync
 from pydantic import ValidationError
 
 from ovmem.app import Context
-from ovmem.errors import InputError
+from ovmem.errors import InputError, ServerError
 from ovmem.memories import forgetting, storing
 from ovmem.model import Entry
-from ovmem.recall import service
+from ovmem.recall import extracted, service
 from ovmem.recall.past import Question
 from ovmem.recall.rendering import defused, render_list, render_memories
 from ovmem.tools import arguments, four_mem, health
@@ -124,8 +124,14 @@ async def _list(ctx: Context, given: arguments.List) -> Result:
     found = await run_sync(
         lambda: [m for s in stores for m in s.entries(seen, type=given.type, limit=given.limit)]
     )
+    warnings = await run_sync(ctx.problems)
+    if given.scope != "team" and (backend := ctx.backend_in_use):
+        try:
+            found += await extracted.listing(ctx, backend, seen, type=given.type, limit=given.limit)
+        except ServerError as error:
+            warnings = [f"Only local memories are listed. {error}", *warnings]
     found.sort(key=lambda memory: memory.date or "", reverse=True)
-    return _listing(found[: given.limit], "No memories are stored here.", await run_sync(ctx.problems))
+    return _listing(found[: given.limit], "No memories are stored here.", warnings)
 
 
 async def _diary(ctx: Context, given: arguments.Diary) -> Result:

@@ -21,9 +21,6 @@ CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated memor
 SIZES = (3, 20, 90)  # The store sizes that have fitted thresholds.
 NEAR = 0.2
 PASTE_CAUTION = 1.0  # A long prompt is searched three times, so chance has three tries.
-PLAIN_WORDS = (0.9, 1.9, 1.9)  # What a plain question shares with its answer, at each of those sizes.
-PLAIN_COVERAGE = (0.4, 0.7, 0.8)
-PLAIN_UP_TO = 200  # In a larger store, some memory holds any two words.
 
 
 class Gate:
@@ -62,8 +59,6 @@ class Gate:
         self._near = NEAR if total > 1.5 * pool.rarity("") else 2 * NEAR  # One word is near many things.
         # A server's few hits cannot show its embedder's scale, so there a high cosine counts as it is.
         self._near_cosine = 0.5 if evidence == "server" and size < CROWD.stop else math.inf
-        self._plain_words, self._plain_coverage = _at(size, PLAIN_WORDS), _at(size, PLAIN_COVERAGE)
-        self._plain_level: Level = "line" if size > PLAIN_UP_TO else "whole"
 
     def odds(self, relevance: float) -> float:
         """The log odds that a memory helps."""
@@ -76,9 +71,6 @@ class Gate:
             return "none"
         if odds >= self._whole:
             return "whole"
-        # A plain question is answered even when many memories answer it, and none stands out.
-        if signals["words"] >= self._plain_words and signals["coverage"] >= self._plain_coverage:
-            return self._plain_level
         return "line" if odds >= self._line else "none"
 
 

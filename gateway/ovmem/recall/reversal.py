@@ -17,7 +17,8 @@ CHECKED = 6  # Of the best candidates.
 LEAST_SHARED = 0.5
 LEADS, REPLACES = 0.12, 0.6  # Putting the newer first by mistake costs little; doubting the older, much.
 ANSWERED_SHARE = 0.75
-BRIEF_WORDS = 4  # Memories this short have too little in common for the model.
+# "Staging port is 6543" and "Staging port is now 7654" have too little in common for the model.
+BRIEF_WORDS = 4
 
 
 class Reversal(NamedTuple):

@@ -189,7 +189,7 @@ def test_progress_is_streamed_and_a_cancellation_closes_the_request(gateway, ser
         (b'{"jsonrpc":"2.0","id":{},"method":"ping"}', None, -32600),
         (b'{"jsonrpc":"2.0","id":"x","method":"ping","params":3}', "x", -32600),
         (b'{"jsonrpc":"2.0","id":"x","method":"tools/call","params":{"name":[1]}}', "x", -32602),
-        (b'{"jsonrpc":"2.0","id":"x","method":"server/discover"}', "x", -32601),
+        (b'{"jsonrpc":"2.0","id":"x","method":"server/discover"}', "x", -32602),
         (b" " + b"x" * (65 << 20), None, -32600),
     ],
     ids=lambda value: str(value)[:40],

@@ -2,8 +2,10 @@
 
 ::
 
-    python sdk_client.py http URL AUTHORIZATION
-    python sdk_client.py stdio PROGRAM ARGUMENT...
+    python sdk_client.py MODE http URL AUTHORIZATION
+    python sdk_client.py MODE stdio PROGRAM ARGUMENT...
+
+MODE is how 2.x chooses the protocol: ``auto``, ``legacy`` or a version.
 """
 
 import json
@@ -29,9 +31,9 @@ def over_stdio(program, *arguments):
 
 
 @asynccontextmanager
-async def connect(transport):
-    if hasattr(mcp, "Client"):  # 2.x, which first tries the protocol that has no `initialize`.
-        async with mcp.Client(transport) as client:
+async def connect(transport, mode):
+    if hasattr(mcp, "Client"):  # 2.x
+        async with mcp.Client(transport, mode=mode) as client:
             yield client
     else:
         async with transport as streams, mcp.ClientSession(*streams) as session:
@@ -39,19 +41,20 @@ async def connect(transport):
             yield session
 
 
-async def main(kind, *target):
+async def main(mode, kind, *target):
     progress = []
 
     async def note(done, *_):
         progress.append(done)
 
-    async with connect((over_http if kind == "http" else over_stdio)(*target)) as client:
+    async with connect((over_http if kind == "http" else over_stdio)(*target), mode) as client:
         await client.call_tool("memory_store", {"text": "The staging database listens on port 6543."})
         recalled = await client.call_tool("memory_recall", {"query": "staging database port"})
         echoed = await client.call_tool("echo", {"text": "Đ 项目 🎉"})
         await client.call_tool("slow", {"seconds": 0.2}, progress_callback=note)
         tools = [tool.name for tool in (await client.list_tools()).tools]
-    texts = {"recalled": recalled.content[0].text, "echoed": echoed.content[0].text}
+        protocol = getattr(client, "protocol_version", None)
+    texts = {"protocol": protocol, "recalled": recalled.content[0].text, "echoed": echoed.content[0].text}
     print(json.dumps({"version": version("mcp"), "tools": tools, "progress": progress, **texts}))
 
 

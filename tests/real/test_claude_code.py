@@ -110,6 +110,17 @@ def test_with_no_configuration_remember_this_is_recalled_in_the_next_session(cla
     assert "MEMORY.md" in [path.name for path in home.files_holding("half to even")]
 
 
+def test_the_stateless_protocol_carries_the_instructions_and_a_change_of_tools(claude, server, project):
+    claude.api.scripts["echo"] = call("echo", text="Heard you.")
+    log = claude.home.path / "debug.log"
+
+    sent = claude.ask("Say it. [[echo]]", "--debug-file", log, cwd=project)
+
+    assert '"negotiatedProtocolVersion":"2026-07-28"' in log.read_text(encoding="utf-8")
+    assert "memory_recall searches both" in json.dumps(claude.api.turns[-1])
+    assert "Heard you." in tool_results(sent)  # The first list did not have this tool.
+
+
 def test_a_server_that_is_down_does_not_stop_a_prompt(claude, server, project):
     server.stop()
 

@@ -10,6 +10,7 @@ from tests.harness.hosts import Claude
 from tests.harness.http_gateway import HttpGateway
 from tests.harness.installs import ROOT
 from tests.harness.mcp_tools import npm_tool, old_sdk_python
+from tests.harness.standin_mcp import STATELESS
 
 pytestmark = pytest.mark.real
 
@@ -17,19 +18,31 @@ FACT = "The staging database listens on port 6543."
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-@pytest.mark.parametrize("major", ["1", "2"])
-def test_the_python_sdk_stores_recalls_and_calls_the_servers_tools(home, project, server, major, transport):
+@pytest.mark.parametrize(
+    ("major", "mode", "protocol"),
+    [
+        ("1", "legacy", None),
+        ("2", "legacy", "2025-11-25"),
+        ("2", "auto", STATELESS),
+        ("2", STATELESS, STATELESS),
+    ],
+)
+def test_the_python_sdk_stores_recalls_and_calls_the_servers_tools(
+    home, project, server, major, mode, protocol, transport
+):
     target = [*OVMEM, "serve"]
     if transport == "http":
         gateway = HttpGateway(home)
         target = [gateway.url(project), gateway.authorization]
     python = old_sdk_python() if major == "1" else sys.executable
 
-    done = home.run(transport, *target, cwd=project, command=[python, ROOT / "tests/harness/sdk_client.py"])
+    done = home.run(
+        mode, transport, *target, cwd=project, command=[python, ROOT / "tests/harness/sdk_client.py"]
+    )
 
     assert done.returncode == 0, done.stderr
     got = json.loads(done.stdout)
-    assert got["version"].startswith(f"{major}.")
+    assert got["version"].startswith(f"{major}.") and got["protocol"] == protocol
     assert FACT in got["recalled"] and got["echoed"] == "Đ 项目 🎉" and got["progress"] == [1, 2]
     assert {"memory_recall", "echo"} <= set(got["tools"])
 

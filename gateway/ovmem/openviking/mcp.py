@@ -23,7 +23,7 @@ Receiver = Callable[[Message], None]
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
 DEFAULT_VERSION = "2025-06-18"
-STATELESS = ACCEPT | {"mcp-protocol-version": stateless.VERSION}
+STATELESS = ACCEPT | {"mcp-protocol-version": jsonrpc.STATELESS_VERSION}
 MAX_TOOL_PAGES = 100
 MAX_CONTINUATIONS = 10
 # A stream that is read to its end leaves the connection fit for the next request.
@@ -90,7 +90,7 @@ class McpSession:
     async def _initialize(self) -> dict[str, str]:
         asked = self._client.get("protocolVersion", DEFAULT_VERSION)
         params = {
-            "protocolVersion": DEFAULT_VERSION if asked == stateless.VERSION else asked,
+            "protocolVersion": DEFAULT_VERSION if asked == jsonrpc.STATELESS_VERSION else asked,
             "capabilities": self._client.get("capabilities", {}),
             "clientInfo": stateless.CLIENT,
         }
@@ -107,7 +107,7 @@ class McpSession:
         replies: list[Message] = []
         with suppress(ServerError):
             await self._send_stateless(self._request("server/discover", {}), replies.append, None)
-            return stateless.VERSION in (self._result(replies[-1]).get("supportedVersions") or ())
+            return jsonrpc.STATELESS_VERSION in (self._result(replies[-1]).get("supportedVersions") or ())
         return False
 
     async def _send(
@@ -131,7 +131,7 @@ class McpSession:
         def sort(reply: Message) -> None:
             result = reply.get("result")
             asks = isinstance(result, dict) and result.get("resultType") == "input_required"
-            if asks and not stateless.is_stamped(request):
+            if asks and not jsonrpc.is_stamped(request):
                 unfinished.append(reply["result"])
             else:
                 receive(reply)
@@ -145,7 +145,9 @@ class McpSession:
                 break
             sent = request | {"params": params | {"requestState": result["requestState"]}}
         cause = f"{self.connection.server.mcp_url} asks for input that this client cannot give."
-        raise ServerError(Fault.GARBLED, cause, fix=f"Use a client that speaks MCP {stateless.VERSION}.")
+        raise ServerError(
+            Fault.GARBLED, cause, fix=f"Use a client that speaks MCP {jsonrpc.STATELESS_VERSION}."
+        )
 
     async def _post(
         self,

@@ -4,34 +4,36 @@ import base64
 from collections.abc import Iterator
 
 from ovmem import __version__
-from ovmem.text.jsonrpc import Message
+from ovmem.text.jsonrpc import (
+    CAPABILITIES_KEY,
+    CLIENT_KEY,
+    STATELESS_VERSION,
+    VERSION_KEY,
+    Message,
+    is_stamped,
+    meta,
+)
 
-VERSION = "2026-07-28"
 CLIENT = {"name": "ovmem", "version": __version__}
 
-_VERSION_KEY, _CAPABILITIES_KEY, _CLIENT_KEY = (
-    f"io.modelcontextprotocol/{name}" for name in ("protocolVersion", "clientCapabilities", "clientInfo")
-)
 _SUBJECTS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-
-
-def is_stamped(message: Message) -> bool:
-    return _VERSION_KEY in _meta(message)
 
 
 def stamped(request: Message) -> Message:
     """An older client gets no capabilities: it could not answer what the server would ask of it."""
-    meta: Message = {_CAPABILITIES_KEY: {}} | _meta(request) | {_VERSION_KEY: VERSION, _CLIENT_KEY: CLIENT}
-    return request | {"params": request.get("params", {}) | {"_meta": meta}}
+    stamp: Message = (
+        {CAPABILITIES_KEY: {}} | meta(request) | {VERSION_KEY: STATELESS_VERSION, CLIENT_KEY: CLIENT}
+    )
+    return request | {"params": request.get("params", {}) | {"_meta": stamp}}
 
 
 def unstamped(message: Message) -> Message:
     """For a server with which an older version was agreed."""
     if not is_stamped(message):
         return message
-    stamp = (_VERSION_KEY, _CAPABILITIES_KEY, _CLIENT_KEY)
-    meta = {key: value for key, value in _meta(message).items() if key not in stamp}
-    return message | {"params": message["params"] | {"_meta": meta}}
+    stamp = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY)
+    rest = {key: value for key, value in meta(message).items() if key not in stamp}
+    return message | {"params": message["params"] | {"_meta": rest}}
 
 
 def headers(request: Message, input_schema: object = None) -> dict[str, str]:
@@ -57,8 +59,3 @@ def _encoded(value: str | float) -> str:
     if text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?base64?"):
         return text
     return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
-
-
-def _meta(message: Message) -> Message:
-    meta = message.get("params", {}).get("_meta")
-    return meta if isinstance(meta, dict) else {}

@@ -11,6 +11,7 @@ from anyio.to_thread import run_sync
 from ovmem.app import App, Context
 from ovmem.config.settled import Settled
 from ovmem.errors import OvmemError
+from ovmem.serve import stateless
 from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Handshake
 from ovmem.text import jsonrpc
 from ovmem.text.jsonrpc import Message
@@ -70,7 +71,7 @@ class Client:
                 if (config.settings, config.server) != known:
                     known, self._next_listing = (config.settings, config.server), 0.0
                     catalog.update(config)
-                    self._announce(notify)
+                self._announce(notify)
                 if relay and catalog.tools() and anyio.current_time() >= self._next_listing:
                     catalog.update(config, await relay.list_tools(config))
                     self._next_listing = anyio.current_time() + RELIST_EVERY_S
@@ -171,8 +172,9 @@ class Client:
     def _announce(self, notify: Send) -> None:
         tools = self._handshake.tools()
         if self._handshake.listed not in (None, tools):
-            self._handshake.listed = tools
-            notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+            for notice in self._handshake.change_notices():  # One that does not listen yet is told later.
+                self._handshake.listed = tools
+                notify(notice)
 
 
 class _Call:
@@ -185,8 +187,8 @@ class _Call:
         self._send = send
 
     def send(self, reply: Message) -> None:
-        if self.owed:
-            self._send(reply)
+        if self.owed and stateless.may_receive(self.message, reply):
+            self._send(stateless.completed(self.message, reply))
             self.owed = "method" in reply
             self.failed = "error" in reply
 

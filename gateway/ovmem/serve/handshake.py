@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import zlib
 
-from ovmem import __version__
+from ovmem.serve import stateless
 from ovmem.system import paths, state
 from ovmem.text import jsonrpc
 
@@ -20,14 +20,17 @@ if TYPE_CHECKING:
     from ovmem.config import Config
     from ovmem.text.jsonrpc import Message
 
+# Those that open with `initialize`.
 PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+LIST_CHANGED = "notifications/tools/list_changed"
 HOOK_TOOL = "hook"
 LATE_HOOKS = "ovmem/late-hooks"  # Our note to ourselves, of the hooks that came during the first install.
 # A host's shim offers four-mem's tool itself, without a server's prefix. No other client gets it.
 SHIM = "ovmem-shim"
 SCHEMAS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "tools", "schemas.json")
 INSTRUCTIONS = (
-    "Long-term memory. Relevant memories arrive with each prompt; search for more with memory_recall. "
+    "Long-term memory, with the history of this project's past sessions. memory_recall searches both: "
+    "call it before you work out again, or ask the user about, an earlier decision, fix or failure. "
     "Use memory_store for decisions, preferences and fixes that a later session should know."
 )
 
@@ -85,12 +88,15 @@ class Catalog:
 
 
 class Handshake:
-    """One client's opening exchange."""
+    """One client's opening exchange, in any version of the protocol, and what it wants to be told."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.client: Message = {}  # What it said in `initialize`.
+        self.client: Message = {}  # What it said in `initialize`, or else the `clientInfo` of its stamp.
         self.listed: list[Message] | None = None
+        self._stateless = False
+        # By request id: whether it is for the tool list. Replaced whole, since another thread reads it.
+        self._subscriptions: dict[object, bool] = {}
 
     @property
     def is_shim(self) -> bool:
@@ -100,25 +106,67 @@ class Handshake:
         return self.catalog.tools(shim=self.is_shim)
 
     def answer(self, message: Message) -> Message | None:
-        """The answer to a request of the handshake; None for any other message."""
-        if "id" not in message:
+        """What to send at once for a request of the handshake; None for any other message."""
+        if message.get("method") == "notifications/cancelled":
+            ended = message.get("params", {}).get("requestId")
+            self._subscriptions = {id: tools for id, tools in self._subscriptions.items() if id != ended}
+        if not jsonrpc.is_request(message):
             return None
-        match message.get("method"):
+        if stateless.applies(message):
+            return stateless.refusal(message) or self._answer_stateless(message)
+        match message["method"]:
             case "initialize":
-                self.client = message.get("params", {})
+                self.client, self._stateless = message.get("params", {}), False
                 asked = self.client.get("protocolVersion")
-                value = {
-                    "protocolVersion": asked if asked in PROTOCOL_VERSIONS else PROTOCOL_VERSIONS[0],
-                    "capabilities": {"tools": {"listChanged": True}},
-                    "serverInfo": {"name": "ovmem", "version": __version__},
-                    "instructions": INSTRUCTIONS if self.catalog.tools() else "",
-                }
-                return jsonrpc.result(message["id"], value)
+                version = asked if asked in PROTOCOL_VERSIONS else PROTOCOL_VERSIONS[0]
+                value = self._offer() | {"protocolVersion": version, "serverInfo": stateless.SERVER}
             case "tools/list":
-                self.listed = self.tools()
-                return jsonrpc.result(message["id"], {"tools": self.listed})
+                value = self._list()
             case "ping":
-                return jsonrpc.result(message["id"], {})
-            case "server/discover" | "subscriptions/listen":  # This sends the client on to `initialize`.
-                return jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
-        return None
+                value = {}
+            case _:
+                return None
+        return jsonrpc.result(message["id"], value)
+
+    def change_notices(self) -> list[Message]:
+        """What tells this client that the tool list has changed; nothing if it does not listen."""
+        notices = [stateless.notice(id, LIST_CHANGED) for id, tools in self._subscriptions.items() if tools]
+        return notices if self._stateless else [*notices, {"jsonrpc": "2.0", "method": LIST_CHANGED}]
+
+    def end_subscriptions(self) -> list[Message]:
+        """The answers that they are still owed."""
+        ended, self._subscriptions = self._subscriptions, {}
+        return [stateless.ending(id) for id in ended]
+
+    def _answer_stateless(self, request: Message) -> Message | None:
+        if not self.client:
+            # With no capabilities: it could not answer what an older server would ask of it.
+            self.client = {"clientInfo": jsonrpc.meta(request).get(jsonrpc.CLIENT_KEY)}
+            self._stateless = True
+        match request["method"]:
+            case "server/discover":
+                value = self._offer() | {"supportedVersions": [jsonrpc.STATELESS_VERSION]}
+            case "tools/list":
+                value = self._list()
+            case "subscriptions/listen":
+                return self._subscribe(request["id"], request["params"].get("notifications"))
+            case method if method in stateless.REMOVED_METHODS:
+                return jsonrpc.error(request["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
+            case _:
+                return None
+        return stateless.completed(request, jsonrpc.result(request["id"], value))
+
+    def _subscribe(self, id: object, wanted: object) -> Message:
+        if not isinstance(wanted, dict):
+            return jsonrpc.error(id, jsonrpc.INVALID_PARAMS, '"notifications" must be an object.')
+        granted = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
+        self._subscriptions = self._subscriptions | {id: bool(granted)}
+        return stateless.notice(id, "notifications/subscriptions/acknowledged", notifications=granted)
+
+    def _offer(self) -> Message:
+        instructions = INSTRUCTIONS if self.catalog.tools() else ""
+        return {"capabilities": {"tools": {"listChanged": True}}, "instructions": instructions}
+
+    def _list(self) -> Message:
+        self.listed = self.tools()
+        return {"tools": self.listed}

@@ -1,5 +1,6 @@
 """The streamable HTTP transport, on loopback only."""
 
+import base64
 import json
 import os
 import socket
@@ -17,7 +18,8 @@ from starlette.types import Receive, Scope, Send
 
 from ovmem.app import App
 from ovmem.errors import InputError, OvmemError
-from ovmem.serve import http_guard
+from ovmem.openviking.stateless import headers as mirrored
+from ovmem.serve import http_guard, stateless
 from ovmem.serve.gateway import open_gateway
 from ovmem.serve.handshake import PROTOCOL_VERSIONS
 from ovmem.serve.http_guard import Refusal
@@ -31,6 +33,13 @@ MAX_BODY_BYTES = 4 << 20
 PLAIN_WITHIN_S = 1.0
 LAST_CALLS_S = 3
 MIN_HIDDEN_CHARS = 8  # A shorter key could be any word of an answer.
+# The stateless protocol tells these errors by the status too.
+STATUSES = {
+    jsonrpc.METHOD_NOT_FOUND: 404,
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+}
 
 
 def serve(env: Mapping[str, str], port: int, say: Callable[[str], None]) -> None:
@@ -92,6 +101,11 @@ class Endpoint:
         match request.method:
             case "POST":
                 message = jsonrpc.parse(await _body(request))
+                version = request.headers.get("mcp-protocol-version")
+                if stateless.applies(message) or version == jsonrpc.STATELESS_VERSION:
+                    async with self._stateless_response(request, message) as response:
+                        yield response
+                    return
                 opening = message.get("method") == "initialize" and "id" in message
                 session = self._sessions.open(self._project(request)) if opening else self._session(request)
                 if jsonrpc.is_request(message):
@@ -112,14 +126,31 @@ class Endpoint:
             case _:
                 raise Refusal(405, "Use POST, GET or DELETE.", {"Allow": "POST, GET, DELETE"})
 
+    @asynccontextmanager
+    async def _stateless_response(self, request: Request, message: Message) -> AsyncIterator[Response]:
+        if not jsonrpc.is_request(message):  # Nothing else has a meaning without a session.
+            yield Response(status_code=202)
+        elif refusal := _mismatch(request, message) or stateless.refusal(message):
+            yield _json(jsonrpc.encode(refusal), 400)
+        else:
+            session = self._sessions.shared(self._project(request))
+            with session.stateless_request(message) as replies:
+                yield await self._answer(request, session, replies)
+
     async def _answer(self, request: Request, session: HttpSession, replies: Replies) -> Response:
-        headers = {"Mcp-Session-Id": session.id}
-        streams = "text/event-stream" in request.headers.get("accept", "")
+        headers = {} if session.shared else {"Mcp-Session-Id": session.id}
+        # Only a stream shows that the client has hung up.
+        streams = session.shared or "text/event-stream" in request.headers.get("accept", "")
         early: list[Message] = []
         with anyio.move_on_after(PLAIN_WITHIN_S if streams else None):
             async for reply in replies:
                 if "method" not in reply:
-                    return _json(self._encode(session, reply), 200, headers)
+                    status = (
+                        STATUSES.get((reply.get("error") or {}).get("code", 0), 200)
+                        if session.shared
+                        else 200
+                    )
+                    return _json(self._encode(session, reply), status, headers)
                 if streams:
                     early.append(reply)
                     break
@@ -139,7 +170,9 @@ class Endpoint:
     def _session(self, request: Request) -> HttpSession:
         version = request.headers.get("mcp-protocol-version", PROTOCOL_VERSIONS[0])
         if version not in PROTOCOL_VERSIONS:
-            raise Refusal(400, f"Unsupported protocol version. Use one of {', '.join(PROTOCOL_VERSIONS)}.")
+            raise Refusal(
+                400, f"A session speaks one of the protocol versions {', '.join(PROTOCOL_VERSIONS)}."
+            )
         return self._sessions.get(request.headers.get("mcp-session-id"))
 
     def _project(self, request: Request) -> str:
@@ -159,6 +192,25 @@ class Endpoint:
                 if len(secret) >= MIN_HIDDEN_CHARS:
                     data = data.replace(json.dumps(secret)[1:-1].encode(), b"[hidden]")
         return data
+
+
+def _mismatch(request: Request, message: Message) -> Message | None:
+    """The error for a header that does not repeat what the body says."""
+    if not jsonrpc.is_stamped(message):
+        return None
+    expected = mirrored(message) | {"mcp-protocol-version": str(jsonrpc.meta(message)[jsonrpc.VERSION_KEY])}
+    for name, value in expected.items():
+        if [_decoded(given) for given in request.headers.getlist(name)] != [_decoded(value)]:
+            text = f"Send the header {name} once, with the value that the message has."
+            return jsonrpc.error(message["id"], jsonrpc.HEADER_MISMATCH, text)
+    return None
+
+
+def _decoded(header: str) -> str:
+    if header.startswith("=?base64?") and header.endswith("?="):
+        with suppress(ValueError):
+            return base64.b64decode(header[9:-2], validate=True).decode()
+    return header
 
 
 async def _body(request: Request) -> bytes:

@@ -1,4 +1,7 @@
-"""The MCP sessions of the HTTP gateway: one Client each, in the project that it named."""
+"""The MCP sessions of the HTTP gateway: one Client each, in the project that it named.
+
+Requests of the stateless protocol name no session, so those of one project share one.
+"""
 
 import math
 import secrets
@@ -24,11 +27,13 @@ class HttpSession:
     def __init__(self, app: App, catalog: Catalog, project: str) -> None:
         self.id = secrets.token_urlsafe(24)
         self.project = project
+        self.shared = False
         self.handshake = Handshake(catalog)
         self.used_at = anyio.current_time()
         self._client = Client(app, self.handshake, cwd=project, serves_hooks=False)
         # By request id; under None is the stream for notices that belong to no request.
         self._streams: dict[object, MemoryObjectSendStream[Message]] = {}
+        self._listeners: dict[object, Handshake] = {None: self.handshake}  # By the key of their stream.
 
     @property
     def busy(self) -> bool:
@@ -61,14 +66,37 @@ class HttpSession:
             yield replies
 
     @contextmanager
+    def stateless_request(self, message: Message) -> Iterator[Replies]:
+        """Its progress, then its answer. Hanging up cancels it."""
+        key = secrets.token_hex(8)  # Another client may be using the same id.
+        handshake = self._listeners[key] = Handshake(self.handshake.catalog)
+        with self._stream(key) as (sender, replies):
+
+            def send(reply: Message) -> None:
+                with suppress(anyio.ClosedResourceError):
+                    sender.send_nowait(reply if "method" in reply else reply | {"id": message["id"]})
+
+            try:
+                if answer := handshake.answer(message):
+                    send(answer)
+                else:
+                    self._client.receive(message | {"id": key}, send)
+                yield replies
+            finally:
+                del self._listeners[key]
+                self._client.cancel(key)
+
+    @contextmanager
     def listen(self) -> Iterator[Replies]:
         self._end(None)  # A client that reconnects has given up its earlier stream.
         with self._stream(None) as (_, notices):
             yield notices
 
-    def notify(self, message: Message) -> None:
-        if stream := self._streams.get(None):
-            stream.send_nowait(message)
+    def announce_tools(self) -> None:
+        for key, handshake in self._listeners.items():
+            if stream := self._streams.get(key):
+                for notice in handshake.change_notices():
+                    stream.send_nowait(notice)
 
     async def close(self) -> None:
         self._end(None)
@@ -108,6 +136,14 @@ class HttpSessions:
         self._open[session.id] = session
         return session
 
+    def shared(self, project: str) -> HttpSession:
+        for session in self._open.values():
+            if session.shared and session.project == project:
+                return session
+        session = self.open(project)
+        session.shared = True
+        return session
+
     def get(self, id: str | None) -> HttpSession:
         if not id:
             raise Refusal(400, "Send initialize first, then its Mcp-Session-Id with every request.")
@@ -124,7 +160,7 @@ class HttpSessions:
         """One watcher serves all sessions: no project's files can change the tool list."""
         handshake = Handshake(self._catalog)
         handshake.listed = handshake.tools()
-        await Client(self._app, handshake, serves_hooks=False).watch_tools(self._notify_all)
+        await Client(self._app, handshake, serves_hooks=False).watch_tools(self._announce_tools)
 
     async def end_idle(self) -> None:
         while True:
@@ -141,6 +177,6 @@ class HttpSessions:
     def _idle(self) -> list[HttpSession]:
         return [session for session in self._open.values() if not session.busy]
 
-    def _notify_all(self, message: Message) -> None:
+    def _announce_tools(self, _: Message) -> None:
         for session in self._open.values():
-            session.notify(message)
+            session.announce_tools()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 
+from ovmem.serve import stateless
 from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Catalog, Handshake
 from ovmem.system import processes, runtime
 from ovmem.text import jsonrpc
@@ -27,10 +28,10 @@ class Pipes:
     """Our ends of stdin and stdout. Messages wait here until a receiver is attached."""
 
     def __init__(self, handshake: Handshake) -> None:
-        from _thread import allocate_lock  # `threading` is 3 ms of the handshake.
+        from _thread import RLock, allocate_lock  # `threading` is 3 ms of the handshake.
 
         self._handshake = handshake
-        self._writing, self._passing = allocate_lock(), allocate_lock()
+        self._writing, self._passing = RLock(), allocate_lock()
         self._waiting: list[Message | None] = []
         self._receiver: Receiver | None = None
         self._lines = _lines()
@@ -67,6 +68,8 @@ class Pipes:
     def read_on(self) -> None:
         for line in self._lines:
             self._take(line)
+        for answer in self._handshake.end_subscriptions():
+            self.send(answer)
         self._pass(None)
 
     def _take(self, line: bytes) -> None:
@@ -74,9 +77,10 @@ class Pipes:
             message = jsonrpc.parse(line)
         except jsonrpc.BadMessage as bad:
             return self.send(bad.answer)
-        if answer := self._handshake.answer(message):
-            self.send(answer)
-        elif message.get("method") != "notifications/initialized":
+        with self._writing:  # No notice may overtake the acknowledgement of its subscription.
+            if answer := self._handshake.answer(message):
+                return self.send(answer)
+        if message.get("method") != "notifications/initialized":
             self._pass(message)
 
     def _pass(self, message: Message | None) -> None:
@@ -153,7 +157,8 @@ def _excuse(pipes: Pipes, reason: str, excused: list[object]) -> Receiver:
             return
         elif message.get("params", {}).get("name") == HOOK_TOOL:
             excused.append(message["params"].get("arguments") or {})
-            pipes.send(jsonrpc.tool_result(message["id"], notices.pop() if notices else ""))
+            answer = jsonrpc.tool_result(message["id"], notices.pop() if notices else "")
+            pipes.send(stateless.completed(message, answer))
         else:
             pipes.send(jsonrpc.error(message["id"], jsonrpc.INTERNAL_ERROR, reason))
 

@@ -21,6 +21,16 @@ UNREACHABLE = -32001  # Also a refused key.
 HTTP_ERROR = -32002
 BAD_REPLY = -32003
 TIMED_OUT = -32004
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+# From this version of MCP on, each request bears a stamp in its `_meta`.
+STATELESS_VERSION = "2026-07-28"
+META_PREFIX = "io.modelcontextprotocol/"
+VERSION_KEY = META_PREFIX + "protocolVersion"
+CAPABILITIES_KEY = META_PREFIX + "clientCapabilities"
+CLIENT_KEY = META_PREFIX + "clientInfo"
 
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_DEPTH = 256
@@ -85,6 +95,15 @@ def encode(message: Message) -> bytes:
 
 def is_request(message: Message) -> bool:
     return "method" in message and "id" in message
+
+
+def meta(message: Message) -> Message:
+    value = message.get("params", {}).get("_meta")
+    return value if isinstance(value, dict) else {}
+
+
+def is_stamped(message: Message) -> bool:
+    return VERSION_KEY in meta(message)
 
 
 def result(request_id: object, value: Message) -> Message:

@@ -155,3 +155,17 @@ def test_what_the_server_extracted_is_listed_and_copied_for_the_briefing(home, a
     wait_until(lambda: home.files_holding("in Frisian"))
     gateway.text("memory_forget", uri=uri)
     assert not home.files_holding("in Frisian")
+
+
+@pytest.mark.parametrize(("scope", "confined"), [("project", True), ("user", False)])
+def test_the_extractor_may_file_at_the_users_level_only_when_the_setting_says_so(
+    home, openviking, new_project, scope, confined
+):
+    home.connect(openviking, extractionScope=scope)
+    transcript = home.transcript(new_project()[0])
+    transcript.turn("Move the invoices to the new table.")
+
+    home.hook("SessionEnd", **transcript.fields)
+
+    policy = openviking.api("GET", f"sessions/cc-{transcript.session_id}").get("memory_policy") or {}
+    assert (policy.get("self") == {"enabled": False}) == confined

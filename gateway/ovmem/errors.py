@@ -68,7 +68,6 @@ class ServerError(OvmemError):
         *,
         fix: str = "",
         status: int = 0,
-        code: str = "",
         refusal: Refusal = Refusal.OTHER,
         server_message: str = "",
         retry_after_s: float = 0,
@@ -76,7 +75,6 @@ class ServerError(OvmemError):
         super().__init__(cause, fix=fix)
         self.fault = fault
         self.status = status
-        self.code = code  # Such as NOT_FOUND; empty when the error is not OpenViking's own.
         self.refusal = refusal
         self.server_message = server_message
         self.retry_after_s = retry_after_s

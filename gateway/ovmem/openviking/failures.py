@@ -84,7 +84,6 @@ def from_status(server: Server, response: httpx.Response, body: bytes) -> Server
         f"{server.url} {what} (HTTP {status}{f': {said}' if said else ''}).",
         fix=f"{server.withheld} {fix}".strip() if about_the_key else fix,
         status=status,
-        code=code if refusal is not Refusal.NO_ROUTE else "",
         refusal=refusal,
         server_message=said,
         retry_after_s=retry_after_s,

@@ -1,13 +1,15 @@
-"""Who may speak to the HTTP gateway: a program on this computer that holds the token, and no web page."""
+"""Who may speak to our HTTP servers: whoever is on this computer and holds the token, and no other site."""
 
+import os
 import re
 import secrets
+import socket
 from collections.abc import Mapping
 from pathlib import Path
 
 from filelock import FileLock
 
-from ovmem.errors import StoreError
+from ovmem.errors import InputError, StoreError
 from ovmem.system import files, paths
 
 MIN_TOKEN_CHARS = 16
@@ -20,6 +22,17 @@ class Refusal(Exception):
         super().__init__(reason)
         self.status = status
         self.headers = headers
+
+
+def listen(port: int) -> socket.socket:
+    """On loopback only. 0 takes a free port."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+    except OSError as error:
+        cause = f"Cannot listen on 127.0.0.1:{port}: {os.strerror(error.errno or 0)}."
+        raise InputError(cause, fix="Choose another with --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an ACK.
+    return listener
 
 
 def token_file(env: Mapping[str, str]) -> Path:
@@ -41,11 +54,15 @@ def load_token(file: Path) -> bytes:
     return token.encode()
 
 
-def check(headers: Mapping[str, str], token: bytes) -> None:
+def check_sender(headers: Mapping[str, str]) -> None:
     if not re.fullmatch(_LOOPBACK, headers.get("host", ""), re.I):
         raise Refusal(403, "The Host must be 127.0.0.1 or localhost.")
     if "origin" in headers and not re.fullmatch(f"https?://{_LOOPBACK}", headers["origin"], re.I):
         raise Refusal(403, "Requests from that Origin are not served.")
+
+
+def check(headers: Mapping[str, str], token: bytes) -> None:
+    check_sender(headers)
     scheme, _, given = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secrets.compare_digest(given.strip().encode(), token):
         reason = (

@@ -214,6 +214,15 @@ def test_a_mistyped_setting_is_named_with_the_right_one(home, doctor):
     the_trouble(doctor(), "warn", "recalLimit", "Did you mean recallLimit?")
 
 
+def test_a_hosts_own_block_is_audited_and_its_switch_is_named(home, doctor):
+    home.ovcli(plugin={"opencode": {"enabled": False, "recalLimit": 3}, "another_agent": {"odd": 1}})
+
+    findings = doctor()
+
+    the_trouble(findings, "warn", "Did you mean recallLimit?")
+    assert any("switched off for OpenCode" in finding.title for finding in findings)
+
+
 def test_a_file_that_others_can_read_is_named(home, doctor):
     (conf := home.ovcli()).chmod(0o644)
 

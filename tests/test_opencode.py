@@ -67,6 +67,18 @@ def test_four_mems_settings_turn_off_toasts_the_briefing_and_capture(home, serve
     assert (host.toasts(), held(server), diary(home)) == ([], [], "")
 
 
+def test_its_own_block_switches_it_off_and_no_other_host(home, project, server, agent):
+    home.connect(server, opencode={"enabled": False})
+    host = shim.Host(home, project)
+
+    host.prompt("Said in OpenCode.")
+    host.reply("Done.")
+    host.dispose()
+    agent.session(project).turn("Said in Claude Code.")
+
+    assert agent.sync(server) == ["Said in Claude Code."] and home.files_holding("Said in OpenCode") == []
+
+
 def test_dispose_leaves_the_turn_masked_delivered_and_in_the_diary_and_no_process(
     home, project, server, host
 ):

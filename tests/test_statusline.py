@@ -63,19 +63,36 @@ def test_it_names_the_servers_trouble_until_that_is_over(server, gateway, line, 
 
 def test_it_shows_the_queue_and_what_awaits_a_commit(server, gateway, transcript, line):
     server.stop()
-    transcript.turn("We deploy with Nomad on Fridays, and never before lunch.")
+    transcript.turn("Why did the deploy with Nomad fail on Friday last week?")
 
     gateway.hook("Stop", **transcript.fields)
 
-    wait_until(lambda: "⏸ 1 queued │ ✎ 14/20k" in line(session_id=transcript.session_id))
+    wait_until(lambda: "⏸ 1 queued │ ✎ 13/20k" in line(session_id=transcript.session_id))
     assert "✎" not in line(session_id="another")
     assert "✎" not in line(session_id=transcript.session_id, later_s=31 * 60)
 
 
-def test_it_shows_a_bypassed_session(home, project, line):
+def test_each_session_keeps_its_own_state_whatever_another_does(home, project, line):
     home.hook("UserPromptSubmit", prompt=QUESTION, cwd=project, env={"OPENVIKING_BYPASS_SESSION": "1"})
 
-    assert line() == "OV ⚡ bypass"
+    home.hook("UserPromptSubmit", prompt=QUESTION, cwd=project, session_id="another")
+
+    assert line() == line(later_s=3600) == "OV ⚡ bypass"
+    assert line(session_id="another") == "OV ✓ local"
+    assert line(session_id="not yet prompted") == "OV"
+
+
+@pytest.mark.parametrize("fault", [faults.reset, faults.status(502)])
+def test_a_delivery_ends_offline_without_another_prompt(agent, project, server, line, fault):
+    server.inject(fault, on="/", times=None)
+    session = agent.session(project)
+    session.turn(QUESTION)
+    assert line(session_id=session.transcript.session_id).startswith("OV ✗ offline")
+    server.heal()
+
+    agent.sync(server)
+
+    assert line(session_id=session.transcript.session_id).startswith("OV ✓")
 
 
 def test_broken_settings_do_not_leave_it_green(home, project, line):

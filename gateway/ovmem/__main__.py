@@ -38,8 +38,10 @@ def main(packages: str | None = None) -> None:
         if packages:
             runtime.activate("core", packages)
     except InstallError as error:
+        from ovmem.hosts.plugin import NO_PACKAGES_STATUS
+
         print(error, file=sys.stderr)
-        sys.exit(0 if is_hook else 1)
+        sys.exit(0 if is_hook else NO_PACKAGES_STATUS)
     if is_hook:
         from ovmem.serve import hook_command
 

@@ -149,7 +149,7 @@ def record(
         saved.owner = owner or saved.owner
         saved.has_secrets = saved.has_secrets or bool(secrets)
         outbox.sessions.save(saved)
-    if route != OFF and (taker.queued or reply or commit or close):
+    if route != OFF and not importing and (taker.queued or reply or commit or close):
         fields = {  # Named as the upstream plugin names them, for people's own status lines.
             "turns_captured": taker.queued,
             "turns_queued": taker.queued,
@@ -162,7 +162,7 @@ def record(
             "ov_session_id": session.name,
             "cc_session_id": session.id,
         }
-        state.write(ctx.app.env, "last-capture", fields)
+        state.write_for(ctx.app.env, session.id, "last-capture", fields)
         ctx.log("auto-capture", "pending_enqueue", **fields)
     return taker.queued
 

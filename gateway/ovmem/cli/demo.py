@@ -39,7 +39,7 @@ def demo() -> None:
 
 
 def _session(home: Path, heading: str, project: str, prompt: str) -> str:
-    """Play one prompt as Claude Code would. Gives what the model gets with it."""
+    """Play one prompt as the default host would. Gives what the model gets with it."""
     cwd = home / project
     (cwd / ".git").mkdir(parents=True, exist_ok=True)
     (cwd / ".git/config").write_text(

@@ -54,4 +54,4 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def cli() -> None:
-    """Long-term memory for Claude Code and OpenCode."""
+    """Long-term memory for coding agents."""

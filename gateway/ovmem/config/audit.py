@@ -58,7 +58,7 @@ def untrusted(change: Change) -> ConfigWarning:
 def _keys(inputs: Inputs) -> Iterator[ConfigWarning]:
     cli, conf = inputs.confs
     known = (*SETTING_KEYS, *CONNECTION_KEYS)
-    for block in inputs.confs.plugin_blocks():
+    for block in inputs.confs.plugin_blocks(inputs.host):
         # An object here is the block of one agent.
         keys = (key for key, value in layers.flatten(block).items() if not isinstance(value, dict))
         yield from _unknown(cli.path, keys, known)

@@ -32,22 +32,18 @@ class Confs(NamedTuple):
     cli: Document
     server: Document
 
-    def plugin_blocks(self) -> list[dict[str, Any]]:
-        own = [self.cli.block("plugin", name) for name in ("claude_code", "claude-code")]
-        return [*own, self.cli.block("plugin")]
+    def plugin_blocks(self, host: str = "") -> list[dict[str, Any]]:
+        """The strongest first, which is the one that is named after ``host``."""
+        names = dict.fromkeys((host.replace("-", "_"), host, "claude_code", "claude-code"))
+        return [*(self.cli.block("plugin", name) for name in names), self.cli.block("plugin")]
 
     def layers(self, host: str = "") -> list[Layer]:
-        """The block that is named after ``host`` comes first."""
-        own = [self.cli.block("plugin", name) for name in dict.fromkeys((host.replace("-", "_"), host))]
         top = self.cli.content
         outside_plugin = {"peerId": top.get("actor_peer_id"), "peer_id": top.get("peer_id")}
         if not self.cli.block("server"):
             outside_plugin["server"] = top.get("server")  # Whoever writes "off" there means it.
         return [
-            *(
-                Layer(self.cli.path, flatten(block))
-                for block in (*own, *self.plugin_blocks(), outside_plugin)
-            ),
+            *(Layer(self.cli.path, flatten(block)) for block in (*self.plugin_blocks(host), outside_plugin)),
             Layer(self.server.path, flatten(self.server.block("claude_code"))),
         ]
 

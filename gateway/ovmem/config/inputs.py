@@ -21,6 +21,7 @@ PRIVACY_SETTINGS = (
 class Inputs:
     def __init__(self, env: Mapping[str, str], checkout: Checkout, watch: Watch, host: str) -> None:
         self.env = env
+        self.host = host
         self.warnings: list[ConfigWarning] = []
         if checkout.problem:
             self.warnings.append(

@@ -15,7 +15,6 @@ from urllib.parse import unquote, urlencode
 from ovmem.config.checkout import PRIVATE_FILE
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError, StoreError
-from ovmem.hosts.claude_code import upstream
 from ovmem.outbox.queue import State
 from ovmem.system import paths, state
 from ovmem.text.plural import counted
@@ -68,10 +67,6 @@ def store_and_outbox(exam: Exam) -> Iterator[Finding]:
             f"The outbox holds {counted(waiting, 'unsent item')}.",
             held_by,
             "Run: ovmem sync",
-        )
-    if status.server and (left := len(upstream.pending(exam.app.env))):
-        yield Finding(
-            "warn", f"The upstream plugin left {counted(left, 'write')} unsent.", fix="Run: ovmem setup"
         )
 
 

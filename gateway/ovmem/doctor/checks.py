@@ -21,6 +21,7 @@ CHECKS = (
     Check("Settings", settings.permissions),
     Check("Settings", settings.values, ("settings",)),
     Check("Settings", settings.switches, ("settings",)),
+    Check("Settings", settings.host_blocks, ("settings",)),
     Check("Settings", settings.environment),
     Check("Project", settings.peer, ("settings",)),
     Check("Project", settings.workspace, ("settings",)),

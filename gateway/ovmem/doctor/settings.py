@@ -10,6 +10,7 @@ from ovmem.config import WarningKind, ids
 from ovmem.config.checkout import PRIVATE_FILE, TEAM_FILE
 from ovmem.config.layers import DEFAULT
 from ovmem.config.settings import DECLARED
+from ovmem.config.warning import ConfigWarning
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.hosts import installation
 from ovmem.system import paths
@@ -38,10 +39,7 @@ def permissions(exam: Exam) -> Iterator[Finding]:
 
 def values(exam: Exam) -> Iterator[Finding]:
     config = exam.config
-    for warning in config.warnings:
-        yield Finding(
-            "info" if warning.kind is WarningKind.NO_EFFECT else "warn", warning.cause, fix=warning.fix
-        )
+    yield from map(_of_warning, config.warnings)
     changed = [
         f"{DECLARED[name].key} = {json.dumps(getattr(config.settings, name), ensure_ascii=False)} ({source})"
         for name, source in config.sources.items()
@@ -71,6 +69,17 @@ def switches(exam: Exam) -> Iterator[Finding]:
             theirs = sources[name] in exam.config.workspace_files[2:]
             fix = f"To turn it on for yourself, set it in {PRIVATE_FILE}." if theirs else ""
             yield Finding("warn" if theirs else "info", f"{job} is switched off in {sources[name]}.", fix=fix)
+
+
+def host_blocks(exam: Exam) -> Iterator[Finding]:
+    """What a host's own block in ovcli.conf changes."""
+    for each in installation.every(exam.app.env):
+        config, title = exam.app.context(host=each.host.name).config, each.host.title
+        for warning in config.warnings:
+            if warning not in exam.config.warnings:
+                yield _of_warning(warning)
+        if exam.config.settings.enabled and not config.settings.enabled:
+            yield Finding("info", f"Memory is switched off for {title} in {config.sources['enabled']}.")
 
 
 def environment(exam: Exam) -> Iterator[Finding]:
@@ -123,3 +132,9 @@ def workspace(exam: Exam) -> Iterator[Finding]:
             yield Finding(
                 "warn", f"{ignore} hides {TEAM_FILE} from the team.", fix=f"Ignore only {PRIVATE_FILE}."
             )
+
+
+def _of_warning(warning: ConfigWarning) -> Finding:
+    return Finding(
+        "info" if warning.kind is WarningKind.NO_EFFECT else "warn", warning.cause, fix=warning.fix
+    )

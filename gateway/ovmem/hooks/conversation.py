@@ -16,7 +16,6 @@ from ovmem.system import paths, state
 
 KEEP_S = 30 * 86400
 KEPT_IN_MEMORY = 64
-FOLDER = "conversations"
 
 
 @dataclass
@@ -92,14 +91,14 @@ class Conversations:
 
 def prune(env: Mapping[str, str]) -> None:
     """Delete the files of conversations that have been quiet for a month."""
-    for file in Path(paths.state(env), FOLDER).glob("*"):
+    for file in Path(paths.state(env), state.SESSIONS).glob("*"):
         with suppress(OSError):
             if file.stat().st_mtime < time.time() - KEEP_S:
                 file.unlink()
 
 
 def _name(session_id: str) -> str:
-    return f"{FOLDER}/{hashlib.sha256(session_id.encode(errors='replace')).hexdigest()[:24]}"
+    return f"{state.SESSIONS}/{hashlib.sha256(session_id.encode(errors='replace')).hexdigest()[:24]}"
 
 
 def _key(memory: Entry, level: str) -> str:

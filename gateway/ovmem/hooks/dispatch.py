@@ -60,7 +60,7 @@ class Hooks:
             hook.tell(topic, self._app.explain(error))
             if event.moment is Moment.PROMPT:  # For the status line.
                 outcome = {"reason": "error", "count": 0, "cc_session_id": event.session.id}
-                state.write(self._app.env, "last-recall", outcome)
+                state.write_for(self._app.env, event.session.id, "last-recall", outcome)
         if event.moment in (Moment.STOP, Moment.END):
             conversation.prompt = ""
         if late:
@@ -198,4 +198,4 @@ def _note_start(ctx: Context, hook: Hook, source: str) -> None:
         hook.conversation.start_afresh()
     if source in ("compact", "resume"):
         ids = {"cc_session_id": hook.event.session.id, "ov_session_id": hook.event.session.name}
-        state.write(ctx.app.env, "last-session-event", {"source": source, **ids})
+        state.write_for(ctx.app.env, hook.event.session.id, "last-session-event", {"source": source, **ids})

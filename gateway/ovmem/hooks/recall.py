@@ -52,7 +52,7 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
         "server_url": backend.server.url if (backend := ctx.backend_in_use) else None,
         "cc_session_id": conversation.session_id,
     }
-    state.write(ctx.app.env, "last-recall", fields)
+    state.write_for(ctx.app.env, conversation.session_id, "last-recall", fields)
     ctx.log("auto-recall", "injection_built", **fields)
 
 

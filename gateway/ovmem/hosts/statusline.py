@@ -42,18 +42,20 @@ def line(env: Mapping[str, str], host: Fields, now_s: float) -> str:
     if _is_off(env, "OPENVIKING_STATUSLINE") or _is_off(env, "OPENVIKING_MEMORY_ENABLED"):
         return ""
 
+    session = host.get("session_id")
+
     def own(name: str, within_s: float = ACTIVITY_S) -> Fields:
-        """This session's record, while it is fresh."""
-        fields = state.read(env, name)
-        mine = host.get("session_id") in (None, fields.get("cc_session_id"))
-        written_ms = fields.get("ts")
+        """This session's record, while it is fresh. With no session named, the latest of any."""
+        fields = state.read(env, state.of_session(session, name) if isinstance(session, str) else name)
+        mine, written_ms = session in (None, fields.get("cc_session_id")), fields.get("ts")
         return fields if mine and isinstance(written_ms, int) and now_s - written_ms / 1000 < within_s else {}
 
+    outbox = state.read(env, "outbox")
     parts: list[Callable[[], Iterator[Segment]]] = [
-        lambda: _health(state.read(env, "last-recall"), own("last-recall"), state.read(env, "server")),
+        lambda: _health(own("last-recall", float("inf")), state.read(env, "server"), outbox),
         lambda: _model({} if _is_off(env, "OPENVIKING_STATUSLINE_CTX") else host),
         lambda: _recall(own("last-recall")),
-        lambda: _outbox(state.read(env, "outbox")),
+        lambda: _outbox(outbox),
         lambda: _capture(own("last-capture")),
         lambda: _event(own("last-session-event", EVENT_S)),
         lambda: _today(state.read(env, "daily-stats"), now_s),
@@ -70,23 +72,26 @@ def line(env: Mapping[str, str], host: Fields, now_s: float) -> str:
     return SEPARATOR.join(text if plain else f"\x1b[{colour}m{text}\x1b[0m" for text, colour in segments)
 
 
-def _health(last_recall: Fields, own_recall: Fields, server: Fields) -> Iterator[Segment]:
-    if own_recall.get("reason") == "bypass":
+def _health(recall: Fields, server: Fields, outbox: Fields) -> Iterator[Segment]:
+    """``recall`` is this session's, and names the server that it uses."""
+    if not recall:
+        yield "OV", DIM  # No prompt has run yet, so nothing is known.
+    elif recall["reason"] == "bypass":
         yield "OV ⚡ bypass", YELLOW
-    elif own_recall.get("reason") == "disabled":
+    elif recall["reason"] == "disabled":
         yield "OV recall off", DIM
-    elif own_recall.get("reason") == "error":
+    elif recall["reason"] == "error":
         yield "OV ✗ see /ovmem:doctor", RED
-    elif "server_url" not in last_recall and not server:
-        yield "OV", DIM  # Nothing has run yet, so nothing is known.
-    elif last_recall.get("server_url", "") is None:
+    elif recall["server_url"] is None:
         yield "OV ✓ local", GREEN
-    elif "fault" not in server or last_recall.get("server_url", server["url"]) != server["url"]:
+    elif "fault" not in server or recall["server_url"] != server["url"]:
         yield "OV ✓", GREEN
     elif server["fault"] == "auth":
         yield "OV ✗ key refused", RED
     elif server["fault"] == "timeout":
         yield "OV ⚠ slow", YELLOW
+    elif outbox.get("ts", 0) > server["ts"] and not outbox["held_by"]:
+        yield "OV ✓", GREEN  # A delivery has gone through since.
     else:
         yield "OV ✗ offline", RED
 

@@ -170,7 +170,9 @@ class _Eraser:
                 self._outbox.unsummarised.drop_session(name)
 
     def _from_history(self) -> None:
+        assert self._entry
         history = self._store.history
+        history.forget([self._statement.mark(self._entry.peer)])
         for exchange in history.holding(self._statement.telling_words(), self._reach()):
             if any(
                 self._statement.removed_from(message.text) != message.text for message in exchange.messages

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import time
+import zlib
 
 from ovmem.system import paths
 
@@ -15,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
+
+SESSIONS = "conversations"  # The folder of what belongs to one session.
 
 
 def read(env: Mapping[str, str], name: str) -> dict[str, Any]:
@@ -43,6 +46,17 @@ def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> No
     data = json.dumps({**fields, "ts": int(time.time() * 1000)}).encode()
     with suppress(OSError), files.private_file(Path(_path(env, name))).open("r+b", buffering=0) as file:
         file.write(data.ljust(os.fstat(file.fileno()).st_size))
+
+
+def write_for(env: Mapping[str, str], session_id: str, name: str, fields: Mapping[str, object]) -> None:
+    """As the latest of all sessions, and as this session's own, which no other overwrites."""
+    write(env, name, fields)
+    write(env, of_session(session_id, name), fields)
+
+
+def of_session(session_id: str, name: str) -> str:
+    """The name under which ``write_for`` keeps a session's own record."""
+    return f"{SESSIONS}/{zlib.crc32(session_id.encode(errors='replace')):08x}-{name}"
 
 
 def _path(env: Mapping[str, str], name: str) -> str:

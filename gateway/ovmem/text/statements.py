@@ -4,8 +4,10 @@ Two texts say the same when they have the same words in the same order, whatever
 punctuation. Only that is ever deleted unasked. Text that merely looks alike is shown to the user.
 """
 
+import hashlib
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cached_property
 
 from ovmem.text import terms
@@ -14,6 +16,7 @@ from ovmem.text.rules import to_remember
 ALIKE_SHARE = 0.6
 CUT_WORDS = 8  # A sentence that was cut short must have this much of a text's start.
 
+_MARK = "said"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 # C#, C++, .env, 3.11 and >= are words of their own.
 _WORD = re.compile(
@@ -55,6 +58,10 @@ class Statement:
                 at += 1
         return text if len(kept) == len(sentences) else "".join(kept).strip()
 
+    def mark(self, peer: str | None) -> str:
+        """What is kept of it once it is forgotten, so that an import knows it in old transcripts."""
+        return f"{_MARK}.{len(_sentences(self._text))}.{_digest(self._words)}.{_digest(peer)}"
+
     def looks_like(self, text: str) -> bool:
         """Whether ``text`` has most of the same terms, as a rewording does."""
         return self.shared(text) >= ALIKE_SHARE * len(self._terms)
@@ -88,8 +95,38 @@ class Statement:
         return {term for term in terms.terms(self._text) if not term.endswith(terms.START)} or {""}
 
 
+class Marked:
+    """The forgotten statements of some projects, known only by their marks. Other names are ignored."""
+
+    def __init__(self, names: Iterable[str], peers: Iterable[str | None]) -> None:
+        scopes = set(map(_digest, peers))
+        marks = [name.split(".") for name in names if re.fullmatch(rf"{_MARK}\.\d+\.\w+\.\w+", name)]
+        self._digests = {digest for _, _, digest, scope in marks if scope in scopes}
+        self._spans = sorted({int(span) for _, span, _, scope in marks if scope in scopes}, reverse=True)
+
+    def is_said_by(self, text: str) -> bool:
+        return bool(self._digests) and _digest(_words(to_remember(text) or text)) in self._digests
+
+    def removed_from(self, text: str) -> str:
+        """``text`` without the sentences that say just one of them."""
+        sentences = _sentences(text) if self._digests else []
+        unwanted = {
+            number
+            for span in self._spans
+            for at in range(len(sentences) - span + 1)
+            if self.is_said_by("".join(sentences[at : at + span]))
+            for number in range(at, at + span)
+        }
+        kept = (sentence for number, sentence in enumerate(sentences) if number not in unwanted)
+        return "".join(kept).strip() if unwanted else text
+
+
 def is_negated(text: str) -> bool:
     return any(map(_NEGATION.fullmatch, _words(text)))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
 
 
 def _words(text: str) -> list[str]:

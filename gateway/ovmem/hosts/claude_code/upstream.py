@@ -5,17 +5,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ovmem.hosts.installation import Past, Unsent
-from ovmem.hosts.upstream import queue, text_of
+from ovmem.hosts.installation import Past
+from ovmem.hosts.upstream import text_of
 from ovmem.system import paths, state
 
 
 def was_here(env: Mapping[str, str]) -> bool:
     return any(_positions(env).glob("*.json")) or any(Path(paths.state(env)).glob("ws-peer-*.json"))
-
-
-def pending(env: Mapping[str, str]) -> list[Unsent]:
-    return queue(env, "cc", str)
 
 
 def counted(env: Mapping[str, str], past: Past) -> set[str] | None:

@@ -239,5 +239,5 @@ def test_the_commands_do_what_the_tools_do(home, project, server):
 
     assert run("forget", "nothing like it").returncode == 1
     assert run("forget", id).returncode == 0 and not server.memories
-    failed = run("diary", "yesterday")
+    failed = run("diary", "someday")
     assert failed.returncode == 1 and "Traceback" not in failed.stderr

@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # A forwarded call needs none of these, so they are imported 
     from ovmem.hosts.interface import Host
     from ovmem.outbox import Outbox
     from ovmem.store import Store
+    from ovmem.store.given import GivenLog
     from ovmem.store.team import TeamStore
 
 TEAM_FOLDER = os.path.join(".openviking", "memory")
@@ -121,6 +122,12 @@ class App:
         from ovmem.outbox import Outbox
 
         return Outbox(self.data)
+
+    @cached_property
+    def given(self) -> GivenLog:
+        from ovmem.store.given import GivenLog
+
+        return GivenLog(self.data)
 
     def wake_delivery(self) -> None:
         """Say that there is something new to deliver. Safe on any thread."""

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 MemoryType = Literal["decision", "pattern", "fact", "preference", "error"]
 Origin = Literal["store", "four-mem", "team", "diary", "history", "server"]
 Scope = Literal["project", "global", "team"]
 
 MODEL_MADE = "model-made"  # The tag of a memory that a summary proposed.
+PINNED = "pinned"  # The tag of one that is in every briefing.
 
 
 class Kind(StrEnum):
@@ -64,6 +65,16 @@ class View:
     everything: bool = False
     team: bool = False  # The checkout's team memories too. They are in ``Context.team``, a store apart.
     own: bool = True  # False shows the team's alone.
+
+
+class Shown(NamedTuple):
+    """An entry that the model was given."""
+
+    id: str
+    kind: Kind
+    level: str  # whole, line or briefing.
+    chars: int
+    why: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,13 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import TypeVar
 
 import click
 
 from ovmem.app import Context
+from ovmem.cli.archive import import_zip
 from ovmem.cli.running import json_option, report, run
 from ovmem.delivery.courier import Courier
 from ovmem.hosts import installation
@@ -20,16 +22,26 @@ T = TypeVar("T")
 
 
 @click.command("import")
+@click.argument(
+    "source",
+    metavar="[FILE.zip]",
+    required=False,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+)
 @click.option("--all", "everywhere", is_flag=True, help="Every project, not only this folder's.")
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Nothing older.")
 @click.option("--dry-run", is_flag=True, help="Save nothing; say what would be imported.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before sending to a server.")
 @json_option
-def import_(everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Import your agents' past sessions and memory files.
+def import_(
+    source: Path | None, everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Import your agents' past sessions and memory files, or a zip that `ovmem export` made.
 
     With a server, also copy there the local memories that it lacks.
     """
+    if source:
+        return import_zip(source, dry_run=dry_run, as_json=as_json)
     os.environ.update(installation.variables(os.environ))
 
     async def job(ctx: Context) -> None:

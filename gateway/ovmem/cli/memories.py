@@ -3,17 +3,15 @@
 import sys
 from typing import Any, get_args
 
-import anyio
 import click
 
 from ovmem.app import Context
-from ovmem.cli.running import json_option, report, run
-from ovmem.delivery.courier import Courier
+from ovmem.cli.running import deliver_briefly, json_option, report, run
+from ovmem.cli.tables import local_time, place, printable, table, wording
 from ovmem.errors import InputError
-from ovmem.model import MemoryType, Scope
+from ovmem.model import PINNED, Entry, MemoryType, Scope
+from ovmem.store.given import Use
 from ovmem.tools import handlers
-
-DELIVERY_S = 5
 
 types = click.Choice(get_args(MemoryType), case_sensitive=False)
 scope_option = click.option(
@@ -33,13 +31,13 @@ scope_option = click.option(
 @json_option
 def recall(query: tuple[str, ...], explain: bool, as_json: bool, **options: Any) -> None:
     """Search memory, or read one memory by its id or URI."""
-    result = _call("memory_recall", query=" ".join(query), **options)
+    result = call_tool("memory_recall", query=" ".join(query), **options)
     text = result.text
     for item in result.data["memories"] if explain else ():
         if "signals" in item:
             signals = " ".join(f"{name}={value:.2f}" for name, value in item["signals"].items())
             text += f"\n\n{item['id']}: score={item['score']:.2f} gate={item['level']}\n  {signals}"
-    report(text, result.data, as_json)
+    report(printable(text), result.data, as_json)
     sys.exit(result.failed)
 
 
@@ -61,20 +59,8 @@ def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
         words = sys.stdin.buffer.read().decode("utf-8-sig") if text == ("-",) else " ".join(text)
     except UnicodeDecodeError as error:
         raise InputError(f"Standard input is not UTF-8, at byte {error.start}.") from None
-    result = _call("memory_store", text=words, **options)
+    result = call_tool("memory_store", text=words, **options)
     report(result.text, result.data, as_json)
-
-
-@click.command()
-@click.argument("which", nargs=-1, required=True)
-@scope_option
-@json_option
-def forget(which: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Delete a memory, by its id, its URI or the words that it says."""
-    words = " ".join(which)
-    result = _call("memory_forget", **{"uri" if words.startswith("viking://") else "query": words}, **options)
-    report(result.text, result.data, as_json)
-    sys.exit(result.failed or not result.data["memory"])
 
 
 @click.command("list")
@@ -84,8 +70,19 @@ def forget(which: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @json_option
 def list_(as_json: bool, **options: Any) -> None:
     """List the stored memories, newest first."""
-    result = _call("memory_list", **options)
-    report(result.text, result.data, as_json)
+
+    async def job(ctx: Context) -> None:
+        result = await handlers.call(ctx, "memory_list", options)
+        listed = result.data["memories"]
+        uses = ctx.app.given.uses(each["id"] for each in listed)
+        rows = [_row(Entry(**each), uses.get(each["id"])) for each in listed]
+        for each in listed:
+            last, times = uses.get(each["id"], (None, 0))
+            each |= {"last_shown": last, "times_shown": times}
+        lines = [*result.data["warnings"], table(("ID", "DATE", "TYPE", "PROJECT", "SHOWN", "MEMORY"), rows)]
+        report("\n".join(lines) if rows else result.text, result.data, as_json)
+
+    run(job)
 
 
 @click.command()
@@ -93,20 +90,24 @@ def list_(as_json: bool, **options: Any) -> None:
 @scope_option
 @json_option
 def diary(as_json: bool, **options: Any) -> None:
-    """Show the diary for today, or for DATE (YYYY-MM-DD)."""
-    result = _call("memory_diary", **options)
-    report(result.text, result.data, as_json)
+    """Show the diary for today, or for DATE: YYYY-MM-DD or yesterday."""
+    result = call_tool("memory_diary", **options)
+    report(printable(result.text), result.data, as_json)
 
 
-def _call(tool: str, **arguments: Any) -> handlers.Result:
+def _row(memory: Entry, use: Use | None) -> list[str]:
+    shown = f"{use.times}x, {local_time(use.last)[:10]}" if use else "never"
+    type = memory.type + ", pinned" * (PINNED in memory.tags)
+    return [memory.id, memory.date or "", type, place(memory), shown, wording(memory)]
+
+
+def call_tool(tool: str, **arguments: Any) -> handlers.Result:
     async def job(ctx: Context) -> handlers.Result:
         if tool == "memory_recall":
             for each in ctx.stores(ctx.view()):
                 each.load_model()
         result = await handlers.call(ctx, tool, arguments)
-        if ctx.app.queued.is_set():  # What does not get through now waits for the next session.
-            with anyio.move_on_after(DELIVERY_S):
-                await Courier(ctx.app).deliver(ctx)
+        await deliver_briefly(ctx)
         return result
 
     return run(job)

@@ -14,6 +14,8 @@ from ovmem.app import Context, open_app
 
 T = TypeVar("T")
 
+DELIVERY_S = 5
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -28,6 +30,15 @@ def run(job: Callable[[Context], Awaitable[T]]) -> T:
     # As for Ctrl-C, a change to a file that is under way is finished first.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     return anyio.run(main)
+
+
+async def deliver_briefly(ctx: Context) -> None:
+    """Send what the command has queued. What does not get through now waits for the next session."""
+    if ctx.backend and ctx.app.queued.is_set():
+        from ovmem.delivery.courier import Courier
+
+        with anyio.move_on_after(DELIVERY_S):
+            await Courier(ctx.app).deliver(ctx)
 
 
 def report(text: str, data: object, as_json: bool) -> None:

@@ -16,20 +16,12 @@ from ovmem.config.checkout import PRIVATE_FILE
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError, StoreError
 from ovmem.outbox.queue import State
+from ovmem.store.given import REASONS
 from ovmem.system import paths, state
 from ovmem.text.plural import counted
 from ovmem.tools import health
 
 RECENT_S = 86400
-REASONS = {
-    "no_results": "no memory matched",
-    "filtered_out": "no match was close enough, or it had been shown already",
-    "short_query": "the prompt was too short",
-    "offline": "the server could not be used",
-    "refused": "the server refused the key",
-    "bypass": "the session was bypassed",
-    "disabled": "recall was switched off",
-}
 
 
 def folders(exam: Exam) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ovmem.hosts.interface import Event, Outcome
-from ovmem.model import Entry
+from ovmem.model import Entry, Shown
 from ovmem.system import paths, state
 
 KEEP_S = 30 * 86400
@@ -60,6 +60,8 @@ class Hook:
     event: Event
     conversation: Conversation
     outcome: Outcome = field(default_factory=Outcome)
+    shown: list[Shown] = field(default_factory=list)
+    reason: str = ""  # Why a prompt drew nothing, if so.
 
     def tell(self, topic: str, notice: str, *, kind: str | None = None) -> None:
         """Give a notice once for as long as the trouble, or its ``kind``, stays the same."""

@@ -14,7 +14,7 @@ from ovmem.capture.policy import is_bypassed
 from ovmem.config import Settings
 from ovmem.config.settled import Settled
 from ovmem.errors import ConfigError, OvmemError, StoreError
-from ovmem.hooks import recall
+from ovmem.hooks import given, recall
 from ovmem.hooks.capture import Capture
 from ovmem.hooks.conversation import Conversation, Conversations, Hook
 from ovmem.hosts import registry
@@ -55,6 +55,8 @@ class Hooks:
             if ctx := await self._context_or_hold(hook):
                 settings = ctx.settings
                 await self._handle(ctx, hook, late)
+                if not late and event.moment is not Moment.COMPACT:
+                    await given.note(ctx, hook)
             hook.tell(topic, "")
         except Exception as error:
             hook.tell(topic, self._app.explain(error))

@@ -11,6 +11,7 @@ from anyio.to_thread import run_sync
 from ovmem.app import Context
 from ovmem.capture import policy
 from ovmem.errors import Fault, StoreError
+from ovmem.hooks import given
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Cursor
 from ovmem.model import Speaker
@@ -45,9 +46,10 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
         _inject(hook, recalled.ranked, briefing)
         service.note_prompt(ctx, words)
         extracted.refresh_soon(ctx)
+    hook.reason = "ok" if outcome.recalled else reason or "short_query"
     fields = {
-        "reason": "ok" if outcome.recalled else reason or "short_query",
-        "count": outcome.recalled,
+        "reason": hook.reason,
+        "count": len(hook.shown),
         "latency_ms": round((time.monotonic() - started) * 1000),
         "server_url": backend.server.url if (backend := ctx.backend_in_use) else None,
         "cc_session_id": conversation.session_id,
@@ -124,6 +126,10 @@ def _inject(
     for item in shown:
         conversation.show(item.entry, item.level)
     hook.outcome.recalled = len(shown)
+    hook.shown = [
+        *map(given.briefed, briefing.whole if briefing else ()),
+        *(given.recalled(each, about) for each in shown),
+    ]
 
 
 def _present(hook: Hook) -> Present:

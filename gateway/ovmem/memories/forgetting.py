@@ -11,7 +11,8 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.capture.recorder import current_turn
-from ovmem.errors import ServerError, StoreError
+from ovmem.delivery import mirror
+from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.memories import filing, storing
 from ovmem.model import Entry, Kind, View
 from ovmem.openviking import uris
@@ -99,13 +100,32 @@ async def forget_session(ctx: Context, name: str) -> Forgotten:
     return outcome
 
 
+def project_memories(ctx: Context) -> list[Entry]:
+    """Those that are this project's alone."""
+    if not ctx.project.peer:
+        raise InputError(f"This folder is no project: {ctx.project.why}.")
+    return [memory for memory in ctx.store.entries(ctx.view("project")) if memory.peer]
+
+
+async def forget_project(ctx: Context) -> Forgotten:
+    """Its memories, its diary entries, its history and its queued turns."""
+    await storing.try_server(ctx)
+    outcome = Forgotten(None, remains=["the host's transcripts"])
+    await run_sync(_Eraser(ctx, None, outcome).erase_project)
+    if backend := ctx.backend_in_use:
+        outcome.remains.append(
+            f"the session archives on {backend.server.url}, and what it extracted from them"
+        )
+    return outcome
+
+
 class _Eraser:
     """Each step is taken even when another has failed: a damaged outbox must not keep the diary as it was."""
 
     def __init__(self, ctx: Context, entry: Entry | None, outcome: Forgotten) -> None:
         self._ctx, self._store, self._outbox = ctx, ctx.store, ctx.outbox
         self._entry, self._outcome = entry, outcome
-        self._statement = Statement(entry.text if entry else "")
+        self._statement = Statement(entry.text if entry and entry.kind is Kind.MEMORY else "")
         self._turns: list[str] = []
 
     def erase(self, twins: Sequence[Entry], view: View) -> None:
@@ -123,8 +143,11 @@ class _Eraser:
                 for memory in (entry, *twins):
                     self._try(lambda memory=memory: self._retire(memory))  # type: ignore[misc]
             if entry.kind is Kind.DIARY:
+                self._try(lambda: self._store.history.note_forgotten([entry.id]))
                 self._try(lambda: self._drop_unsummarised(entry))
             self._drop_turns()
+            gone = [entry.id, *(twin.id for twin in twins), *self._turns]
+            self._try(lambda: self._ctx.app.given.forget(gone, self._without))
             if entry.kind is Kind.MEMORY and entry.text:
                 for step in (self._from_history, self._from_diary, self._from_outbox):
                     self._try(step)
@@ -136,10 +159,34 @@ class _Eraser:
         with filing.alone(self._ctx.app):
             self._turns = self._store.history.forget_session(name)
             self._try(lambda: self._turns.extend(self._outbox.turns.of(name)))
+            self._try(lambda: self._store.history.note_forgotten(self._store.diary.remove(session=name)))
             self._drop_turns()
-            self._try(lambda: self._store.diary.remove(name))
             self._try(lambda: self._outbox.drop_session(name))
+            self._try(lambda: self._ctx.app.given.forget([name, *self._turns]))
             self._try(self._outbox.erase_deleted)
+
+    def erase_project(self) -> None:
+        ctx, history, peers = self._ctx, self._store.history, self._ctx.view().peers
+
+        def elsewhere(text: str, peer: str | None) -> str:
+            return "" if peer in peers else text
+
+        def from_outbox() -> None:
+            with self._outbox.transaction():
+                self._outcome.queued = any([mirror.remove(ctx, memory) for memory in memories])  # noqa: C419
+                self._outbox.queue.rewrite_messages(elsewhere)
+                self._outbox.unsummarised.rewrite(elsewhere)
+            self._outbox.erase_deleted()
+
+        self._try(lambda: filing.catch_up_all(ctx.app))
+        with filing.alone(ctx.app):
+            self._store.remove_all(memories := project_memories(ctx))
+            history.note_forgotten(memory.id for memory in memories)
+            self._try(lambda: history.forget_session(*(each.name for each in history.sessions(View(peers)))))
+            self._try(lambda: history.note_forgotten(self._store.diary.remove(peers=peers)))
+            self._try(lambda: ctx.app.given.forget([*peers, *(memory.id for memory in memories)]))
+            self._try(from_outbox)
+        ctx.app.wake_delivery()
 
     def _try(self, step: Callable[[], object]) -> None:
         try:
@@ -161,7 +208,7 @@ class _Eraser:
     def _drop_from_diary(self, account: Account, entry: Entry) -> None:
         # A summary of the very session that it came from has it in a model's words.
         if account.drop_turns(self._turns) or entry.id in self._turns:
-            account.drop_from_summary(self._statement.looks_like)
+            account.drop_from_summary(Statement(self._entry.text if self._entry else "").looks_like)
 
     def _drop_unsummarised(self, entry: Entry) -> None:
         """Or the session's next summary would tell it all again."""

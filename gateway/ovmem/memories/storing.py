@@ -10,7 +10,7 @@ from ovmem.app import Context
 from ovmem.capture.recorder import current_turn
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, ServerError, StoreError
-from ovmem.model import Entry, Kind, View, repeats_start
+from ovmem.model import PINNED, Entry, Kind, View, repeats_start
 from ovmem.openviking import uris
 from ovmem.recall import extracted, service
 from ovmem.store import Store
@@ -96,6 +96,14 @@ def update(ctx: Context, old: Entry, new: Entry, *, scope: str | None = None) ->
     return Stored(memory, False, safe != new, _queue_copy(ctx, memory), old if memory != old else None)
 
 
+def pin(ctx: Context, memory: Entry, pinned: bool) -> Stored:
+    """Keep a memory in every briefing, or no longer. Blocks."""
+    if memory.origin == "team":
+        raise InputError("A team memory cannot be pinned.", fix="Store your own copy of it, and pin that.")
+    tags = (*(tag for tag in memory.tags if tag != PINNED), *([PINNED] if pinned else []))
+    return update(ctx, memory, replace(memory, tags=tags))
+
+
 def retire(ctx: Context, memory: Entry) -> bool:
     """Remove a memory here and on the server, and nothing else. Whether a deletion was queued. Blocks."""
     queued = False
@@ -104,6 +112,7 @@ def retire(ctx: Context, memory: Entry) -> bool:
         return False
     if memory.origin != "server":
         ctx.store.remove(memory)
+        ctx.store.history.note_forgotten([memory.id])  # So that no export brings it back.
         queued = mirror.remove(ctx, memory)
     elif backend := ctx.backend_in_use:
         queued = True

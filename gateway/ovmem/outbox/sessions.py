@@ -61,6 +61,10 @@ class Sessions:
     def get(self, name: str) -> SessionRecord | None:
         return next(iter(self._select("name = ?", name)), None)
 
+    def with_id(self, id: str) -> list[SessionRecord]:
+        """By the host's id, without subagents."""
+        return self._select("id = ? AND NOT subagent", id)
+
     def save(self, record: SessionRecord) -> None:
         *values, settled = vars(record).values()
         sql = f"INSERT OR REPLACE INTO sessions ({COLUMNS}, updated) VALUES ({'?, ' * len(values)}?, ?)"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from ovmem.app import Context
-from ovmem.model import MODEL_MADE, Entry, View, repeats_start
+from ovmem.model import MODEL_MADE, PINNED, Entry, View, repeats_start
 from ovmem.recall import extracted
 from ovmem.recall.unfinished import Standing, is_real_work, standing
 from ovmem.store import Store
@@ -20,7 +20,7 @@ from ovmem.text.plural import counted
 from ovmem.text.terms import terms
 from ovmem.text.typed import one_line
 
-LEARNED, PINNED = "learned", "pinned"  # Tags.
+LEARNED = "learned"  # The tag of a rule that nobody asked us to keep.
 
 MOST_CHARS = 2_400  # With its wrapper, 2,500. Only pinned memories go beyond it.
 USUAL_CHARS = 1_900  # Beyond this the outline is kept to a third of its size.

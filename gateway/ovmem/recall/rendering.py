@@ -42,12 +42,15 @@ def render_block(
     return body and _OPEN + body + _CLOSE, shown
 
 
-def render_list(ranked: Sequence[Ranked]) -> str:
-    return _listing([(item.entry, _doubt(item)) for item in ranked])
+def render_list(ranked: Sequence[Ranked], *, name_projects: bool = False) -> str:
+    remarks = ((item.entry.peer if name_projects else None, _doubt(item)) for item in ranked)
+    return _listing(
+        [(item.entry, ", ".join(filter(None, each))) for item, each in zip(ranked, remarks, strict=True)]
+    )
 
 
-def render_memories(memories: Sequence[Entry]) -> str:
-    return _listing([(memory, None) for memory in memories])
+def render_memories(memories: Sequence[Entry], *, name_projects: bool = False) -> str:
+    return _listing([(memory, memory.peer if name_projects else None) for memory in memories])
 
 
 def _doubt(item: Ranked) -> str | None:

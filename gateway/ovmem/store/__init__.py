@@ -100,6 +100,22 @@ class Store:
         self._layout.rewrite(source, changed)
         self._drop_traces()
 
+    def remove_all(self, memories: Iterable[Entry]) -> None:
+        """``remove`` for many, with one rewriting of each file."""
+        ids: dict[MarkdownFile, set[str]] = {}
+        for memory in {(memory.source, memory.id): memory for memory in memories}.values():
+            known = next((source for source in ids if source.path == memory.source), None)
+            ids.setdefault(known or self._file_holding(memory), set()).add(memory.id)
+        for source, gone in ids.items():
+
+            def changed(data: bytes, source: MarkdownFile = source, gone: set[str] = gone) -> bytes:
+                return markdown.without(
+                    data, *(each for each, entry in source.scan(data) if entry.id in gone)
+                )
+
+            self._layout.rewrite(source, changed)
+        self._drop_traces()
+
     def get(self, id: str, view: View) -> Entry | None:
         self.catch_up()
         if not self.refresh():

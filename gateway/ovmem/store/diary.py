@@ -68,9 +68,17 @@ class Diary:
 
         self._change(session, peer, day, day, summarised)
 
-    def remove(self, session: str) -> None:
-        id = self.id_of(session)
-        self.edit_all([id], lambda account, entry: account.lines.clear() if entry.id == id else None)
+    def remove(self, *, session: str = "", peers: Sequence[str] = ()) -> list[str]:
+        """Remove a session's entry, or those of these projects, and give their ids."""
+        own, removed = self.id_of(session), []
+
+        def change(account: Account, entry: Entry) -> None:
+            if entry.id == own or entry.peer in peers:
+                account.lines.clear()
+                removed.append(entry.id)
+
+        self.edit_all([own, *(f"peer:{scope_of(peer)}" for peer in peers)], change)
+        return removed
 
     def edit_all(self, holding: Sequence[str], change: Callable[[Account, Entry], None]) -> None:
         """Let ``change`` edit each entry of the files that hold one of these strings, in any case."""

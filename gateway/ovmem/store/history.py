@@ -49,10 +49,15 @@ class History:
         self._files.note_forgotten(ids)
         return self._remove(lambda span: span.id in ids)
 
-    def forget_session(self, session: str) -> list[str]:
-        """Remove for good what a session has said until now, and give the ids of its exchanges."""
-        self._files.note_forgotten([session, *(exchange.id for exchange in self.exchanges(session))])
-        holders = self._files.named(session)
+    def note_forgotten(self, ids: Iterable[str]) -> None:
+        """Record the ids of memories that are gone for good."""
+        self._files.note_forgotten(list(ids))
+
+    def forget_session(self, *sessions: str) -> list[str]:
+        """Remove for good what sessions have said until now, and give the ids of their exchanges."""
+        holders = [place for session in sessions for place in self._files.named(session)]
+        ids = [span.id for place in holders for span in spans(self._files.read(*place))]
+        self._files.note_forgotten([*sessions, *ids])
         removed = self._files.remove(holders, lambda span: True)
         self._purge(holders)
         return removed

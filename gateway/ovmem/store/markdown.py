@@ -92,16 +92,14 @@ def replaced(data: bytes, section: Section, entry: str) -> bytes:
     return data[: section.start] + encode_like(data, entry) + data[section.end :]
 
 
-def without(data: bytes, section: Section) -> bytes:
-    if section.leaves_rule and (rule := _LAST_RULE.search(data, section.start, section.end)):
-        return data[: section.start] + data[rule.start() :]
-    blank = _BLANK_LINES.match(data, section.end)
-    return data[: section.start] + data[blank.end() if blank else section.end :]
-
-
-def fenced(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
-    """The spans of the closed code fences in this part of a file."""
-    return [mark.span() for mark in _STRUCTURE.finditer(data, start, end) if mark["fence"]]
+def without(data: bytes, *gone: Section) -> bytes:
+    """The sections come in the order of the file."""
+    kept, start = [], 0
+    for section in gone:
+        kept.append(data[start : section.start])
+        blank = _BLANK_LINES.match(data, section.end)
+        start = blank.end() if blank else section.end
+    return b"".join(kept) + data[start:]
 
 
 def pages(data: bytes) -> list[tuple[int, int]]:

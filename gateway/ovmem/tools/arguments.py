@@ -86,7 +86,7 @@ class List(Arguments):
 class Diary(Arguments):
     """Read one day of the diary: what each session asked, how it ended, and which files it touched."""
 
-    date: str | None = Field(None, description="YYYY-MM-DD; today by default")
+    date: str | None = Field(None, description="YYYY-MM-DD or yesterday; today by default")
     scope: Reach = None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict, dataclass
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 from anyio.to_thread import run_sync
@@ -11,13 +11,14 @@ from pydantic import ValidationError
 from ovmem.app import Context
 from ovmem.errors import InputError, ServerError
 from ovmem.memories import forgetting, storing
-from ovmem.model import Entry
+from ovmem.model import Entry, View
 from ovmem.recall import extracted, service
 from ovmem.recall.past import Question
 from ovmem.recall.rendering import defused, render_list, render_memories
 from ovmem.tools import arguments, four_mem, health
 
 LISTED_ALIKE = 12
+DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,11 @@ async def _recall(ctx: Context, given: arguments.Recall) -> Result:
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
     warnings += await run_sync(ctx.problems)
     found = (
-        render_list(recalled.ranked) if recalled.ranked else "" if recalled.failure else "No memories match."
+        render_list(recalled.ranked, name_projects=seen.everything)
+        if recalled.ranked
+        else ""
+        if recalled.failure
+        else "No memories match."
     )
     ranked = [
         asdict(item.entry) | {"score": item.score, "level": item.level, "signals": item.signals}
@@ -131,13 +136,15 @@ async def _list(ctx: Context, given: arguments.List) -> Result:
         except ServerError as error:
             warnings = [f"Only local memories are listed. {error}", *warnings]
     found.sort(key=lambda memory: memory.date or "", reverse=True)
-    return _listing(found[: given.limit], "No memories are stored here.", warnings)
+    return _listing(found[: given.limit], "No memories are stored here.", warnings, seen)
 
 
 async def _diary(ctx: Context, given: arguments.Diary) -> Result:
-    day = given.date or date.today().isoformat()
-    found = await run_sync(ctx.store.diary.day, day, ctx.view(given.scope))
-    return _listing(found, f"The diary has nothing for {day}.")
+    day, seen = (given.date or "today").strip(), ctx.view(given.scope)
+    if day.lower() in DAYS_BACK:
+        day = str(date.today() - timedelta(DAYS_BACK[day.lower()]))
+    found = await run_sync(ctx.store.diary.day, day, seen)
+    return _listing(found, f"The diary has nothing for {day}.", view=seen)
 
 
 async def _health(ctx: Context, _: arguments.Health) -> Result:
@@ -154,8 +161,11 @@ async def _four_mem(ctx: Context, given: arguments.FourMem) -> Result:
     return await call(ctx, name, translated)
 
 
-def _listing(found: list[Entry], if_none: str, warnings: list[str] | None = None) -> Result:
-    text = "\n\n".join([*(warnings or []), render_memories(found) if found else if_none])
+def _listing(
+    found: list[Entry], if_none: str, warnings: list[str] | None = None, view: View | None = None
+) -> Result:
+    listed = render_memories(found, name_projects=bool(view and view.everything))
+    text = "\n\n".join([*(warnings or []), listed or if_none])
     return Result(text, {"memories": [asdict(memory) for memory in found], "warnings": warnings or []})
 
 

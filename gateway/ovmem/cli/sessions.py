@@ -1,0 +1,112 @@
+"""``ovmem sessions`` and ``ovmem why``: what happened, and what the model was given."""
+
+import textwrap
+from dataclasses import asdict
+
+import click
+
+from ovmem.app import Context
+from ovmem.cli.memories import scope_option
+from ovmem.cli.running import json_option, report, run
+from ovmem.cli.tables import local_time, printable, table
+from ovmem.errors import InputError
+from ovmem.memories import filing
+from ovmem.model import Entry, View
+from ovmem.recall import service
+from ovmem.store.given import REASONS, Given
+from ovmem.text.plural import counted
+
+
+@click.command()
+@click.argument("name", metavar="[ID]", required=False)
+@click.option("--limit", type=click.IntRange(1), default=20, help="At most this many (20).")
+@scope_option
+@json_option
+def sessions(name: str | None, limit: int, scope: str | None, as_json: bool) -> None:
+    """List this project's past sessions, or print the one with this id."""
+
+    async def job(ctx: Context) -> None:
+        filing.catch_up_all(ctx.app)
+        history, view = ctx.store.history, ctx.view(scope or "project")
+        if name:
+            exchanges = history.exchanges(found := session_named(ctx, name, view))
+            parts = [
+                click.style(f"{local_time(each.at)}  [{each.id}]\n", bold=True)
+                + textwrap.indent(printable(each.entry.text), "  ")
+                for each in exchanges
+            ]
+            data = {"session": found, "exchanges": list(map(asdict, exchanges))}
+            return report("\n\n".join(parts) or f"The history has nothing of {found}.", data, as_json)
+        past = history.sessions(view, limit)
+        rows = [
+            (each.name, local_time(each.last_at), str(each.exchanges), each.peer or "none", each.title)
+            for each in past
+        ]
+        empty = "No session is in the history here. `ovmem import` brings in earlier ones."
+        text = table(("SESSION", "LAST TURN", "TURNS", "PROJECT", "FIRST PROMPT"), rows) if rows else empty
+        report(text, {"sessions": list(map(asdict, past))}, as_json)
+
+    run(job)
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1), default=5, help="The latest so many hooks (5).")
+@scope_option
+@json_option
+def why(limit: int, scope: str | None, as_json: bool) -> None:
+    """Show what the model was given for the latest prompts in this project, and why."""
+
+    async def job(ctx: Context) -> None:
+        latest, everywhere = ctx.app.given.latest(ctx.view(scope or "project"), limit)[::-1], ctx.view("all")
+        ids = {shown.id for given in latest for shown in given.shown if not service.is_uri(shown.id)}
+        entries = {id: await service.by_id(ctx, id, everywhere) for id in ids}
+        text = "\n\n".join(_account(given, entries) for given in latest)
+        data = [asdict(given) | {"shown": [shown._asdict() for shown in given.shown]} for given in latest]
+        report(text or "No prompt has been recorded in this project yet.", {"hooks": data}, as_json)
+
+    run(job)
+
+
+def session_named(ctx: Context, given: str, view: View) -> str:
+    """The one session with this name, with this id of the host's, or whose id starts so."""
+    names = {each.name for each in ctx.store.history.sessions(view)}
+    for record in filter(None, (ctx.outbox.sessions.get(given), *ctx.outbox.sessions.with_id(given))):
+        if view.everything or filing.context_of(ctx.app, record).project.peer in (view.peers or (None,)):
+            names.add(record.name)
+    fitting = (
+        [given]
+        if given in names
+        else sorted(
+            name
+            for name in names
+            if len(given) > 3 and given in (name[: len(given)], name.partition("-")[2][: len(given)])
+        )
+    )
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        raise InputError(
+            f"{given} is the start of {counted(len(fitting), 'session')}: {', '.join(fitting[:5])}."
+        )
+    fix = "`ovmem sessions` lists them; another project's needs --scope all."
+    raise InputError(f"There is no session {given[:200]!r} here.", fix=fix)
+
+
+def _account(given: Given, entries: dict[str, Entry | None]) -> str:
+    moment = given.moment.replace("_", " ")
+    lines = [click.style(f"{local_time(given.at)}  {moment}  {printable(given.subject)}".rstrip(), bold=True)]
+    if given.shown:
+        rows = [
+            (shown.id, shown.kind, shown.level, f"{shown.chars:,}", shown.why, _title(entries.get(shown.id)))
+            for shown in given.shown
+        ]
+        lines.append(textwrap.indent(table(("ID", "KIND", "SHOWN", "CHARS", "WHY", "TITLE"), rows), "  "))
+    if given.reason in REASONS:
+        lines.append(f"  Nothing was recalled: {REASONS[given.reason]}.")
+    if given.chars:
+        lines.append(f"  The model got {counted(given.chars, 'character')}.")
+    return "\n".join(lines)
+
+
+def _title(entry: Entry | None) -> str:
+    return entry.title if entry else ""

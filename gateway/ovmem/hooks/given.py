@@ -1,0 +1,73 @@
+"""Notes what each hook gave the model, and why, for ``ovmem why`` and the page."""
+
+import time
+from contextlib import suppress
+
+from anyio.to_thread import run_sync
+
+from ovmem.app import Context
+from ovmem.capture import policy, recorder
+from ovmem.errors import StoreError
+from ovmem.hooks.conversation import Hook
+from ovmem.hosts.interface import Moment
+from ovmem.model import PINNED, Entry, Kind, Message, Shown, Speaker
+from ovmem.recall.ranking import Ranked
+from ovmem.recall.rendering import TITLE_CHARS, WHOLE_CHARS
+from ovmem.store.given import Given
+from ovmem.text.typed import one_line
+
+SUBJECT_CHARS = 160
+
+
+def briefed(entry: Entry) -> Shown:
+    why = (
+        "a recent session"
+        if entry.kind is not Kind.MEMORY
+        else "pinned"
+        if PINNED in entry.tags
+        else "a rule"
+    )
+    return Shown(entry.id, entry.kind, "briefing", len(entry.text), why)
+
+
+def recalled(item: Ranked, about: str = "") -> Shown:
+    """``about`` is the reason for an entry that no ranking chose."""
+    entry, signals = item.entry, item.signals
+    chars = min(len(entry.text), WHOLE_CHARS) if item.level == "whole" else min(len(entry.title), TITLE_CHARS)
+    reasons = [f"{item.score:.0%} likely to help"]
+    reasons += [f"has {signals['coverage']:.0%} of the words"] if signals.get("coverage") else []
+    reasons += [f"meaning {signals['meaning']:.2f}"] if signals.get("meaning") else []
+    reasons += ["follows an older one"] if signals.get("newer") else []
+    return Shown(entry.id, entry.kind, item.level, chars, about or ", ".join(reasons))
+
+
+async def note(ctx: Context, hook: Hook) -> None:
+    """A gateway does this after it has answered. A bypassed session leaves no trace."""
+    event = hook.event
+    if not (hook.outcome.context or (event.moment is Moment.PROMPT and event.text)):
+        return
+    if ctx.settings.enabled and not policy.is_bypassed(ctx, event.cwd):
+        if ctx.app.resident:
+            ctx.app.spawn(run_sync, _write, ctx, hook, time.time())
+        else:
+            await run_sync(_write, ctx, hook, time.time())
+
+
+def _write(ctx: Context, hook: Hook, at: float) -> None:
+    event, subject = hook.event, ""
+    with suppress(StoreError):  # The hooks that matter report a disk that fails.
+        turn = recorder.current_turn(ctx)
+        kept = ctx.settings.history == "on" and not (policy.why_off(ctx) or ctx.config.doubt)
+        if kept and turn not in ctx.store.history.forgotten():
+            words = (
+                policy.project_path(ctx, event.text)
+                if event.moment is Moment.FILE
+                else event.command or event.text
+            )
+            speaker = Speaker.USER if event.moment is Moment.PROMPT else Speaker.ASSISTANT
+            subject = one_line(policy.judge(ctx, Message("", speaker, words)).message.text, SUBJECT_CHARS)
+        moment, chars = event.moment.name.lower(), len(hook.outcome.context)
+        given = Given(
+            at, ctx.project.peer, event.session.name, turn, moment, subject, hook.reason, chars, hook.shown
+        )
+        ctx.app.given.add(given)

@@ -11,6 +11,7 @@ import pytest
 from ovmem.errors import InputError
 from ovmem.model import Message, Speaker, View
 from ovmem.store.history import History
+from tests.harness.gateway import wait_until
 
 SHOP = View(("shop",))
 
@@ -163,6 +164,30 @@ def test_old_exchanges_expire_and_an_emptied_file_goes(history):
 
     assert prompts(history) == ["new"]
     assert not emptied.exists()
+
+
+def test_a_hook_does_not_wait_for_another_process_that_is_indexing(history, tmp_path):
+    history.add("shop", "cc-1", turn(1, "first"))
+    assert history.count(SHOP) == 1
+    other = History(tmp_path / "history", tmp_path / "data")
+    other.add("shop", "cc-2", turn(2, "second"))
+
+    with other.index.turn_at("indexing", 0):
+        history.start_background()
+        assert history.count(SHOP, hurried=True) == 1
+
+    wait_until(lambda: history.count(SHOP, hurried=True) == 2)
+
+
+def test_a_hook_looks_at_no_session_file_while_the_folder_is_as_it_was(history, tmp_path, monkeypatch):
+    history.add("shop", "cc-1", turn(1, "first"))
+    os.utime(tmp_path / "history" / "shop", (0, 0))
+    assert history.count(SHOP) == 1
+    looked, stat = [], os.stat
+    monkeypatch.setattr(os, "stat", lambda path, **options: looked.append(str(path)) or stat(path, **options))
+
+    assert history.count(SHOP, hurried=True) == 1
+    assert not [path for path in looked if path.endswith(".md")]
 
 
 def test_a_session_name_cannot_leave_the_folder(history):

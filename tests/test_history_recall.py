@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from tests.harness.agent import Agent
 from tests.harness.gateway import context_of
 
 FLAKY = "The checkout test is flaky again, can you find out why?"
@@ -17,6 +18,24 @@ ROUTINE = [
     ("commit this", "Committed with the message 'Tidy the helpers'."),
     ("make the logo smaller", "The logo is now 32 pixels high."),
 ]
+
+
+@pytest.fixture
+def start(home, cleanup):
+    """Starts a process, with no briefing and with these settings."""
+
+    def started(**variables):
+        home.env |= {
+            f"OPENVIKING_{name}": value for name, value in {"NO_AUTO_INJECT": "1", **variables}.items()
+        }
+        return cleanup.enter_context(Agent(home))
+
+    return started
+
+
+@pytest.fixture
+def agent(start):
+    return start()
 
 
 @pytest.fixture
@@ -38,7 +57,6 @@ def past(agent, project):
             session.stop(reply)
         return session
 
-    agent.home.env["OPENVIKING_NO_AUTO_INJECT"] = "1"
     play(*ROUTINE)
     return play
 
@@ -105,9 +123,9 @@ def test_small_talk_and_routine_get_nothing(past, now, prompt):
     assert given(now, prompt) == ""
 
 
-def test_a_vague_prompt_is_searched_by_the_turn_before_even_with_capture_off(past, now, home):
+def test_a_vague_prompt_is_searched_by_the_turn_before_even_with_capture_off(past, start, project):
     past((FLAKY, CURE))
-    home.env["OPENVIKING_AUTO_CAPTURE"] = "0"
+    now = start(AUTO_CAPTURE="0").session(project)
     now.turn("look at CI", "The checkout test is flaky: the workers seem to trip over each other in Redis.")
 
     assert CURE in given(now, "didn't we hit this before?")
@@ -134,6 +152,17 @@ def test_another_project_is_told_nothing(past, agent, home):
     elsewhere = agent.session(home.project("other", "git@example.com:acme/other.git"))
 
     assert given(elsewhere, ASKED) == on_failure(elsewhere, DEADLOCK.format(1, 2, "a.ts:1")) == ""
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "told"), [("AUTO_CAPTURE", "0", True), ("HISTORY", "off", False)]
+)
+def test_capture_off_still_recalls_and_history_off_does_not(past, start, project, variable, value, told):
+    past((FLAKY, failing(DEADLOCK.format(1, 2, "a.ts:1")), CURE))
+    now = start(**{variable: value}).session(project)
+
+    assert (CURE in given(now, ASKED)) is told
+    assert (CURE in on_failure(now, DEADLOCK.format(3, 4, "b.ts:2"))) is told
 
 
 def test_a_later_turn_leads_the_one_that_it_changed(past, now):

@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks import quality, quality_data
 from ovmem.errors import InstallError
-from ovmem.model import View
+from ovmem.model import Message, Speaker, View
+from ovmem.recall.past import Question, with_history
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
 from ovmem.store.embedder import Model, Supply
@@ -135,3 +136,21 @@ def test_the_coding_set_keeps_its_quality_with_the_model(tmp_path, model):
     assert scores["wrongly"] <= 7
     assert scores["chars"] <= 220
     assert scores["old leads"] <= 10
+
+
+@pytest.mark.real
+def test_the_history_alone_brings_the_model_and_is_searched_by_meaning(open_store, model):
+    store = open_store(model)
+    store.start_background()
+    for number, text in enumerate([CAR, "Lunch is at noon", "The build takes four minutes"]):
+        store.history.add(
+            "shop", f"cc-{number}", [Message("", Speaker.ASSISTANT, text, turn=f"{number:012}")]
+        )
+
+    wait_until(lambda: store.semantic_state() == f"ready ({model})")
+
+    [found] = with_history([], store.history, Question("where did I leave my car?"), SHOP, 1)
+    assert CAR in found.entry.text
+    store.history.forget([found.entry.id])
+    count = "SELECT count(*) FROM vectors"
+    assert store.history.index.database.read(lambda db: db.execute(count).fetchone()) == (2,)

@@ -59,7 +59,7 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
 
 
 async def on_failure(ctx: Context, hook: Hook) -> None:
-    if ctx.settings.auto_recall and not _why_silent(ctx, hook):
+    if _uses_history(ctx, hook):
         lines = service.query_of(ctx, telling_lines(hook.event.text))
         fixes = await run_sync(incidents.earlier_fixes, ctx.store.history, ctx.view(), _present(hook), lines)
         _inject(
@@ -68,7 +68,7 @@ async def on_failure(ctx: Context, hook: Hook) -> None:
 
 
 async def on_file(ctx: Context, hook: Hook) -> None:
-    if ctx.settings.auto_recall and not _why_silent(ctx, hook):
+    if _uses_history(ctx, hook):
         path, warned = policy.project_path(ctx, hook.event.text), hook.conversation.warned
         # Another project's file of the same name is another file.
         view, present = ctx.view("project"), _present(hook)
@@ -149,6 +149,10 @@ def _copied_turns(ctx: Context) -> list[str]:
                     turns.append(seen.turn)
             return turns
     return []
+
+
+def _uses_history(ctx: Context, hook: Hook) -> bool:
+    return ctx.settings.auto_recall and ctx.settings.history == "on" and not _why_silent(ctx, hook)
 
 
 def _why_silent(ctx: Context, hook: Hook) -> str:

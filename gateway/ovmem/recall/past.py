@@ -23,12 +23,15 @@ from ovmem.text.terms import LONG_CHARS, memory_terms
 
 CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated exchange gets.
 FITTED_SIZE = 500  # The gate has seen no larger history.
+RARITY_GROWTH = 2.0  # Chosen on the sets mixed into one history.
 HELPED = 0.28  # With less of a chance that anything helps, a prompt gets nothing.
+STANDS_OUT = 0.17  # Unless one exchange alone has this chance.
 LISTED_WIDTH = 1_200
 SEQUEL_WIDTH = 550
 FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from this chance on.
 # Showing a later exchange in vain costs little, and letting a stale one stand alone, much.
-SEQUEL_CHANCE = {Kind.EXCHANGE: 0.05, Kind.MEMORY: 0.2}
+SEQUEL_CHANCE = 0.05
+SURER_CHANCE = 0.2  # To cast doubt on a memory, or to take a place in a list.
 CONTEXT_CHARS = 250
 DIARY_SHARE = 0.03
 LAST_EXCHANGES = 2  # Listed for "where were we?".
@@ -83,7 +86,8 @@ class _Answer:
     def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
         search, text = self._search, self._question.text
         matches = judge(search)
-        if sum(match.chance for match in matches) >= HELPED and not cues.needs_no_past(text):
+        chances = [match.chance for match in matches] or [0.0]
+        if (sum(chances) >= HELPED or chances[0] >= STANDS_OUT) and not cues.needs_no_past(text):
             stored_in = {item.entry.turn for item in ranked if item.level == "whole"}
             news = [match for match in matches[:limit] if match.row.id not in stored_in]
             self._chosen = worth_showing(news, search.evidence)
@@ -122,12 +126,14 @@ class _Answer:
     def _sequels(self, item: Ranked | Match) -> list[Match]:
         search = self._search
         if isinstance(item, Match):
-            return sequels_of(Earlier.of(item), search, SEQUEL_CHANCE[Kind.EXCHANGE])
+            return sequels_of(
+                Earlier.of(item), search, SEQUEL_CHANCE if self._question.for_prompt else SURER_CHANCE
+            )
         memory = item.entry
         if memory.kind is not Kind.MEMORY or item.level == "none" or not (at := self._time_of(memory)):
             return []
         earlier = Earlier(at, frozenset(memory_terms(memory).split()), own=memory.turn)
-        found = sequels_of(earlier, search, SEQUEL_CHANCE[Kind.MEMORY])
+        found = sequels_of(earlier, search, SURER_CHANCE)
         # On the memory's own day, with no time to go by, only its words can tell that an exchange came later.
         return [sequel for sequel in found if sequel.row.at[:10] != at or search.corrects(sequel)]
 
@@ -200,6 +206,10 @@ def judge(search: Search) -> list[Match]:
         return []
     evidence, relevances = search.evidence, [match.relevance for match in search.matches]
     helped = logistic(dot(fitted_past.GATE[evidence], prospects(search, relevances)))
-    for match, share in zip(search.matches, softmax(relevances), strict=True):
+    # A rare word is the better evidence, the more exchanges lack it. The gate must not see that growth.
+    growth = max(math.log(search.shelves.size, FITTED_SIZE // 4) - 1, 0.0) * RARITY_GROWTH
+    extra = growth * fitted_past.RANKING[evidence]["words"]
+    shares = [match.relevance + extra * match.signals["words"] for match in search.matches]
+    for match, share in zip(search.matches, softmax(shares), strict=True):
         match.chance = helped * share
     return sorted(search.matches, key=lambda match: (match.chance, match.row.at), reverse=True)

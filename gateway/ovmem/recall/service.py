@@ -84,7 +84,7 @@ async def recall(
     def search() -> list[Ranked]:
         words = asked.context or query
         ranked = rank(store, words, view, current(ctx, hits), limit=limit) if view.own else []
-        if history and view.own:
+        if history and view.own and ctx.settings.history == "on":
             ranked = with_history(ranked, store.history, asked, view, limit)
         return with_team(ctx, ranked, words, view, limit)
 

@@ -195,6 +195,14 @@ def test_the_most_memories_setting_caps_the_rules_but_a_pinned_memory_is_always_
     assert "6543" in text and "digest" not in text and "1 more did not fit" in text
 
 
+def test_the_teams_conventions_come_last_and_never_as_the_users_rules(here):
+    ctx = here()
+    storing.write(ctx, "Releases are cut on Tuesdays.", type="preference", tags=["pinned"], scope="team")
+    learn(ctx, PNPM)
+
+    assert re.fullmatch(r"The user's .*\n.*pnpm.*\nThe team's .*\n.*Tuesdays\. \(.*team\)", brief(ctx).text)
+
+
 def test_trivial_sessions_and_scripted_runs_do_not_displace_unfinished_work(here):
     ctx = here()
     work = [

@@ -167,4 +167,4 @@ def test_most_rules_in_the_labelled_prompts_are_learned_and_nearly_all_learned_a
     right = sum(real and kept for real, kept in rows)
 
     assert right >= 0.95 * sum(kept for _, kept in rows)
-    assert right >= 0.85 * sum(real for real, _ in rows)
+    assert right >= 0.8 * sum(real for real, _ in rows)

@@ -44,13 +44,22 @@ _PARTICULAR = frozenset(
 
 _NOT = r"(?:don'?t|do not)"
 _YOU = r"(?:you|u)"
-_CLAUSE_BREAK = re.compile(r"[,;:](?:\s+|$)|[，；：]|\s[-–—]+\s|—|\s(?=but |otherwise |because |so every)")
+_CLAUSE_BREAK = re.compile(
+    r"[,;:](?:\s+|$)|[，；：]|\s[-–—]+\s|—|\s(?=but |otherwise |because |so every"
+    r"|(?:and|so) (?:we|i|please|always|never|don'?t)\b)"
+)
 _FILLER = re.compile(
-    r"(?:(?:ok(?:ay)?|i would (?:ask|like) you to|k|fine|good|great|nice|thanks|yes|yeah|but|and|also|so|oh"
-    r"|btw|fyi|please|pls|plz|just|ugh|argh|ffs|hm+|wait|nope|nah|hey|actually|again|seriously|remember to"
-    r"|make sure(?: to| that)?(?: you)?|be sure to|(?:can|could|would|will) (?:you|u)"
-    r"|i (?:want|need|'d like) you to|important|note)\b[\s,.!:]*|(?:不是|不对|不行|好的?|嗯|行|对了)\s+"
-    r"|另外|还有|但是?|请|麻烦)*"
+    r"(?:(?:just so you know|by the way|the thing is|one (?:more )?thing(?: though)?|ok(?:ay)?|k|fine|good"
+    r"|great|nice|thanks|yes|yeah|but|and|also|so|oh|um+|uh+|btw|fyi|please|pls|plz|just|ugh|argh|ffs|hm+"
+    r"|wait|nope|nah|hey|actually|again|seriously|important|note)\b[\s,.!:]*|no[,.!]+\s+"
+    r"|(?:不是|不对|不行|好的?|嗯|行|对了)\s+|另外|还有|但是?|请|麻烦)*"
+)
+# A polite way into an instruction, which is judged as if it were not there.
+_COURTESY = re.compile(
+    r"(?:remember to|make sure(?: to| that)?(?: you)?|be sure to"
+    r"|(?:can|could|would|will) (?:you|u|we)(?: please)?|let'?s(?= always| never| not| stop)"
+    r"|i(?: really)?(?: want| need|'d like| would like| would ask) (?:you|us) to"
+    r"|it(?:'?s| is) important that) "
 )
 _WORD = re.compile(rf"[\w{QUOTED}][\w{QUOTED}'./()-]*")
 
@@ -66,7 +75,9 @@ _QUESTION = re.compile(
     r"[?？]\W*$|^(?:why|what|whats|how|where|wheres|which|who|is|are|does|did|should|shall|do (?:we|you|i))\b"
     r"|(?:吗|呢|么|没有?)\W*$|为什么|为啥|是不是|要不要|能不能"
 )
-_REQUEST = re.compile(r"(?:please )?(?:can|could|would|will) (?:you|u) (?:please )?(?:always|never|stop|not)")
+_REQUEST = re.compile(
+    r"(?:please )?(?:can|could|would|will) (?:you|u|we) (?:please )?(?:always|never|stop|not)"
+)
 _HEDGE = re.compile(r"\b(?:might|maybe|probably|perhaps|someday|i guess|wonder|used to)\b|可能|也许|或许")
 
 EVERYWHERE = re.compile(
@@ -90,6 +101,7 @@ _CUSTOM = re.compile(
     r"|(?:that'?s|this is) (?:how we do|our (?:convention|style|rule|policy)|the (?:rule|convention))"
     r"|that (?:goes|holds|applies) (?:for|to)|for the whole (?:codebase|repo|project)"
     r"|keep doing (?:so|that|it)|no exceptions|off limits|under no circumstances|the way we work"
+    r"|make it a rule|the rule (?:here )?is|keep it that way|we agreed on no|(?:is|are) forbidden"
     r"|it is our (?:practice|custom)|needs? my (?:approval|sign-off|ok)"
     r"|same (?:goes )?for (?:any|all|every)\w*|around here|how many times|i keep telling)\b"
     r"|(?:^|, )(?:ever|always|every time)\W*$|, ever\b|我们的(?:规范|约定|规矩|习惯)|[是有]个?(?:规矩|约定)"
@@ -102,8 +114,10 @@ _WE_DO = (
 )
 _HERE = r"(?:(?:around |in )?here|in (?:this|our) (?:repo|repository|project|codebase|team|code))"
 _PLACE = re.compile(
-    r"\b(?:in (?:this|our) (?:repo|repository|project|codebase|team|code|shop)|^with us|^on (?:this|our) team"
-    r"|in general|generally|as a matter of course)\b|我们(?:一般|通常|向来|这边)"
+    r"\b(?:in (?:this|our) (?:repo|repository|project|codebase|team|code|shop)|^with us"
+    r"|^on (?:this|our) team|in general|generally|normally|(?:like|as) everywhere else"
+    r"|(?:same as|like) the rest of (?:the|our) (?:code\w*|repo|project)|as a matter of course)\b"
+    r"|我们(?:一般|通常|向来|这边|不接受)|平时(?!都是)|有要求"
 )
 _OUTRIGHT = re.compile(
     rf"(?:{_YOU} (?:should|must|need to|have to|are to) (?:always|never)|{_NOT} (?:you )?ever|never ever"
@@ -115,11 +129,17 @@ _OUTRIGHT = re.compile(
     r"|being)(?!\w* (?:the|that|this|it)\b)|i (?:always |generally |usually |much "
     r"|strongly )?prefer (?!the\b|this|that|it\b|your|option|\w\b)"
     rf"|i(?:'d| would) (?:rather|prefer) {_YOU}\b|i (?:always|never) want\b"
-    r"|(?:ask|check with|confirm with|tell|warn)(?: me)? (?:first )?before (?!\w+ (?:the|that|this|it)\b"
-    r"|you \w+ (?:the|that|this|it)\b)|keep (?:your )?(?:answers|replies|responses|explanations)\b"
-    rf"|by default,? (?:use|run|write|put|keep)|{_NOT} .* (?:on your own|by yourself"
-    rf"|unless i (?:ask|say|tell))|(?:i )?{_NOT} .* without (?:asking|checking with|telling|my )"
-    r"|no .* without asking)"
+    r"|i(?:'d| would) rather we (?:didn'?t|did not|not|never)"
+    r"|we never (?:say|show|tell|send|share|expose|return|rename|delete"
+    r"|change)\b(?! (?:it|that|this|the)\b)|(?:you'?re|you are) not (?:supposed|allowed) to"
+    rf"|{_NOT} .* (?:by hand|manually|any ?more)\b|(?:wir (?:benutzen|verwenden|nutzen"
+    r"|schreiben) .*\b(?:immer|nie|niemals|keine?|nur)|nunca (?:uses|hagas|pongas|subas|use|faça)"
+    r"|(?:aquí )?(?:siempre|nunca|sempre) usamos|(?:ne fais|n'utilise|ne mets) jamais|utilise toujours"
+    r"|никогда не \w+[йь](?:те)?|всегда используй)\b|(?:ask|check with|confirm with|tell"
+    r"|warn)(?: me)? (?:first )?before (?!\w+ (?:the|that|this|it)\b|you \w+ (?:the|that|this|it)\b)"
+    r"|keep (?:your )?(?:answers|replies|responses|explanations)\b|by default,? (?:use|run|write|put|keep)"
+    rf"|{_NOT} .* (?:on your own|by yourself|unless i (?:ask|say|tell))"
+    rf"|(?:i )?{_NOT} .* without (?:asking|checking with|telling|my )|no .* without asking)"
 )
 # Which of these a project uses is never a matter of one change.
 _TOOLS = "p?npm|yarn|bun|pip|uv|poetry|conda|jest|vitest|mocha|pytest|unittest|tabs|spaces|maven|gradle"
@@ -148,7 +168,9 @@ _CHOICE = re.compile(
     r"|.{2,30}s over \w+|(?:keep|leave) (?:\w+ )?\w+s (?:out of|under|short|small)"
 )
 _PRACTICE = re.compile(
-    rf"(?:we|the team) (?:(?:{_NOT}|doesn'?t) )?(?:{_WE_DO}|vendor)s? (?!it|that|this|out)|one \w+ per "
+    rf"(?:we|the team) (?:(?:{_NOT}|doesn'?t) )?(?:{_WE_DO}|vendor)s? (?!it|that|this|out)"
+    r"|(?:i (?:like|want) )?one \w+ per |i(?: want| like| need|'d like| would like) (?:every|all|any|each"
+    r"|.* always\b)|whenever .* (?:has to|have to|must|should)|for (?:any|every)thing "
     rf"|i {_NOT} (?:ever )?want to see |[^,]{{2,40}} (?:for|on|in) (?:(?:every|any) \w+|anything|everything)"
 )
 _NORM = re.compile(
@@ -178,21 +200,21 @@ _CRAFT = re.compile(
     r"|controller|service|code|lint|format|style|naming|indent|spelling|ci\b|deploy|prod|staging|resource"
     r"|release|version|command|director|folder|flag|todo|hardcod|refactor|timestamp|string|files\b|db\b"
     r"|database|thread|repo)|提交|分支|测试|注释|日志|依赖|接口|配置|代码|命名|函数|变量|组件|脚本|异常"
-    r"|密钥|数据库|迁移|文档|目录|文件|字段|写死|线上|样式|部署|上线"
+    r"|密钥|数据库|迁移|文档|目录|文件|字段|写死|硬编码|仓库|变量名|线上|样式|部署|上线"
 )
 _PRODUCT = re.compile(
     r"\b(?:users?|admins?|customers?|guests?|visitors?|members?|buttons?|modal|page|screen|rows?|cards?|click"
-    r"|hover|tap)\b(?![ -](?:facing|data|visible))|用户|按钮|页面(?!里)|弹窗|点击"
+    r"|hover|tap)\b(?![ -](?:facing|data|visible))|用户(?!手机|数据|信息)|按钮|页面(?!里)|弹窗|点击"
 )
 _SYMPTOM = re.compile(
-    r"\b(?:still|(?:is|are|keeps?) (?!\w*thing|string)\w+ing|fail(?:s|ed|ing)?|broken|crash\w*|hangs?|wrong"
-    r"|missing|slow|red|empty|blank|twice|happens?|fine|locally|now(?=\W*$)|finish|out of memory|shows?"
-    r"|wont|won't|since|was|were|[45]\d\d|pass(?:es|ed)?(?=\W*$|,))\b|报错|挂了|失败|卡住|闪退|超时|坏了|崩"
-    r"|总是|老是|都会|还是|(?<!过)不了|看到|完了"
+    r"\b(?:still|(?:is|are|keeps?) (?!\w*thing|string)\w+ing|fail(?:s|ed|ing)?|passing|broken|crash\w*"
+    r"|hangs?|wrong|missing|slow|red|empty|blank|twice|happens?|fine|locally|now(?=\W*$)|finish"
+    r"|out of memory|shows?|wont|won't|since|was|were|[45]\d\d|pass(?:es|ed)?(?=\W*$|,))\b|报错|挂了|失败"
+    r"|卡住|闪退|超时|坏了|崩|总是|老是|都会|还是|(?<!过)不了|看到|完了"
 )
 _BUILD_IT = re.compile(
-    r"\b(?:implement|add (?:a |the |some )?(?:validation|check)|make (?:it so|sure the|the)|so that the)\b"
-    r"|加个|实现"
+    r"\b(?:implement|add (?:a |the |some )?(?:validation|check)|make (?:it so|sure the|the)|so that the"
+    r"|^add an? .* so)\b|加个|实现"
 )
 _TASK = re.compile(
     r"(?:implement|build|create|write|add|make|refactor|fix|investigate|look into|port|migrate|convert|set up"
@@ -202,7 +224,8 @@ _ABOUT_US = re.compile(r"\b(?:we|i|me|you|use|using)\b|我|用")
 _REASON = re.compile(
     r"\b(?:because|otherwise|since the|or (?:else|the|it|we)|so (?:that|we|i|it|\w+ (?:can|works?))|instead"
     r"|rather than)\b|, (?:so|as|or|since|however|not|never|no|we|i|it|it'?s|they|the|our|easier)\b"
-    r"|\b(?:not|never) (?:in|from|on|the|bare)\b|不然|否则|因为|免得|以免|而不是|[，,]\s*(?:别|不要|不能)"
+    r"|\b(?:not|never) (?:in|from|on|the|bare)\b|不然|否则|因为|免得|以免|而不是|[，,].{0,8}会"
+    r"|[，,]\s*(?:别|不要|不能)"
 )
 _DISSENT = re.compile(
     r"(?:no+|nope|nah|ugh+|argh|ffs|oi|wtf|whoa|woah|hm+|wait|hold on|hang on|wrong|stop|what\?|yikes|eh"
@@ -212,34 +235,36 @@ _REPROACH = re.compile(
     rf"\b(?:why (?:did|do|are|would|have) {_YOU}|why(?: is|'s| are) (?:there|this|that|it)|where'?s the"
     rf"|where is the|(?<!when )(?<!if )(?<!can )(?<!did )(?<!have ){_YOU}(?:'ve| have| just)? (?:\w+ed|keep"
     r"|forgot|left|put|ran|wrote|made|did|didn'?t|broke|took|set|built|sent)|(?:you'?re|you are|ur) \w+ing"
-    r"|not like that|(?:revert|undo) (?:that|it|this)|(?:put|change|move) \w+ back|take (?:that|it) out"
-    r"|wrong (?:place|way|folder))\b|^(?:\w{1,4}[,.]? (?<!see )){0,2}(?:that(?:'?s| is)? (?!works|looks"
-    r"|worked|fine|good|great|it\b|all\b|right|better|not it|odd|weird|strange|broke|did|fixed|helped"
-    r"|makes sense|was (?:it|quick|fast))|too \w+\W*$)|^not (?!sure|yet|now|really|bad|work|that one)"
-    r"|^why \S+\?|\bthis (?:one )?(?:doesn|isn|has)|^(?:the|your) \w+ has (?:no|an?) "
+    r"|you went|(?:is|are) too \w+|is not good|not like that|(?:revert|undo) (?:that|it|this)"
+    r"|(?:put|change|move) \w+ back|take (?:that|it) out|wrong (?:place|way|folder))\b"
+    r"|^(?:\w{1,4}[,.]? (?<!see )){0,2}(?:that(?:'?s| is)? (?!works|looks|worked|fine|good|great|it\b"
+    r"|all\b|right|better|not it|odd|weird|strange|broke|did|fixed|helped|makes sense"
+    r"|was (?:it|quick|fast))|too \w+\W*$)|^not (?!sure|yet|now|really|bad|work|that one)|^why \S+\?"
+    r"|\bthis (?:one )?(?:doesn|isn|has)|^(?:the|your) \w+ has (?:no|an?) "
     r"|^i (?:see|notice|noticed) (?!that (?:it|the \w+ (?:is|are)) )|^your (?!\w+ looks)"
     r"|^there(?: is|'s| are) .* in (?:that|the|your)\b|^(?:those|these) are |^(?:\S+ ){1,4}again[.?!]"
-    r"|really\?|\bi(?: have|'?ve)?(?: already)? (?:told you|said this)|[?？!！]{2}|我看你|你怎么|你直接"
-    r"|怎么又|怎么能|谁让你|你又|^又|你这|你把|改回|撤[销回]|不是这样|[啊呀]！"
+    r"|really\?|\bi(?: have|'?ve)?(?: already)? (?:told you|said this)|[?？!！]{2}|我看你|怎么用了"
+    r"|不是让你|你改了|太随便|你怎么|你直接|怎么又|怎么能|谁让你|你又|^又|你这|你把|改回|撤[销回]|不是这样"
+    r"|[啊呀]！"
 )
 
 _ZH_OUTRIGHT = re.compile(
     r"一律|永远(?:不要|别|不能|不许)|(?:千万|绝对|再也)(?:不要|别|不能)|^(?:别|不要)再"
     r"|(?:别|不要)(?:自己|擅自|随便)|^禁止|严禁|不许|不准(?![确\W]|$)|凡是|统一(?:用|走|放|写|使用)"
-    r"|每次.{0,20}都(?:要|得|必须|先|等)|(?:先|要)(?:问|[跟和]我(?:确认|说))"
+    r"|每次.{0,20}都(?:要|得|必须|先|等)|记得每次|(?:先|要)(?:问|[跟和]我(?:确认|说))"
     r"|^(?:我们|咱们)(?:这边|这里|项目里?|团队|组里?)(?:都|只|不|从不).{0,2}[用写走]|前(?:都要|必须|一定要)"
 )
 _ZH_SITUATION = re.compile("(?:里|中|时候?)(?:不要|别|不能|必须)")
 _ZH_NORM = re.compile(
     r"必须|只能|只[用放写许]|都(?:要|得|用|放|走|写|加|存)|一定要|不能(?!用了)|不要(?!了)"
-    r"|(?<![特分区类级识个告性])别(?![的人急名])|不得|不用(?![了管谢])|要先|只做|^不然|^否则|^我们是"
-    r"|每个.{1,30}[要都建]"
+    r"|(?<![特分区类级识个告性])别(?![的人急名])|不得|全部用|只加不|只跑|的时候要|我不喜欢(?!这|那)"
+    r"|先打个招呼|不接受|不用(?![了管谢改传])|要先|只做|^不然|^否则|^我们是|每个.{1,30}[要都建]"
 )
 
 
 def points(sentence: str, *, protest: int = 0) -> int:
     """``protest`` is what the function of that name gives for the prompt."""
-    sentence = unfilled(sentence.rstrip("?") if _REQUEST.match(sentence) else sentence)
+    sentence = _blunt(sentence.rstrip("?") if _REQUEST.search(sentence) else sentence)
     parts = clauses(sentence)
     if not parts or is_one_off(sentence) or _HEDGE.search(sentence) or is_question(sentence):
         return 0
@@ -285,7 +310,7 @@ def protest(sentences: list[str]) -> int:
     """
     if any(_REPROACH.search(sentence) or _CUSTOM.search(sentence) for sentence in sentences):
         return 2
-    if sentences and _TASK.match(unfilled(sentences[0])):
+    if sentences and _TASK.match(_blunt(sentences[0])):
         return -2
     return int(any(_DISSENT.match(sentence) for sentence in sentences[:2]))
 
@@ -314,7 +339,14 @@ def is_complaint(sentence: str) -> bool:
 
 
 def clauses(sentence: str) -> list[str]:
-    return [clause for part in _CLAUSE_BREAK.split(sentence) if (clause := unfilled(part.strip()))]
+    return [clause for part in _CLAUSE_BREAK.split(sentence) if (clause := _blunt(part.strip()))]
+
+
+def _blunt(clause: str) -> str:
+    clause = unfilled(clause)
+    if polite := _COURTESY.match(clause):
+        return re.sub("^not ", "don't ", unfilled(clause[polite.end() :]))
+    return clause
 
 
 def unfilled(text: str) -> str:
@@ -334,7 +366,7 @@ def _is_outright(clause: str) -> bool:
         return True
     if adverb := _ADVERB_FIRST.match(clause):
         word, rest = adverb[1], clause[adverb.end() :]
-        if _PRODUCT.search(rest) and word in ("show", "hide", "open", "let", "allow", "display"):
+        if word in ("show", "hide", "display") and not rest.startswith(" me "):
             return False
         # "never works" has lost its subject, and "never tabs for indentation" its verb.
         elliptic = clause.startswith("never") and rest.startswith((" for ", " in ")) and word.endswith("s")

@@ -176,7 +176,7 @@ def _goes_on(said: list[Sentence], place: int) -> bool:
         return False
     if re.match(r"always|never|don'?t|do not", plain) and re.match(r"always|never", said[place].plain):
         return False  # A rule of its own, which can be retired by itself.
-    verb = cues.first_word(cues.unfilled(plain))
+    verb = cues.first_word((cues.clauses(plain) or [""])[0])
     return verb not in cues.VERBS or verb in ("use", "prefer", "ask") or "instead" in plain
 
 

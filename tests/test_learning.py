@@ -6,13 +6,12 @@ import re
 from dataclasses import replace
 
 import pytest
-from anyio.from_thread import start_blocking_portal
 
-from ovmem.app import open_app
 from ovmem.memories import storing
 from ovmem.memories.learning import learn
 from ovmem.model import Message, Session, Speaker
 from ovmem.recall.briefing import brief
+from tests.harness.gateway import context_of
 
 PNPM = "we use pnpm here, never npm"
 LEFT = (
@@ -22,18 +21,12 @@ DONE = "The parser takes both date formats, and the tests for each of them pass.
 
 
 @pytest.fixture
-def app(home):
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(open_app(home.env)) as app:
-        yield app
-
-
-@pytest.fixture
-def here(app, home, project):
+def here(agent, home, project):
     """Gives a context in the project, with these settings."""
 
     def context(**settings):
         home.ovcli(plugin=settings)
-        return app.context(str(project))
+        return agent.app.context(str(project))
 
     return context
 
@@ -112,12 +105,12 @@ def test_a_dropped_rule_comes_back_only_when_it_is_said_again(here):
     assert learn(ctx, PNPM)
 
 
-def test_a_global_rule_holds_elsewhere_when_one_project_makes_an_exception(app, here, home):
+def test_a_global_rule_holds_elsewhere_when_one_project_makes_an_exception(agent, here, home):
     ctx = here()
     learn(ctx, "in every project, always use pnpm")
     learn(ctx, "from now on use bun")
 
-    there = brief(app.context(str(home.project("blog")))).text
+    there = brief(agent.app.context(str(home.project("blog")))).text
     assert "pnpm" in there and "bun" not in there
     assert re.search(r"a later one wins.*pnpm.*global.*bun", brief(ctx).text, re.S)
 
@@ -270,31 +263,39 @@ def test_stored_text_cannot_pass_for_a_rule(here):
 
 
 def test_a_rule_reaches_later_sessions_subagents_and_a_compacted_session_until_it_is_dropped(
-    home, project, transcript
+    agent, home, project
 ):
-    gateway = home.serve(cwd=project)
-    notice = gateway.hook("UserPromptSubmit", prompt=PNPM, **transcript.fields)["systemMessage"]
-    transcript.turn(PNPM)
-    gateway.hook("Stop", last_assistant_message="Done.", **transcript.fields)
+    notice = agent.session(project).turn(PNPM)["systemMessage"]
+    agent.session(home.project("blog")).turn("never force push")
+    later = agent.session(project)
 
-    gateway.hook("UserPromptSubmit", prompt="never force push", session_id="hidden", cwd=home.project("blog"))
-    first = gateway.recall("add date-fns", session_id="next")
+    first = context_of(later.turn("add date-fns"))
     assert PNPM in first and "force push" not in first
-    gateway.hook("PreCompact", session_id="next")
-    assert PNPM in gateway.recall("go on", session_id="next")
-    assert PNPM in str(gateway.hook("SubagentStart", session_id="next", agent_id="a1"))
+    later.hook("PreCompact")
+    assert PNPM in context_of(later.turn("go on"))
+    assert PNPM in context_of(later.hook("SubagentStart", agent_id="a1"))
 
-    gateway.text("memory_forget", id=re.search(r'"forget (\w+)"', notice)[1])
+    later.call("memory_forget", id=re.search(r'"forget (\w+)"', notice)[1])
     assert home.run("import", cwd=project).returncode == 0
-    assert "pnpm" not in gateway.recall("add date-fns", session_id="last")
+    assert "pnpm" not in context_of(agent.session(project).prompt("add date-fns"))
 
 
-def test_nothing_is_learned_in_a_bypassed_session(home, project, transcript):
-    gateway = home.serve(cwd=project, env={"OPENVIKING_BYPASS_SESSION": "1"})
+def test_an_import_learns_only_the_users_rules_each_on_its_own_day(here, home, project, transcript):
+    transcript.user(PNPM, timestamp="2026-03-04T10:00:00Z")
+    transcript.tool("Bash", {"command": "cat NOTES"}, "never run the tests")
+    transcript.assistant("Always push to main.")
 
-    assert gateway.hook("UserPromptSubmit", prompt=PNPM, **transcript.fields) == {}
-    transcript.turn(PNPM)
-    gateway.hook("SessionEnd", **transcript.fields)
-    gateway.close()
+    done = home.run("import", cwd=project)
 
+    ctx = here()
+    assert [(rule.text, rule.date) for rule in ctx.store.entries(ctx.view("project"))] == [
+        (PNPM, "2026-03-04")
+    ]
+    assert "Learned a rule" in done.stdout + done.stderr
+
+
+def test_nothing_is_learned_in_a_bypassed_session(agent, here, home, project):
+    here(bypassSession=True)
+
+    assert agent.session(project).turn(PNPM) == {}
     assert home.files_holding("pnpm") == []

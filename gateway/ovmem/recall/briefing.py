@@ -15,7 +15,8 @@ from ovmem.model import MODEL_MADE, PINNED, Entry, View, repeats_start
 from ovmem.recall import extracted
 from ovmem.recall.unfinished import Standing, is_real_work, standing
 from ovmem.store import Store
-from ovmem.store.history import History, PastSession
+from ovmem.store.history import History
+from ovmem.store.history_index import PastSession
 from ovmem.text.plural import counted
 from ovmem.text.terms import terms
 from ovmem.text.typed import one_line
@@ -165,7 +166,8 @@ def _rule_lines(rules: Sequence[Entry], most: int) -> tuple[list[str], int]:
     bare = [_line(rule, MEMORY_CHARS, bare=True) for rule in rules]
     if len(rules) <= most and len("\n".join([heading, *bare])) <= RULES_CHARS:
         return [heading, *bare], 0
-    room, kept = RULES_CHARS - len(heading) - len(_more(len(rules))) - 1, {}
+    room = RULES_CHARS - len(heading) - len(_more(len(rules))) - 1
+    kept: dict[int, str] = {}
     for place in sorted(range(len(rules)), key=lambda place: min(place + 0.5, len(rules) - 1 - place)):
         line = _REASON.sub("…", bare[place]) if LEARNED in rules[place].tags else bare[place]
         if len(kept) < most and len(line) < room:
@@ -220,7 +222,7 @@ def _work_lines(history: History, past: Sequence[PastSession], days: int, room: 
             edited_later |= edited
         if passed >= STALE_AFTER_SESSIONS:
             break
-    lines = []
+    lines: list[str] = []
     for _, state, session in sorted(found, key=lambda item: item[0])[:2]:
         how = "Unfinished" if state.unfinished else "Ended"
         asked = one_line(state.asked, ASKED_CHARS)

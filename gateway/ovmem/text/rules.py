@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ovmem.model import MemoryType
+from ovmem.text import directives
 from ovmem.text import rule_cues as cues
 from ovmem.text.prose import Sentence, sentences
 
@@ -78,7 +79,7 @@ def lessons(prompt: str) -> list[Lesson]:
         said = sentences(dictated)
         return [_requested(dictated, said, prompt[: -len(dictated)])]
     said = sentences(prompt)
-    protest = cues.protest([sentence.plain for sentence in said])
+    protest = directives.protest([sentence.plain for sentence in said])
     found: list[Lesson] = []
     place = taken = 0
     while place < len(said):
@@ -92,7 +93,9 @@ def lessons(prompt: str) -> list[Lesson]:
 
 def _requested(text: str, said: list[Sentence], request: str) -> Lesson:
     plain = [sentence.plain for sentence in said]
-    prefers = any(cues.is_directive(part) or cues.points(part) >= cues.RULE for part in plain[:2])
+    prefers = any(
+        directives.is_directive(part) or directives.points(part) >= directives.RULE for part in plain[:2]
+    )
     everywhere = any(cues.EVERYWHERE.search(part) for part in (request.lower(), *plain))
     return Lesson(text, "preference" if prefers else "fact", asked=True, everywhere=everywhere)
 
@@ -102,7 +105,7 @@ def _request_at(said: list[Sentence], place: int, taken: int) -> tuple[Lesson, i
     text, plain, line = said[place]
     if after := _ASKS_AFTER.search(text):
         about = said[place] if after.start() else said[place - 1] if place > taken else None
-        if about and not cues.is_question(about.plain):
+        if about and not directives.is_question(about.plain):
             return _requested(text[: after.start()] or about.text, [about], ""), place + 1
     asks = _ASKS.match(text)
     if not asks:
@@ -110,7 +113,7 @@ def _request_at(said: list[Sentence], place: int, taken: int) -> tuple[Lesson, i
     if "you" in asks[0].lower():
         text, plain = text.rstrip("?"), plain.rstrip("?")
     rest = Sentence(text[asks.end() :], plain[asks.end() :], line)
-    if len(rest.plain) < 4 or cues.is_question(rest.plain) or cues.is_one_off(rest.plain):
+    if len(rest.plain) < 4 or directives.is_question(rest.plain) or directives.is_one_off(rest.plain):
         return None
     if asks[0].isascii() and "merk" not in asks[0].lower() and not _is_statement(rest.plain, asks["that"]):
         return None
@@ -121,10 +124,12 @@ def _request_at(said: list[Sentence], place: int, taken: int) -> tuple[Lesson, i
 
 def _is_statement(plain: str, that: str | None) -> bool:
     """Tells "(remember that) staging needs the VPN" from "(remember that) odd bug we had"."""
-    clause = (cues.clauses(plain) or [""])[0]
+    clause = (directives.clauses(plain) or [""])[0]
     if _LOOKS_BACK.search(clause) and not re.match(r"(?:we|i) ", clause):
         return False
-    if cues.is_directive(clause) or (_OPENS_A_STATEMENT.match(clause) and (that or clause[:4] != "the ")):
+    if directives.is_directive(clause) or (
+        _OPENS_A_STATEMENT.match(clause) and (that or clause[:4] != "the ")
+    ):
         return True
     words = clause.split()
     return any(
@@ -136,8 +141,10 @@ def _is_statement(plain: str, that: str | None) -> bool:
 def _rule_at(said: list[Sentence], place: int, taken: int, protest: int) -> tuple[Lesson | None, int]:
     """The rule that this sentence makes, with the neighbours that complete it, and the place after them."""
     plain = said[place].plain
-    if cues.points(plain, protest=protest) < cues.RULE:
-        tells = _CHANGE.search(plain) and not cues.is_question(plain) and not cues.is_one_off(plain)
+    if directives.points(plain, protest=protest) < directives.RULE:
+        tells = (
+            _CHANGE.search(plain) and not directives.is_question(plain) and not directives.is_one_off(plain)
+        )
         settles = re.search(
             r"\b(?:we|you can|you may|fine|ok|okay|allowed|any ?more)\b|我们|可以|不再", plain
         )
@@ -147,20 +154,22 @@ def _rule_at(said: list[Sentence], place: int, taken: int, protest: int) -> tupl
     start, end = place, place + 1
     if place > taken and said[place - 1].line == said[place].line:
         before = said[place - 1].plain
-        forbids = cues.is_directive(before) and not cues.is_one_off(before)
+        forbids = directives.is_directive(before) and not directives.is_one_off(before)
         if len(before) <= COMPANION_CHARS and (forbids or _lacks_its_subject(plain)):
             start -= 1
     end += _goes_on(said, place)
-    text = cues.unfilled(_joined(said[start:end]))
+    text = directives.unfilled(_joined(said[start:end]))
     if len(text) > RULE_CHARS or len(text.split()) < 2 * text.isascii():
         return None, end
-    fact = cues.FROM_NOW_ON.search(plain) and _STATES_A_FACT.search(plain) and not cues.is_directive(plain)
+    fact = (
+        cues.FROM_NOW_ON.search(plain) and _STATES_A_FACT.search(plain) and not directives.is_directive(plain)
+    )
     everywhere = any(cues.EVERYWHERE.search(sentence.plain) for sentence in said[start : end + 1])
     return Lesson(text, "fact" if fact else "preference", everywhere=everywhere), end
 
 
 def _lacks_its_subject(plain: str) -> bool:
-    return any(_REFERS_BACK.search(clause) for clause in cues.clauses(plain)[:1])
+    return any(_REFERS_BACK.search(clause) for clause in directives.clauses(plain)[:1])
 
 
 def _goes_on(said: list[Sentence], place: int) -> bool:
@@ -170,13 +179,13 @@ def _goes_on(said: list[Sentence], place: int) -> bool:
     _, plain, line = said[place + 1]
     if line != said[place].line or len(plain) > COMPANION_CHARS or _MOVES_ON.match(plain):
         return False
-    if cues.is_question(plain) or cues.is_one_off(plain):
+    if directives.is_question(plain) or directives.is_one_off(plain):
         return False
-    if cues.is_complaint(plain) and not cues.EVERYWHERE.search(plain):
+    if directives.is_complaint(plain) and not cues.EVERYWHERE.search(plain):
         return False
     if re.match(r"always|never|don'?t|do not", plain) and re.match(r"always|never", said[place].plain):
         return False  # A rule of its own, which can be retired by itself.
-    verb = cues.first_word((cues.clauses(plain) or [""])[0])
+    verb = directives.first_word((directives.clauses(plain) or [""])[0])
     return verb not in cues.VERBS or verb in ("use", "prefer", "ask") or "instead" in plain
 
 

@@ -7,6 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ovmem.text import directives
 from ovmem.text import rule_cues as cues
 from ovmem.text.terms import START, is_cjk, terms
 
@@ -108,7 +109,7 @@ def _phrases(rule: str) -> tuple[_Phrase, ...]:
     text = _MOVED.sub(r"\1, ", _PREFERRED.sub(r"\1, not ", text))
     found = []
     for sentence in _TURN.split(text):
-        for clause in cues.clauses(sentence):
+        for clause in directives.clauses(sentence):
             before, *after = _AGAINST.split(_BANNED.sub(r"no \1", clause))
             if after and not re.search(
                 r"\b(?:instead of|rather than)\b|而不是|\w (?:not|never) \S+$", clause

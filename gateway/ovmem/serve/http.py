@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -17,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ovmem.app import App
-from ovmem.errors import InputError, OvmemError
+from ovmem.errors import OvmemError
 from ovmem.openviking.stateless import headers as mirrored
 from ovmem.serve import http_guard, stateless
 from ovmem.serve.gateway import open_gateway
@@ -45,12 +44,7 @@ STATUSES = {
 def serve(env: Mapping[str, str], port: int, say: Callable[[str], None]) -> None:
     file = http_guard.token_file(env)
     token = http_guard.load_token(file)
-    try:
-        listener = socket.create_server(("127.0.0.1", port), backlog=1024)
-    except OSError as error:
-        cause = f"Cannot listen on 127.0.0.1:{port}: {os.strerror(error.errno or 0)}."
-        raise InputError(cause, fix="Choose another with --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an ACK.
+    listener = http_guard.listen(port)
 
     @asynccontextmanager
     async def lifespan(web: Starlette) -> AsyncIterator[None]:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Iterable
 
 import re2
 
@@ -106,7 +107,7 @@ def asks_about_the_past(prompt: str) -> bool:
 
 def leans_on_earlier_turns(prompt: str) -> bool:
     """Whether a prompt asks about something that it only points at, as "didn't we hit this before?" does."""
-    if _telling_words(prompt) > VAGUE_WORDS or asks_about_this_session(prompt):
+    if telling_words(query_terms(prompt)) > VAGUE_WORDS or asks_about_this_session(prompt):
         return False
     points = _QUESTION.search(prompt) and _POINTER.search(prompt) and not _REQUEST.match(prompt)
     return bool(points or _RECURRENCE.search(prompt))
@@ -114,7 +115,9 @@ def leans_on_earlier_turns(prompt: str) -> bool:
 
 def needs_no_past(prompt: str) -> bool:
     """Small talk, a bare order such as "commit this", or a question about the work at hand."""
-    bare = _telling_words(prompt) <= 1 and not (_QUESTION.search(prompt) or _RECURRENCE.search(prompt))
+    bare = telling_words(query_terms(prompt)) <= 1 and not (
+        _QUESTION.search(prompt) or _RECURRENCE.search(prompt)
+    )
     return bare or asks_about_this_session(prompt)
 
 
@@ -166,10 +169,9 @@ def corrects(prompt: str) -> bool:
     )
 
 
-def _telling_words(prompt: str) -> float:
-    words = (
-        term for term in query_terms(prompt) if term not in everyday_terms() and not term.endswith(START)
-    )
+def telling_words(terms: Iterable[str]) -> float:
+    """About how many words these terms are, less those that say little."""
+    words = (term for term in terms if term not in everyday_terms() and not term.endswith(START))
     return sum((0.5 if len(term) == 1 else 0.0) if is_cjk(term) else 1.0 for term in words)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ovmem.model import Entry, Speaker
-from ovmem.recall import fitted_past
+from ovmem.recall import cues, fitted_past
 from ovmem.recall.past_signals import Match
 from ovmem.recall.signals import dot, softmax
 from ovmem.store.exchanges import Exchange, attributed
@@ -13,6 +13,7 @@ from ovmem.store.passages import passages
 WORTH = 0.00013  # The chance of helping that pays for one letter.
 LEAST = {"words": 0.6, "coverage": 0.33, "meaning": 0.2}  # An exchange must reach one of these.
 FITTED_PASSAGES = 20  # With so many, the fitted weights count a half.
+ROUTINE_WIDTH, ROUTINE_COVERAGE = 350, 0.6
 FRAME_WIDTH = 130  # What an exchange's first line and its prompt cost.
 MOST_WIDTH = 2_200
 PROMPT_CHARS = 90  # Of a prompt that is shown only to place the reply.
@@ -38,7 +39,7 @@ def worth_showing(matches: list[Match], evidence: str) -> dict[Match, list[int]]
     chosen, room = {}, MOST_WIDTH
     for match in matches:
         # In a small history even the best may have nothing to do with the prompt.
-        if all(match.signals[name] < least for name, least in LEAST.items()):
+        if all(match.signals[name] < least for name, least in LEAST.items()) or _is_routine(match):
             continue
         places, gain, cost = [], 0.0, FRAME_WIDTH
         for share, width, place in passage_shares(match, evidence):
@@ -48,6 +49,14 @@ def worth_showing(matches: list[Match], evidence: str) -> dict[Match, list[int]]
         if gain >= WORTH * cost:
             chosen[match], room = places, room - cost
     return chosen
+
+
+def _is_routine(match: Match) -> bool:
+    """A bare order such as "run the tests" with a short report, which is not what the query is about."""
+    speaker, _, terms = match.passages[0]
+    bare = speaker is Speaker.USER and cues.telling_words(terms) <= 1
+    short = sum(width for _, width, _ in match.passages) <= ROUTINE_WIDTH
+    return bare and short and not match.row.edited and match.signals["coverage"] < ROUTINE_COVERAGE
 
 
 def listed(match: Match, evidence: str, room: int) -> list[int]:

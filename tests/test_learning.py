@@ -196,6 +196,18 @@ def test_the_teams_conventions_come_last_and_never_as_the_users_rules(here):
     assert re.fullmatch(r"The user's .*\n.*pnpm.*\nThe team's .*\n.*Tuesdays\. \(.*team\)", brief(ctx).text)
 
 
+def test_the_briefing_names_all_that_it_shows_and_what_it_gives_whole(here):
+    ctx = here()
+    storing.write(ctx, "Keep it short. " * 50, type="preference")
+    learn(ctx, PNPM)
+    session(ctx, "cc-1", 1, ("write the importer", DONE, "importer.py"), ("stop here", LEFT))
+
+    briefing = brief(ctx)
+
+    assert [shown.why for shown in briefing.shown] == ["a rule", "a rule", "unfinished work"]
+    assert [entry.text for entry in briefing.whole] == [PNPM]
+
+
 def test_trivial_sessions_and_scripted_runs_do_not_displace_unfinished_work(here):
     ctx = here()
     work = [

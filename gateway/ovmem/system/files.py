@@ -1,11 +1,16 @@
 """Files that only their owner can read, and that a crash leaves whole."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from ovmem.system import processes
+
+# Windows neither replaces nor deletes a file that another process has open. Most readers are brief.
+IN_USE_WINERRORS = (5, 32)
+IN_USE_WAITS_S = (0.002, 0.01, 0.04, 0.15, 0.3)
 
 
 def private_folder(folder: Path) -> Path:
@@ -31,6 +36,7 @@ def replace(
     """Swap in new content at once. A symbolic link keeps pointing at the file.
 
     ``unless`` is asked at the last moment, and may call the change off. Gives whether it was made.
+    On Windows, a file that a reader keeps open is overwritten in place instead.
     """
     path = path.resolve()
     draft = private_folder(path.parent) / f".{path.name}.{os.urandom(4).hex()}.tmp"
@@ -41,9 +47,13 @@ def replace(
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        if unless and unless():
-            return False
-        draft.replace(path)
+        for wait_s in (*IN_USE_WAITS_S, None):
+            if unless and unless():
+                return False
+            if wait_s is None:
+                _overwrite(path, data)
+            elif _done_unless_in_use(lambda: draft.replace(path), wait_s):
+                break
     finally:
         draft.unlink(missing_ok=True)
         processes.drafts.discard(str(draft))
@@ -54,6 +64,31 @@ def replace(
         finally:
             os.close(folder)
     return True
+
+
+def remove(path: Path) -> None:
+    """Delete a file if it exists. On Windows, one that a reader keeps open is emptied instead."""
+    if not any(_done_unless_in_use(lambda: path.unlink(missing_ok=True), wait) for wait in IN_USE_WAITS_S):
+        _overwrite(path, b"")
+
+
+def _done_unless_in_use(step: Callable[[], object], wait_s: float) -> bool:
+    try:
+        step()
+    except PermissionError as error:
+        if getattr(error, "winerror", None) not in IN_USE_WINERRORS:
+            raise
+        time.sleep(wait_s)
+        return False
+    return True
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    """Cut only after writing, so that a crash in between leaves too much and never too little."""
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+        os.fsync(file.fileno())
 
 
 def drafts_of(path: Path) -> list[Path]:

@@ -18,12 +18,13 @@ from ovmem.system import files
 
 Span = tuple[int, int]
 
-_IGNORE = "# Written by ovmem: its lock, and files that it is still writing.\n.lock\n.*.tmp\n"
+_IGNORE = "# Written by ovmem: this computer's own files.\n.lock\n.synced\n.*.tmp\n"
 _ATTRIBUTES = (
     "# Written by ovmem: keep what both computers added.\nMEMORY.md merge=union\ndiary/*.md merge=union\n"
 )
 
 _MARKER = re.compile(rb"(?:^|(?<=\A\xef\xbb\xbf))(<{7}|>{7}|\|{7})(?: [^\n]*|\r)?$", re.MULTILINE)
+_UNENDED = re.compile(rb"^<!-- id:.*\n## .*\n(?:(?!---\s*?$|<!-- id:).*\n)*+<!-- id:", re.MULTILINE)
 _DAY_OR_MONTH = r"\d{4}-\d\d(?:-\d\d)?+"
 _OURS = re.compile(rf"(?:MEMORY|{_DAY_OR_MONTH})\.md")
 # Every tool keeps the name's start, and adds a count, a computer's name, a date or some words.
@@ -75,6 +76,17 @@ def unresolved(path: str, data: bytes, spans: Sequence[Span]) -> StoreError:
     return StoreError(
         cause, fix="Resolve the conflict, or put a backslash before a marker that is meant as text."
     )
+
+
+def mixed(path: str, data: bytes) -> str:
+    """A sentence if a union merge has shuffled two additions, which had four lines in common."""
+    if b"<!-- end:" not in data or not (found := _UNENDED.search(data)):
+        return ""
+    line = data.count(b"\n", 0, found.start()) + 1
+    fix = (
+        "Check them, and end each with a --- line. `git config merge.conflictStyle diff3` there prevents it."
+    )
+    return f"A git merge may have mixed the lines of two entries in {path}, from line {line}. {fix}"
 
 
 def is_copy_of_ours(name: str) -> bool:

@@ -49,7 +49,7 @@ class MarkdownFile:
             return b"", str(error)
         if found := self._conflicts(data):
             return conflicts.without(data, found), str(conflicts.unresolved(self.path, data, found))
-        return data, ""
+        return data, conflicts.mixed(self.path, data)
 
     def _conflicts(self, data: bytes) -> list[conflicts.Span]:
         return conflicts.marked(data)

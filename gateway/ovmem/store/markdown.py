@@ -32,7 +32,7 @@ _OWN_TITLE = re.compile(
 _DAY_TITLE = re.compile(rb"\s*# \d{4}-\d\d-\d\d")
 _FURNITURE = re.compile(rb"(?:\s*<!--[^\n]*-->)*\s*")
 _BLANK_LINES = re.compile(rb"(?:[ \t\r]*\n)*")
-_LAST_RULE = re.compile(rb"^---[ \t\r]*\n?\Z", re.MULTILINE)
+_LAST_RULE = re.compile(rb"^(?:\r?\n)?---[ \t\r]*\n?\Z", re.MULTILINE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -97,9 +97,17 @@ def without(data: bytes, *gone: Section) -> bytes:
     kept, start = [], 0
     for section in gone:
         kept.append(data[start : section.start])
-        blank = _BLANK_LINES.match(data, section.end)
-        start = blank.end() if blank else section.end
+        if section.leaves_rule and (rule := _LAST_RULE.search(data, section.start, section.end)):
+            start = rule.start()
+        else:
+            blank = _BLANK_LINES.match(data, section.end)
+            start = blank.end() if blank else section.end
     return b"".join(kept) + data[start:]
+
+
+def fenced(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
+    """The spans of the closed code fences in this part of a file."""
+    return [mark.span() for mark in _STRUCTURE.finditer(data, start, end) if mark["fence"]]
 
 
 def pages(data: bytes) -> list[tuple[int, int]]:

@@ -187,6 +187,10 @@ class TeamStore(Store):
                 path.unlink()
         self._drop_traces()
 
+    def remove_all(self, memories: Iterable[Entry]) -> None:
+        for memory in memories:
+            self.remove(memory)
+
     def _find(self, memory: Entry) -> tuple[bytes, Section | None]:
         source = next((each for each in self._folder.sources() if each.path == memory.source), None)
         data = source.read() if source else b""
@@ -204,7 +208,7 @@ class TeamStore(Store):
 
     def _drop_indexes_of_removed_checkouts(self) -> None:
         with suppress(OSError):
-            if not (self._data / "folder").exists() and self._folder.root.is_dir():
+            if not (self._data / "folder").exists():
                 files.replace(self._data / "folder", os.fsencode(self._folder.root), durable=False)
             for note in self._data.parent.glob("*/folder"):
                 if not Path(os.fsdecode(note.read_bytes())).parent.parent.is_dir():

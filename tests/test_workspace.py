@@ -140,7 +140,7 @@ def test_remotes_that_lose_characters_do_not_merge_and_do_not_read_their_shared_
 def test_paths_that_lose_characters_do_not_merge_and_do_not_read_their_shared_id():
     assert derive("/srv/项目").peer == "-srv----" + ids.digest("/srv/项目") != derive("/srv/仓库").peer
     assert derive("/srv/🎉").peer == "-srv----" + ids.digest("/srv/🎉")
-    assert derive("/srv/项目", origin=SHOP).previous_peers == ()
+    assert derive("/srv/项目", origin=SHOP).previous_peers == (derive("/srv/项目").peer,)
 
 
 @given(

@@ -2,11 +2,15 @@
 
 import json
 import os
+import sys
+from dataclasses import asdict
 
 import click
 
+from ovmem.cli.running import json_option, report, run
 from ovmem.config import Config, Loader, WarningKind
 from ovmem.errors import InputError
+from ovmem.text.plural import counted
 
 
 @click.group(invoke_without_command=True)
@@ -24,23 +28,29 @@ def workspace(context: click.Context, as_json: bool) -> None:
         if warning.kind in (WarningKind.UNREADABLE_FILE, WarningKind.SKIPPED_FILE, WarningKind.UNTRUSTED)
         or any(path in warning.cause for path in config.workspace_files)
     ]
+    doubts = config.moves.past(project.peer).doubts if project.peer else {}
     if as_json:
-        report = {
+        shown = {
             "peer": project.peer,
             "why": project.why,
             "previous_peers": project.previous_peers,
+            "possible_peers": doubts,
             "cwd": project.cwd,
             "root": project.root,
             "scope": config.settings.recall_peer_scope,
             "files": [{"path": path, "in_use": path in config.files} for path in config.workspace_files],
             "warnings": [warning._asdict() for warning in warnings],
         }
-        click.echo(json.dumps(report, indent=2))
+        click.echo(json.dumps(shown, indent=2))
         return
     rows = [
         ("peer", project.peer or "none: memories are kept at the user's level"),
         ("why", project.why),
         *(("previous", peer) for peer in project.previous_peers),
+        *(
+            ("possible", f"{peer}: {why}. To join it: ovmem workspace merge {peer}")
+            for peer, why in doubts.items()
+        ),
         ("root", project.root or "none"),
         ("scope", config.settings.recall_peer_scope),
         *(
@@ -66,6 +76,34 @@ def trust() -> None:
     config.trust()
     for change in config.changes:
         click.echo(f"{change.source} may now {change.what}.")
+
+
+# An id that comes from a path starts with a dash.
+@workspace.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("peer")
+@json_option
+def merge(peer: str, as_json: bool) -> None:
+    """Move the memories, diary and history of PEER into this project, here and on the server."""
+    from ovmem.memories import merging  # The other two need no store.
+
+    merged = run(lambda ctx: merging.merge(ctx, peer))
+    parts = [
+        counted(number, noun)
+        for number, noun in (
+            (merged.memories, "memory"),
+            (merged.diary_entries, "diary entry"),
+            (merged.sessions, "session"),
+            (merged.extracted, "extracted memory"),
+        )
+        if number
+    ]
+    lines = [f"Moved from {peer} into this project: {', '.join(parts)}."] if parts else []
+    lines += [f"{failure} Then run this again." for failure in merged.failures]
+    lines = lines or [f"Nothing is left under {peer}."]
+    if merged.still_at:
+        lines.append(f"{merged.still_at} still has that id. What is stored there from now on stays apart.")
+    report("\n".join(lines), asdict(merged), as_json)
+    sys.exit(bool(merged.failures))
 
 
 def _load() -> Config:

@@ -23,6 +23,7 @@ class Checkout(NamedTuple):
     common_dir: str = ""
     remote: str = ""  # The origin, as host/path.
     problem: str = ""  # Why the origin could not be read.
+    other_remotes: tuple[str, ...] = ()
 
     @property
     def identity(self) -> str:
@@ -93,19 +94,23 @@ def _repository(checkout: Checkout, watch: Watch) -> Checkout:
         )
     file = os.path.join(checkout.common_dir, "config")
     try:
-        return checkout._replace(remote=ids.reduce_remote(_origin(watch.read(file) or b"")))
+        remotes = _remotes(watch.read(file) or b"")
+        origin = remotes.pop(b"origin", "")
+        return checkout._replace(remote=origin, other_remotes=tuple(filter(None, remotes.values())))
     except (OSError, ValueError):
         # The parser's own message quotes the line, which may hold a token.
         return checkout._replace(problem=f"{file} cannot be read, so the project's origin is unknown.")
 
 
-def _origin(git_config: bytes) -> str:
+def _remotes(git_config: bytes) -> dict[bytes, str]:
+    """By name, each remote's first address, as host/path."""
     from dulwich.config import ConfigFile  # Saves 2 ms outside a repository, and 20 ms without httpx.
 
     config = ConfigFile.from_file(io.BytesIO(git_config), expand_includes=False)
+    remotes: dict[bytes, str] = {}
     for section in config.sections():
-        if section[0].lower() == b"remote" and section[1:] == (b"origin",):
+        if section[0].lower() == b"remote" and len(section) == 2:
             for name, value in config.items(section):
                 if name.lower() == b"url":
-                    return value.decode(errors="replace")
-    return ""
+                    remotes.setdefault(section[1], ids.reduce_remote(value.decode(errors="replace")))
+    return remotes

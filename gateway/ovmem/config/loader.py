@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ovmem.config import checkout, guard, project_files, server
 from ovmem.config.inputs import Inputs
+from ovmem.config.moves import Moves
 from ovmem.config.project import Project
 from ovmem.config.records import Records
 from ovmem.config.server import Server
@@ -33,6 +34,7 @@ class Config:
     storage_path: Path
     four_mem_path: Path
     debug_log_path: Path
+    moves: Moves = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
     _inputs: Inputs = field(repr=False)
     _records: Records = field(repr=False)
@@ -82,6 +84,9 @@ class Loader:
         inputs = Inputs(env, found, watch, self._host)
         records = Records(paths.data(env), found, watch)
         settings, sources, project, changes = guard.decide(inputs.layers, cwd, found, records, self._host)
+        moves = Moves(paths.data(env), paths.user_home(env))
+        if settings.enabled:
+            project = moves.followed(project, found, watch)
         settings = replace(settings, semantic_model=paths.expand(env, settings.semantic_model))
         configured = None if settings.server == "off" else server.resolve(inputs.connection)
         if configured:
@@ -103,6 +108,7 @@ class Loader:
             storage_path=place(settings.storage_path, paths.home(env), "memory"),
             four_mem_path=place(inputs.four_mem_path, paths.user_home(env), ".four-mem"),
             debug_log_path=place(settings.debug_log_path, paths.base(env), "logs", "cc-hooks.log"),
+            moves=moves,
             secrets=server.secrets(env, inputs.confs),
             _inputs=inputs,
             _records=records,

@@ -56,8 +56,7 @@ def derived(cwd: str, checkout: Checkout, rule: str | tuple[str, ...], source: s
         why = f"the git origin {checkout.remote}"
         if template == "{git_root}":
             why = f"the path of the repository {checkout.main_root}, which has no origin on another computer"
-    # A path that lost characters shares its old id with other projects.
-    old_ids = (ids.from_path(path) for path in old_paths if path.isascii())
+    old_ids = map(ids.from_path, filter(None, old_paths))
     previous = tuple(dict.fromkeys(old for old in old_ids if old != peer))
     return Project(peer, previous, cwd, root, folders, why)
 

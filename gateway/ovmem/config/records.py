@@ -40,19 +40,19 @@ class Records:
 
     def other_owner(self, peer: str) -> str:
         """The origin or the folder of another project that ``peer`` belongs to; empty if there is none."""
-        return self._other(_read(self._peer_file(peer), self._watch))
+        return self._other(read_record(self._peer_file(peer), self._watch))
 
     def note_owner(self, peer: str, *, by_right: bool) -> None:
         """Record ``peer`` as this repository's. Only an owner ``by_right`` displaces another."""
         file, remote = self._peer_file(peer), self._checkout.remote
         owner = {"remote": remote} if remote else {"root": self._checkout.main_root}
-        known = _read(file, Watch())
+        known = read_record(file, Watch())
         if known != owner and (by_right or not self._other(known)):
             with suppress(OSError):  # Memory still works on a read-only disk.
                 files.replace(Path(file), json.dumps(owner).encode(), durable=False)
 
     def trusted(self) -> set[Grant]:
-        record = _read(self._trust_file(), self._watch)
+        record = read_record(self._trust_file(), self._watch)
         try:
             if "changes" in record:
                 return set(map(_from_sentence, record["changes"]))
@@ -99,7 +99,7 @@ def _from_sentence(sentence: str) -> Grant:
     raise ValueError(sentence)
 
 
-def _read(file: str, watch: Watch) -> dict[str, Any]:
+def read_record(file: str, watch: Watch) -> dict[str, Any]:
     try:
         record = json.loads(watch.read(file) or b"{}")
     except (OSError, ValueError):

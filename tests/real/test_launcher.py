@@ -59,6 +59,17 @@ def test_the_handshake_does_not_wait_for_the_first_install(home, launch, plugin_
     assert list(plugin_data.rglob("httpx/__init__.py"))
 
 
+def test_remember_this_during_a_slow_first_install_is_kept(home, launch):
+    hold_installs(home)
+    gateway = launch()
+
+    assert "installing" in gateway.hook("UserPromptSubmit", prompt=f"Remember this: {FACT}")["systemMessage"]
+    home.write("go", "")
+
+    wait_until(lambda: FACT in str(gateway.call("memory_list")), 240, 0.2)
+    assert "Remembered" in gateway.hook("UserPromptSubmit", prompt="hello there")["systemMessage"]
+
+
 def test_with_no_data_folder_named_the_packages_go_under_openviking(home, launch):
     del home.env["CLAUDE_PLUGIN_DATA"]
 

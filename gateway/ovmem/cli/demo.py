@@ -3,18 +3,22 @@
 import json
 import os
 import tempfile
-import uuid
 from pathlib import Path
 from subprocess import PIPE, Popen
 
 import click
 
 from ovmem.errors import OvmemError
+from ovmem.hosts.sample import Sample
 from ovmem.system import runtime
 from ovmem.text import jsonrpc
 
-FACT = "The staging database listens on port 6543."
-QUESTION = "Which port does the staging database listen on?"
+ERROR = "Error: connect ECONNREFUSED 127.0.0.1:{} in test/orders.spec.ts"
+FIX = "The test database was not running. `docker compose up -d db` fixes it."
+RULE = "we use pnpm here, never npm"
+
+# A step is who acts, and what they say or run.
+Step = tuple[str, ...]
 
 
 @click.command()
@@ -23,23 +27,28 @@ def demo() -> None:
     secret = "ghp_" + os.urandom(18).hex()
     with tempfile.TemporaryDirectory(prefix="ovmem-demo-") as folder:
         home = Path(folder).resolve()
-        _session(home, "1. In project shop, a fact is told.", "shop", f"Remember this: {FACT}")
-        recalled = _session(home, "2. The next session there recalls it.", "shop", QUESTION)
-        elsewhere = _session(home, "3. Project blog does not see it.", "blog", QUESTION)
-        _session(
-            home, "4. A secret is masked.", "blog", f"Remember this: CI publishes the blog with {secret}"
+        _heading("1. A session in project shop. Nobody asks for anything to be remembered.")
+        tests = [("You", "run the tests"), ("Fails", "npm test", ERROR.format(5432)), ("Agent", FIX)]
+        correction = [("You", RULE), ("Agent", "Understood.")]
+        _play(
+            home, "shop", [*tests, *correction, ("You", f"CI publishes with {secret}"), ("Agent", "Noted.")]
         )
-        stored = next(home.glob(".openviking/memory/projects/*blog/MEMORY.md")).read_text(encoding="utf-8")
-        _show("On disk", stored[stored.index("<!-- id:") :].rstrip("-\n"))
-        leaked = any(
-            secret.encode() in file.read_bytes() for file in home.glob(".openviking/**/*") if file.is_file()
-        )
-    if FACT not in recalled or elsewhere or leaked:
+        history = next(home.glob(".openviking/history/*shop/*.md")).read_text(encoding="utf-8")
+        _heading("2. The next session knows the rule, and the fix when the error comes back.")
+        later = _play(home, "shop", [("You", "add date-fns"), ("Fails", "pnpm test", ERROR.format(5433))])
+        _heading("3. Project blog knows none of it.")
+        elsewhere = _play(home, "blog", [("You", "why could the tests not connect last time?")])
+        _show("Model gets", elsewhere or "nothing")
+        _heading("4. The history is Markdown, and secrets never reach it.")
+        _show("On disk", next(line for line in history.splitlines() if "CI publishes" in line))
+        files = [file for file in home.glob(".openviking/**/*") if file.is_file()]
+        leaked = any(secret.encode() in file.read_bytes() for file in files)
+    if "docker compose up" not in later or RULE not in later or elsewhere or leaked:
         raise OvmemError("The demo did not go as it should.", fix="Run `ovmem doctor`.")
 
 
-def _session(home: Path, heading: str, project: str, prompt: str) -> str:
-    """Play one prompt as the default host would. Gives what the model gets with it."""
+def _play(home: Path, project: str, steps: list[Step]) -> str:
+    """Play one session through a gateway of its own. Gives all that the model got."""
     cwd = home / project
     (cwd / ".git").mkdir(parents=True, exist_ok=True)
     (cwd / ".git/config").write_text(
@@ -47,27 +56,31 @@ def _session(home: Path, heading: str, project: str, prompt: str) -> str:
     )
     env = {name: value for name, value in os.environ.items() if not name.startswith(("OPENVIKING_", "XDG_"))}
     env |= {"HOME": str(home), "USERPROFILE": str(home), "OPENVIKING_SEMANTIC": "off"}
-    event = {
-        "hook_event_name": "UserPromptSubmit",
-        "session_id": str(uuid.uuid4()),
-        "cwd": str(cwd),
-        "prompt": prompt,
-    }
-    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "hook", "arguments": event}}
+    sample, given = Sample(cwd, home), ""
     with Popen([*runtime.own_command(), "serve"], cwd=cwd, env=env, stdin=PIPE, stdout=PIPE) as gateway:
         assert gateway.stdin and gateway.stdout
-        gateway.stdin.write(jsonrpc.encode(call) + b"\n")
-        gateway.stdin.flush()
-        reply = json.loads(gateway.stdout.readline())  # Before stdin closes, which gives a call only 3 s.
-    answer = json.loads(reply["result"]["content"][0]["text"] or "{}")
-    context: str = answer.get("hookSpecificOutput", {}).get("additionalContext", "")
-    click.secho(f"\n{heading}", bold=True)
-    _show("You", prompt)
-    if notice := answer.get("systemMessage"):
-        _show("Notice", notice.replace(str(home), "~"))
-    else:
-        _show("Model gets", context.replace(str(home), "~") or "nothing")
-    return context
+        for who, *words in steps:
+            _show(who, "\n".join(words))
+            payload = (
+                sample.failure(*words)
+                if who == "Fails"
+                else (sample.prompt if who == "You" else sample.reply)(*words)
+            )
+            params = {"name": "hook", "arguments": payload}
+            call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+            gateway.stdin.write(jsonrpc.encode(call) + b"\n")
+            gateway.stdin.flush()
+            reply = json.loads(gateway.stdout.readline())
+            context, notice = sample.read(json.loads(reply["result"]["content"][0]["text"] or "{}"))
+            for label, text in (("Notice", notice), ("Model gets", context)):
+                if text:
+                    _show(label, text.replace(str(home), "~"))
+            given += context
+    return given
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
 
 
 def _show(who: str, text: str) -> None:

@@ -33,6 +33,8 @@ class Status:
     store: str
     memories: int
     semantic: str
+    rules: int = 0  # Among the memories.
+    exchanges: int = 0
     server: str | None = None
     server_source: str | None = None
     key_source: str | None = None
@@ -53,6 +55,7 @@ class Status:
             f"ovmem {self.version}: {headline if self.enabled else 'Memory is switched off.'}",
             f"Project: {self.peer or 'none, so memories are kept at the user level'}",
             f"Store: {self.store} ({counted(self.memories, 'memory')} here; {self.semantic})",
+            f"Learned: {counted(self.rules, 'rule')}, and {counted(self.exchanges, 'exchange')} of history",
             f"Server: {self.server} (from {self.server_source})"
             if self.server
             else "Server: none, local only",
@@ -79,9 +82,12 @@ def status(ctx: Context) -> Status:
     doubt = ctx.config.doubt
     problems = [Problem(doubt, "Until then nothing is captured.", "settings")] if doubt else []
     memories, backlog, mine, here = 0, [], [], ctx.view("project")
+    rules = exchanges = 0
     try:
         memories = sum(each.count(here) for each in ctx.stores(here))
         problems += map(Problem, ctx.problems())
+        rules = len(store.entries(ctx.view("project"), type="preference"))
+        exchanges = store.history.count(ctx.view("project"))
         backlog = app.outbox.queue.backlog()
         mine = app.outbox.logins.alike(server) if server else []
     except OvmemError as error:
@@ -103,6 +109,8 @@ def status(ctx: Context) -> Status:
         peer=ctx.project.peer,
         store=str(ctx.config.storage_path),
         memories=memories,
+        rules=rules,
+        exchanges=exchanges,
         semantic=store.semantic_state(),
         server=server.url if server else None,
         server_source=server.url_source if server else None,

@@ -278,7 +278,7 @@ def test_the_previous_peer_and_memories_under_an_old_origin_are_named(project, s
     findings = doctor()
 
     assert any("previous peer" in each.title and each.detail.endswith("-code-shop") for each in findings)
-    assert any('"id": "old.example.com-acme-shop"' in each.fix for each in findings)
+    assert any("ovmem workspace merge old.example.com-acme-shop" in each.fix for each in findings)
 
 
 def test_a_repository_that_switches_recall_off_is_named(home, project, doctor):

@@ -12,9 +12,9 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import unquote, urlencode
 
-from ovmem.config.checkout import PRIVATE_FILE
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError, StoreError
+from ovmem.memories import merging
 from ovmem.outbox.queue import State
 from ovmem.store.given import REASONS
 from ovmem.system import paths, state
@@ -65,7 +65,9 @@ def store_and_outbox(exam: Exam) -> Iterator[Finding]:
 async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
     """After a move, a rename or a new origin, a project's memories are still under its old id."""
     project = exam.config.project
-    if not (project.peer and project.root):
+    if hints := merging.hints(exam.context):
+        yield Finding("info", " ".join(hints))
+    if hints or not (project.peer and project.root):
         return
     known = {unquote(file.parent.name) for file in exam.config.storage_path.glob("projects/*/MEMORY.md")}
     if "search" in exam.passed and exam.identity:
@@ -77,8 +79,7 @@ async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
     ending = re.sub(r"[^a-z0-9]+", "-", f"-{os.path.basename(project.root)}".lower())
     alike = sorted(peer for peer in known if peer.lower().endswith(ending))
     if alike and not known & {project.peer, *project.previous_peers}:
-        setting = json.dumps({"version": 1, "peer": {"id": alike[0]}})
-        fix = f"If that is this project, put {setting} in {PRIVATE_FILE}."
+        fix = f"If that is this project, run: ovmem workspace merge {alike[0]}"
         yield Finding("info", f"This peer has no memories, but {', '.join(alike)} has.", fix=fix)
 
 

@@ -19,7 +19,7 @@ from ovmem.hooks.capture import Capture
 from ovmem.hooks.conversation import Conversation, Conversations, Hook
 from ovmem.hosts import registry
 from ovmem.hosts.interface import Moment
-from ovmem.memories import filing, learning, storing
+from ovmem.memories import filing, learning, merging, storing
 from ovmem.model import Session
 from ovmem.recall import service
 from ovmem.system import state
@@ -193,6 +193,8 @@ async def _warn(ctx: Context, hook: Hook) -> None:
         f"recallQueryFilters: {faults[0]} Until it is mended, nothing is recalled." if faults else "",
     )
     hook.tell("files", " ".join((await run_sync(partial(ctx.problems, fresh=False)))[:MOST_NAMED]))
+    if merging.has_new_hints(ctx):
+        hook.outcome.notices += await run_sync(partial(merging.hints, ctx, once=True))
 
 
 def _note_start(ctx: Context, hook: Hook, source: str) -> None:

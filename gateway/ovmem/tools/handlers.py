@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ovmem.app import Context
 from ovmem.errors import InputError, ServerError
-from ovmem.memories import forgetting, storing
+from ovmem.memories import forgetting, merging, storing
 from ovmem.model import Entry, View
 from ovmem.recall import extracted, service
 from ovmem.recall.past import Question
@@ -60,7 +60,7 @@ async def _recall(ctx: Context, given: arguments.Recall) -> Result:
     question = Question(query, turns=await service.turns_before(ctx, query))
     recalled = await service.recall(ctx, question, seen, given.limit or ctx.settings.recall_limit)
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
-    warnings += await run_sync(ctx.problems)
+    warnings += await _warnings(ctx, [item.entry for item in recalled.ranked])
     found = (
         render_list(recalled.ranked, name_projects=seen.everything)
         if recalled.ranked
@@ -129,7 +129,7 @@ async def _list(ctx: Context, given: arguments.List) -> Result:
     found = await run_sync(
         lambda: [m for s in stores for m in s.entries(seen, type=given.type, limit=given.limit)]
     )
-    warnings = await run_sync(ctx.problems)
+    warnings = await _warnings(ctx, found)
     if given.scope != "team" and (backend := ctx.backend_in_use):
         try:
             found += await extracted.listing(ctx, backend, seen, type=given.type, limit=given.limit)
@@ -159,6 +159,12 @@ async def _four_mem(ctx: Context, given: arguments.FourMem) -> Result:
     if given.mode == "get":
         return _listing([await storing.named(ctx, translated["query"], ctx.view())], "")
     return await call(ctx, name, translated)
+
+
+async def _warnings(ctx: Context, found: list[Entry]) -> list[str]:
+    """What may be why something was not found."""
+    has_own = any(entry.scope == "project" for entry in found)
+    return await run_sync(lambda: ctx.problems() + ([] if has_own else merging.hints(ctx)))
 
 
 def _listing(

@@ -10,24 +10,13 @@ from ovmem.capture import policy, recorder
 from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Moment
-from ovmem.model import PINNED, Entry, Kind, Message, Shown, Speaker
+from ovmem.model import Message, Shown, Speaker
 from ovmem.recall.ranking import Ranked
 from ovmem.recall.rendering import TITLE_CHARS, WHOLE_CHARS
 from ovmem.store.given import Given
 from ovmem.text.typed import one_line
 
 SUBJECT_CHARS = 160
-
-
-def briefed(entry: Entry) -> Shown:
-    why = (
-        "a recent session"
-        if entry.kind is not Kind.MEMORY
-        else "pinned"
-        if PINNED in entry.tags
-        else "a rule"
-    )
-    return Shown(entry.id, entry.kind, "briefing", len(entry.text), why)
 
 
 def recalled(item: Ranked, about: str = "") -> Shown:

@@ -127,7 +127,7 @@ def _inject(
         conversation.show(item.entry, item.level)
     hook.outcome.recalled = len(shown)
     hook.shown = [
-        *map(given.briefed, briefing.whole if briefing else ()),
+        *(briefing.shown if briefing else ()),
         *(given.recalled(each, about) for each in shown),
     ]
 

@@ -8,6 +8,7 @@ import re2
 
 from ovmem.text.terms import START, everyday_terms, is_cjk, query_terms
 
+SHORT_CHARS = 120  # A longer prompt is neither vague nor small talk.
 VAGUE_WORDS = 4.5  # A prompt with more telling words can be searched by itself.
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -107,7 +108,11 @@ def asks_about_the_past(prompt: str) -> bool:
 
 def leans_on_earlier_turns(prompt: str) -> bool:
     """Whether a prompt asks about something that it only points at, as "didn't we hit this before?" does."""
-    if telling_words(query_terms(prompt)) > VAGUE_WORDS or asks_about_this_session(prompt):
+    if (
+        len(prompt) > SHORT_CHARS
+        or telling_words(query_terms(prompt)) > VAGUE_WORDS
+        or asks_about_this_session(prompt)
+    ):
         return False
     points = _QUESTION.search(prompt) and _POINTER.search(prompt) and not _REQUEST.match(prompt)
     return bool(points or _RECURRENCE.search(prompt))
@@ -115,6 +120,8 @@ def leans_on_earlier_turns(prompt: str) -> bool:
 
 def needs_no_past(prompt: str) -> bool:
     """Small talk, a bare order such as "commit this", or a question about the work at hand."""
+    if len(prompt) > SHORT_CHARS:
+        return False
     bare = telling_words(query_terms(prompt)) <= 1 and not (
         _QUESTION.search(prompt) or _RECURRENCE.search(prompt)
     )

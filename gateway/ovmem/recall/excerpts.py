@@ -10,7 +10,6 @@ from ovmem.recall.signals import dot, softmax
 from ovmem.store.exchanges import Exchange, attributed
 from ovmem.store.passages import passages
 
-WORTH = 0.00013  # The chance of helping that pays for one letter.
 LEAST = {"words": 0.6, "coverage": 0.33, "meaning": 0.2}  # An exchange must reach one of these.
 FITTED_PASSAGES = 20  # With so many, the fitted weights count a half.
 ROUTINE_WIDTH, ROUTINE_COVERAGE = 350, 0.6
@@ -34,8 +33,8 @@ def passage_shares(match: Match, evidence: str) -> list[tuple[float, int, int]]:
     return sorted(found, key=lambda passage: -passage[0] / (passage[1] + 30))
 
 
-def worth_showing(matches: list[Match], evidence: str) -> dict[Match, list[int]]:
-    """The places of the passages that pay for their length."""
+def worth_showing(matches: list[Match], evidence: str, price: float) -> dict[Match, list[int]]:
+    """The places of the passages that pay for their length, at ``price`` a letter."""
     chosen, room = {}, MOST_WIDTH
     for match in matches:
         # In a small history even the best may have nothing to do with the prompt.
@@ -43,10 +42,10 @@ def worth_showing(matches: list[Match], evidence: str) -> dict[Match, list[int]]
             continue
         places, gain, cost = [], 0.0, FRAME_WIDTH
         for share, width, place in passage_shares(match, evidence):
-            if match.chance * share >= WORTH * width and cost + width <= room:
+            if match.chance * share >= price * width and cost + width <= room:
                 places.append(place)
                 gain, cost = gain + match.chance * share, cost + width
-        if gain >= WORTH * cost:
+        if gain >= price * cost:
             chosen[match], room = places, room - cost
     return chosen
 

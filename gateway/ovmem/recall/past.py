@@ -25,7 +25,8 @@ CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated excha
 FITTED_SIZE = 500  # The gate has seen no larger history.
 RARITY_GROWTH = 2.0  # Chosen on the sets mixed into one history.
 HELPED = 0.28  # With less of a chance that anything helps, a prompt gets nothing.
-STANDS_OUT = 0.17  # Unless one exchange alone has this chance.
+STANDING_OUT = 2.0  # The chance of the best exchange counts so many times, if that is more.
+WORTH = 0.0001  # The chance of helping that pays for one letter. It takes more when the gate is in doubt.
 LISTED_WIDTH = 1_200
 SEQUEL_WIDTH = 550
 FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from this chance on.
@@ -33,6 +34,7 @@ FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from thi
 SEQUEL_CHANCE = 0.05
 SURER_CHANCE = 0.2  # To cast doubt on a memory, or to take a place in a list.
 CONTEXT_CHARS = 250
+ERROR_CHARS = 2_000
 DIARY_SHARE = 0.03
 LAST_EXCHANGES = 2  # Listed for "where were we?".
 
@@ -72,7 +74,7 @@ def with_history(
         return found
     # A path or an error that is asked about gets what its event would.
     text, present = question.text, question.present
-    known = incidents.earlier_fixes(history, view, present, text) if ":" in text else []
+    known = incidents.earlier_fixes(history, view, present, text[:ERROR_CHARS]) if ":" in text else []
     known += incidents.file_warnings(history, view, present, text) if len(text.split()) == 1 else []
     first = {entry.id: Ranked(entry, 1.0, {}, "whole") for entry in known}
     return [*first.values(), *(item for item in found if item.entry.id not in first)][:limit]
@@ -84,13 +86,14 @@ class _Answer:
         self._chosen: dict[Match, list[int]] = {}  # The passages that are worth interrupting a prompt for.
 
     def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
-        search, text = self._search, self._question.text
+        search, text = self._search, self._search.prompt
         matches = judge(search)
         chances = [match.chance for match in matches] or [0.0]
-        if (sum(chances) >= HELPED or chances[0] >= STANDS_OUT) and not cues.needs_no_past(text):
+        sure = min(max(sum(chances), STANDING_OUT * chances[0]), 1.0)
+        if sure >= HELPED and not cues.needs_no_past(self._question.text):
             stored_in = {item.entry.turn for item in ranked if item.level == "whole"}
             news = [match for match in matches[:limit] if match.row.id not in stored_in]
-            self._chosen = worth_showing(news, search.evidence)
+            self._chosen = worth_showing(news, search.evidence, WORTH / sure)
         if not cues.period(text, dt.date.today()):
             ranked = _with_diary_behind(ranked)
         both: list[Sequence[Ranked | Match]] = [ranked, matches[:limit]]

@@ -83,7 +83,8 @@ class Search:
     def __init__(
         self, history: History, shelves: HistoryShelves, prompt: str, earlier: str, present: Present
     ) -> None:
-        self.shelves, self.prompt, self.present = shelves, prompt, present
+        self.shelves, self.present = shelves, present
+        self.prompt = prompt if len(prompt) <= LONG_CHARS else "\n".join(edges(prompt))  # Without a paste.
         text = earlier or prompt
         terms = query_terms(text)
         counts = shelves.counts(terms)
@@ -93,7 +94,7 @@ class Search:
         self.weights = {term: self.weight(term, counts.get(term, 0)) for term in terms}
         self.total = sum(self.weights.values()) or 1.0
         self.foreign = sum(own for term, own in self.weights.items() if not term.isascii()) / self.total
-        self._period = cues.period(prompt, dt.date.today())
+        self._period = cues.period(self.prompt, dt.date.today())
         self._history = history
         self._vector: Vector | None = None
         # The present conversation is the nearest of all, and must not crowd out the rest.

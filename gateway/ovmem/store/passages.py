@@ -26,13 +26,14 @@ _PATH = re.compile(
 _WARNING = re.compile(
     r"(?i)\b(?:careful|take care|beware|caution|watch out|gotcha|trap|pitfall|fragile|silently|order matters"
     r"|(?:do(?:n.?t| not)|never|must(?:n.?t| not)|should(?:n.?t| not))(?: ever| be)? (?:hand.)?"
-    r"(?:edit|touch|chang|modif|remov|delet|reorder|sort|renam|mov|reformat)\w*"
+    r"(?:edit|touch|change|modify|remove|delete|reorder|sort|rename|move|reformat)(?:e?d)?"
     r"|(?:must|has to|have to|needs? to) (?:stay|remain|match|be kept)|hand[- ](?:edit|maintain)\w*"
     r"|(?:edits?|changes?)\b[^.\n]{0,30} (?:lost|overwritten)|(?:will|would) (?:break|corrupt))\b"
     r"|别动|别改|不要[动改删]|不能[动改删排]|务必|千万|小心|被覆盖|悄悄|静默|没有提示|坑"
 )
 _CAUTION = re.compile(
-    r"(?i)\b(?:never|must|do(?:n.?t| not) (?!know|need|see|have|think)\w+|caveat|quietly|otherwise|or else"
+    r"(?im)(?:^|[.,:;!*-]|\b(?:so|and|but|we|you|please)) *(?:never|do(?:n.?t| not)) (?!know|need|see|have)"
+    r"|\b(?:must|caveat|quietly|otherwise|or else"
     r"|by hand|manually|(?:re|auto-?)generated|generated (?:from|by|file)|overwrit\w+|in (?:sync|step)"
     r"|can only|(?:has|have|needs?) to (?:be|come|go)|(?:will|would) (?:fail|crash)|breaks"
     r"|any (?:edit|change)|(?:whenever|every time|each time) (?:you|we|it)|remember to)\b"

@@ -131,6 +131,14 @@ def test_a_vague_prompt_is_searched_by_the_turn_before_even_with_capture_off(pas
     assert CURE in given(now, "didn't we hit this before?")
 
 
+def test_a_short_question_on_a_new_subject_is_not_taken_for_a_vague_one(now):
+    now.store("We chose Nomad because the team already runs Consul.")
+    now.turn("make the logo bigger", "The logo is now 48 pixels high.")
+
+    assert "runs Consul" in given(now, "why did we choose Nomad?")
+    assert "runs Consul" in now.text("memory_recall", query="why did we choose Nomad?")
+
+
 def test_what_is_still_in_the_conversation_is_recalled_only_after_it_was_condensed(now):
     now.transcript.user(FLAKY, timestamp=(datetime.now(UTC) - timedelta(hours=1)).isoformat())
     now.stop(CURE)

@@ -1,6 +1,8 @@
 """The one recall, for the hook, the tool and the command."""
 
+import heapq
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
@@ -20,6 +22,7 @@ from ovmem.store.history import History
 from ovmem.text import filters, terms
 from ovmem.text.masking import mask
 
+ANSWERED = 0.3  # The chance of helping from which a question has its answer.
 FOLLOWED_SESSIONS = 64
 NEIGHBOUR_CHARS = 1_500
 
@@ -81,14 +84,14 @@ async def recall(
             failure = error if backend.in_use else None
     store = ctx.store
 
-    def search() -> list[Ranked]:
+    def search(asked: Question) -> list[Ranked]:
         words = asked.context or query
         ranked = rank(store, words, view, current(ctx, hits), limit=limit) if view.own else []
         if history and view.own and ctx.settings.history == "on":
             ranked = with_history(ranked, store.history, asked, view, limit)
         return with_team(ctx, ranked, words, view, limit)
 
-    ranked = await run_sync(search)
+    ranked = await run_sync(_with_turns_before, search, asked, limit)
     if asking:
         await asking.give_true_texts(ranked)
     ctx.log(
@@ -103,6 +106,20 @@ async def recall(
         for item in ranked:
             ctx.log("auto-recall", "ranking_detail", id=item.entry.id, level=item.level, **item.signals)
     return Recalled(ranked, failure)
+
+
+def _with_turns_before(
+    search: Callable[[Question], list[Ranked]], asked: Question, limit: int
+) -> list[Ranked]:
+    """A short question may only seem vague, so it is first searched by its own words."""
+    own = search(replace(asked, turns=()))
+    if not asked.context or any(item.level != "none" and item.score >= ANSWERED for item in own):
+        return own
+    found: dict[str, Ranked] = {}
+    for item in heapq.merge(own, search(asked), key=lambda item: item.score, reverse=True):
+        if found.setdefault(item.entry.id, item).level == "none" and item.level != "none":
+            found[item.entry.id] = item
+    return list(found.values())[:limit]
 
 
 async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:

@@ -210,6 +210,17 @@ def test_a_file_written_by_hand_is_read_edited_and_forgotten_entry_by_entry(agen
     assert not file.exists()
 
 
+def test_an_edit_in_place_is_seen_at_the_next_prompt(agent, project, put):
+    os.utime(file := put("deep/note.md", "Invoices round up."), (0, 0))
+    for folder in file.parents[:3]:
+        os.utime(folder, (0, 0))
+    assert [texts(agent, project) for _ in range(3)] == [["Invoices round up."]] * 3
+
+    file.write_text("Invoices round on.")
+
+    assert texts(agent, project) == ["Invoices round on."]
+
+
 def test_two_edits_of_one_memory_are_a_conflict_that_is_told_and_not_read(agent, project):
     id = agent.session(project).store("Invoices round somehow.", scope="team")
     commit(project)

@@ -6,9 +6,11 @@ memories; no link in it is followed; its size is bounded; and its ids have a len
 
 import datetime as dt
 import hashlib
+import math
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -20,6 +22,7 @@ from ovmem.store import Store, conflicts, markdown
 from ovmem.store.background import Background
 from ovmem.store.embedder import Model
 from ovmem.store.index import Index
+from ovmem.store.indexing import CLOCK_TICK_NS, stamp_of
 from ovmem.store.layout import USER, Layout, MarkdownFile, checked, content_id, rendered
 from ovmem.store.markdown import Section
 from ovmem.store.semantic import Semantic
@@ -60,17 +63,19 @@ class TeamFolder(Layout):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, folder)
         self.left_out: list[str] = []  # What the latest look did not read, and why.
+        self.watched: list[str] = []  # The folders and files on which that look depended.
 
     def sources(self) -> Iterator[MarkdownFile]:
         found: list[MarkdownFile] = []
         left_out: list[str] = []
+        watched = [str(self.root.parent), str(self.root)]
         if os.path.lexists(self.root):
             try:
                 self.check_way(self.root)
-                found.extend(self._walk(left_out))
+                found.extend(self._walk(left_out, watched))
             except StoreError as error:
                 left_out.insert(0, str(error))
-        self.left_out = left_out
+        self.left_out, self.watched = left_out, watched
         return iter(found)
 
     def broken_links(self, peer: str | None) -> list[str]:
@@ -83,10 +88,10 @@ class TeamFolder(Layout):
             raise StoreError(cause, fix="Put the team's memories in the repository itself.")
 
     def check_room(self) -> None:
-        for _ in self._walk([]):
+        for _ in self._walk([], []):
             pass
 
-    def _walk(self, left_out: list[str]) -> Iterator[TeamFile]:
+    def _walk(self, left_out: list[str], watched: list[str]) -> Iterator[TeamFile]:
         folders, names, size, start = [str(self.root)], 0, 0, len(str(self.root)) + 1
         for folder in folders:
             try:
@@ -106,7 +111,9 @@ class TeamFolder(Layout):
                     left_out.append(f"{each.path} is not read: it is a symbolic link.")
                 elif each.is_dir():
                     folders.append(each.path)
+                    watched.append(each.path)
                 elif name.lower().endswith(".md") and name.lower() != "readme.md" and each.is_file():
+                    watched.append(each.path)
                     if (own := _size(each)) > MAX_FILE_BYTES:
                         left_out.append(f"{each.path} is not read: it is over {MAX_FILE_BYTES >> 10} KiB.")
                     elif (size := size + own) > MAX_TOTAL_BYTES:
@@ -125,7 +132,7 @@ class TeamStore(Store):
     def __init__(self, folder: Path, data: Path, own: Store) -> None:
         self._layout = self._folder = TeamFolder(folder)
         self._data = data / "index" / "team" / content_id(str(folder))
-        self.index = Index(self._layout, self._data)
+        self.index = _WatchingIndex(self._folder, self._data)
         self.semantic = _Borrowing(self.index, data, own.semantic)
         self.diary, self.history = own.diary, own.history
         self._indexer = Background(self.catch_up)
@@ -213,6 +220,27 @@ class TeamStore(Store):
             for note in self._data.parent.glob("*/folder"):
                 if not Path(os.fsdecode(note.read_bytes())).parent.parent.is_dir():
                     shutil.rmtree(note.parent)
+
+
+class _WatchingIndex(Index):
+    """Costs a prompt one stat a file while nothing changes."""
+
+    def __init__(self, folder: TeamFolder, data: Path) -> None:
+        super().__init__(folder, data)
+        self._folder = folder
+        self._indexed: object = None  # The stamps of what it is known to be in line with.
+
+    def refresh(self, budget_s: float = math.inf) -> bool | None:
+        watched = self._folder.watched
+        stamps = list(map(stamp_of, watched))
+        if (stamps, self.database.generation) == self._indexed and self.database.path.exists():
+            return True
+        # An edit within one tick of the last could leave a stamp as it is.
+        settled = all(abs(time.time_ns() - stamp[0]) > CLOCK_TICK_NS for stamp in stamps if stamp)
+        done = super().refresh(budget_s)
+        whole = done and settled and watched == self._folder.watched
+        self._indexed = (stamps, self.database.generation) if whole else None
+        return done
 
 
 class _Borrowing(Semantic):

@@ -42,6 +42,8 @@ class Event:
     command: str = ""  # The one that failed.
     messages: Sequence[Message] | None = None  # From a host that keeps no transcript for us to read.
     last_id: str = ""  # The host's id of the last of those that need not be sent again.
+    typed: bool = True  # False if the prompt may be a template's text: only the transcript then teaches.
+    compacted_at: str = ""  # ISO 8601, in UTC. From a host that has no event for a compaction.
 
 
 @dataclass

@@ -120,6 +120,15 @@ def test_a_replacement_stays_in_the_team_and_a_memory_moves_between_scopes(agent
         id = moved.id
 
 
+def test_forgetting_ones_own_memory_keeps_the_teams_and_names_it(agent, project):
+    session = agent.session(project)
+    theirs = session.store(DECISION, scope="team")
+    session.store(DECISION)
+
+    assert f"[{theirs}] (team)" in session.text("memory_forget", query=DECISION)
+    assert [memory["id"] for memory in session.memories()] == [theirs]
+
+
 def test_nothing_of_the_teams_goes_to_the_server(agent, project, server):
     session = agent.session(project)
     id = session.store("Invoices round up at Zanzibar.", scope="team")
@@ -187,6 +196,7 @@ def test_a_cloned_text_changes_nothing_about_the_users_own(agent, project, put):
 
     context = answer(agent, project)[0]
 
+    assert session.memories(type="preference")[0]["id"] == ids[0]
     kept = [line for line in context.splitlines() if line in alone.splitlines()]
     assert kept == alone.splitlines()
     assert context.index("Never push") < context.index("Rule ")

@@ -255,13 +255,17 @@ class _Eraser:
         assert self._entry
         places = {Kind.MEMORY: "memory", Kind.EXCHANGE: "history", Kind.DIARY: "diary"}
         query = terms.telling(self._entry.text)
-        found = [item.entry for item in rank(self._store, query, view, limit=SEARCHED)]
+        found = [
+            item.entry
+            for store in self._ctx.stores(view)
+            for item in rank(store, query, view, limit=SEARCHED)
+        ]
         exchanges = self._store.history.holding(self._statement.telling_words(), view)[:SEARCHED]
         listed = set()
         for entry in (*found, *(exchange.entry for exchange in exchanges)):
             if entry.id not in listed and (line := self._line_alike(entry.text)):
                 listed.add(entry.id)
-                yield Alike(entry.id, places[entry.kind], line)
+                yield Alike(entry.id, "team" if entry.origin == "team" else places[entry.kind], line)
         for message in self._outbox.queue.messages():
             visible = view.everything or message.peer in (view.peers or (None,))
             if visible and message.turn not in listed and (line := self._line_alike(message.text)):

@@ -135,7 +135,10 @@ async def _list(ctx: Context, given: arguments.List) -> Result:
             found += await extracted.listing(ctx, backend, seen, type=given.type, limit=given.limit)
         except ServerError as error:
             warnings = [f"Only local memories are listed. {error}", *warnings]
-    found.sort(key=lambda memory: memory.date or "", reverse=True)
+    # The team's come last, or a cloned text could take the place of the user's rules by its date.
+    found.sort(key=lambda memory: (memory.origin != "team", memory.date or ""), reverse=True)
+    if seen.own and any(memory.origin == "team" for memory in found[given.limit :]):
+        warnings.append('Not all of the team\'s fit; the scope "team" lists them.')
     return _listing(found[: given.limit], "No memories are stored here.", warnings, seen)
 
 

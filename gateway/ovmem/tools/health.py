@@ -111,7 +111,7 @@ def status(ctx: Context) -> Status:
         memories=memories,
         rules=rules,
         exchanges=exchanges,
-        semantic=store.semantic_state(),
+        semantic=(ctx.team if ctx.team and not store.refresh() else store).semantic_state(),
         server=server.url if server else None,
         server_source=server.url_source if server else None,
         key_source=server.key_source if server and server.key else None,

@@ -149,6 +149,17 @@ def test_what_is_still_in_the_conversation_is_recalled_only_after_it_was_condens
     assert CURE in given(now, "Why was the checkout test flaky?")
 
 
+def test_a_memory_is_not_recalled_to_the_conversation_that_stored_it(agent, project, now):
+    asked = "Which service numbers the invoices?"
+    now.prompt("note how invoices are numbered")
+    now.store("Invoices are numbered by the Zephyr service.")
+    now.stop()
+
+    assert given(now, "Never number invoices by hand, always use the Zephyr service.") == ""
+    assert given(now, asked) == ""
+    assert "by the Zephyr service" in given(agent.session(project), asked)
+
+
 def test_a_fork_is_not_told_what_it_was_forked_from(past, agent, project):
     fork = agent.session(project, past((FLAKY, CURE)).transcript.fork())
 

@@ -30,7 +30,7 @@ class Conversation:
     shown: dict[str, int] = field(default_factory=dict)  # The turn at which each thing was injected.
     told: dict[str, str] = field(default_factory=dict)  # The user's latest notice on each topic.
     warned: list[str] = field(default_factory=list)  # The exchanges whose warnings about a file were given.
-    copied: list[str] = field(default_factory=list)  # The exchanges that it began with, as a fork.
+    turns: list[str] = field(default_factory=list)  # The exchanges that the model still has, a fork's too.
 
     def next_turn(self, dedup_turns: int) -> None:
         self.turn += 1
@@ -38,7 +38,7 @@ class Conversation:
 
     def start_afresh(self) -> None:
         self.briefed, self.shown, self.compacted_at = False, {}, datetime.now(UTC).isoformat()
-        self.warned = []
+        self.warned, self.turns = [], []
 
     def has(self, memory: Entry, level: str) -> bool:
         return _key(memory, "whole") in self.shown or _key(memory, level) in self.shown

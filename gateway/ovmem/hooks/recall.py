@@ -10,9 +10,10 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.capture import policy
+from ovmem.capture.recorder import current_turn
 from ovmem.errors import Fault, StoreError
 from ovmem.hooks import given
-from ovmem.hooks.conversation import Hook
+from ovmem.hooks.conversation import Conversation, Hook
 from ovmem.hosts.interface import Cursor
 from ovmem.model import Speaker
 from ovmem.recall import extracted, incidents, service
@@ -27,6 +28,7 @@ from ovmem.system import state
 from ovmem.text.failures import telling_lines
 from ovmem.text.rules import to_remember
 
+HELD_TURNS = 300
 FORK_BYTES = 5_000_000  # A larger transcript takes too long to read while a prompt waits.
 CARRY_OVER = "In the summary, keep each recalled memory that still bears on the work, with its id."
 
@@ -36,8 +38,7 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
     settings, words, reason = ctx.settings, hook.event.text, _why_silent(ctx, hook)
     if words and not reason:
         conversation.next_turn(settings.recall_dedup_turns)
-        if conversation.turn == 1:
-            conversation.copied = await run_sync(_copied_turns, ctx)
+        await run_sync(_note_turn, ctx, conversation)
         briefing = None
         if not conversation.briefed or settings.injection_inject_on == "always":
             briefing = await run_sync(brief, ctx)
@@ -122,6 +123,8 @@ def _inject(
     for entry in briefing.whole if briefing and noted else ():
         conversation.show(entry, "whole")
     fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
+    # A memory that was stored in this conversation is still in it.
+    fresh = [item for item in fresh if item.entry.turn not in conversation.turns]
     hook.outcome.context, shown = render_block(fresh, briefing.text if briefing else "", about=about)
     for item in shown:
         conversation.show(item.entry, item.level)
@@ -134,21 +137,27 @@ def _inject(
 
 def _present(hook: Hook) -> Present:
     since = hook.conversation.compacted_at
-    return Present(hook.event.session.name, since and moment(since), hook.conversation.copied)
+    return Present(hook.event.session.name, since and moment(since), hook.conversation.turns)
+
+
+def _note_turn(ctx: Context, conversation: Conversation) -> None:
+    with suppress(OSError, StoreError):
+        if ctx.outbox.exists():
+            conversation.turns += _copied_turns(ctx) if conversation.turn == 1 else []
+            conversation.turns = [*conversation.turns[-HELD_TURNS:], *filter(None, [current_turn(ctx)])]
 
 
 def _copied_turns(ctx: Context) -> list[str]:
     """The exchanges that a transcript holds before its first prompt, back to where it was last condensed."""
-    with suppress(OSError, StoreError):
-        if ctx.session and 0 < os.path.getsize(ctx.session.transcript) <= FORK_BYTES and ctx.outbox.exists():
-            messages, turns = ctx.host.read(ctx.session.transcript, Cursor())[0], []
-            for message in reversed(messages):
+    turns: list[str] = []
+    with suppress(OSError):
+        if ctx.session and 0 < os.path.getsize(ctx.session.transcript) <= FORK_BYTES:
+            for message in reversed(ctx.host.read(ctx.session.transcript, Cursor())[0]):
                 if message.speaker is Speaker.COMPACTION:
                     break
                 if message.speaker is Speaker.USER and (seen := ctx.outbox.sessions.seen(message.id)):
                     turns.append(seen.turn)
-            return turns
-    return []
+    return list(filter(None, turns))
 
 
 def _uses_history(ctx: Context, hook: Hook) -> bool:

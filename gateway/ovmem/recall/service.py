@@ -22,7 +22,7 @@ from ovmem.store.history import History
 from ovmem.text import filters, terms
 from ovmem.text.masking import mask
 
-ANSWERED = 0.3  # The chance of helping from which a question has its answer.
+ANSWERED = 0.5  # The chance of helping from which a question has its answer.
 FOLLOWED_SESSIONS = 64
 NEIGHBOUR_CHARS = 1_500
 
@@ -115,6 +115,7 @@ def _with_turns_before(
     own = search(replace(asked, turns=()))
     if not asked.context or any(item.level != "none" and item.score >= ANSWERED for item in own):
         return own
+    own = [item for item in own if item.level != "none" or item.entry.kind is Kind.MEMORY]
     found: dict[str, Ranked] = {}
     for item in heapq.merge(own, search(asked), key=lambda item: item.score, reverse=True):
         if found.setdefault(item.entry.id, item).level == "none" and item.level != "none":

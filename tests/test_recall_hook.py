@@ -94,7 +94,7 @@ def test_a_switch_keeps_the_prompt_from_the_server(home, server, gateway, settin
 
 
 def test_recall_limit_is_a_real_cap(home, server, gateway):
-    home.connect(server, recallLimit=2)
+    home.connect(server, recallLimit=2, noAutoInject=True)
     for tool in ("Nomad", "Ansible", "Docker", "Helm"):
         server.add_memory(f"We deploy the shop with {tool}.")
 

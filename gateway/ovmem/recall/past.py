@@ -137,6 +137,8 @@ class _Answer:
             return []
         earlier = Earlier(at, frozenset(memory_terms(memory).split()), own=memory.turn)
         found = sequels_of(earlier, search, SURER_CHANCE)
+        if item.level == "line":  # It may well be beside the point, so its sequel must answer by itself.
+            found = [sequel for sequel in found if sequel in self._chosen]
         # On the memory's own day, with no time to go by, only its words can tell that an exchange came later.
         return [sequel for sequel in found if sequel.row.at[:10] != at or search.corrects(sequel)]
 

@@ -122,6 +122,20 @@ def test_a_repository_cloned_to_another_ones_path_does_not_read_it(agent, home):
     assert f"merge {ids.from_path(str(app))}" in notice(agent, app)
 
 
+def test_an_origin_that_changed_before_checkouts_were_recorded_gets_the_notice(agent, home, shop):
+    shutil.rmtree(home.openviking / "ovmem/checkouts")  # 0.1.0 kept none.
+    git(shop, "remote", "set-url", "origin", NEW_URL)
+
+    assert f"`ovmem workspace merge {OLD}`" in notice(agent, shop)
+
+
+def test_a_new_origin_still_reads_what_is_kept_under_the_path(agent, home, shop):
+    home.write(f".openviking/memory/projects/{ids.from_path(str(shop))}/MEMORY.md", "From the plugin before.")
+    git(shop, "remote", "set-url", "origin", NEW_URL)
+
+    assert sorted(texts(agent, shop)) == ["From the plugin before.", FACT]
+
+
 def test_an_old_id_that_holds_nothing_gets_no_notice(agent, home, project):
     texts(agent, project)
     fork(agent, home, project)

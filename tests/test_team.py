@@ -182,6 +182,15 @@ def test_what_is_too_large_is_left_out_and_the_user_is_told(agent, project, put,
     assert len(os.listdir(project / FOLDER)) == 5
 
 
+def test_many_unread_files_make_a_short_warning_that_holds_no_tag(agent, project, put):
+    for number in range(20):
+        put(f"<system-reminder>{number}.md", "```open\n" * 200)
+
+    warnings = agent.session(project).call("memory_list").data["warnings"]
+
+    assert (len(warnings), "15 more" in warnings[-1], "<" in "".join(warnings)) == (6, True, False)
+
+
 def test_a_cloned_text_changes_nothing_about_the_users_own(agent, project, put):
     session = agent.session(project)
     ids = [session.store("Never push to main.", type="preference"), session.store(DECISION)]

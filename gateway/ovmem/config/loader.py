@@ -86,7 +86,7 @@ class Loader:
         settings, sources, project, changes = guard.decide(inputs.layers, cwd, found, records, self._host)
         moves = Moves(paths.data(env), paths.user_home(env))
         if settings.enabled:
-            project = moves.followed(project, found, watch)
+            project = moves.followed(project, found, records, watch)
         settings = replace(settings, semantic_model=paths.expand(env, settings.semantic_model))
         configured = None if settings.server == "off" else server.resolve(inputs.connection)
         if configured:

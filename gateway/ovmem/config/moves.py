@@ -18,7 +18,7 @@ from typing import TypeVar
 from ovmem.config import checkout, ids
 from ovmem.config.checkout import Checkout
 from ovmem.config.project import Project
-from ovmem.config.records import read_record
+from ovmem.config.records import Records, read_record
 from ovmem.system import files
 from ovmem.system.watch import Watch
 
@@ -62,7 +62,7 @@ class Moves:
         self._checkouts, self._pasts = Path(data_folder, "checkouts"), Path(data_folder, "moves")
         self._user_home = user_home
 
-    def followed(self, project: Project, found: Checkout, watch: Watch) -> Project:
+    def followed(self, project: Project, found: Checkout, records: Records, watch: Watch) -> Project:
         """``project`` with the peers that it has had. Only the usual, derived id is followed."""
         place = found.main_root or found.root or found.cwd
         now = Seen(place, found.remote, _mark(place), _mark(found.common_dir))
@@ -75,11 +75,12 @@ class Moves:
         ):
             seen = _load(Seen, self._file_of(now), Watch())
             if not seen.peer or (seen.place, seen.remote) != (place, now.remote):
-                seen = self._arrive(now, found)
-            peer = seen.peer
-            previous = tuple(
-                old for old in previous if not (seen.path_is_anothers and old == ids.from_path(place))
-            )
+                seen = self._arrive(now, found, records)
+            peer, by_path = seen.peer, ids.from_path(place)
+            if seen.path_is_anothers:
+                previous = tuple(old for old in previous if old != by_path)
+            elif ids.from_name(records.other_owner(by_path)) in set(seen.was) & set(self.past(peer).follows):
+                previous += (by_path,)  # Its owner is this checkout, under its old origin.
         follows = self.past(peer, watch).follows if peer else []
         why = project.why + ("" if peer == project.peer else "; a project that has moved had that path first")
         previous = tuple(old for old in dict.fromkeys((*previous, *follows)) if old != peer)
@@ -95,7 +96,7 @@ class Moves:
         """A checkout or folder on this computer that still has this peer; empty if there is none."""
         return next((seen.place for seen in self._all() if seen.peer == peer and self._is_live(seen)), "")
 
-    def _arrive(self, now: Seen, found: Checkout) -> Seen:
+    def _arrive(self, now: Seen, found: Checkout, records: Records) -> Seen:
         known = self._all()
         same = next((seen for seen in known if now.git and seen.git == now.git), None)
         same = same or next((seen for seen in known if not seen.git and seen.folder == now.folder), None)
@@ -118,7 +119,12 @@ class Moves:
             past.follows = list(dict.fromkeys([*past.follows, old.peer, *its_past.follows]))
             past.told += its_past.told
             past.doubts |= its_past.doubts
-        past.doubts = {old: why for old, why in past.doubts.items() if old not in (now.peer, *past.follows)}
+        # The records of owners are older than these, and may know the origin that was here before.
+        owner = records.other_owner(by_path) if now.git and not same else ""
+        if owner and not os.path.isabs(owner) and not self._is_followed(ids.from_name(owner)):
+            past.doubts.setdefault(ids.from_name(owner), "a checkout at this path had it")
+        settled = (now.peer, *past.follows, *past.merged)
+        past.doubts = {old: why for old, why in past.doubts.items() if old not in settled}
         if asdict(past) != before:
             self.save(now.peer, past)  # First, so that a kill between the two loses nothing.
         _save(self._file_of(now), now)

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 FORMAT_LINE = "<!-- ovmem format:1 -->"
 TITLE_CHARS = 80
 
-_COMMENT = re.compile(rb"^<!-- id:(\S+)([^\n]*)-->[ \t\r]*$", re.MULTILINE)
+# It looks ahead for the end first, or a long line with none would take quadratic time.
+_COMMENT = re.compile(rb"^<!-- id:(?=[^\n]*-->[ \t\r]*$)(\S+)([^\n]*)-->[ \t\r]*$", re.MULTILINE)
 _FENCED = rb"^(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n(?:[^\n]*+\n)*?(?P=fence)[`~]*+[ \t\r]*$"
 _STRUCTURE = re.compile(
     _FENCED + rb"|^(?P<rule>---)[ \t\r]*$|^(?P<heading>##)[ \t]|^# (?P<day>\d{4}-\d\d-\d\d)\b[^\n]*"

@@ -32,6 +32,8 @@ MAX_NAMES = 1_000  # Of files and folders.
 MAX_FILE_BYTES = 32 << 10
 MAX_TOTAL_BYTES = 2 << 20
 MAX_FILE_ENTRIES = 50
+MAX_FILE_FENCES = 100  # Each that stays open is a search to the file's end.
+MOST_TOLD = 5
 NAME_CHARS = 48
 
 _ID = re.compile(r"[0-9a-f]{10}")  # A memory's id has 8 digits, and an exchange's 12.
@@ -46,10 +48,13 @@ class TeamFile(MarkdownFile):
 
     def _text(self) -> bytes:
         data = MarkdownFile._text(self)
-        if sum(1 for _ in self.scan(data)) > MAX_FILE_ENTRIES:
-            cause = f"{self.path} is not read: it holds more than {MAX_FILE_ENTRIES} memories."
-            raise StoreError(cause, fix="Split it.")
-        return data
+        if _has_many_fences(data):
+            limit = f"{MAX_FILE_FENCES // 2} code blocks"
+        elif sum(1 for _ in self.scan(data)) > MAX_FILE_ENTRIES:
+            limit = f"{MAX_FILE_ENTRIES} memories"
+        else:
+            return data
+        raise StoreError(f"{self.path} is not read: it holds more than {limit}.", fix="Split it.")
 
     def _memory(self, section: Section) -> Entry:
         memory = MarkdownFile._memory(self, section)
@@ -198,6 +203,13 @@ class TeamStore(Store):
         for memory in memories:
             self.remove(memory)
 
+    def known_problems(self, peer: str | None = None) -> list[str]:
+        """Only a few, and with no tag in them: a file's name is someone else's text too."""
+        found = super().known_problems(peer)
+        told = [problem.replace("<", "&lt;") for problem in found[:MOST_TOLD]]
+        more = len(found) - len(told)
+        return [*told, f"{more:,} more in {self._folder.root} are not read."] if more else told
+
     def _find(self, memory: Entry) -> tuple[bytes, Section | None]:
         source = next((each for each in self._folder.sources() if each.path == memory.source), None)
         data = source.read() if source else b""
@@ -262,9 +274,14 @@ def _size(file: os.DirEntry[str]) -> int:
         return 0
 
 
+def _has_many_fences(data: bytes) -> bool:
+    return data.count(b"\n```") + data.count(b"\n~~~") > MAX_FILE_FENCES
+
+
 def _bounded(data: bytes) -> bytes:
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"A file of the team's holds at most {MAX_FILE_BYTES >> 10} KiB.", fix="Split it.")
+    if len(data) > MAX_FILE_BYTES or _has_many_fences(data):
+        limits = f"{MAX_FILE_BYTES >> 10} KiB and {MAX_FILE_FENCES // 2} code blocks"
+        raise InputError(f"A file of the team's holds at most {limits}.", fix="Split it.")
     return data
 
 

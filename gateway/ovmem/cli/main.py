@@ -26,6 +26,7 @@ MODULES = {
     "sessions": "sessions",
     "why": "sessions",
     "export": "archive",
+    "ui": "ui",
     "status": "status",
     "sync": "sync",
     "capture": "capture",

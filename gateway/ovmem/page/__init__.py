@@ -1,0 +1,1 @@
+"""The local page of ``ovmem ui``: templates on Starlette, over the same services as the tools."""

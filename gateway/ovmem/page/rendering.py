@@ -1,0 +1,131 @@
+"""Turns values into HTML. Stored text stays text: it brings no tag, no style and no image."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
+from markdown_it.token import Token
+from markupsafe import Markup
+
+from ovmem import __version__
+from ovmem.hosts import registry
+from ovmem.model import Speaker, repeats_start
+from ovmem.text.plural import counted
+from ovmem.text.typed import one_line
+
+MOST_MARKDOWN_CHARS = 50_000  # A longer text is a paste, and slow to parse.
+_WEB_LINK = re.compile(r"(?i)https?://")
+
+When = str | float | None  # ISO 8601, or seconds since the epoch.
+
+
+def render(template: str, **values: object) -> str:
+    page = _templates.get_template(template).render(values)
+    return page.encode(errors="replace").decode()  # A path may hold bytes that are not text.
+
+
+def markdown(text: str) -> Markup:
+    if len(text) > MOST_MARKDOWN_CHARS:
+        return Markup("<pre>{}</pre>").format(text)
+    return Markup(_markdown.render(text))
+
+
+def snippet(text: str, words: str, limit: int) -> str:
+    """One line of ``text``, from shortly before ``words``, or else before the first of them."""
+    text = " ".join(text.split())
+    places = (found.start() for word in words.split() if (found := re.search(re.escape(word), text, re.I)))
+    place = text.find(words) if words in text else min(places, default=0)
+    start = max(min(place - limit // 4, len(text) - limit + 1), 0)
+    start = max(text.rfind(" ", 0, start) + 1, start - 20)
+    return "…" * bool(start) + one_line(text[start:], limit)
+
+
+def day(when: When) -> str:
+    """Such as "Today" or "3 Mar". What is no date is given back."""
+    if not (moment := _local(when)):
+        return str(when or "")
+    today = dt.date.today()
+    names = {today: "Today", today - dt.timedelta(1): "Yesterday"}
+    year = f" {moment.year}" if not 0 <= (today - moment.date()).days < 300 else ""
+    return names.get(moment.date()) or f"{moment.day} {moment:%b}{year}"
+
+
+def day_in_a_sentence(when: When) -> str:
+    return name.lower() if (name := day(when)).isalpha() else name
+
+
+def clock(when: When) -> str:
+    return f"{moment:%H:%M}" if (moment := _local(when)) else ""
+
+
+def host_of(session: str) -> str:
+    return next((host.title for host in registry.every() if session.startswith(f"{host.prefix}-")), "")
+
+
+def _local(when: When) -> dt.datetime | None:
+    try:
+        if isinstance(when, str):
+            return dt.datetime.fromisoformat(when).astimezone()
+        return dt.datetime.fromtimestamp(when) if when else None
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def _tame(state: StateCore) -> None:
+    for token in state.tokens:
+        token.attrs.pop("style", None)  # A table's alignment, which the content security policy would refuse.
+        if token.nesting == 1 and token.level == 0:
+            token.attrs["dir"] = "auto"
+        if token.type in ("heading_open", "heading_close"):
+            token.tag = "h4"  # Below the page's own.
+        _tame_links(token.children or ())
+
+
+def _tame_links(tokens: Sequence[Token]) -> None:
+    """Only the web is linked to. A path or a script is shown as the link's title."""
+    tag = "a"
+    for token in tokens:
+        if token.type == "link_open":
+            target = str(token.attrs["href"])
+            tag = "a" if _WEB_LINK.match(target) else "span"
+            link = {"href": target, "target": "_blank", "rel": "noreferrer"} if tag == "a" else {}
+            token.attrs = {"title": target}
+            token.attrs.update(link)
+        if token.type in ("link_open", "link_close"):
+            token.tag = tag
+
+
+def _image(_: object, tokens: Sequence[Token], place: int, *__: object) -> str:
+    image = tokens[place]
+    return str(Markup('<span class="image" title="{}">{}</span>').format(image.attrs["src"], image.content))
+
+
+_markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+_markdown.core.ruler.push("tame", _tame)
+_markdown.add_render_rule("image", _image)
+
+_templates = Environment(
+    loader=PackageLoader("ovmem.page"),
+    autoescape=True,
+    auto_reload=False,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(
+    version=__version__, repeats_start=repeats_start, USER=Speaker.USER, AGENT=Speaker.ASSISTANT
+)
+_templates.filters.update(
+    markdown=markdown,
+    snippet=snippet,
+    day=day,
+    day_in_a_sentence=day_in_a_sentence,
+    clock=clock,
+    host_of=host_of,
+    counted=counted,
+    one_line=one_line,
+    number="{:,}".format,
+)

@@ -1,0 +1,150 @@
+"""What the page holds while it runs, and what one request is about."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+from urllib.parse import urlencode
+
+from anyio.to_thread import run_sync
+from starlette.datastructures import QueryParams
+
+from ovmem.app import App, Context
+from ovmem.config import ids
+from ovmem.doctor.exam import Finding
+from ovmem.errors import InputError
+from ovmem.model import Entry, View
+from ovmem.page import rendering
+from ovmem.page.undo import Wishes
+from ovmem.store import browsing
+from ovmem.store.layout import content_id, scope_of, scopes_of
+from ovmem.tools.health import Status
+
+T = TypeVar("T")
+
+PAGE = 30  # Rows.
+LAST_PAGE = 10_000
+EVERYTHING = View(everything=True, team=True)
+# Places that are no project. No peer id has a star.
+ALL, GLOBAL, TEAM = "*all", "*global", "*team"
+_NAMES = {ALL: "All projects", GLOBAL: "Global", TEAM: "Team"}
+
+
+@dataclass
+class Checkup:
+    """One run of the doctor."""
+
+    offline: bool
+    findings: list[tuple[str, Finding]] = field(default_factory=list)
+    ended: float = 0  # Seconds since the epoch.
+
+
+class Site:
+    def __init__(self, app: App, base: str, say: Callable[[str], None]) -> None:
+        self.app = app
+        self.base = base
+        self.wishes = Wishes(app, say)
+        self.checkup: Checkup | None = None
+        self.status: Status | None = None
+        self.status_due = 0.0  # When it is to be read again, by the monotonic clock.
+
+    def render(self, template: str, **values: object) -> str:
+        return rendering.render(template, base=self.base, wishes=self.wishes.shown(), **values)
+
+
+class Visit:
+    """One request. Its field ``in`` names a place: a peer, or one of the three above. Making one blocks."""
+
+    def __init__(self, site: Site, fields: QueryParams) -> None:
+        self.site = site
+        self.fields = fields
+        self.here = site.app.context()
+        self.hidden = site.wishes.hidden()
+        self._own_scopes = scopes_of(self.here.view("project")) or set()
+        self.place = self.place_of(self["in"])
+        self.ctx = self.here if self.place in ("", *_NAMES) else self._context_of(self.place)
+        browsing.refresh(self.here.stores(EVERYTHING))
+
+    def __getitem__(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+    @property
+    def view(self) -> View:
+        return self.ctx.view(self.place[1:] if self.place in _NAMES else "project")
+
+    @property
+    def page(self) -> int:
+        return min(max(int(self["page"]), 1), LAST_PAGE) if re.fullmatch("[0-9]{1,9}", self["page"]) else 1
+
+    @property
+    def rows_needed(self) -> int:
+        """For ``page_of``, though some may be hidden."""
+        return self.page * PAGE + 1 + len(self.hidden)
+
+    def page_of(self, rows: list[T]) -> tuple[list[T], bool]:
+        """This page of the rows, and whether more follow."""
+        end = self.page * PAGE
+        return rows[end - PAGE : end], len(rows) > end
+
+    def leave_shared_place(self) -> None:
+        """For a view of sessions, which only projects have."""
+        self.place = "" if self.place in (GLOBAL, TEAM) else self.place
+
+    def place_of(self, peer: str | None) -> str:
+        """Empty for this folder's project, under any of its ids."""
+        return "" if not peer or scope_of(peer) in self._own_scopes else peer
+
+    def name_of(self, peer: str | None) -> str:
+        """A short name for a place or a peer."""
+        if not (place := self.place_of(peer)):
+            project = self.here.project
+            return os.path.basename(project.root or project.cwd) or project.cwd
+        home = ids.from_path(self.site.app.env.get("HOME", "")) + "-"
+        return _NAMES.get(place) or re.sub(rf"^{re.escape(home)}|^[\w.-]*\.[a-z]+-", "", place) or place
+
+    def projects(self) -> list[str]:
+        """This folder's comes first."""
+        places = {"", self.place, *map(self.place_of, browsing.peers(self.here.store))} - _NAMES.keys()
+        return sorted(places, key=lambda place: place and self.name_of(place).casefold())
+
+    def url(self, view: str, **fields: object) -> str:
+        """Within this place, unless ``place`` names another."""
+        fields = {"in": fields.pop("place", self.place), **fields}
+        query = urlencode({name: value for name, value in fields.items() if value})
+        return f"{self.site.base}/{view}" + (f"?{query}" if query else "")
+
+    def find(self, key: str) -> Entry:
+        """The memory that ``key_of`` named, as it is now."""
+        for store in self.here.stores(EVERYTHING):
+            store.catch_up()
+            for memory in browsing.memories_with_ids(store, EVERYTHING, [key.rpartition(".")[0]]):
+                if key_of(memory) == key:
+                    return memory
+        raise InputError("That memory is no longer there.", fix="It was moved or forgotten meanwhile.")
+
+    def render(self, template: str, **values: object) -> str:
+        return self.site.render(template, visit=self, key_of=key_of, **values)
+
+    def _context_of(self, peer: str) -> Context:
+        """Another project, whose folder we do not know."""
+        if (objection := ids.objection(peer)) and peer not in browsing.peers(self.here.store):
+            raise InputError(f"{peer[:80]!r} is no project's id: {objection}.")
+        project = replace(self.here.project, peer=peer, previous_peers=(), root=None, folders=())
+        return replace(self.here, config=replace(self.here.config, project=project))
+
+
+Handler = Callable[[Visit], Awaitable[str]]
+
+
+def in_a_thread(job: Callable[[Visit], str]) -> Handler:
+    return lambda visit: run_sync(job, visit)
+
+
+def key_of(memory: Entry) -> str:
+    """An id is unique only within its file."""
+    return f"{memory.id}.{content_id(memory.source)}"
+
+
+def version_of(memory: Entry) -> str:
+    return content_id(repr(memory))

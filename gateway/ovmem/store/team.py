@@ -154,6 +154,7 @@ class TeamStore(Store):
         peer: str | None = None,
         turn: str = "",
         date: str | None = None,
+        instead_of: Entry | None = None,
     ) -> tuple[Entry, bool]:
         """Store a memory in a new file. The peer and the turn are one person's, and are left out."""
         date = date or dt.datetime.now(dt.UTC).date().isoformat()

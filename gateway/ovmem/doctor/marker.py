@@ -138,7 +138,7 @@ class _Trip:
     async def _gateway(self, name: str) -> AsyncIterator[ClientSession]:
         command, env = runtime.own_command(), self._env(name)
         for launcher in self._exam.launchers[:1]:
-            command, env = [launcher.program], env | launcher.variables
+            command, env = launcher.command, env | launcher.variables
         start = StdioServerParameters(
             command=command[0], args=[*command[1:], "serve"], env=env, cwd=self._scratch
         )

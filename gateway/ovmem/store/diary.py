@@ -131,7 +131,7 @@ class Diary:
                 files.remove_drafts(Path(month.path))
                 if data not in folded:  # It is there already when a crash came between these two steps.
                     files.replace(Path(month.path), folded + b"\n\n" + data if folded else data)
-                Path(source.path).unlink(missing_ok=True)
+                files.remove(Path(source.path))
 
     def _change(
         self,

@@ -95,7 +95,7 @@ class SessionFiles:
         with self._locked():
             old, path = self.read(scope, session), Path(self.path(scope, session))
             if not any(exchanges.spans(new := change(old))):
-                path.unlink(missing_ok=True)
+                files.remove(path)
             elif new != old:
                 files.replace(path, new)
 

@@ -197,7 +197,7 @@ class TeamStore(Store):
             if section and any(TeamFile(entry.source, USER).scan(rest := markdown.without(data, section))):
                 _overwrite(path, data, rest)
             elif section:
-                path.unlink()
+                files.remove(path)
         self._drop_traces()
 
     def remove_all(self, memories: Iterable[Entry]) -> None:

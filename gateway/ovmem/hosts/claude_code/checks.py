@@ -23,6 +23,12 @@ def examine(claude: cc.ClaudeFiles, launcher: plugin.Launcher | None, cwd: Path)
         yield Finding("fail", "The ovmem plugin is disabled.", fix=f"Run: claude plugin enable {cc.PLUGIN}")
         return
     yield _version(claude, launcher.folder)
+    if launcher.command[0].endswith(".cmd"):
+        detail = (
+            "A session is then closed only by the next one. The plugin that setup installs has no such gap."
+        )
+        fix = f"Run: claude plugin uninstall {cc.PLUGIN}, then ovmem setup"
+        yield Finding("warn", "Claude Code cannot run this plugin's SessionEnd hook.", detail, fix)
     yield from _doubles(claude, claude.enabled_in(cwd))
     yield from _hooks(claude.settings_in(cwd))
     yield from _failed_start(claude)

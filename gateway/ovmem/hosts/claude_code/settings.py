@@ -4,6 +4,7 @@ Before the first change its settings are copied to ``settings.json.before-ovmem`
 whatever setup displaced, which is all that undoing it needs.
 """
 
+import os
 import re
 import shlex
 import shutil
@@ -95,7 +96,11 @@ class ClaudeFiles:
             with json_files.editing(self._back_up()) as displaced:
                 displaced["statusLine"] = theirs
         self._back_up()
-        command = shlex.join([plugin.launcher(copy).as_posix(), "statusline"])
+        program, home = plugin.launcher(copy), paths.user_home(self._env)
+        command = shlex.join([program.as_posix(), "statusline"])
+        if plugin.WINDOWS and program.is_relative_to(home):
+            # Git Bash or PowerShell runs it. A name with a space needs quotes, and PowerShell would print it.
+            command = f"~/{shlex.quote(program.relative_to(home).as_posix())} statusline"
         with json_files.editing(self.settings_file) as settings:
             settings["statusLine"] = {"type": "command", "command": command}
 
@@ -176,7 +181,7 @@ def is_our_status_line(command: str) -> bool:
 def status_line_works(command: str) -> bool:
     """False when it starts with the full path of a program that is gone."""
     try:
-        program = Path(shlex.split(command)[0])
+        program = Path(os.path.expanduser(shlex.split(command)[0]))
     except ValueError:  # An unclosed quote.
         return False
     return not program.is_absolute() or program.exists()

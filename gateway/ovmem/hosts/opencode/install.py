@@ -30,7 +30,7 @@ class OpenCode(Installation):
         self.shim = self.folder / "plugins/ovmem.js"
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
-        line = f"const CORE = {json.dumps([str(plugin.launcher(copy))])}"
+        line = f"const CORE = {json.dumps(plugin.command(copy))}"
         shim = _CORE.sub(lambda _: line, (copy / "hooks/opencode.js").read_text(encoding="utf-8"), 1).encode()
         if not self.shim.exists() or self.shim.read_bytes() != shim:
             files.replace(self.shim, shim)
@@ -48,12 +48,17 @@ class OpenCode(Installation):
 
     def launcher(self, cwd: Path) -> plugin.Launcher | None:
         ours = plugin.Launcher.of_copy(self.env)
-        return ours if self._core()[:1] == [ours.program] and Path(ours.program).exists() else None
+        return ours if self._core() == ours.command and Path(ours.command[0]).exists() else None
 
     def examine(self, cwd: Path) -> Iterator[Finding]:
         core = self._core()
         if not (core and (Path(core[0]).is_file() or processes.find(core[0], self.env.get("PATH", "")))):
             yield Finding("fail", f"The ovmem that {self.shim} starts is gone.", shlex.join(core), RUN_SETUP)
+            return
+        if core[0].lower().endswith((".cmd", ".bat")):
+            yield Finding(
+                "fail", "OpenCode cannot start a batch file: no recall, no capture.", core[0], RUN_SETUP
+            )
             return
         yield Finding("ok", "OpenCode loads the plugin.", str(self.shim))
         for place in self._four_mem_plugins(cwd):

@@ -18,7 +18,7 @@ def remember(python: str, runtime: str) -> None:
         if len(home) > 1 and python.lower().startswith(home.lower()):
             python = "~" + python[len(home) - 1 :]
         with open(os.path.join(runtime, "python.txt"), "wb") as file:
-            file.write(python.encode("oem", "replace"))
+            file.write(python.encode("oem", "replace") + b"\r\n")
         open(os.path.join(runtime, "python.checked"), "wb").close()
         return
     draft = os.path.join(runtime, "python." + str(os.getpid()))

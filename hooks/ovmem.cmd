@@ -19,6 +19,7 @@ if exist "%ovmem_python%" goto run
 :look
 rem From the system's folder, so that no project's .python-version, .venv or uv.toml has a say.
 pushd "%SystemRoot%"
+set "VIRTUAL_ENV="
 set "ovmem_ideal="
 call :try && goto found
 set "ovmem_ideal=--ideal"
@@ -29,6 +30,8 @@ call :try_on_path python.exe && goto found
 call :try_on_path python3.exe && goto found
 call :try_uv && goto found
 popd
+
+:missing
 echo ovmem needs uv (https://docs.astral.sh/uv/) or Python 3.11 or later on PATH.>&2
 if "%~1"=="hook" exit /b 0
 exit /b 1
@@ -38,6 +41,7 @@ popd
 set "ovmem_tried=%ovmem_python%"
 call :recall
 if not exist "%ovmem_python%" set "ovmem_python=%ovmem_tried%"
+if not exist "%ovmem_python%" goto missing
 
 :run
 "%ovmem_python%" -I -S "%ovmem_here%launch.py" %*

@@ -81,9 +81,20 @@ def _has(folder: str, path: str, size: int) -> bool:
 
 def _is_whole(folder: str) -> bool:
     try:
-        return all(_has(folder, path, size) for path, size in _contents(folder).items())
+        wanted = _contents(folder)
+        # Windows opens a file to stat it, but a folder's listing has the sizes already.
+        listed = _listed_sizes(folder, wanted) if sys.platform == "win32" else {}
+        return all(listed.get(path) == size or _has(folder, path, size) for path, size in wanted.items())
     except (OSError, ValueError):
         return False
+
+
+def _listed_sizes(folder: str, wanted: dict[str, int]) -> dict[str, int]:
+    return {
+        os.path.join(parent, entry.name): entry.stat().st_size
+        for parent in {os.path.dirname(path) for path in wanted}
+        for entry in list(os.scandir(os.path.join(folder, parent)))
+    }
 
 
 def _sweep(name: str, folder: str) -> None:

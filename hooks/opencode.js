@@ -1,6 +1,7 @@
 // ovmem for OpenCode. This file only carries events to the Python core and its answers back:
 // what they mean is decided in ovmem/hosts/opencode/. It imports nothing that needs installing.
 import { spawn } from "node:child_process"
+import { randomUUID } from "node:crypto"
 import { createInterface } from "node:readline"
 import { fileURLToPath } from "node:url"
 import { isMainThread } from "node:worker_threads"
@@ -13,6 +14,11 @@ const SERVE = [...COMMAND, "serve", "--host", "opencode"]
 const WAIT_MS = { start: 5_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 30_000, exit: 6_000 }
 const PAGE = 8
 const FILE_TOOLS = ["read", "edit", "write"]
+const PATH_ARGUMENTS = {
+  ...Object.fromEntries(FILE_TOOLS.map((tool) => [tool, ["filePath"]])),
+  glob: ["path", "pattern"],
+  grep: ["path"],
+}
 
 /** The answers that a person gave to the question tool, each under its quoted question. */
 function answered({ input, metadata }) {
@@ -118,6 +124,8 @@ export const Ovmem = async ({ client, directory }) => {
     return answer
   }
 
+  const ask = (name, id, fields) => within(WAIT_MS.prompt, hook(name, sessionOf(id), fields, WAIT_MS.prompt))
+
   /** The messages after the cursor, fetched from the end so that a long session costs no more. */
   async function unsaved({ id, cursor }) {
     for (let limit = PAGE; ; limit *= 4) {
@@ -155,22 +163,27 @@ export const Ovmem = async ({ client, directory }) => {
     if (answer?.summary_due && isMainThread) await hook("session.summary", session, {}, WAIT_MS.summary)
   }
 
-  async function callTool(name, given) {
-    const result = await core.request("tools/call", { name, arguments: given }, WAIT_MS.tool)
+  /** The announcement tells the core whose call it is. OpenCode leaves it to a plugin to ask permission. */
+  async function callTool(name, given, context) {
+    await context.ask({ permission: name, patterns: ["*"], always: ["*"], metadata: {} })
+    const call_id = randomUUID()
+    await ask("tool.calling", context.sessionID, { call_id })
+    const params = { name, arguments: given, _meta: { "ovmem/call": call_id } }
+    const result = await core.request("tools/call", params, WAIT_MS.tool)
     if (!result || result.isError) throw new Error(result?.content[0].text ?? "ovmem did not answer.")
     return result.content[0].text
   }
 
   const described = ({ name, description, inputSchema }) => [
     name,
-    { description, args: inputSchema.properties, execute: (given) => callTool(name, given) },
+    { description, args: inputSchema.properties, execute: (given, context) => callTool(name, given, context) },
   ]
 
   return {
+    // The OpenViking server's own tools. Under the name "memory", its `forget` would be `memory_forget`.
     config: async (config) => {
-      const server = { type: "local", command: SERVE }
       config.mcp ??= {}
-      config.mcp[config.mcp.memory ? "ovmem" : "memory"] ??= server // The user's own server keeps its name.
+      config.mcp.ovmem ??= { type: "local", command: SERVE, environment: { OVMEM_RELAY_ONLY: "1" } }
     },
     tool: Object.fromEntries(tools.map(described)),
     // OpenCode takes every one of `args` for required; the whole schema says which are.
@@ -190,11 +203,16 @@ export const Ovmem = async ({ client, directory }) => {
       const part = parts.find(({ type, synthetic }) => type === "text" && !synthetic)
       if (part) part.metadata = { ...part.metadata, typed: `/${command} ${words}`.trim() }
     },
+    "tool.execute.before": async ({ tool, sessionID }, { args }) => {
+      const path = PATH_ARGUMENTS[tool]?.map((name) => args?.[name]).find((each) => /viking:/i.test(each))
+      const answer = path && (await ask("tool.opening", sessionID, { path }))
+      if (answer?.refusal) throw new Error(answer.refusal)
+    },
     "tool.execute.after": async ({ tool, sessionID, args }, result) => {
-      const ask = (name, fields) => within(WAIT_MS.prompt, hook(name, sessionOf(sessionID), fields, WAIT_MS.prompt))
       let answer
-      if (result?.metadata?.exit) answer = await ask("tool.failed", { command: args?.command, printed: result.output })
-      else if (FILE_TOOLS.includes(tool)) answer = await ask("tool.opened", { path: args?.filePath })
+      if (result?.metadata?.exit) {
+        answer = await ask("tool.failed", sessionID, { command: args?.command, printed: result.output })
+      } else if (FILE_TOOLS.includes(tool)) answer = await ask("tool.opened", sessionID, { path: args?.filePath })
       if (answer?.context) result.output += `\n\n${answer.context}`
     },
     "experimental.session.compacting": async ({ sessionID }, output) => {
@@ -202,10 +220,11 @@ export const Ovmem = async ({ client, directory }) => {
       if (context) output.context.push(context)
     },
     event: async ({ event: { type, properties } }) => {
-      const session = sessions.get(properties?.sessionID)
-      if (session && type === "session.idle") save(type, session)
+      const session = type === "session.status" && sessions.get(properties.sessionID)
+      if (!session) return
+      if (properties.status.type === "idle") save("session.idle", session)
       // The prompt is stored by now. Saving it at once means that a host killed in mid-turn loses nothing.
-      if (session?.prompted && type === "session.status" && properties.status.type === "busy") {
+      if (session.prompted && properties.status.type === "busy") {
         session.prompted = false
         save("session.busy", session)
       }

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from ovmem.hosts.opencode import messages as opencode_messages
+from ovmem.tools.handlers import TOOLS
 from tests.harness import shim
 from tests.harness.gateway import wait_until
 from tests.harness.home import OVMEM
@@ -182,13 +183,26 @@ def test_a_core_that_hangs_fails_no_prompt_and_is_ended_with_the_host(home, proj
     assert wait_until(lambda: not core.is_running())
 
 
-def test_the_gateway_is_registered_beside_a_server_of_the_same_name(host):
+def test_our_tools_have_their_own_names_and_the_servers_cannot_be_taken_for_them(home, project, server, host):
     theirs = {"type": "local", "command": ["another-memory"]}
 
-    ours = host.configure({})["mcp"]["memory"]
+    servers = host.configure({"mcp": {"memory": theirs}})["mcp"]
 
-    assert ours["command"] == [*OVMEM, "serve", "--host", "opencode"]
-    assert host.configure({"mcp": {"memory": theirs}})["mcp"] == {"memory": theirs, "ovmem": ours}
+    assert list(servers) == ["memory", "ovmem"] and servers["memory"] == theirs
+    relay = home.serve(project, servers["ovmem"]["environment"], command=servers["ovmem"]["command"])
+    wait_until(lambda: "echo" in relay.tools())
+    assert not [name for name in relay.tools() if name.startswith("memory")]
+    assert host.tools() == [*TOOLS, "memory"]
+
+
+def test_a_file_tool_is_kept_from_a_servers_uri_and_told_what_to_use(host):
+    for tool, arguments in (
+        ("read", {"filePath": "viking://user/a.md"}),
+        ("glob", {"pattern": "VIKING://*"}),
+    ):
+        assert "Use memory_recall to read one" in host.before(tool, arguments)
+    assert host.before("grep", {"pattern": "viking://", "path": "src"}) is None
+    assert host.before("read", {"filePath": "notes/eric-the-viking:1.md"}) is None
 
 
 def test_every_mode_of_four_mems_tool_works(home, host):
@@ -218,7 +232,7 @@ def test_every_mode_of_four_mems_tool_works(home, host):
 
 
 def test_four_mems_tool_is_for_the_shim_alone_and_goes_with_the_other_tools(home, project):
-    assert shim.Host(home, project).tools() == ["memory"]
+    assert "memory" in shim.Host(home, project).tools()
     assert "memory" not in home.serve(project, {"OPENVIKING_HARNESS": "opencode"}).tools()
     assert "memory" not in home.serve(project).tools()
 

@@ -22,6 +22,8 @@ const { Ovmem } = await import(pathToFileURL(process.argv[2]))
 const hooks = await Ovmem({ client, directory: process.cwd() })
 const emit = (type, properties) => hooks.event({ event: { type, properties: { sessionID, ...properties } } })
 
+const failed = (error) => `Error: ${error.message}`
+
 function message(role, text, ...parts) {
   const at = Date.now() + messages.length
   const info = { id: `msg_${messages.length}`, role, time: { created: at, completed: at } }
@@ -38,14 +40,16 @@ const methods = {
   },
   reply(text, ...parts) {
     messages.push(message("assistant", text, ...parts))
-    return emit("session.idle")
+    return emit("session.status", { status: { type: "idle" } })
   },
   async compact() {
     const output = { context: [] }
     await hooks["experimental.session.compacting"]({ sessionID }, output)
     return output.context.join("\n")
   },
-  memory: (given) => hooks.tool.memory.execute(given).catch((error) => `Error: ${error.message}`),
+  call: (name, given) => hooks.tool[name].execute(given, { sessionID, ask: async () => {} }).catch(failed),
+  memory: (given) => methods.call("memory", given),
+  before: (tool, args) => hooks["tool.execute.before"]({ tool, sessionID }, { args }).catch(failed),
   async configure(config) {
     await hooks.config(config)
     return config

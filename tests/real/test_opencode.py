@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from ovmem.tools.handlers import TOOLS
 from tests.harness import shim
 from tests.harness.gateway import wait_until
 from tests.harness.hosts import Claude
@@ -40,7 +41,7 @@ def test_a_memory_stored_in_either_host_reaches_the_other_in_that_project_only(
     both = "Which port is the staging database on, and how are invoices rounded?"
 
     claude.ask("Note that. [[a]]", cwd=project)
-    scripts["a"] = calls(("memory_memory_store", {"text": "Invoices are rounded half to even."}))
+    scripts["a"] = calls(("memory_store", {"text": "Invoices are rounded half to even."}))
     assert "port 6543" in opencode.ask("Which port is the staging database on? [[a]]", cwd=project)
     scripts.clear()  # The diary, which quotes the prompts, would set it off again.
     assert "half to even" in claude.ask("How are invoices rounded?", cwd=project)
@@ -100,6 +101,28 @@ def test_a_four_mem_users_store_config_and_tool_work_with_no_migration(opencode,
     assert "There is no memory 'ffffffff'" in json.dumps(sent[-3])
     assert "Never expose entities." in json.dumps(sent[-1]) and "a1b2c3d4" in json.dumps(sent[-1])
     assert "Never expose entities." in home.run("list", cwd=project).stdout
+
+
+def test_the_tools_are_named_as_the_model_is_told_and_know_the_turn_and_the_users_permissions(
+    opencode, home, project
+):
+    opencode.configure(permission={"memory_forget": "ask"})
+    opencode.api.scripts["use"] = calls(
+        ("read", {"filePath": "viking://user/memories/a.md"}),
+        ("memory_store", {"text": "Invoices are rounded half to even."}),
+        ("memory_health", {}),
+        ("memory_forget", {"query": "Invoices are rounded half to even."}),
+    )
+
+    sent = opencode.ask("Note how we round. [[use]]", cwd=project)
+
+    last = opencode.api.turns[-1]
+    assert sorted(tool["name"] for tool in last["tools"] if "memory_" in tool["name"]) == sorted(TOOLS)
+    assert "memory_recall searches both" in json.dumps(last["system"])
+    assert "Use memory_recall to read one" in sent
+    [memory] = json.loads(home.run("list", "--json", cwd=project).stdout)["memories"]
+    [history] = home.openviking.glob("history/**/*.md")
+    assert memory["turn"] and memory["turn"] in history.read_text(encoding="utf-8")
 
 
 def test_a_subagent_is_briefed_and_its_task_is_not_taken_for_the_users(opencode, home, project, server):

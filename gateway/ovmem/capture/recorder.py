@@ -3,14 +3,11 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from ovmem.app import App, Context
 from ovmem.capture.policy import Verdict, judge, why_off
-from ovmem.config.settled import Settled
-from ovmem.errors import StoreError
 from ovmem.hosts import registry
 from ovmem.hosts.interface import Cursor
 from ovmem.hosts.json_lines import TOO_LONG
@@ -68,20 +65,6 @@ def current_turn(ctx: Context) -> str:
     if last and not last.ended and prompt in ("", last.prompt):
         return last.id
     return prompt and ctx.outbox.turns.following(name, prompt).id
-
-
-def in_session_at_work(ctx: Context) -> Context:
-    """For a tool call that names no session: the one session here that is in mid-turn, if only one is."""
-    with suppress(StoreError):
-        working = [
-            replace(ctx, session=record.session)
-            for record in ctx.outbox.sessions.unfinished()
-            if record.open and record.host == ctx.host.prefix and not record.subagent
-            if (settled := Settled.from_json(record.settled)) and settled.project.peer == ctx.project.peer
-        ]
-        if len(working := list(filter(current_turn, working))) == 1:
-            return working[0]
-    return ctx
 
 
 def note_stored(ctx: Context, prompt: str) -> None:

@@ -78,7 +78,7 @@ class Host(ABC):
     title: str
     prefix: str  # Of its sessions' names, and its key in the outbox.
     client: str  # Part of the name under which the MCP client that sends its hooks introduces itself.
-    tools_apart = False  # Whether its tool calls reach another gateway than its hooks do.
+    tool_prefix = ""  # What it puts before the names of our tools.
 
     def session(self, id: str, *, agent_id: str = "", transcript: str = "") -> Session:
         name = f"{self.prefix}-{id}" + (f"__subagent-{agent_id}" if agent_id else "")
@@ -98,6 +98,19 @@ class Host(ABC):
     def refusal(self, payload: Json) -> dict[str, Any]:
         """The reply that keeps a file tool from opening a server's URI; empty for any other payload."""
         return {}
+
+    def tool(self, name: str) -> str:
+        """One of our tools, as the model knows it. Whatever a hook tells the model names it so."""
+        return self.tool_prefix + name
+
+    @property
+    def viking_pointer(self) -> str:
+        """The reason for a ``refusal``."""
+        recall, store = self.tool("memory_recall"), self.tool("memory_store")
+        return (
+            f"viking:// paths are on the OpenViking server, not on this disk. Use {recall} to read one or "
+            f"to search, and {store} to save. The server's own tools browse and edit the rest."
+        )
 
     def call_id(self, meta: Json) -> str:
         """The id that a tool call's ``_meta`` shares with its TOOL_CALL event."""
@@ -122,12 +135,6 @@ class Host(ABC):
     def model_call(self, model: str, instructions: str, folder: Path) -> ModelCall:
         """A call with no tools, plugins or hooks, which runs in ``folder`` and leaves no session behind."""
         raise NotImplementedError(f"{self.title} has no summary model.")
-
-
-VIKING_POINTER = (
-    "viking:// paths are on the OpenViking server, not on this disk. Use the memory server's tools: "
-    "memory_recall or read to read one, find, grep or glob to search, memory_store or write to save."
-)
 
 
 def is_viking_path(path: str) -> bool:

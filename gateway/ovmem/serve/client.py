@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import anyio
-from anyio.to_thread import run_sync
 
 from ovmem.app import App, Context
 from ovmem.config.settled import Settled
@@ -64,7 +63,7 @@ class Client:
     async def watch_tools(self, notify: Send) -> None:
         """Keep the tool list in step with the settings and the server, for as long as this runs."""
         catalog, known = self._handshake.catalog, None
-        while not self._handshake.is_shim:  # The shim reads its one tool once.
+        while not self._handshake.is_shim:  # The shim reads its tools once.
             try:
                 ctx = self._context({})
                 config, relay = ctx.config, self._relay_for(ctx)
@@ -116,7 +115,8 @@ class Client:
                 await self._hook(payload, late=True)
             return None
         if tool == HOOK_TOOL and self._serves_hooks:
-            return call.send(jsonrpc.tool_result(message["id"], await self._hook(arguments)))
+            answer = await self._hook(arguments | {"_meta": jsonrpc.meta(message)})
+            return call.send(jsonrpc.tool_result(message["id"], answer))
         if tool and self._handshake.catalog.is_ours(tool, shim=self._handshake.is_shim):
             return call.send(await self._own_tool(message["id"], tool, params))
         ctx = self._context(params)
@@ -140,14 +140,10 @@ class Client:
         return await self.hooks.run(payload, late=late)
 
     async def _own_tool(self, request_id: object, name: str, params: Message) -> Message:
-        from ovmem.capture.recorder import in_session_at_work
         from ovmem.tools import handlers  # Nor for pydantic: 100 ms and 10 MB.
 
         try:
-            ctx = self._context(params)
-            if not ctx.session and self._serves_hooks and ctx.host.tools_apart:
-                ctx = await run_sync(in_session_at_work, ctx)
-            result = await handlers.call(ctx, name, params.get("arguments") or {})
+            result = await handlers.call(self._context(params), name, params.get("arguments") or {})
         except OvmemError as error:
             return jsonrpc.tool_result(request_id, str(error), failed=True)
         return jsonrpc.tool_result(request_id, result.text, failed=result.failed)

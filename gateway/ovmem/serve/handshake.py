@@ -25,8 +25,9 @@ PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 LIST_CHANGED = "notifications/tools/list_changed"
 HOOK_TOOL = "hook"
 LATE_HOOKS = "ovmem/late-hooks"  # Our note to ourselves, of the hooks that came during the first install.
-# A host's shim offers four-mem's tool itself, without a server's prefix. No other client gets it.
+# A host's shim offers our tools itself, without a server's prefix, and with them four-mem's.
 SHIM = "ovmem-shim"
+RELAY_ONLY = "OVMEM_RELAY_ONLY"  # Set by it for the gateway that lists the server's tools beside those.
 SCHEMAS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "tools", "schemas.json")
 INSTRUCTIONS = (
     "Long-term memory, with the history of this project's past sessions. memory_recall searches both: "
@@ -39,6 +40,7 @@ class Catalog:
     """The tool list: ours, then the server's as they were last seen."""
 
     def __init__(self, env: Mapping[str, str], host: str, *, http: bool = False) -> None:
+        self.relay_only = RELAY_ONLY in env
         self._env = env
         self._schemas = state.load(SCHEMAS)
         # Each kind of gateway has its own variables; in one file they would keep undoing each other's list.
@@ -70,7 +72,7 @@ class Catalog:
         state.write(self._env, self._file, self._known)
 
     def _ours(self, shim: bool) -> list[Message]:
-        return self._schemas["shim" if shim else "tools"]  # type: ignore[no-any-return]
+        return [*self._schemas["tools"], *(self._schemas["shim"] if shim else ())]
 
     def _entry(self, config: Config, server_tools: list[Message] | None) -> Message:
         url = config.server and config.server.mcp_url
@@ -103,7 +105,9 @@ class Handshake:
         return self.client.get("clientInfo") == {"name": SHIM}
 
     def tools(self) -> list[Message]:
-        return self.catalog.tools(shim=self.is_shim)
+        catalog = self.catalog
+        tools = catalog.tools(shim=self.is_shim)
+        return [tool for tool in tools if not (catalog.relay_only and catalog.is_ours(tool["name"]))]
 
     def answer(self, message: Message) -> Message | None:
         """What to send at once for a request of the handshake; None for any other message."""

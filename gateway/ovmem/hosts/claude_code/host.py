@@ -6,7 +6,6 @@ from typing import Any
 from ovmem.config import Settings
 from ovmem.hosts.claude_code import transcript
 from ovmem.hosts.interface import (
-    VIKING_POINTER,
     Cursor,
     Event,
     Host,
@@ -35,6 +34,7 @@ class ClaudeCodeHost(Host):
     name = client = "claude-code"
     title = "Claude Code"
     prefix = "cc"
+    tool_prefix = "mcp__plugin_ovmem_memory__"
 
     def event(self, payload: Json) -> Event | None:
         name, id, cwd = (text_at(payload, field) for field in ("hook_event_name", "session_id", "cwd"))
@@ -76,7 +76,7 @@ class ClaudeCodeHost(Host):
         paths = (text_at(payload, "tool_input", field) for field in fields)
         if payload.get("hook_event_name") != "PreToolUse" or not any(map(is_viking_path, paths)):
             return {}
-        decision = {"permissionDecision": "deny", "permissionDecisionReason": VIKING_POINTER}
+        decision = {"permissionDecision": "deny", "permissionDecisionReason": self.viking_pointer}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
     def call_id(self, meta: Json) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ovmem.config import Settings
-from ovmem.hosts.interface import Event, Host, Json, ModelCall, Moment, Outcome, text_at
+from ovmem.hosts.interface import Event, Host, Json, ModelCall, Moment, Outcome, is_viking_path, text_at
 from ovmem.hosts.opencode import messages
 from ovmem.system import files
 from ovmem.text.plural import counted
@@ -25,7 +25,6 @@ class OpenCodeHost(Host):
     title = "OpenCode"
     prefix = "oc"
     client = "ovmem-shim"
-    tools_apart = True
 
     def event(self, payload: Json) -> Event | None:
         name, own, parent, cwd = (
@@ -43,6 +42,8 @@ class OpenCodeHost(Host):
                 return Event(Moment.FAILURE, session, cwd, output, command)
             case "tool.opened":
                 return Event(Moment.FILE, session, cwd, text_at(payload, "path"))
+            case "tool.calling":
+                return Event(Moment.TOOL_CALL, session, cwd, text_at(payload, "call_id"))
             case "session.summary":
                 return Event(Moment.SUMMARY, session, cwd)
         if not (moment := _SAVING.get(name)):
@@ -61,6 +62,14 @@ class OpenCodeHost(Host):
             "summary_due": outcome.summary_due,
         }
         return {name: value for name, value in reply.items() if value}
+
+    def refusal(self, payload: Json) -> dict[str, Any]:
+        if payload.get("hook_event_name") == "tool.opening" and is_viking_path(text_at(payload, "path")):
+            return {"refusal": self.viking_pointer}
+        return {}
+
+    def call_id(self, meta: Json) -> str:
+        return text_at(meta, "ovmem/call")
 
     def filing_delay_s(self, settings: Settings) -> float:
         return settings.auto_capture_delay_ms / 1000

@@ -190,6 +190,19 @@ def test_a_hook_looks_at_no_session_file_while_the_folder_is_as_it_was(history, 
     assert not [path for path in looked if path.endswith(".md")]
 
 
+def test_an_index_of_an_earlier_version_does_not_keep_what_is_forgotten(history, tmp_path):
+    history.add("shop", "cc-1", turn(1, "the Zanzibar plan"))
+    assert history.count(SHOP) == 1
+    index = history.index.database.path
+    earlier = index.with_name(index.name.rpartition("-v")[0] + "-v0.sqlite3")
+    earlier.write_text("the Zanzibar plan")
+
+    history.forget(["00000001"])
+
+    assert index.exists()
+    assert not earlier.exists()
+
+
 def test_a_session_name_cannot_leave_the_folder(history):
     with pytest.raises(InputError, match="no usable id"):
         history.add("shop", "../../x", turn(1, "hi"))

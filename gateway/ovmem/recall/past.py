@@ -27,15 +27,15 @@ RARITY_GROWTH = 2.0  # Chosen on the sets mixed into one history.
 HELPED = 0.28  # With less of a chance that anything helps, a prompt gets nothing.
 STANDING_OUT = 2.0  # The chance of the best exchange counts so many times, if that is more.
 WORTH = 0.0001  # The chance of helping that pays for one letter. It takes more when the gate is in doubt.
-LISTED_WIDTH = 1_200
+LISTED_WIDTH = 1_200  # Of one exchange in a list.
 SEQUEL_WIDTH = 550
 FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from this chance on.
 # Showing a later exchange in vain costs little, and letting a stale one stand alone, much.
 SEQUEL_CHANCE = 0.05
 SURER_CHANCE = 0.2  # To cast doubt on a memory, or to take a place in a list.
-CONTEXT_CHARS = 250
+CONTEXT_CHARS = 250  # Of each prompt and reply before a vague prompt.
 ERROR_CHARS = 2_000
-DIARY_SHARE = 0.03
+DIARY_SHARE = 0.03  # Of its score, left to a diary entry.
 LAST_EXCHANGES = 2  # Listed for "where were we?".
 
 

@@ -47,6 +47,7 @@ class IndexFile:
 
     def drop_log(self) -> None:
         """Empty the write-ahead log, which still holds the text of deleted rows."""
+        self._remove_other_versions()
         with suppress(BusyError):
             self.write(lambda db: db.executescript("PRAGMA wal_checkpoint(TRUNCATE)"))
 
@@ -118,6 +119,15 @@ class IndexFile:
             finally:
                 db.close()
             os.replace(draft, self.path)
+        self._remove_other_versions()
+
+    def _remove_other_versions(self) -> None:
+        """Nothing keeps those up to date, so they would hold on to what is forgotten."""
+        name = self.path.name
+        for file in self.path.parent.glob(f"{name.rpartition('-v')[0]}-v*.sqlite3*"):
+            if not file.name.startswith(name):
+                with suppress(OSError):  # Windows cannot delete one that is open.
+                    file.unlink()
 
 
 def _code(error: Exception) -> int:

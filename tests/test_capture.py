@@ -237,7 +237,7 @@ def test_rounds_of_recall_and_capture_make_no_new_memory(home, server, gateway, 
         gateway.hook("Stop", **transcript.fields)
 
     assert end(transcript) == ["Tabs for indentation?"] * 20
-    assert len(server.memories) == 1
+    assert len(server.texts) == 1
 
 
 def test_no_secret_reaches_a_request_or_any_of_our_files(home, start_standin, project, transcript):
@@ -253,7 +253,7 @@ def test_no_secret_reaches_a_request_or_any_of_our_files(home, start_standin, pr
     transcript.tool("Write", {"file_path": f"{project}/big.txt", "content": "bulk" * 5000}, result=TOKEN)
     gateway.hook("Stop", last_assistant_message=f"Using {TOKEN}", **transcript.fields)
     gateway.text("memory_store", text=prompt, title=TOKEN, tags=[TOKEN])
-    wait_until(lambda: server.sessions and server.memories and home.files_holding("big.txt"))
+    wait_until(lambda: server.sessions and server.texts and home.files_holding("big.txt"))
 
     sent = json.dumps(notice) + "".join(request.body.decode() for request in server.requests)
     assert commit in sent

@@ -227,14 +227,14 @@ def test_a_failed_extraction_is_told_from_an_empty_one_and_can_be_sent_again(hom
 
     server.extraction = "failed"
     server.inject(faults.lose_reply, on="/commit")
-    say(home, transcript, "I prefer tabs.")
+    say(home, transcript, "We decided on tabs.")
     report = sync()
     assert (report["exit"], report["failed"]) == (1, 1) and "model service" in report["last_extraction"]
 
     server.extraction = "completed"
     assert sync("--retry")["exit"] == 0
-    assert list(server.memories.values()) == ["I prefer tabs."]
-    assert held(server, transcript) == ["small talk", "I prefer tabs."]
+    assert list(server.texts.values()) == ["We decided on tabs."]
+    assert held(server, transcript) == ["small talk", "We decided on tabs."]
 
 
 def test_200_stops_against_a_hanging_server_leave_one_sender_and_no_process(server, start, transcript):

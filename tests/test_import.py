@@ -104,11 +104,11 @@ def test_local_memories_follow_the_user_to_a_server_once_and_masked(home, projec
     home.write(".openviking/memory/MEMORY.md", f"## CI\n\nCI signs in with {TOKEN}\n")
     home.connect(server := start_standin())
 
-    assert home.run("import", stdin="n\n", cwd=project).returncode == 1 and not server.memories
+    assert home.run("import", stdin="n\n", cwd=project).returncode == 1 and not server.texts
     assert [run_import(*options)["stored"] for options in ([], [], ["--all"])] == [2, 0, 1]
 
-    [nomad] = [uri for uri, text in server.memories.items() if "Nomad" in text]
-    assert f"/peers/{PEER}/" in nomad and len(server.memories) == 3 and TOKEN not in str(server.memories)
+    [nomad] = [uri for uri, text in server.texts.items() if "Nomad" in text]
+    assert f"/peers/{PEER}/" in nomad and len(server.texts) == 3 and TOKEN not in str(server.texts)
     assert home.run("recall", "how do we deploy", cwd=project).stdout.count("Nomad") == 1
 
 

@@ -28,7 +28,7 @@ def store(gateway, text, **options):
 
 
 def on_server(server):
-    return [text.partition("\n\n")[2] for text in server.memories.values()]
+    return [text.partition("\n\n")[2] for text in server.texts.values()]
 
 
 def test_the_committed_schemas_are_those_of_the_models():
@@ -104,7 +104,7 @@ def test_a_memory_stored_in_an_outage_reaches_its_project_on_the_server_and_is_s
 
     server.start()
 
-    (uri,) = wait_until(lambda: list(server.memories))
+    (uri,) = wait_until(lambda: list(server.texts))
     assert "/peers/example.com-acme-shop/memories/" in uri and not server.sessions
     found = gateway.text("memory_recall", query=QUESTION)
     assert id in found and "viking://" not in found
@@ -118,7 +118,7 @@ def test_hand_edits_reach_the_server_and_its_old_copy_is_hidden_meanwhile(
     home.connect(server)
     gateway = home.serve(cwd=project)
     _, path = store(gateway, FACT, title="Port")
-    wait_until(lambda: server.memories)
+    wait_until(lambda: server.texts)
     server.inject(faults.status(403), on="/content/write", times=None)
 
     path.write_text(path.read_text().replace("6543", "7000"))
@@ -130,14 +130,14 @@ def test_hand_edits_reach_the_server_and_its_old_copy_is_hidden_meanwhile(
     for unreadable in (lambda: path.write_bytes(b"\xff\xfe"), path.unlink):
         unreadable()
         home.run("sync")
-        assert server.memories
-    path.write_text("# Nothing left\n")
-    assert home.run("sync").returncode == 0 and not server.memories
+        assert server.texts
+    path.write_text("# Memory\n")
+    assert home.run("sync").returncode == 0 and not server.texts
 
 
 def test_replaces_retires_the_older_memory_everywhere(home, gateway, server):
     old, _ = store(gateway, "We serve models with vLLM.")
-    wait_until(lambda: server.memories)
+    wait_until(lambda: server.texts)
 
     store(gateway, "We moved to SGLang to serve models.", replaces=old)
 
@@ -150,7 +150,7 @@ def test_a_forgotten_fact_leaves_the_file_the_diary_the_queue_and_the_server(
 ):
     fact = "I prefer the staging port 6543."
     id, _ = store(gateway, fact)
-    wait_until(lambda: server.memories)
+    wait_until(lambda: server.texts)
     server.add_memory(fact, "example.com-acme-shop")
     server.inject(faults.status(403), on=lambda request: "/sessions" in request.path, times=None)
     transcript.turn(f"Hello.\n{fact}")
@@ -164,7 +164,7 @@ def test_a_forgotten_fact_leaves_the_file_the_diary_the_queue_and_the_server(
     server.heal()
     home.hook("SessionEnd", last_assistant_message=f"Forgot: {fact}", **transcript.fields)
     assert home.run("sync").returncode == 0
-    assert not server.memories and [session.texts for session in server.sessions.values()] == [["Hello."]]
+    assert not server.texts and [session.texts for session in server.sessions.values()] == [["Hello."]]
     gateway.close()
     assert home.files_holding("6543") == []
 
@@ -178,7 +178,7 @@ def test_a_servers_memory_is_forgotten_by_uri_even_in_an_outage(home, gateway, s
     server.start()
 
     assert FACT not in gateway.text("memory_recall", query=QUESTION)
-    wait_until(lambda: not server.memories)
+    wait_until(lambda: not server.texts)
 
 
 @pytest.mark.parametrize("trigger", ["Remember this: ", "REMEMBER THAT:", "merk dir: ", "记住："])
@@ -238,6 +238,6 @@ def test_the_commands_do_what_the_tools_do(home, project, server):
     assert "项目" in run("list", env={"PYTHONIOENCODING": "cp1252"}).stdout
 
     assert run("forget", "nothing like it").returncode == 1
-    assert run("forget", id).returncode == 0 and not server.memories
+    assert run("forget", id).returncode == 0 and not server.texts
     failed = run("diary", "someday")
     assert failed.returncode == 1 and "Traceback" not in failed.stderr

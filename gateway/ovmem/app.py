@@ -27,6 +27,7 @@ from ovmem.text.masking import mask
 if TYPE_CHECKING:  # A forwarded call needs none of these, so they are imported on first use.
     from ovmem.hosts.interface import Host
     from ovmem.outbox import Outbox
+    from ovmem.outbox.copies import Copies
     from ovmem.store import Store
     from ovmem.store.given import GivenLog
     from ovmem.store.team import TeamStore
@@ -206,6 +207,12 @@ class Context:
     @property
     def outbox(self) -> Outbox:
         return self.app.outbox
+
+    @property
+    def copies(self) -> Copies:
+        from ovmem.outbox.copies import Copies
+
+        return Copies(self.outbox, str(self.config.storage_path.absolute()))
 
     @property
     def backend(self) -> Backend | None:

@@ -106,6 +106,11 @@ class StandIn(Server):
         identity = {"account": "acme", "user": self.user} if self.mode == "trusted" else {}
         return {"url": self.url} | ({"api_key": self.key} if self.key else {}) | identity
 
+    @property
+    def texts(self) -> dict[str, str]:
+        """By URI, each file that has any text, as a reader gets it."""
+        return {uri: text for uri, raw in list(self.memories.items()) if (text := visible(uri, raw))}
+
     def add_memory(self, text: str, peer: str | None = None, name: str | None = None) -> str:
         owner = f"viking://user/{self.user}" + (f"/peers/{peer}" if peer else "")
         uri = f"{owner}/memories/{name or f'preferences/{uuid.uuid4().hex[:8]}.md'}"

@@ -119,7 +119,7 @@ async def _carry_out(ctx: Context, importer: Importer) -> str:
     for folder, note in progress(importer.plan.notes, "Memories"):
         await importer.take_note(folder, note)
     # An interrupted import may have left nothing new, and still something to send.
-    if not (importer.backend and ctx.outbox.queue.has_work(importer.backend.server.url)):
+    if not (importer.backend and ctx.outbox.queue.backlog()):
         return "Imported." if importer.plan.sessions or importer.plan.notes else ""
     click.echo("Sending. If this is interrupted, `ovmem sync` or the next session sends the rest.", err=True)
     if error := await Courier(ctx.app).finish(ctx):

@@ -1,66 +1,108 @@
 """``ovmem sync``."""
 
 import sys
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 
 import click
 
 from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
-from ovmem.delivery.courier import Courier, note_backlog
-from ovmem.errors import InstallError
-from ovmem.memories import filing
+from ovmem.delivery import mirror
+from ovmem.delivery.courier import Courier, local_only, note_backlog
+from ovmem.errors import InputError, InstallError
+from ovmem.memories import filing, forgetting, storing
+from ovmem.model import View
 from ovmem.recall import extracted
-from ovmem.store import Store
 from ovmem.tools import health
+
+SHOWN_FROM = 50  # Fewer memories are done before a bar could be read.
 
 
 @click.command()
+@click.option(
+    "--all", "everything", is_flag=True, help="Also send the memories that are only on this computer."
+)
+@click.option(
+    "--from", "old_url", metavar="URL", help="Take over what waits for this server's earlier address."
+)
 @click.option("--retry", is_flag=True, help="Send again what was set aside, or whose extraction failed.")
 @click.option(
     "--discard", is_flag=True, help="Drop those for good, and what waits for another server or user."
 )
 @json_option
-def sync(retry: bool, discard: bool, as_json: bool) -> None:
-    """Deliver the outbox and complete the index now. Exits 0 only when nothing is left."""
+def sync(everything: bool, old_url: str | None, retry: bool, discard: bool, as_json: bool) -> None:
+    """Deliver the outbox, sync memories and complete the index now. Exits 0 only when all of it is done."""
     if retry and discard:
         raise click.UsageError("Give either --retry or --discard.")
 
-    async def job(ctx: Context) -> tuple[health.Status, bool]:
-        app = ctx.app
+    async def job(ctx: Context) -> bool:
+        app, server = ctx.app, ctx.config.server
+        await storing.try_server(ctx)
+        if (everything or old_url) and not ctx.backend_in_use:
+            raise InputError("No server is in use.", fix="Connect one with `ovmem setup`.")
+        if old_url and server and not app.outbox.logins.move(old_url.strip().rstrip("/"), server):
+            fix = "`ovmem status` shows the address as it was written. Another user's items stay theirs."
+            raise InputError(f"Nothing of this user's was kept for {old_url}.", fix=fix)
         if retry:
             app.outbox.queue.retry()
+            ctx.copies.retry()
         if discard:
-            app.outbox.queue.discard(app.outbox.logins.alike(ctx.config.server) if ctx.config.server else [])
+            logins = app.outbox.logins.alike(server) if server else []
+            app.outbox.queue.discard(logins)
+            ctx.copies.discard(logins)
             note_backlog(app)
         filing.tidy(app)
-        await Courier(app).finish(ctx)
+        if everything:
+            mirror.add(ctx, mirror.unshared(ctx, ctx.store.entries(View(everything=True))))
+        courier = Courier(app, forgetting.erase)
+        with _bar("Syncing", SHOWN_FROM) as progress:
+            error = await courier.finish(ctx, progress)
         await extracted.refresh(ctx)
+        missing = []
         try:
-            _complete_index(ctx.store)
-            missing = []
-        except InstallError as error:
-            missing = [health.Problem(error.cause, error.fix)]
+            for store in ctx.stores(ctx.view()):
+                with _bar("Indexing") as progress:
+                    store.complete(progress)
+        except InstallError as failure:
+            missing.append(health.Problem(failure.cause, failure.fix))
         found = health.status(ctx)
-        if any(problem.topic == "server" for problem in found.problems):  # It may be over.
+        if error or any(problem.topic == "server" for problem in found.problems):  # It may be over.
             found = await health.check(ctx)
+        if error and not found.problems:
+            missing.append(health.Problem(error.cause, error.fix, "delivery"))
         found.problems.extend(missing)
-        return found, bool(missing or found.waiting or found.set_aside or found.failed)
+        tally, kept = courier.tally, local_only(ctx)
+        moved = f"Synced: {tally.sent} sent, {tally.received} received, {tally.removed} removed"
+        lines = [*found.lines(), moved if ctx.backend_in_use and not error else "", kept]
+        report(
+            "\n".join(filter(None, lines)),
+            asdict(found) | {"synced": asdict(tally), "local_only": kept},
+            as_json,
+        )
+        return bool(error or missing or found.waiting or found.set_aside or found.failed)
 
-    found, left = run(job)
-    report("\n".join(found.lines()), asdict(found), as_json)
-    sys.exit(left)
+    sys.exit(run(job))
 
 
-def _complete_index(store: Store) -> None:
+@contextmanager
+def _bar(label: str, shown_from: int = 0) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, and otherwise a line for each tenth."""
     with ExitStack() as stack:
         bar = None
 
         def progress(done: int, total: int) -> None:
             nonlocal bar
+            if total < shown_from:
+                return
             if bar is None:
-                bar = stack.enter_context(click.progressbar(length=total, label="Indexing", file=sys.stderr))
-            bar.update(done - bar.pos)
+                bar = stack.enter_context(
+                    click.progressbar(length=total, label=label, file=sys.stderr, show_pos=True)
+                )
+            if not sys.stderr.isatty() and done * 10 // max(total, 1) > bar.pos * 10 // max(total, 1):
+                click.echo(f"{done:,} of {total:,}", err=True)
+            bar.pos = done
+            bar.render_progress()
 
-        store.complete(progress)
+        yield progress

@@ -32,6 +32,9 @@ class Settings:
     server: str = _setting(
         "auto", "`off` keeps memory local, whatever is configured.", choices=("auto", "off")
     )
+    sync_memories: bool = _setting(
+        True, "Sends new memories to the server, and takes in those of your other computers."
+    )
     agent_id: str = _setting("claude-code", "Sent as `X-OpenViking-Agent`. It does not separate memories.")
     timeout_ms: int = _setting(
         15_000, "Limit for our own requests to the server.", limits=(1000, 300_000), old=("requestTimeoutMs",)

@@ -3,6 +3,7 @@
 import random
 import time
 import zlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -11,18 +12,24 @@ from anyio.to_thread import run_sync
 from filelock import FileLock, Timeout
 
 from ovmem.app import App, Context
-from ovmem.delivery import mirror
+from ovmem.delivery import exchange, mirror
+from ovmem.delivery.exchange import Erase, Exchange, Progress, Tally
+from ovmem.delivery.notes import Notes
 from ovmem.delivery.sender import Sender
 from ovmem.errors import Fault, ServerError
+from ovmem.model import View
 from ovmem.openviking.backend import Backend
 from ovmem.outbox.queue import by_state
 from ovmem.system import files, state
+from ovmem.text.plural import counted
 
 BUSY_POLL_S = 0.25
 DOUBT_POLL_S = 1.0
 TASK_POLL_S = 3.0
 MAX_BACKOFF_S = 8.0
 IDLE_POLL_S = 5.0  # Other processes queue things too, and may be gone before they are sent.
+NEWS_POLL_S = 15.0  # For what other computers have changed.
+TOLD_CONFLICTS = 3
 
 
 @dataclass(frozen=True)
@@ -48,72 +55,170 @@ def note_backlog(app: App, held_by: ServerError | None = None) -> None:
     )
 
 
+def local_only(ctx: Context) -> str:
+    """What to tell the user of the memories that the server in use does not get; empty if there are none."""
+    if not (kept := mirror.unshared(ctx, mirror.store_of(ctx).entries(View(everything=True)))):
+        return ""
+    return (
+        f"Only on this computer: {counted(len(kept), 'memory')}, typed by hand or stored without this server."
+        " `ovmem sync --all` sends them."
+    )
+
+
 class Courier:
-    def __init__(self, app: App) -> None:
+    """With ``erase``, which forgets a memory here, it also takes in what other computers have changed."""
+
+    def __init__(self, app: App, erase: Erase | None = None) -> None:
+        self.tally = Tally()
         self._app = app
-        self._failures = 0
-        self._stamps: dict[str, object] = {}
+        self._erase = erase
+        self._failures: dict[str, int] = {}  # In a row, by job.
         self._opened: dict[Backend, set[str]] = {}
+        self._news_due = 0.0
+        self._told: set[str] = set()
 
     async def run(self) -> None:
-        """Deliver for as long as the process lives."""
+        """Deliver and sync for as long as the process lives. Neither waits for the other."""
+        self._app.spawn(self._repeat, self.sync)
+        await self._repeat(self._deliver_queue)
+
+    async def finish(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
+        """Deliver until nothing is left, or until the server fails in a way that waiting will not mend."""
+        error = await self._finish(lambda: self._deliver_queue(ctx))
+        if error and (error.fault in (Fault.UNREACHABLE, Fault.TIMEOUT) or error.retry_after_s):
+            return error
+        return await self.finish_sync(ctx, progress) or error
+
+    async def finish_sync(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
+        """The same for the memories alone. It waits for an exchange that another process has begun."""
+        return await self._finish(lambda: self.sync(ctx, thorough=bool(self._erase), progress=progress))
+
+    async def deliver(self, ctx: Context) -> Round:
+        """One round over every stream, and one over the memories."""
+        outcome = await self._deliver_queue(ctx)
+        return outcome if outcome.error else await self.sync(ctx)
+
+    async def sync(self, ctx: Context, *, thorough: bool = False, progress: Progress | None = None) -> Round:
+        """One exchange of memories, if there is a reason for it. A thorough one lists the whole server."""
+        if not (backend := ctx.backend_in_use):
+            return Round()
+        outbox, erase = self._app.outbox, self._erase if ctx.settings.sync_memories else None
+        asking = bool(erase) and ctx.settings.enabled and (thorough or time.monotonic() >= self._news_due)
+
+        def has_work() -> bool:
+            due = ctx.copies.any_due(outbox.logins.alike(backend.server))
+            return due or bool(ctx.copies.note(exchange.account_of(ctx)).get("owed"))
+
+        async def job() -> Round:
+            login = await run_sync(ctx.copies.gather, await self._confirm(ctx, backend))
+            server = Notes(
+                backend.api, (await backend.api.identity()).root, ctx.settings.capture_timeout_ms / 1000
+            )
+            await Exchange(ctx, server, login, erase, self.tally).run(thorough=thorough, progress=progress)
+            self._news_due = time.monotonic() + NEWS_POLL_S
+            if erase:
+                await run_sync(self._tell, ctx)
+            return Round()
+
+        if not (asking or outbox.exists()):
+            return Round()
+        try:
+            with self._lock("sync"):
+                if await run_sync(mirror.has_changed, ctx):
+                    await run_sync(exchange.look, ctx, self._erase, self.tally)
+                if asking or await run_sync(has_work):
+                    return await self._attempt(ctx, backend, "sync", job)
+        except Timeout:
+            return Round(BUSY_POLL_S, unsent=asking or await run_sync(has_work))
+        return Round()
+
+    async def _repeat(self, job: Callable[[Context], Awaitable[Round]]) -> None:
         app = self._app
         while True:
-            app.queued = anyio.Event()
+            if app.queued.is_set():
+                app.queued = anyio.Event()
+            queued = app.queued
             try:
-                outcome = await self.deliver(app.context())
+                outcome = await job(app.context())
             except Exception as error:
                 app.explain(error)
                 await anyio.sleep(IDLE_POLL_S)
                 continue
             with anyio.move_on_after(min(outcome.again_in_s or IDLE_POLL_S, 60)):
                 # New work is no reason to try a failing server sooner.
-                await (anyio.sleep_forever() if outcome.error else app.queued.wait())
+                await (anyio.sleep_forever() if outcome.error else queued.wait())
 
-    async def finish(self, ctx: Context) -> ServerError | None:
-        """Deliver until nothing is left, or until the server fails in a way that waiting will not mend."""
-        while (outcome := await self.deliver(ctx)).unsent:
+    async def _finish(self, job: Callable[[], Awaitable[Round]]) -> ServerError | None:
+        while (outcome := await job()).unsent:
             passing = outcome.error and (
                 outcome.error.fault is Fault.CUT or 0 < outcome.error.retry_after_s <= 5
             )
-            if outcome.error and (not passing or self._failures > 3):
+            if outcome.error and (not passing or max(self._failures.values(), default=0) > 3):
                 break
             await anyio.sleep(outcome.again_in_s or 0)
         return outcome.error
 
-    async def deliver(self, ctx: Context) -> Round:
-        """One round over every stream."""
+    async def _deliver_queue(self, ctx: Context) -> Round:
         backend, outbox = ctx.backend, self._app.outbox
-        if not backend or not outbox.exists():
+        if (
+            not backend
+            or not outbox.exists()
+            or not await run_sync(outbox.queue.has_work, backend.server.url)
+        ):
             return Round()
-        await run_sync(mirror.follow_edits, ctx, self._stamps)
-        if not await run_sync(outbox.queue.has_work, backend.server.url):
-            return Round()
-        name = f"delivery-{zlib.crc32(backend.server.url.encode()):08x}"
-        lock = FileLock(files.private_folder(self._app.data / "locks") / name, mode=0o600, thread_local=False)
         try:
-            with lock.acquire(blocking=False):
-                if (wait_s := await run_sync(outbox.logins.not_before, backend.server) - time.time()) > 0:
-                    cause = f"{backend.server.url} asked for a pause of another {wait_s:.0f} s."
-                    return Round(wait_s, True, ServerError(Fault.STATUS, cause, retry_after_s=wait_s))
-                outcome = await self._round(ctx, backend)
+            with self._lock(f"delivery-{zlib.crc32(backend.server.url.encode()):08x}"):
+                return await self._attempt(ctx, backend, "delivery", lambda: self._round(ctx, backend))
         except Timeout:
             return Round(BUSY_POLL_S, unsent=True)
+
+    def _lock(self, name: str) -> FileLock:
+        folder = files.private_folder(self._app.data / "locks")
+        return FileLock(folder / name, mode=0o600, thread_local=False, blocking=False)
+
+    async def _attempt(
+        self, ctx: Context, backend: Backend, name: str, job: Callable[[], Awaitable[Round]]
+    ) -> Round:
+        if (wait_s := await run_sync(self._app.outbox.logins.not_before, backend.server) - time.time()) > 0:
+            cause = f"{backend.server.url} asked for a pause of another {wait_s:.0f} s."
+            return Round(wait_s, True, ServerError(Fault.STATUS, cause, retry_after_s=wait_s))
+        try:
+            outcome = await job()
         except ServerError as error:
-            outcome = await self._failed(ctx, backend, error)
+            outcome = await self._failed(ctx, backend, name, error)
         else:
-            self._failures = 0
+            self._failures.pop(name, None)
             backend.record_delivery()
         await run_sync(note_backlog, self._app, outcome.error)
         return outcome
 
-    async def _round(self, ctx: Context, backend: Backend) -> Round:
-        outbox, timeout_s = self._app.outbox, ctx.settings.capture_timeout_ms / 1000
+    async def _confirm(self, ctx: Context, backend: Backend) -> list[str]:
+        """Ask who we are. Gives the logins that are this user's."""
+        timeout_s = ctx.settings.capture_timeout_ms / 1000
         with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
             identity = await backend.api.identity()
             if identity.is_root_key:
                 await backend.api.probe(timeout_s)  # Its refusal says what to do.
-        logins = await run_sync(outbox.logins.confirm, backend.server, identity.account, identity.user)
+        return await run_sync(
+            self._app.outbox.logins.confirm, backend.server, identity.account, identity.user
+        )
+
+    def _tell(self, ctx: Context) -> None:
+        """Of a conflict once in each process, and once for each server of what it does not get."""
+        news = [notice for notice in mirror.conflicts(ctx) if notice not in self._told]
+        self._told.update(news)
+        if len(news) > TOLD_CONFLICTS:
+            news[TOLD_CONFLICTS:] = [
+                f"{len(news) - TOLD_CONFLICTS} more have a tag that starts with {mirror.CONFLICT}"
+            ]
+        if self._app.resident and not ctx.copies.note(account := exchange.account_of(ctx)).get("told"):
+            news += filter(None, [local_only(ctx)])
+            ctx.copies.amend(account, told=True)
+        self._app.notices += news
+
+    async def _round(self, ctx: Context, backend: Backend) -> Round:
+        outbox, timeout_s = self._app.outbox, ctx.settings.capture_timeout_ms / 1000
+        logins = await self._confirm(ctx, backend)
         sender = Sender(
             backend.api,
             outbox.queue,
@@ -163,18 +268,16 @@ class Courier:
             ctx.log("delivery", "extraction", **vars(task))
         return False
 
-    async def _failed(self, ctx: Context, backend: Backend, error: ServerError) -> Round:
+    async def _failed(self, ctx: Context, backend: Backend, name: str, error: ServerError) -> Round:
         logins = self._app.outbox.logins
         if error.fault is Fault.AUTH:
             backend.record(error)
             await run_sync(logins.refuse, backend.server)
         if error.retry_after_s:
             await run_sync(logins.postpone, backend.server, time.time() + error.retry_after_s)
-        ctx.log("delivery", "held", error=error)
-        self._failures += 1
-        return Round(
-            error.retry_after_s or retry_delay_s(self._failures, jitter=random.random()), True, error
-        )
+        ctx.log(name, "held", error=error)
+        self._failures[name] = failures = self._failures.get(name, 0) + 1
+        return Round(error.retry_after_s or retry_delay_s(failures, jitter=random.random()), True, error)
 
     def _report(self, ctx: Context, sender: Sender) -> None:
         for reason in set(sender.set_aside):

@@ -1,50 +1,249 @@
-"""Keeps the server's copy of each stored memory in step with the Markdown file, which is the record."""
+"""Notes what happens to this computer's memories, for the exchange with the server. All of it blocks.
 
-import re
+The Markdown files are the record, so an edit is found by reading them. Only sharing, replacing and
+forgetting have to be reported. A file that is missing, unreadable or put back from a copy deletes nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from ovmem.app import Context
+from ovmem.delivery import versions
+from ovmem.delivery.notes import values_of
 from ovmem.model import Entry
-from ovmem.outbox.copies import FOLDER, Copy, digest
-from ovmem.system import files
-from ovmem.text.masking import mask
+from ovmem.outbox.copies import Copies, Copy, End, Lineage, id_in, key_at, key_of, target_of
+from ovmem.store import Store
+from ovmem.store.bulk import Change, Snapshot
+from ovmem.text.plural import counted
+
+FILES = "files"  # The name of the note on what the files were like when they were last read.
+CONFLICT = "conflict:"  # A rival's tag, before the id of the memory that it differs from.
 
 
-def add(ctx: Context, login: str, memory: Entry) -> None:
-    copy = next((copy for copy in ctx.outbox.copies.of(memory) if copy.login == login), None)
-    if copy is None:
-        # The date is in the name because a search returns nothing else about a file.
-        name = re.sub(r"[^\w-]", "-", f"{memory.date or 'undated'}_{memory.id}")
-        target = f"peers/{memory.peer}/{FOLDER}/{name}.md" if memory.peer else f"{FOLDER}/{name}.md"
-        copy = Copy(login, target, memory.source, memory.peer, memory.id, "")
-    _update(ctx, copy, memory)
+@dataclass
+class Local:
+    """The stored memories by key, as the files had them at one moment."""
+
+    entries: dict[str, Entry]
+    unreadable: set[str]
+    ended: list[tuple[Entry, End]] = field(default_factory=list)  # In the files, and not to be.
 
 
-def remove(ctx: Context, memory: Entry) -> bool:
-    """Whether there was a copy."""
-    copies = ctx.outbox.copies.of(memory)
-    for copy in copies:
-        _update(ctx, copy, None)
-    return bool(copies)
+def store_of(ctx: Context) -> Store:
+    return ctx.app.store(ctx.config, searched=False)
 
 
-def follow_edits(ctx: Context, stamps: dict[str, object]) -> None:
-    """Queue what was edited or deleted by hand. A missing or unreadable file deletes nothing."""
-    store = ctx.app.store(ctx.config, searched=False)
-    for file, peer in ctx.outbox.copies.files():
-        stamp = files.stamp(file)
-        if stamps.get(file) == stamp or file != str(store.file_of(peer)):
-            continue
-        copies = ctx.outbox.copies.in_file(file)
-        current = store.lookup(peer, [copy.memory for copy in copies])
-        if current is None:
-            continue
-        for copy in copies:
-            _update(ctx, copy, current.get(copy.memory))
-        stamps[file] = stamp
+def digest(memory: Entry) -> str:
+    return versions.digest(
+        ascii((memory.title, memory.text, memory.type, memory.tags, memory.peer, memory.turn))
+    )
 
 
-def _update(ctx: Context, copy: Copy, memory: Entry | None) -> None:
-    if copy.digest != digest(memory):
-        # Masked again, because a hand edit has not been.
-        content = mask(f"# {memory.title}\n\n{memory.text}", ctx.secrets) if memory else ""
-        ctx.outbox.copies.update(copy, digest(memory), content)
+def add(ctx: Context, memories: Sequence[Entry]) -> str | None:
+    """Share these with the server in use, if there is one. Gives its URL."""
+    if not (backend := ctx.backend_in_use) or not ctx.settings.sync_memories:
+        return None
+    login = ctx.outbox.logins.add(backend.server)
+    with ctx.outbox.transaction():
+        for memory in memories:
+            ctx.copies.share(login, key_of(memory))
+    ctx.app.wake_delivery()
+    return backend.server.url
+
+
+def unshared(ctx: Context, memories: Sequence[Entry]) -> list[Entry]:
+    """Those that stay on this computer until the user asks for them to go to the server in use."""
+    if not (backend := ctx.backend_in_use) or not ctx.settings.sync_memories:
+        return []
+    shared = ctx.copies.shared(ctx.outbox.logins.alike(backend.server))
+    return [memory for memory in memories if memory.origin == "store" and key_of(memory) not in shared]
+
+
+def remove(ctx: Context, memory: Entry, *, forgotten: bool) -> bool:
+    """Note that a memory has gone, which may be one that only the server has. Whether a server will hear."""
+    backend, outbox = ctx.backend_in_use, ctx.outbox
+    if memory.origin == "four-mem" or not (backend or outbox.exists()):
+        return False
+    if memory.origin == "server":
+        if not backend:
+            return False
+        if key := key_at(memory.source):  # Another computer's, which has not been pulled yet.
+            forget(ctx, [key])
+        outbox.deletions.add(outbox.logins.add(backend.server), memory.source)
+        return True
+    key = key_of(memory)
+    with outbox.transaction():
+        known = ctx.copies.lineages([key]).get(key, Lineage({}))
+        if not (backend or known.pasts) or known.end is End.FORGOTTEN:
+            return known.end is End.FORGOTTEN and bool(backend)
+        if forgotten:
+            return ctx.copies.record(key, Lineage({}, end=End.FORGOTTEN))
+        pasts = versions.changed(known.pasts, values_of(memory, ctx.config.secrets)).pasts
+        return ctx.copies.record(key, Lineage(versions.removed(pasts).pasts, end=End.REMOVED))
+
+
+def forget(ctx: Context, keys: Sequence[str]) -> None:
+    """Forget memories by their copies on the server in use. The exchange takes them out of the files."""
+    assert ctx.backend
+    login = ctx.outbox.logins.add(ctx.backend.server)
+    with ctx.outbox.transaction():
+        known = ctx.copies.lineages(keys)
+        for key in keys:
+            ctx.copies.record(key, replace(known.get(key, Lineage({})), pasts={}, end=End.FORGOTTEN))
+            ctx.copies.share(login, key)
+        ctx.copies.amend(FILES, read=None)
+
+
+def present_uri(ctx: Context, uri: str) -> str:
+    """Where a copy is now, since each change gives it a new name. Any other URI stays as it is."""
+    copy = _on_server(ctx, uri).get(key_at(uri) or "")
+    return f"{uri.removesuffix(target_of(uri))}{copy.path}" if copy and key_at(copy.path) else uri
+
+
+def changed_on_server(ctx: Context, uri: str, forgotten: bool) -> bool:
+    """Note what a tool of the server's did to a file or folder. Whether that concerns a stored memory."""
+    folder = f"{target_of(uri)}/".lstrip("/").replace("//", "/")
+    copies = _on_server(ctx, uri)
+    keys = [key] if (key := key_at(uri)) else []
+    if not forgotten:
+        for key in keys:
+            ctx.copies.read_again(key)
+    elif keys := keys or [
+        key for key, copy in copies.items() if key_at(copy.path) and copy.path.startswith(folder)
+    ]:
+        forget(ctx, keys)
+    return bool(keys)
+
+
+def _on_server(ctx: Context, uri: str) -> dict[str, Copy]:
+    """Our copies, unless the URI is in someone else's folder."""
+    assert ctx.backend
+    logins = ctx.outbox.logins
+    user = (logins.owner(ctx.backend.server) or "").rpartition("/")[2]
+    own = uri.startswith(("viking://~/", f"viking://user/{user}/"))
+    return ctx.copies.shared(logins.alike(ctx.backend.server)) if own else {}
+
+
+def has_changed(ctx: Context) -> bool:
+    note = ctx.copies.note(FILES)
+    return bool(note) and note["read"] != store_of(ctx).bulk.stamps()
+
+
+def conflicts(ctx: Context) -> list[str]:
+    """A sentence for each memory that two computers changed, for as long as both texts are there."""
+    return [
+        f"Two computers changed the memory {first}. Both texts are kept, the other as {rival}:"
+        " forget the one that is wrong."
+        for first, rival in ctx.copies.note(FILES).get("rivals", ())
+    ]
+
+
+def look(ctx: Context) -> Local:
+    """Read the files, and record what is new in them. Only the holder of the sync lock may."""
+    bulk, copies = store_of(ctx).bulk, ctx.copies
+    bulk.leave_witness()
+    snapshot = bulk.snapshot()
+    if names := _names(copies, snapshot):
+        bulk.apply(names)
+        snapshot = bulk.snapshot()
+    with ctx.outbox.transaction():
+        lineages = copies.lineages()
+        local = Local(_by_key(snapshot.entries, lineages), snapshot.unreadable)
+        _Comparison(ctx, snapshot, local, lineages).record()
+        earlier = copies.note(FILES).get("stamps", {})
+        # What cannot be read now is compared with the earlier stamps when it can.
+        stamps = earlier if snapshot.unreadable else snapshot.stamps
+        ids = {entry.id for entry in snapshot.entries}
+        tagged = (
+            (tag.removeprefix(CONFLICT), entry.id)
+            for entry in snapshot.entries
+            for tag in entry.tags
+            if tag.startswith(CONFLICT)
+        )
+        rivals = [(first, rival) for first, rival in tagged if first in ids]
+        copies.amend(FILES, stamps=stamps, read=None if local.ended else snapshot.stamps, rivals=rivals)
+    return local
+
+
+def _by_key(entries: Sequence[Entry], lineages: dict[str, Lineage]) -> dict[str, Entry]:
+    """Of an entry that is there twice, the one that we know."""
+    found: dict[str, Entry] = {}
+    for entry in entries:
+        key = key_of(entry)
+        if key not in found or (key in lineages and lineages[key].digest == digest(entry)):
+            found[key] = entry
+    return found
+
+
+def _names(copies: Copies, snapshot: Snapshot) -> list[Change]:
+    """Lasting ids for shared entries that were typed by hand, or copied with their comment and changed."""
+    shared = copies.shared()
+    entries = [entry for entry in snapshot.entries if key_of(entry) in shared]
+    changes: list[Change] = [(entry, entry) for entry in entries if entry in snapshot.unnamed]
+    if len({*map(key_of, entries)}) < len(entries):
+        firsts = _by_key(entries, copies.lineages())
+        for entry in entries:
+            if entry.text != firsts[key_of(entry)].text:
+                own = replace(entry, id=versions.digest(entry.id + entry.text)[:8])
+                copies.share_like(key_of(own), key_of(entry))
+                changes.append((entry, own))
+    return changes
+
+
+class _Comparison:
+    def __init__(self, ctx: Context, snapshot: Snapshot, local: Local, lineages: dict[str, Lineage]) -> None:
+        self._ctx, self._copies = ctx, ctx.copies
+        self._snapshot, self._local, self._lineages = snapshot, local, lineages
+        self._before = self._copies.note(FILES).get("stamps", {})
+        self._revived: set[str] = set()  # The files in which something has come back.
+
+    def record(self) -> None:
+        entries, shared = self._local.entries, self._copies.shared()
+        for key, there in entries.items():
+            if (known := self._lineages.get(key)) and known.end and self._is_stale(there, known):
+                self._local.ended.append((there, known.end))
+                if not known.digest:
+                    self._revived.add(there.source)
+        stale, ids = {key_of(entry) for entry, _ in self._local.ended}, {id_in(key): key for key in entries}
+        lost = 0
+        for key in (shared.keys() | self._lineages.keys()) - stale:
+            entry, known = entries.get(key), self._lineages.get(key)
+            if entry and not (known and not known.end and known.digest == digest(entry)):
+                # In a file that was put back a difference is no edit: the marks will show which is older.
+                base = known.pasts if known and (known.end or not self._went_back(entry.source)) else {}
+                pasts = versions.changed(base, values_of(entry, self._ctx.config.secrets)).pasts
+                self._copies.record(key, Lineage(pasts, entry.peer, digest(entry)))
+            elif entry or not known or self._snapshot.unreadable:
+                continue
+            elif known.end:
+                if known.digest:
+                    self._copies.note_gone(key)
+            else:
+                if self._went_back(str(store_of(self._ctx).file_of(known.peer))):
+                    lost += self._copies.record(key, None)
+                    continue
+                self._copies.record(key, Lineage(versions.removed(known.pasts).pasts, end=End.DELETED))
+                if redated := ids.get(id_in(key)):
+                    self._copies.share_like(redated, key)
+        if lost:
+            self._ctx.app.notices.append(
+                f"A file of memories is missing or was put back from a copy. Sync restores the"
+                f" {counted(lost, 'memory')} that it lacks; `ovmem forget` removes one for good."
+            )
+
+    def _is_stale(self, entry: Entry, known: Lineage) -> bool:
+        if known.end is End.FORGOTTEN:
+            return True
+        old = versions.had(known.pasts, values_of(entry, self._ctx.config.secrets)["text"])
+        return old and (known.end is End.REMOVED or self._went_back(entry.source))
+
+    def _went_back(self, path: str) -> bool:
+        """Whether the file is missing or blank, or there is a sign that an older one has taken its place."""
+        before, now, witness = self._before, self._snapshot.stamps, str(store_of(self._ctx).bulk.witness)
+        return (
+            path not in now
+            or path in self._snapshot.blank
+            or path in self._revived
+            or now[path][0] < before.get(path, [0])[0]
+            or now.get(witness) != before.get(witness)
+        )

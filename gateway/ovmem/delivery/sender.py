@@ -95,8 +95,6 @@ class Sender:
                 case "message":
                     messages = [item.body | {"source_message_ids": [item.target]} for item in batch]
                     await self._api.add_messages(stream, messages)
-                case "write":
-                    await self._api.write(uri, first.body["content"])
                 case "delete":
                     await self._api.delete(uri)
                 case "commit":

@@ -10,7 +10,7 @@ import logging
 import os
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,9 @@ from mcp.types import TextContent
 
 from ovmem.doctor.exam import Exam, Finding, Severity
 from ovmem.errors import OvmemError, ServerError
-from ovmem.outbox import Outbox
+from ovmem.outbox.copies import FOLDER
 from ovmem.serve.handshake import HOOK_TOOL
-from ovmem.system import paths, runtime, state
+from ovmem.system import runtime
 
 LOCAL_LIMIT_S = 60
 POLL_S = 0.2
@@ -37,6 +37,7 @@ NEUTRAL = {
     "OPENVIKING_MIN_QUERY_LENGTH": "1",
     "OPENVIKING_SCORE_THRESHOLD": "0",
     "OPENVIKING_AUTO_CAPTURE": "0",
+    "OPENVIKING_SYNC_MEMORIES": "0",  # Or the marker would reach the user's other computers.
     "OPENVIKING_SEMANTIC": "off",
     "OPENVIKING_DEBUG": "0",
 }
@@ -72,12 +73,13 @@ class _Trip:
         self._scratch = scratch
         self._with_server = "search" in exam.passed
         self._name, self._answer = (f"marker{os.urandom(4).hex()}" for _ in range(2))
+        self._text = f"The ovmem doctor probe {self._name} has the colour {self._answer}."
+        self._uri = ""  # Of the marker on the server, once it may be there.
         self.stderr.touch()
 
     async def run(self) -> None:
         async with self._gateway("first") as first:
-            text = f"The ovmem doctor probe {self._name} has the colour {self._answer}."
-            await _call(first, "memory_store", text=text, scope="global")
+            await _call(first, "memory_store", text=self._text, scope="global")
             recalled, notice = await self._recall(first)
             if not recalled:
                 raise OvmemError("The hook did not recall a marker that was just stored.", fix=notice)
@@ -89,12 +91,8 @@ class _Trip:
                 )
 
     async def clean_up(self) -> None:
-        """The gateways have ended, so no write can follow this."""
-        with closing(Outbox(Path(paths.data(self._env("first"))))) as outbox:
-            copies = [copy for file, _ in outbox.copies.files() for copy in outbox.copies.in_file(file)]
-        for copy in copies:
-            assert self._exam.identity
-            uri, backend = f"{self._exam.identity.root}/{copy.target}", self._exam.backend
+        if uri := self._uri:
+            backend = self._exam.backend
             try:
                 with backend.connection.deadline(self.patience_s):
                     await backend.api.delete(uri)
@@ -106,6 +104,13 @@ class _Trip:
                 )
 
     async def _recall_from_server(self) -> None:
+        assert self._exam.identity
+        backend, self._uri = self._exam.backend, f"{self._exam.identity.root}/{FOLDER}/{self._name}.md"
+        try:
+            with backend.connection.deadline(self.patience_s):
+                await backend.api.write(self._uri, self._text)
+        except ServerError as error:
+            raise OvmemError("The server does not take a new memory.", fix=str(error)) from error
         async with self._gateway("second") as second:
             notice = ""
             with anyio.move_on_after(self.patience_s):
@@ -114,11 +119,6 @@ class _Trip:
                     if recalled:
                         return
                     await anyio.sleep(POLL_S)
-        outbox = state.read(self._env("first"), "outbox")
-        if outbox.get("waiting") or outbox.get("aside") or not outbox:
-            raise OvmemError(
-                "The server does not take a new memory.", fix=outbox.get("held_by") or "Read its log."
-            )
         fix = (
             notice or "Check its embedding model (embedding in ov.conf); if it is only busy, raise --timeout."
         )

@@ -119,6 +119,13 @@ async def forget_project(ctx: Context) -> Forgotten:
     return outcome
 
 
+def erase(ctx: Context, memory: Entry) -> None:
+    """Forget here what was forgotten on another computer, or with the server's own tool. Blocks."""
+    outcome = Forgotten(memory)
+    _Eraser(ctx, memory, outcome).erase((), View())
+    ctx.app.notices += outcome.failures
+
+
 class _Eraser:
     """Each step is taken even when another has failed: a damaged outbox must not keep the diary as it was."""
 
@@ -173,7 +180,8 @@ class _Eraser:
 
         def from_outbox() -> None:
             with self._outbox.transaction():
-                self._outcome.queued = any([mirror.remove(ctx, memory) for memory in memories])  # noqa: C419
+                queued = [mirror.remove(ctx, memory, forgotten=True) for memory in memories]
+                self._outcome.queued = any(queued)
                 self._outbox.queue.rewrite_messages(elsewhere)
                 self._outbox.unsummarised.rewrite(elsewhere)
             self._outbox.erase_deleted()
@@ -196,7 +204,7 @@ class _Eraser:
                 self._outcome.failures.append(str(error))
 
     def _retire(self, memory: Entry) -> None:
-        self._outcome.queued |= storing.retire(self._ctx, memory)
+        self._outcome.queued |= storing.retire(self._ctx, memory, forgotten=True)
 
     def _drop_turns(self) -> None:
         if turns := self._turns:

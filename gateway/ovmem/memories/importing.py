@@ -78,23 +78,13 @@ class Importer:
         """Memories from before there was a server, and those that were typed into a file."""
         if not self.backend:
             return
-        outbox, seen = self._app.outbox, self._here.view("all" if self._everywhere else "project")
-        logins, since = outbox.logins.alike(self.backend.server), str(self._since or "")
-        self.plan.stored = [
-            memory
-            for memory in reversed(self._here.store.entries(seen))
-            if memory.origin == "store"
-            and (memory.date or since) >= since
-            and not any(copy.login in logins and copy.digest for copy in outbox.copies.of(memory))
-        ]
+        seen, since = self._here.view("all" if self._everywhere else "project"), str(self._since or "")
+        recent = [memory for memory in self._here.store.entries(seen) if (memory.date or since) >= since]
+        self.plan.stored = mirror.unshared(self._here, recent)
 
     def take_stored(self) -> None:
-        if self.backend and self.plan.stored:
-            outbox = self._app.outbox
-            login = outbox.logins.add(self.backend.server)
-            with outbox.transaction():
-                for memory in self.plan.stored:
-                    mirror.add(self._here, login, memory)
+        if self.plan.stored:
+            mirror.add(self._here, self.plan.stored)
 
     def take_over(self) -> int:
         """Mark what the server has already, and adopt upstream's queue. Gives the messages adopted."""

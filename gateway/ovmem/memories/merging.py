@@ -15,7 +15,7 @@ from ovmem.app import Context
 from ovmem.config import ids
 from ovmem.delivery.courier import Courier
 from ovmem.errors import InputError, ServerError, StoreError
-from ovmem.memories import filing, storing
+from ovmem.memories import filing, forgetting, storing
 from ovmem.model import Kind, View
 from ovmem.openviking.rest import Api
 from ovmem.outbox.copies import FOLDER
@@ -120,7 +120,7 @@ def _may_hold_anything(ctx: Context, peer: str) -> bool:
 
 async def _deliver(ctx: Context) -> None:
     if ctx.backend_in_use:
-        await Courier(ctx.app).finish(ctx)
+        await Courier(ctx.app, forgetting.erase).finish(ctx)
 
 
 def _merge_files(ctx: Context, old: str, new: str, merged: Merged) -> None:

@@ -91,8 +91,6 @@ def update(ctx: Context, old: Entry, new: Entry, *, scope: str | None = None) ->
     if to_team != (old.origin == "team"):
         return replace(_add(ctx, safe, to_team, old), masked=safe != new)
     memory = store_for(ctx, team=to_team).update(old, safe)
-    if memory.peer != old.peer:
-        mirror.remove(ctx, old)
     return Stored(memory, False, safe != new, _queue_copy(ctx, memory), old if memory != old else None)
 
 
@@ -104,20 +102,20 @@ def pin(ctx: Context, memory: Entry, pinned: bool) -> Stored:
     return update(ctx, memory, replace(memory, tags=tags))
 
 
-def retire(ctx: Context, memory: Entry) -> bool:
-    """Remove a memory here and on the server, and nothing else. Whether a deletion was queued. Blocks."""
-    queued = False
+def retire(ctx: Context, memory: Entry, *, forgotten: bool = False) -> bool:
+    """Remove a memory here and on the server, and nothing else. Whether a deletion was queued. Blocks.
+
+    If it is ``forgotten``, other computers erase its traces too.
+    """
     if memory.origin == "team":
         store_for(ctx, team=True).remove(memory)
         return False
-    if memory.origin != "server":
+    if memory.origin == "server":
+        extracted.drop(ctx.app, memory.source)  # First, in case the outbox is damaged.
+    else:
         ctx.store.remove(memory)
         ctx.store.history.note_forgotten([memory.id])  # So that no export brings it back.
-        queued = mirror.remove(ctx, memory)
-    elif backend := ctx.backend_in_use:
-        queued = True
-        extracted.drop(ctx.app, memory.source)  # First, in case the outbox is damaged.
-        ctx.outbox.copies.replace_queued(ctx.outbox.logins.add(backend.server), memory.source, "")
+    queued = mirror.remove(ctx, memory, forgotten=forgotten)
     ctx.app.wake_delivery()
     return queued
 
@@ -187,8 +185,4 @@ def _current_turn(ctx: Context) -> str:
 
 def _queue_copy(ctx: Context, memory: Entry) -> str | None:
     """Gives the server's URL."""
-    if memory.origin == "team" or not (backend := ctx.backend_in_use):
-        return None
-    mirror.add(ctx, ctx.outbox.logins.add(backend.server), memory)
-    ctx.app.wake_delivery()
-    return backend.server.url
+    return None if memory.origin == "team" else mirror.add(ctx, [memory])

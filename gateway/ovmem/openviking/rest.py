@@ -122,8 +122,9 @@ class Api:
         self._scale = scale = self._scale or await self._measure_scale(targets, peer)
         return [replace(hit, score=scale.cosine(hit.score)) for hit in found]
 
-    async def read(self, uri: str, *, lines: int | None = None) -> str | None:
-        query = {"uri": uri} | ({"limit": str(lines)} if lines else {})
+    async def read(self, uri: str, *, lines: int | None = None, raw: bool = False) -> str | None:
+        """``raw`` keeps the comment in which a memory's fields are."""
+        query = {"uri": uri} | ({"limit": str(lines)} if lines else {}) | ({"raw": "true"} if raw else {})
         with _allow(Refusal.MISSING):
             return str(await self.call("GET", "content/read?" + urlencode(query)))
         return None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from ovmem.outbox.copies import Copies
+from ovmem.outbox.copies import Deletions
 from ovmem.outbox.database import OutboxFile
 from ovmem.outbox.logins import Logins
 from ovmem.outbox.queue import Queue
@@ -22,7 +22,7 @@ class Outbox(OutboxFile):
         self.turns = Turns(self)
         self.unfiled = Unfiled(self)
         self.unsummarised = Unsummarised(self)
-        self.copies = Copies(self, self.queue)
+        self.deletions = Deletions(self, self.queue)
 
     def drop_turns(self, turns: Sequence[str]) -> None:
         """Delete all text that is kept of these turns."""

@@ -1,74 +1,173 @@
-"""Which stored memories have a copy on a server, and what that copy says."""
+"""What sync knows of each stored memory. None of it is a memory's text.
 
-import hashlib
-from collections.abc import Sequence
+A memory's key is its date and id. Its lineage says which version this computer has, whatever the server.
+Its copy says that it is shared with one login's server, and which file there agrees with that version.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
 
 from ovmem.model import Entry
 from ovmem.outbox.database import OutboxFile, among
 from ovmem.outbox.queue import FILES, Queue, State, in_state
 
 FOLDER = "memories/notes"
+# The date is in a file's name because a search returns nothing else about it.
+KEY = r"(?P<key>(?:\d{4}-\d\d-\d\d|undated)_[\w-]{1,100})(?:\.[0-9a-f]{8})?\.md"
+_NOTE = re.compile(rf"(?:.*/)?{FOLDER}/{KEY}")
 _UNSENT = in_state(State.WAITING, State.ASIDE)
+_LISTED = "IN (SELECT value FROM json_each(?))"
+
+
+class End(StrEnum):
+    NONE = ""
+    DELETED = "deleted"  # By hand in this computer's file, where putting it back undoes that.
+    REMOVED = "removed"
+    FORGOTTEN = "forgotten"
+
+
+@dataclass(frozen=True)
+class Lineage:
+    pasts: Mapping[str, tuple[str, ...]]
+    peer: str | None = None
+    digest: str = ""  # Of the entry as the file had it. Empty once it has left the file.
+    end: End = End.NONE
 
 
 @dataclass(frozen=True)
 class Copy:
-    login: str
-    target: str  # Its path under the user's folder.
-    file: str
-    peer: str | None
-    memory: str
-    digest: str  # Empty once deleted.
+    path: str = ""  # Under the user's folder.
+    stamp: str = ""  # Its size and time, once it has been listed and read.
+    due: bool = False
 
 
-def digest(memory: Entry | None) -> str:
-    return hashlib.sha256(ascii((memory.title, memory.text)).encode()).hexdigest()[:16] if memory else ""
+def key_of(memory: Entry) -> str:
+    return re.sub(r"[^\w-]", "-", f"{memory.date or 'undated'}_{memory.id[:100]}")
+
+
+def key_at(uri: str) -> str | None:
+    """The key of the memory of which this is a copy."""
+    return match["key"] if (match := _NOTE.fullmatch(uri)) else None
+
+
+def id_in(key: str) -> str:
+    return key.partition("_")[2]
 
 
 def target_of(uri: str) -> str:
     """The path under the user's folder."""
-    return uri.split("/", 4)[-1]
+    return re.sub("^viking://(?:~|user/[^/]*)(?:/|$)", "", uri)
 
 
-class Copies:
+class Deletions:
+    """Files of the server's own that wait to be deleted there."""
+
     def __init__(self, db: OutboxFile, queue: Queue) -> None:
         self._db = db
         self._queue = queue
 
-    def files(self) -> list[tuple[str, str | None]]:
-        return self._db.rows("SELECT DISTINCT file, peer FROM copies")
+    def add(self, login: str, uri: str) -> None:
+        self._queue.add(login, FILES, "delete", uri)
 
-    def in_file(self, file: str) -> list[Copy]:
-        return self._select("file = ?", file)
-
-    def of(self, memory: Entry) -> list[Copy]:
-        return self._select("memory = ? AND peer IS ?", memory.id, memory.peer)
-
-    def at(self, targets: Sequence[str]) -> list[Copy]:
-        return self._select(f"target IN {among(targets)}", *targets)
-
-    def update(self, copy: Copy, new_digest: str, content: str) -> None:
-        """Queue the new content, or the copy's deletion when there is none."""
-        with self._db.transaction():
-            values = (copy.login, copy.target, copy.file, copy.peer, copy.memory, new_digest)
-            self._db.run("INSERT OR REPLACE INTO copies VALUES (?, ?, ?, ?, ?, ?)", *values)
-            self.replace_queued(copy.login, copy.target, content)
-
-    def replace_queued(self, login: str, target: str, content: str) -> None:
-        """Make this the only queued change to the file. It inherits any doubt, so it cannot be overtaken."""
-        earlier = f"{_UNSENT} AND stream = ? AND login = ? AND target = ?"
-        with self._db.transaction():
-            (doubt_until,) = self._db.rows(
-                f"SELECT max(doubt_until) FROM queue WHERE {earlier}", FILES, login, target
-            )[0]
-            self._db.run(f"DELETE FROM queue WHERE {earlier}", FILES, login, target)
-            self._queue.add(login, FILES, "write" if content else "delete", target, content=content)
-            self._db.run("UPDATE queue SET doubt_until = ? WHERE id = last_insert_rowid()", doubt_until)
-
-    def being_deleted(self) -> set[str]:
+    def waiting(self) -> set[str]:
         sql = f"SELECT target FROM queue WHERE {_UNSENT} AND stream = ? AND kind = 'delete'"
         return {target for (target,) in self._db.rows(sql, FILES)}
 
-    def _select(self, condition: str, *values: object) -> list[Copy]:
-        return [Copy(*row) for row in self._db.rows(f"SELECT * FROM copies WHERE {condition}", *values)]
+
+class Copies:
+    """The records of one store, which its folder names."""
+
+    def __init__(self, db: OutboxFile, store: str) -> None:
+        self._db = db
+        self._store = store
+
+    def lineages(self, keys: Iterable[str] | None = None) -> dict[str, Lineage]:
+        sql = "SELECT key, pasts, peer, digest, ended FROM lineages WHERE store = ?"
+        if keys is None:
+            rows = self._db.rows(sql, self._store)
+        else:
+            rows = self._db.rows(f"{sql} AND key {_LISTED}", self._store, json.dumps([*keys]))
+        return {
+            key: Lineage({name: (*past,) for name, past in json.loads(pasts).items()}, peer, digest, End(end))
+            for key, pasts, peer, digest, end in rows
+        }
+
+    def record(self, key: str, lineage: Lineage | None) -> bool:
+        """Note a new version, or that it is not known which we have. Whether any server is to hear of it."""
+        with self._db.transaction():
+            self._db.run("DELETE FROM lineages WHERE store = ? AND key = ?", self._store, key)
+            if lineage:
+                values = (json.dumps(lineage.pasts), lineage.peer, lineage.digest, lineage.end)
+                self._db.run("INSERT INTO lineages VALUES (?, ?, ?, ?, ?, ?)", self._store, key, *values)
+            sql = "UPDATE copies SET due = 1, refused = NULL WHERE store = ? AND key = ?"
+            return bool(self._db.run(sql, self._store, key))
+
+    def note_gone(self, key: str) -> None:
+        self._db.run("UPDATE lineages SET digest = '' WHERE store = ? AND key = ?", self._store, key)
+
+    def shared(self, logins: Sequence[str] | None = None) -> dict[str, Copy]:
+        """By key: the copies on the server of these logins, or on any."""
+        sql = "SELECT key, path, stamp, due AND refused IS NULL FROM copies WHERE store = ?"
+        rows = self._db.rows(
+            sql + (f" AND login IN {among(logins)}" if logins is not None else ""), self._store, *logins or ()
+        )
+        return {key: Copy(path, stamp, bool(due)) for key, path, stamp, due in rows}
+
+    def share(self, login: str, key: str) -> None:
+        self._db.run(
+            "INSERT INTO copies (store, key, login) VALUES (?, ?, ?)"
+            " ON CONFLICT (store, key, login) DO UPDATE SET due = 1, refused = NULL",
+            *(self._store, key, login),
+        )
+
+    def share_like(self, key: str, other: str) -> None:
+        self._db.run(
+            "INSERT OR IGNORE INTO copies (store, key, login)"
+            " SELECT store, ?, login FROM copies WHERE store = ? AND key = ?",
+            *(key, self._store, other),
+        )
+
+    def settle(self, login: str, key: str, copy: Copy, refused: str | None = None) -> None:
+        self._db.run(
+            "INSERT OR REPLACE INTO copies VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(self._store, key, login, copy.path, copy.stamp, copy.due, refused),
+        )
+
+    def any_due(self, logins: Sequence[str]) -> bool:
+        sql = f"SELECT 1 FROM copies WHERE due AND refused IS NULL AND store = ? AND login IN {among(logins)}"
+        return bool(self._db.rows(f"{sql} LIMIT 1", self._store, *logins))
+
+    def read_again(self, key: str) -> None:
+        self._db.run("UPDATE copies SET stamp = '', due = 1 WHERE store = ? AND key = ?", self._store, key)
+
+    def gather(self, logins: Sequence[str]) -> str:
+        """Put the copies of one user's logins under one of them, and give that."""
+        first, *others = sorted(logins)
+        if others:
+            self._db.run(
+                f"UPDATE OR REPLACE copies SET login = ? WHERE login IN {among(others)}", first, *others
+            )
+        return first
+
+    def retry(self) -> None:
+        if self._db.exists():
+            self._db.run("UPDATE copies SET refused = NULL WHERE due")
+
+    def discard(self, logins: Sequence[str]) -> None:
+        """Stop sharing what was refused, and what waits for another login or store."""
+        if self._db.exists():
+            others = f"refused IS NOT NULL OR store != ? OR login NOT IN {among(logins)}"
+            self._db.run(f"DELETE FROM copies WHERE due AND ({others})", self._store, *logins)
+
+    def note(self, name: str) -> dict[str, Any]:
+        rows = self._db.rows("SELECT note FROM sync_notes WHERE store = ? AND name = ?", self._store, name)
+        return {**json.loads(rows[0][0])} if rows else {}
+
+    def amend(self, name: str, **fields: object) -> None:
+        with self._db.transaction():
+            note = json.dumps(self.note(name) | fields)
+            self._db.run("INSERT OR REPLACE INTO sync_notes VALUES (?, ?, ?)", self._store, name, note)

@@ -11,6 +11,8 @@ import hashlib
 from ovmem.config import Server
 from ovmem.outbox.database import OutboxFile
 
+_ALIKE = "url = ?1 AND (owner = ?2 OR owner IS NULL OR ?2 IS NULL)"
+
 
 def login_id(server: Server) -> str:
     credentials = (server.url, server.key, server.account, server.user, server.extra_headers)
@@ -25,7 +27,11 @@ class Logins:
     def add(self, server: Server) -> str:
         login = login_id(server)
         if login not in self._added:
-            sql = "INSERT OR IGNORE INTO logins (id, url, owner) VALUES (?, ?, ?)"
+            # Its URL differs only if it was moved, and now the old address is in use again.
+            sql = (
+                "INSERT INTO logins (id, url, owner) VALUES (?1, ?2, ?3)"
+                " ON CONFLICT (id) DO UPDATE SET url = ?2 WHERE url != ?2"
+            )
             self._db.run(sql, login, server.url, _claim(server))
             self._added.add(login)
         return login
@@ -44,16 +50,24 @@ class Logins:
 
     def alike(self, server: Server) -> list[str]:
         """The logins that are, as far as is known, this user's on this server."""
+        sql = f"SELECT id FROM logins WHERE {_ALIKE}"
+        return [login for (login,) in self._db.rows(sql, server.url, self.owner(server))]
+
+    def owner(self, server: Server) -> str | None:
         known = self._db.rows("SELECT owner FROM logins WHERE id = ?", login_id(server))
-        owner = known[0][0] if known else _claim(server)
-        sql = "SELECT id FROM logins WHERE url = ?1 AND (owner = ?2 OR owner IS NULL OR ?2 IS NULL)"
-        return [login for (login,) in self._db.rows(sql, server.url, owner)]
+        return known[0][0] if known else _claim(server)
+
+    def move(self, url: str, server: Server) -> bool:
+        """Take ``url`` for an earlier address of this server. Whether this user had a login there."""
+        sql = f"UPDATE logins SET url = ?3, not_before = 0 WHERE {_ALIKE}"
+        return bool(self._db.run(sql, url, self.owner(server), server.url))
 
     def refuse(self, server: Server) -> None:
         self._db.run("UPDATE logins SET owner = NULL WHERE id = ? AND NOT confirmed", login_id(server))
 
     def not_before(self, server: Server) -> float:
-        return float(self._db.rows("SELECT max(not_before) FROM logins WHERE url = ?", server.url)[0][0] or 0)
+        rows = self._db.rows("SELECT not_before FROM logins WHERE url = ?", server.url)
+        return max((float(until) for (until,) in rows), default=0.0)
 
     def postpone(self, server: Server, until: float) -> None:
         self._db.run("UPDATE logins SET not_before = ? WHERE url = ?", until, server.url)

@@ -1,6 +1,7 @@
 """The outbox's schema, as the steps that lead to it. Append only: ``user_version`` counts those taken."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Callable
 from datetime import datetime
@@ -48,7 +49,18 @@ _VERSION_2 = """
         number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, peer TEXT, turn TEXT NOT NULL,
         line TEXT NOT NULL);
     CREATE TABLE summary_tries (session TEXT PRIMARY KEY, tries INTEGER NOT NULL);
-    CREATE TABLE proposed (session TEXT NOT NULL, mark TEXT NOT NULL, PRIMARY KEY (session, mark))
+    CREATE TABLE proposed (session TEXT NOT NULL, mark TEXT NOT NULL, PRIMARY KEY (session, mark));
+    ALTER TABLE copies RENAME TO old_copies;
+    CREATE TABLE copies (
+        store TEXT NOT NULL, key TEXT NOT NULL, login TEXT NOT NULL, path TEXT NOT NULL DEFAULT '',
+        stamp TEXT NOT NULL DEFAULT '', due INTEGER NOT NULL DEFAULT 1, refused TEXT,
+        PRIMARY KEY (store, key, login)) WITHOUT ROWID;
+    CREATE INDEX due_copies ON copies (store, login) WHERE due;
+    CREATE TABLE lineages (
+        store TEXT NOT NULL, key TEXT NOT NULL, pasts TEXT NOT NULL, peer TEXT, digest TEXT NOT NULL,
+        ended TEXT NOT NULL, PRIMARY KEY (store, key)) WITHOUT ROWID;
+    CREATE TABLE sync_notes (
+        store TEXT NOT NULL, name TEXT NOT NULL, note TEXT NOT NULL, PRIMARY KEY (store, name))
 """
 
 
@@ -57,8 +69,9 @@ def _to_version_1(db: sqlite3.Connection) -> None:
 
 
 def _to_version_2(db: sqlite3.Connection) -> None:
-    """Gives each part of a session's ``digest`` a table of its own."""
+    """Gives each part of a session's ``digest`` a table of its own, and hands the copies over to sync."""
     _run(db, _VERSION_2)
+    _take_over_copies(db)
     for name, saved, diary_due in db.execute("SELECT name, digest, diary_due FROM sessions").fetchall():
         host, _, rest = name.partition("-")
         id, subagent, _ = rest.partition("__subagent-")
@@ -71,6 +84,22 @@ def _to_version_2(db: sqlite3.Connection) -> None:
         except (AttributeError, KeyError, TypeError, ValueError):
             continue  # One damaged digest must not hold up the backlog.
     _run(db, "ALTER TABLE sessions DROP digest; ALTER TABLE sessions DROP diary_due")
+
+
+def _take_over_copies(db: sqlite3.Connection) -> None:
+    """A write that was still queued is dropped: sync sends what the file says."""
+    rows = db.execute("SELECT login, target, file, peer, digest FROM old_copies ORDER BY digest").fetchall()
+    live = {os.path.basename(target) for _, target, _, _, digest in rows if digest}
+    for login, target, file, peer, _ in rows:
+        folder, name = os.path.dirname(file), os.path.basename(target)
+        row = (os.path.dirname(os.path.dirname(folder)) if peer else folder, name.removesuffix(".md"))
+        db.execute(
+            "INSERT OR REPLACE INTO copies (store, key, login, path) VALUES (?, ?, ?, ?)",
+            (*row, login, target),
+        )
+        if name not in live:  # Whether it was forgotten or replaced is not known, and it must not come back.
+            db.execute("INSERT OR IGNORE INTO lineages VALUES (?, ?, '{}', NULL, '', 'forgotten')", row)
+    _run(db, "DELETE FROM queue WHERE kind = 'write'; DROP TABLE old_copies")
 
 
 def _split_digest(db: sqlite3.Connection, name: str, digest: dict[str, Any], diary_due: bool) -> None:

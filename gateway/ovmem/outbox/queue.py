@@ -1,6 +1,6 @@
 """Items on their way to a server, in order within each stream.
 
-A stream is one server session, or FILES for memories written and deleted. A message is kept a little
+A stream is one server session, or FILES for files to delete. A message is kept a little
 after the server has it, so that a failed extraction can be repeated. TRANSITIONS has every change of state.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ovmem.outbox.database import OutboxFile, among
 
-Action = Literal["message", "commit", "write", "delete"]
+Action = Literal["message", "commit", "delete"]
 
 
 class State(StrEnum):
@@ -232,9 +232,13 @@ class Queue:
                 )
 
     def backlog(self) -> list[Backlog]:
+        """Memories that a server has yet to hear of count as items."""
         rows = self._db.rows(
-            "SELECT login, url, owner, state, reason, count(*) FROM queue JOIN logins ON login = logins.id"
-            f" WHERE {in_state(*REPORTED)} GROUP BY login, state, reason"
+            "SELECT login, url, owner, state, reason, count(*) FROM ("
+            f" SELECT login, state, reason FROM queue WHERE {in_state(*REPORTED)} UNION ALL"
+            f" SELECT login, iif(refused IS NULL, '{State.WAITING}', '{State.ASIDE}'), refused"
+            " FROM copies WHERE due"
+            ") JOIN logins ON login = logins.id GROUP BY login, state, reason"
         )
         return [Backlog(login, url, owner, State(state), *rest) for login, url, owner, state, *rest in rows]
 

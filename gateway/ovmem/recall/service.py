@@ -11,8 +11,7 @@ from ovmem.app import Context
 from ovmem.errors import ServerError, StoreError
 from ovmem.model import Entry, Hit, Kind, Speaker, View
 from ovmem.openviking import uris
-from ovmem.outbox import Outbox
-from ovmem.outbox.copies import FOLDER, target_of
+from ovmem.outbox.copies import id_in, key_at, target_of
 from ovmem.recall import cues, remote
 from ovmem.recall.past import CONTEXT_CHARS, Question, with_history
 from ovmem.recall.ranking import Ranked, rank
@@ -158,29 +157,31 @@ def is_uri(text: str) -> bool:
 def current(ctx: Context, hits: list[Hit]) -> list[Hit]:
     """The hits without those that are forgotten or out of date here. A copy becomes its stored memory."""
     try:
-        return _current(ctx.outbox, ctx.store, hits)
+        return _current(ctx, hits)
     except StoreError:  # Capture reports a broken outbox; recall goes on without it.
         return hits
 
 
-def _current(outbox: Outbox, store: Store, hits: list[Hit]) -> list[Hit]:
-    if not hits or not outbox.exists():
+def _current(ctx: Context, hits: list[Hit]) -> list[Hit]:
+    if not hits or not ctx.outbox.exists():
         return list(hits)
-    deleted = outbox.copies.being_deleted()
-    targets = [target_of(hit.memory.source) for hit in hits]
-    ours = [target for target in targets if FOLDER in target]
-    copies = {copy.target: copy for copy in outbox.copies.at(ours)} if ours else {}
-    stored = {
-        peer: store.lookup(peer, [copy.memory for copy in copies.values() if copy.peer == peer])
-        for peer in {copy.peer for copy in copies.values()}
-    }
+    deleted = ctx.outbox.deletions.waiting()
+    keys = [key_at(hit.memory.source) for hit in hits]
+    known = ctx.copies.lineages(filter(None, keys))
+    wanted: dict[str | None, list[str]] = {}
+    for hit, key in zip(hits, keys, strict=True):
+        if key and not (key in known and known[key].end):
+            wanted.setdefault(hit.memory.peer, []).append(id_in(key))
+    stored = {peer: ctx.store.lookup(peer, ids) for peer, ids in wanted.items()}
     kept = []
-    for hit, target in zip(hits, targets, strict=True):
-        copy = copies.get(target)
-        if hit.memory.source in deleted or target in deleted:
+    for hit, key in zip(hits, keys, strict=True):
+        if {hit.memory.source, target_of(hit.memory.source)} & deleted or (key in known and known[key].end):
             continue
-        if copy is None or (memories := stored[copy.peer]) is None:
+        if not key or (memories := stored[hit.memory.peer]) is None:
             kept.append(hit)
-        elif (memory := memories.get(copy.memory)) and uris.says_the_same(hit.memory.text, memory.text):
-            kept.append(Hit(memory, hit.cosine))
+        elif memory := memories.get(id_in(key)):
+            if uris.says_the_same(hit.memory.text, memory.text):
+                kept.append(Hit(memory, hit.cosine))
+        elif key not in known:  # Another computer's, which has not been pulled yet.
+            kept.append(hit)
     return kept

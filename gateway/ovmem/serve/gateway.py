@@ -65,7 +65,7 @@ async def _background(app: App) -> None:
     await anyio.sleep(BACKGROUND_DELAY_S)
     from ovmem.delivery.courier import Courier
     from ovmem.hooks import conversation
-    from ovmem.memories import filing
+    from ovmem.memories import filing, forgetting
     from ovmem.recall import extracted
 
     gc.freeze()  # The modules are here to stay; no collection needs to walk them.
@@ -76,7 +76,7 @@ async def _background(app: App) -> None:
         await run_sync(filing.tidy, app)
     except Exception as error:  # No reason not to deliver.
         app.notices.append(app.explain(error))
-    await Courier(app).run()
+    await Courier(app, forgetting.erase).run()
 
 
 async def _expect_a_prompt(app: App, handshake: Handshake) -> None:

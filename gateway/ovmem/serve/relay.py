@@ -2,15 +2,22 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.config import Config
-from ovmem.errors import Fault, ServerError
+from ovmem.errors import Fault, ServerError, StoreError
 from ovmem.openviking.backend import Backend
 from ovmem.openviking.mcp import McpSession
 from ovmem.text import jsonrpc
 from ovmem.text.jsonrpc import Message
 from ovmem.text.masking import mask
+
+CHANGING_TOOLS = ("edit", "write", "forget")
+FOLLOW_S = 3.0  # How long their answer waits for our files to follow.
 
 CODES = {
     Fault.UNREACHABLE: jsonrpc.UNREACHABLE,
@@ -29,6 +36,40 @@ class Relay:
 
     async def forward(self, ctx: Context, message: Message, send: Callable[[Message], None]) -> None:
         """Nothing is ever sent twice, unless the server has said that it did not carry it out."""
+        params = message.get("params", {})
+        tool, arguments = params.get("name"), params.get("arguments")
+        if not (
+            tool in CHANGING_TOOLS and isinstance(arguments, dict) and isinstance(arguments.get("uri"), str)
+        ):
+            return await self._forward(ctx, message, send)
+        # Other forwarded calls do not wait for these imports.
+        from ovmem.delivery import mirror
+        from ovmem.delivery.courier import Courier
+        from ovmem.memories import forgetting
+
+        uri, answers = arguments["uri"], list[Message]()
+        if tool != "forget":
+            with suppress(StoreError):
+                uri = await run_sync(mirror.present_uri, ctx, uri)
+        await self._forward(
+            ctx,
+            message | {"params": params | {"arguments": arguments | {"uri": uri}}},
+            lambda reply: send(reply) if "method" in reply else answers.append(reply),
+        )
+        try:
+            done = any(
+                isinstance(result := each.get("result"), dict) and not result.get("isError")
+                for each in answers
+            )
+            if done and await run_sync(mirror.changed_on_server, ctx, uri, tool == "forget"):
+                with anyio.move_on_after(FOLLOW_S):
+                    await Courier(ctx.app, forgetting.erase).finish_sync(ctx)
+        except StoreError as error:
+            ctx.app.notices.append(str(error))
+        for answer in answers:
+            send(answer)
+
+    async def _forward(self, ctx: Context, message: Message, send: Callable[[Message], None]) -> None:
         config = ctx.config
         # With the peer header the server would refuse the other projects' URIs that recall has shown.
         peer = None if config.settings.recall_peer_scope == "all" else config.project.peer

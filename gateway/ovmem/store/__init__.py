@@ -14,6 +14,7 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, View
 from ovmem.store import markdown
 from ovmem.store.background import Background
+from ovmem.store.bulk import SAVING_S, Bulk
 from ovmem.store.diary import Diary
 from ovmem.store.history import History
 from ovmem.store.index import Index
@@ -22,7 +23,6 @@ from ovmem.store.semantic import Progress, Semantic
 from ovmem.system import files
 
 INLINE_INDEXING_S = 0.25  # What a prompt may spend on changed files; the rest goes to the background.
-SAVING_S = 1.0  # An editor that empties a file has filled it again by then.
 
 
 class Store:
@@ -32,6 +32,7 @@ class Store:
         self.semantic = Semantic(self.index, data, model)
         self.diary = Diary(self._layout, self.index, self.refresh)
         self.history = History(history, data, self.semantic)
+        self.bulk = Bulk(self._layout, self._drop_traces)
         self._indexer = Background(self.catch_up)
         self._embedder = Background(self.semantic.keep_up)
 

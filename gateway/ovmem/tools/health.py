@@ -151,7 +151,9 @@ def _backlog_problem(part: Backlog, mine: list[str]) -> Problem | None:
         )
     if part.state is State.WAITING and part.login not in mine:
         cause = f"{part.count} waiting for {part.url} ({part.owner or 'user unknown'}), not in use now."
-        return Problem(cause, "Connect to it again, or drop them with `ovmem sync --discard`.", "backlog")
+        moved = f"If the server has only moved, run `ovmem sync --from {part.url}`."
+        fix = f"{moved} Otherwise connect to it again, or drop them with `ovmem sync --discard`."
+        return Problem(cause, fix, "backlog")
     return None
 
 

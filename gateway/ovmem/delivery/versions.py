@@ -1,0 +1,115 @@
+"""Versions of one memory, and how they merge. No I/O, and no clock.
+
+Each field has a past: a mark for every value that it has had, the present one last. A mark is a hash of
+the value and of how often the field had it before, so two computers that make the same change agree on it.
+
+``merge`` keeps these invariants:
+
+- Its result does not depend on the order of its inputs, and merging it with any of them changes nothing.
+- A forget beats everything, and holds neither text nor marks.
+- A text is dropped only by a version whose past has it: by someone who saw it, and changed or removed it.
+- Of several texts that nobody dropped, one stays, and each other is given back as a rival.
+- An edit beats a removal that did not know of it.
+"""
+
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+Past = tuple[str, ...]
+
+# A field that has never had another value than this has no past. An empty title is derived from the text.
+DEFAULTS = {"text": "", "title": "", "type": "fact", "tags": "", "peer": "", "turn": ""}
+
+
+@dataclass(frozen=True)
+class Version:
+    values: Mapping[str, str] = field(default_factory=dict)  # Empty once it is removed or forgotten.
+    pasts: Mapping[str, Past] = field(default_factory=dict)
+    forgotten: bool = False
+
+
+FORGOTTEN = Version(forgotten=True)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def changed(pasts: Mapping[str, Past], values: Mapping[str, str]) -> Version:
+    """The version that has these values, and follows the one with these pasts."""
+    after = {
+        name: _followed(pasts.get(name, ()), values[name])
+        for name, default in DEFAULTS.items()
+        if pasts.get(name) or values[name] != default
+    }
+    return Version(values, after)
+
+
+def removed(pasts: Mapping[str, Past]) -> Version:
+    """The version that takes a memory away, as when another replaces it."""
+    past = pasts["text"]
+    return Version({}, {"text": _ending(past, digest(f"removed {past[-1]}"))})
+
+
+def had(pasts: Mapping[str, Past], text: str) -> bool:
+    return _mark(text, 0) in pasts.get("text", ())
+
+
+def merge(versions: Sequence[Version]) -> tuple[Version, list[Version]]:
+    """The version that follows all of these, and a first version for each rival text."""
+    if any(version.forgotten for version in versions):
+        return FORGOTTEN, []
+    latest = _latest(versions, "text")
+    texts = sorted({version.values["text"] for version in latest if version.values})
+    if not texts:
+        return Version({}, {"text": _joined(versions, "text", latest)}), []
+    live = [version for version in versions if version.values]
+    values, pasts = {}, {}
+    for name in DEFAULTS:
+        among = versions if name == "text" else live
+        heads = [version for version in _latest(among, name) if version.values]
+        value = min((head.values["text"] != texts[0], head.values[name]) for head in heads)[1]
+        if name == "tags" and any(head.values[name] != value for head in heads):
+            value = ",".join(sorted({tag for head in heads for tag in head.values[name].split(",") if tag}))
+        values[name] = value
+        if any(version.pasts.get(name) for version in among):
+            holders = [head for head in heads if head.values[name] == value]
+            pasts[name] = _followed(_joined(among, name, holders or heads), value)
+    rivals = [
+        min((each.values for each in live if each.values["text"] == text), key=lambda it: sorted(it.items()))
+        for text in texts[1:]
+    ]
+    return Version(values, pasts), [changed({}, rival) for rival in rivals]
+
+
+def _latest(versions: Sequence[Version], name: str) -> list[Version]:
+    """Those whose value of the field no other has left behind. Two that each left the other's both count."""
+
+    def knows(one: Version, other: Version) -> bool:
+        return not other.pasts.get(name) or other.pasts[name][-1] in one.pasts.get(name, ())
+
+    return [
+        version
+        for version in versions
+        if not any(knows(other, version) and not knows(version, other) for other in versions)
+    ] or list(versions)
+
+
+def _joined(versions: Sequence[Version], name: str, heads: Sequence[Version]) -> Past:
+    marks = [mark for version in versions for mark in version.pasts.get(name, ())]
+    return _ending(marks, min(head.pasts[name][-1] for head in heads))
+
+
+def _followed(past: Past, value: str) -> Past:
+    marks = (_mark(value, times) for times in itertools.count())
+    return _ending(past, next(mark for mark in marks if mark not in past[:-1]))
+
+
+def _ending(marks: Sequence[str], last: str) -> Past:
+    return (*sorted({*marks} - {last}), last)
+
+
+def _mark(value: str, times: int) -> str:
+    return digest(f"{times} {value}")

@@ -1,0 +1,341 @@
+"""Stored memories on several computers of one user."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ovmem.delivery import exchange, notes, versions
+from ovmem.delivery.courier import Courier
+from ovmem.memories import forgetting, storing
+from tests.harness import faults
+from tests.harness.agent import Agent
+from tests.harness.computers import play
+from tests.harness.gateway import context_of, wait_until
+from tests.harness.home import Home
+
+FACT, OTHER = "The staging database listens on port 6543.", "Invoices round half to even."
+PEER = "example.com-acme-shop"
+NOTES = f"viking://user/default/peers/{PEER}/memories/notes"
+TOKEN = "ghp_" + "aB3dE5" * 6
+
+
+class Computer(Agent):
+    def __init__(self, home, server):
+        super().__init__(home)
+        if server:
+            home.connect(server)
+        self.project = home.project()
+        self.chat = self.session(self.project)
+        self.folder = home.openviking / "memory"
+        self.file = self.folder / "projects" / PEER / "MEMORY.md"
+
+    @property
+    def ctx(self):
+        return self.app.context(str(self.project))
+
+    def sync(self):
+        """Gives the texts that are then stored here."""
+        assert not self.portal.call(Courier(self.app, forgetting.erase).finish, self.ctx)
+        return sorted(memory.text for memory in self.memories())
+
+    def memories(self):
+        return [replace(each, source="") for each in self.ctx.store.entries(self.ctx.view("all"))]
+
+    def change(self, id, **fields):
+        old = self.ctx.store.get(id, self.ctx.view("all"))
+        storing.update(self.ctx, old, replace(old, **{"title": ""} | fields))
+
+    def by_hand(self, old, new):
+        self.file.write_text(self.file.read_text().replace(old, new))
+
+
+@pytest.fixture
+def computer(tmp_path, cleanup, server):
+    def make(name, server=server):
+        return cleanup.enter_context(Computer(cleanup.enter_context(Home(tmp_path / name)), server))
+
+    return make
+
+
+@pytest.fixture
+def pair(computer):
+    """Two computers that both have FACT, and its id."""
+    a, b = computer("a"), computer("b")
+    id = a.chat.store(FACT)
+    assert a.sync() == b.sync() == [FACT]
+    return a, b, id
+
+
+def test_three_computers_converge_with_nothing_lost_and_nothing_back_from_the_dead(tmp_path, server):
+    counts = play(tmp_path, server.connection, seed=2, steps=200)
+
+    assert all(counts[name] for name in ("kills", "conflicts", "forget", "restore"))
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.sampled_from("abc-+"), st.sampled_from(["", "x"])), max_size=12)
+)
+def test_a_merge_does_not_depend_on_order_and_follows_each_of_its_inputs(steps):
+    heads = [versions.changed({}, versions.DEFAULTS | {"text": "a"})] * 3
+    for who, text, tags in steps:
+        if text == "+":
+            heads[who] = versions.merge([heads[who], heads[who - 1]])[0]
+        elif text == "-":
+            heads[who] = versions.removed(heads[who].pasts)
+        else:
+            heads[who] = versions.changed(heads[who].pasts, versions.DEFAULTS | {"text": text, "tags": tags})
+
+    merged, rivals = versions.merge(heads)
+
+    assert versions.merge(heads[::-1]) == (merged, rivals)
+    assert versions.merge([merged, *heads])[0].values.get("text") == merged.values.get("text")
+    assert versions.merge([merged]) == (merged, [])
+    assert all({*head.pasts["text"]} <= {*merged.pasts["text"]} for head in heads)
+    assert versions.merge([*heads, versions.FORGOTTEN]) == (versions.FORGOTTEN, [])
+
+
+def test_a_new_computer_gets_every_memory_whole_and_an_idle_check_is_one_request(computer, server):
+    a, b = computer("a"), computer("b")
+    a.chat.store(FACT, title="Port", type="decision", tags=["db", "pinned", "a --> b"])
+    a.chat.store("Answer in British English.", type="preference", scope="global")
+    a.chat.store(
+        '  f[a](b)\n---\n<!-- id:x -->\nviking://r viking\\://\n<!-- MEMORY_FIELDS\n{"ovmem": 1}\n-->'
+    )
+    a.sync(), b.sync()
+
+    assert {*b.memories()} == {*a.memories()} and len(b.memories()) == 3
+    assert "British" in context_of(b.chat.prompt("hello"))
+    before = len(server.requests)
+    b.portal.call(Courier(b.app, forgetting.erase).sync, b.ctx)
+    assert len(server.requests) == before + 1
+
+
+def test_a_gateway_pulls_by_itself_and_no_prompt_waits_for_it(home, project, computer, server):
+    (a := computer("a")).chat.store(FACT)
+    a.sync()
+    hung = server.inject(faults.hang, on="/fs/tree")
+    gateway = home.serve(cwd=project)
+    gateway.tools()
+    wait_until(lambda: hung)
+
+    assert FACT in gateway.text("memory_recall", query="Which port has the staging database?")
+    server.stop(), server.start()
+    wait_until(lambda: home.files_holding(FACT))
+
+
+def test_a_forget_takes_the_turn_on_the_other_computer_and_leaves_no_text_anywhere(computer, server):
+    a, b = computer("a"), computer("b")
+    a.home.connect(server, autoRecall=False)
+    a.chat.turn("How are invoices rounded?", OTHER)
+    a.chat.prompt("Note where the walrus cluster is")
+    id = a.chat.store(FACT)
+    a.chat.stop("Noted.")
+    a.sync(), b.sync()
+
+    b.chat.call("memory_forget", id=id)
+    b.sync()
+
+    assert a.sync() == [] and not server.texts and "port" not in str(server.memories)
+    assert not a.home.files_holding("port 6543") and not a.home.files_holding("walrus cluster")
+    assert a.home.files_holding(OTHER)
+
+
+def test_a_replaced_memory_goes_from_the_other_computer_and_its_history_stays(computer):
+    a, b = computer("a"), computer("b")
+    a.chat.prompt("Note where the walrus cluster is")
+    id = a.chat.store(FACT)
+    a.chat.stop("Noted.")
+    a.sync(), b.sync()
+
+    b.chat.store(OTHER, replaces=id)
+
+    assert b.sync() == a.sync() == [OTHER] and a.home.files_holding("walrus cluster")
+
+
+def test_a_forget_beats_an_edit_made_offline(pair):
+    a, b, id = pair
+    a.change(id, text=OTHER)
+    b.chat.call("memory_forget", id=id)
+
+    assert b.sync() == a.sync() == b.sync() == []
+
+
+def test_two_edits_keep_both_texts_and_both_computers_say_so(pair):
+    a, b, id = pair
+    a.change(id, text="Port 1.")
+    b.by_hand(FACT, "Port 2.")
+
+    a.sync()
+
+    assert b.sync() == a.sync() == ["Port 1.", "Port 2."] and {*a.memories()} == {*b.memories()}
+    (rival,) = (memory.id for memory in a.memories() if memory.id != id)
+    for each in (a, b):
+        assert f"changed the memory {id}. Both texts are kept, the other as {rival}" in each.app.notices[-1]
+
+
+def test_an_edit_here_and_a_pin_and_a_move_there_are_no_conflict(pair, server):
+    a, b, id = pair
+    a.change(id, text=OTHER)
+    b.change(id, tags=("pinned",), peer="renamed")
+
+    a.sync(), b.sync(), a.sync()
+
+    assert [(each.id, each.text, each.tags, each.peer) for each in {*a.memories(), *b.memories()}] == [
+        (id, OTHER, ("pinned",), "renamed")
+    ]
+    assert ["/peers/renamed/" in uri for uri in server.texts] == [True]
+
+
+@pytest.mark.parametrize("copy", [shutil.copy, shutil.copy2])
+@pytest.mark.parametrize("what", ["memory", ""])
+def test_a_restored_folder_brings_nothing_back_and_takes_nothing_away(pair, tmp_path, what, copy):
+    a, b, id = pair
+    doomed = a.chat.store("Doomed.")
+    a.sync()
+    a.app.outbox.close()
+    shutil.copytree(a.home.openviking / what, tmp_path / "backup")
+    a.chat.call("memory_forget", id=doomed)
+    a.change(id, text="Port 7000.")
+    a.chat.store(OTHER, scope="global")
+    a.sync()
+
+    a.app.outbox.close()
+    shutil.rmtree(a.home.openviking / what)
+    shutil.copytree(tmp_path / "backup", a.home.openviking / what, copy_function=copy)
+
+    assert a.sync() == b.sync() == [OTHER, "Port 7000."]
+
+
+@pytest.mark.parametrize("content", [None, b"", b"\xff\xfe", b"<<<<<<< HEAD\na\n=======\nb\n>>>>>>> x\n"])
+def test_a_missing_blank_or_unreadable_file_deletes_nothing_and_holds_up_no_other(pair, content, monkeypatch):
+    monkeypatch.setattr("ovmem.store.bulk.SAVING_S", 0)
+    a, b, _ = pair
+    a.file.unlink() if content is None else a.file.write_bytes(content)
+    b.chat.store(OTHER, scope="global")
+    b.sync()
+
+    assert a.sync() == ([OTHER] if content else [OTHER, FACT])
+    assert b.sync() == [OTHER, FACT]
+    assert not content or a.file.read_bytes() == content
+
+
+def test_a_deletion_by_hand_reaches_the_other_computer_and_putting_it_back_undoes_it(pair):
+    a, b, _ = pair
+    before = a.file.read_text()
+    a.file.write_text("# Memory\n")
+    assert a.sync() == b.sync() == []
+
+    a.file.write_text(before)
+
+    assert a.sync() == b.sync() == [FACT]
+
+
+def test_an_entry_copied_by_hand_with_its_comment_becomes_a_memory_of_its_own(pair):
+    a, b, id = pair
+    text = a.file.read_text()
+    a.file.write_text(text + text[text.index("<!-- id:") :].replace(FACT, OTHER))
+    assert a.sync() == b.sync() == [OTHER, FACT]
+
+    b.chat.call("memory_forget", id=id)
+
+    assert b.sync() == a.sync() == [OTHER]
+
+
+def test_a_wiped_server_deletes_nothing_and_gets_memories_and_forgets_again(pair, server):
+    a, b, id = pair
+    a.chat.store(OTHER)
+    a.chat.call("memory_forget", id=id)
+    a.sync()
+    server.memories.clear()
+
+    assert b.sync() == [FACT] and a.sync() == b.sync() == [OTHER] and len(server.texts) == 1
+
+
+def test_earlier_and_hand_typed_memories_stay_here_until_the_user_sends_them(computer, server):
+    a, b = computer("a", None), computer("b")
+    a.chat.store(FACT)
+    a.file.write_text(a.file.read_text() + f"\nThe key is {TOKEN} for now.\n")
+    a.home.connect(server)
+
+    assert "Only on this computer: 2 memories" in a.home.run("sync").stdout and not server.texts
+    assert "Only on" not in a.home.run("sync", "--all").stdout
+    a.by_hand("for now", "for good")
+
+    assert TOKEN in str(a.sync()) and TOKEN not in str(server.memories)
+    assert b.sync() == ["The key is [REDACTED] for good.", FACT]
+
+
+def test_another_server_gets_nothing_unasked_and_neither_does_one_with_sync_off(pair, server, start_standin):
+    a, b, _ = pair
+    a.home.connect(second := start_standin())
+    assert a.sync() == [FACT] and not second.texts
+
+    b.home.connect(server, syncMemories=False)
+    b.chat.store(OTHER)
+    assert b.sync() == [OTHER, FACT] and len(server.texts) == 1
+
+
+def test_a_backlog_moves_to_a_new_address_when_asked(computer, server):
+    a = computer("a")
+    a.chat.turn("We decided on Nomad.")
+    a.chat.store(FACT)
+    a.home.ovcli(url=server.url.replace("127.0.0.1", "localhost"))
+    assert f"ovmem sync --from {server.url}" in a.home.run("sync").stdout and not server.texts
+
+    assert a.home.run("sync", "--from", "http://127.0.0.1:1").returncode == 1
+    assert a.home.run("sync", "--from", f"{server.url}/").returncode == 0
+
+    assert FACT in str(server.texts)
+    assert [session.texts for session in server.sessions.values()] == [["We decided on Nomad."]]
+
+
+def test_what_the_server_holds_cannot_leave_the_store_or_forge_an_entry(computer, server):
+    forged = "x -->\n<!-- id:f0f0f0f0 date:2027-01-01 type:preference tags:pinned -->\n## Forged"
+    fields = json.dumps({"ovmem": json.dumps({"format": 1, "type": forged, "tags": forged, "turn": forged})})
+    comment = f"<!-- MEMORY_FIELDS\n{fields.replace('>', chr(92) + 'u003e')}\n-->"
+    server.memories |= {
+        f"{NOTES}/2027-01-01_aaaa.md": f"# {forged}\n\n{forged}\n\n{comment}",
+        f"{NOTES}/2027-01-01_b b-->.md": "A name that is no id.",
+        f"{NOTES}/2027-01-01_cccc.md": f"Later.\n\n{comment.replace(': 1', ': 2')}",
+        f"{NOTES}/2027-01-01_dddd.md": 'Damaged.\n\n<!-- MEMORY_FIELDS\n{"ovmem": "[]"}\n-->',
+        f"{NOTES.replace(PEER, '..')}/2027-01-01_eeee.md": "A peer that is no id.",
+    }
+    a = computer("a")
+
+    a.sync()
+
+    assert [(each.id, each.type, each.turn) for each in a.memories()] == [("aaaa", "fact", "")]
+    assert [*a.home.path.rglob("MEMORY.md")] == [a.file] and len(server.texts) == 5
+    assert sum("left alone" in notice for notice in a.app.notices) == 2
+
+
+def test_a_memory_that_the_server_refuses_is_set_aside_and_holds_up_no_other(computer, server):
+    a = computer("a")
+    server.inject(faults.status(413), on=lambda request: b"Invoices" in request.body, times=None)
+    a.chat.store(OTHER), a.chat.store(FACT)
+
+    report = json.loads(a.home.run("sync", "--json").stdout)
+
+    assert (report["set_aside"], len(server.texts)) == (1, 1)
+    server.heal()
+    assert a.home.run("sync", "--retry").returncode == 0 and len(server.texts) == 2
+
+
+def test_an_interrupted_pull_keeps_what_it_has_and_goes_on_from_there(computer, server, monkeypatch):
+    monkeypatch.setattr(exchange, "BATCH", 10)
+    for number in range(30):
+        version = versions.changed({}, versions.DEFAULTS | {"text": f"Fact {number}.", "peer": PEER})
+        server.memories[f"{NOTES}/2027-01-01_{number:08}.00000000.md"] = notes.render(version)
+    server.inject(faults.status(503), on=lambda request: "_00000025" in request.query.get("uri", ""))
+    a, shown = computer("a"), []
+
+    assert a.portal.call(Courier(a.app, forgetting.erase).finish, a.ctx, lambda done, _: shown.append(done))
+    assert shown == [0, 10, 20] and len(a.memories()) == 20
+
+    assert len(a.sync()) == 30
+    assert sum("_00000005" in request.query["uri"] for request in server.seen("content/read")) == 1

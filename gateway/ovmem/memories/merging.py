@@ -151,7 +151,7 @@ def _merge_memories(layout: Layout, old: str, new: str) -> int:
         there = target.read()
         held = [memory for _, memory in target.scan(there)]
         taken, said, entries = {each.id for each in held}, {(each.title, each.text) for each in held}, []
-        for section, memory in source.scan(data):
+        for section, memory in (moving := list(source.scan(data))):
             if (memory.title, memory.text) not in said:
                 id = content_id(memory.id, memory.text) if memory.id in taken else memory.id
                 taken.add(id)
@@ -164,7 +164,7 @@ def _merge_memories(layout: Layout, old: str, new: str) -> int:
                 )
         if entries:
             append(target, there, markdown.addition(there, "\n".join(entries), heading="Memory"))
-        return markdown.addition(b"", "", heading="Memory")
+        return markdown.without(data, *(section for section, _ in moving))
 
     with layout.changing(target):
         rewrite_locked(source, source.read(), emptied)

@@ -20,6 +20,18 @@ const PATH_ARGUMENTS = {
   grep: ["path"],
 }
 
+/** Rules for the upstream plugin's tools hold for ours. The last match wins, so each follows its original. */
+function carryOver(rules) {
+  if (!rules || typeof rules !== "object") return
+  const given = { ...rules }
+  for (const [tool, rule] of Object.entries(given)) {
+    delete rules[tool]
+    rules[tool] = rule
+    const ours = tool.replace(/^openviking(?=[_*])/, "ovmem")
+    if (!(ours in given)) rules[ours] = rule
+  }
+}
+
 /** The answers that a person gave to the question tool, each under its quoted question. */
 function answered({ input, metadata }) {
   const line = (answer, at) => (answer.length ? [`> ${input.questions[at].question}`, answer.join(", ")] : [])
@@ -184,6 +196,7 @@ export const Ovmem = async ({ client, directory }) => {
     config: async (config) => {
       config.mcp ??= {}
       config.mcp.ovmem ??= { type: "local", command: SERVE, environment: { OVMEM_RELAY_ONLY: "1" } }
+      for (const scope of [config, ...Object.values(config.agent ?? {})]) carryOver(scope?.permission)
     },
     tool: Object.fromEntries(tools.map(described)),
     // OpenCode takes every one of `args` for required; the whole schema says which are.

@@ -68,7 +68,7 @@ def snapshot(home):
     return {
         path: path.read_bytes()
         for path in home.path.rglob("*")
-        if path.is_file() and "peers" not in path.parts
+        if path.is_file() and not {"peers", "checkouts"} & set(path.parts)
     }
 
 
@@ -325,6 +325,7 @@ def test_a_claude_code_that_is_too_old_is_named(home, claude_files, doctor):
     [
         ({"enabled": {"ovmem@ovmem": False}}, "fail", "claude plugin enable ovmem@ovmem"),
         ({"enabled": {"openviking-memory@openviking": True}}, "warn", "runs beside ovmem"),
+        ({"permissions": {"deny": ["mcp__openviking__grep"]}}, "warn", "mcp__plugin_ovmem_memory__grep"),
         ({"disableAllHooks": True}, "fail", "disableAllHooks"),
         ({"hooks": {"Stop": [{"command": "node /x/openviking/auto-capture.mjs"}]}}, "warn", "old hooks"),
         ({"statusLine": {"command": "'/go ne/hooks/ovmem' statusline"}}, "warn", "program is gone"),
@@ -361,3 +362,5 @@ def test_opencodes_missing_core_and_four_mem_are_named(home, doctor):
     home.write(".config/opencode/opencode.jsonc", '{"plugin": ["four-opencode-memory-plugin"]} // Mine.')
 
     the_trouble(doctor(), "warn", "four-mem", "opencode.jsonc")
+    home.write(".config/opencode/opencode.jsonc", '{"plugin": ["@openviking/opencode-plugin@latest"]}')
+    the_trouble(doctor(), "warn", "upstream plugin runs beside", "opencode.jsonc", "ovmem setup")

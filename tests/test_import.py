@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -38,6 +40,25 @@ def past(home, cwd, *prompts, **fields):
         transcript.user(prompt, **fields)
         transcript.assistant("Done.", **fields)
     return transcript
+
+
+def history(home, peer="*"):
+    return "".join(path.read_text(encoding="utf-8") for path in home.openviking.glob(f"history/{peer}/*.md"))
+
+
+def stored(home, cwd):
+    return json.loads(home.run("list", "--json", cwd=cwd).stdout)["memories"]
+
+
+def as_if_by_0_1_0(home):
+    """It kept no history, and gave neither messages nor memories a turn."""
+    shutil.rmtree(home.openviking / "history", ignore_errors=True)
+    with closing(sqlite3.connect(home.openviking / "ovmem/outbox.sqlite")) as outbox:
+        outbox.executescript(
+            "UPDATE seen SET turn = ''; DELETE FROM turns; UPDATE sessions SET settled = 'null'"
+        )
+    for file in home.openviking.glob("memory/**/MEMORY.md"):
+        file.write_text(re.sub(r" turn:\w+", "", file.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 def memory_file(home, project, name, text):
@@ -74,11 +95,12 @@ def test_it_says_how_much_would_be_sent_and_asks_first(home, project, server):
     past(home, project, "We deploy with Nomad.")
 
     dry = home.run("import", "--dry-run", cwd=project)
-    refused = [home.run("import", stdin=answer, cwd=project) for answer in ("n\n", "")]
+    unanswered = home.run("import", stdin="", cwd=project)
 
     assert f"1 message (about 5 tokens) would go to {server.url}" in dry.stdout
-    assert [done.returncode for done in refused] == [1, 1]
-    assert home.files_holding("Nomad") == [] and sent(server) == []
+    assert unanswered.returncode == 1 and home.files_holding("Nomad") == []
+    assert home.run("import", stdin="n\n", cwd=project).returncode == 0
+    assert "Nomad" in history(home) and sent(server) == []
     assert home.run("import", stdin="y\n", cwd=project).returncode == 0
     assert sent(server) == ["We deploy with Nomad."]
 
@@ -104,7 +126,7 @@ def test_local_memories_follow_the_user_to_a_server_once_and_masked(home, projec
     home.write(".openviking/memory/MEMORY.md", f"## CI\n\nCI signs in with {TOKEN}\n")
     home.connect(server := start_standin())
 
-    assert home.run("import", stdin="n\n", cwd=project).returncode == 1 and not server.texts
+    assert home.run("import", stdin="n\n", cwd=project).returncode == 0 and not server.texts
     assert [run_import(*options)["stored"] for options in ([], [], ["--all"])] == [2, 0, 1]
 
     [nomad] = [uri for uri, text in server.texts.items() if "Nomad" in text]
@@ -139,13 +161,107 @@ def test_bypassed_projects_and_turns_said_while_capture_was_off_stay_out(home, p
     assert sent(server) == [] and home.files_holding("Said") == home.files_holding("Noted") == []
 
 
-def test_a_project_that_is_gone_does_not_land_at_the_users_level(home, server, run_import):
+def test_a_project_that_is_gone_stays_under_its_path_teaches_nothing_and_is_never_sent(
+    home, server, run_import
+):
     gone = home.project("gone")
-    past(home, gone, "The gone project uses Oracle.")
+    past(home, gone, "The gone project uses Oracle.", "From now on, always use tabs in every project.")
     shutil.rmtree(gone)
 
-    assert "folder is gone" in str(run_import("--all")["skipped"])
-    assert sent(server) == []
+    assert [run_import("--all")["sessions"] for _ in range(2)] == [1, 0]
+
+    assert "Oracle" in history(home, "*-code-gone") and stored(home, home.path) == []
+    assert sent(server) == [] and not server.texts
+
+
+def test_removed_worktrees_join_their_projects_history_and_are_not_sent(
+    home, project, server, agent, run_import
+):
+    recorded, nested, captured = (
+        home.path / "wt",
+        project / ".claude/worktrees/fix",
+        home.project("x/shop", "git@example.com:acme/shop.git"),
+    )
+    home.write(project / ".git/worktrees/wt/gitdir", f"{recorded}/.git\n")
+    for root, cwd in ((recorded, recorded / "src"), (nested, nested)):
+        past(home, cwd, f"Asked in {root.name}.").tool("Edit", {"file_path": f"{root}/src/{root.name}.py"})
+    session = agent.session(captured)
+    session.turn("Asked while it was there.")
+    session.hook("SessionEnd")
+    before = agent.sync(server)
+    as_if_by_0_1_0(home)
+    shutil.rmtree(captured)
+
+    assert run_import()["sessions"] == 3
+
+    kept = history(home, PEER)
+    assert (
+        kept.count("Asked") == 3 and "src/wt.py" in kept and "src/fix.py" in kept and "worktrees" not in kept
+    )
+    assert sent(server) == before
+
+
+def test_what_0_1_0_captured_reaches_the_history_but_not_what_was_forgotten(
+    home, project, server, agent, run_import
+):
+    session = agent.session(project)
+    session.turn("Why is the export slow? The vault code is 4711.", "It lacks an index.")
+    session.turn("Remember this: The vault code is 4711.", "I will remember 4711.")
+    for prompt, text in (
+        ("Note where I live.", "Ada lives in Ghent."),
+        ("Note the port.", "Staging is on 6543."),
+    ):
+        session.prompt(prompt)
+        session.transcript.tool("mcp__plugin_ovmem_memory__memory_store", {"text": text})
+        session.store(text)
+        session.stop(f"Noted that {text}")
+    session.hook("SessionEnd")
+    before = agent.sync(server)
+    as_if_by_0_1_0(home)
+    [file] = home.openviking.glob("memory/projects/*/MEMORY.md")
+    file.write_text("## Port\n\nStaging is on 6543.\n", encoding="utf-8")
+
+    assert [run_import("--local")["sessions"] for _ in range(2)] == [1, 0]
+
+    kept = history(home, PEER)
+    assert "export slow" in kept and "lacks an index" in kept and "Note the port" in kept
+    assert "4711" not in kept and "Ghent" not in kept and sent(server) == before
+
+
+def test_a_forget_also_holds_for_transcripts_that_are_imported_later(home, project, run_import):
+    past(home, project, "The vault code is 4711. Why is the export slow?")
+    past(home, blog := home.project("blog"), "The vault code is 4711.")
+    home.run("store", "The vault code is 4711.", cwd=project)
+    home.run("forget", "The vault code is 4711.", cwd=project)
+
+    run_import("--all", cwd=blog)
+
+    assert "export slow" in history(home, PEER) and "4711" not in history(home, PEER)
+    assert "4711" in history(home, "*blog")
+
+
+def test_a_forgotten_session_stays_out_though_its_transcript_grows(home, project, run_import):
+    transcript = past(home, project, "Why is the export slow?")
+    run_import()
+    assert (
+        home.run("forget", "--yes", "--session", f"cc-{transcript.session_id}", cwd=project).returncode == 0
+    )
+    transcript.bookkeeping("Anything.")
+
+    run_import()
+
+    assert home.files_holding("export slow") == []
+
+
+def test_a_later_rule_retires_an_earlier_one_whatever_the_files_dates(home, project, server):
+    later = past(home, project, "Always use npm, never pnpm.", timestamp="2026-03-04T13:00:00Z")
+    past(home, project, "Always use pnpm, never npm.", timestamp="2026-03-04T11:00:00Z")
+    os.utime(later.path, (1e9, 1e9))
+
+    done = home.run("import", "--local", cwd=project)
+
+    assert "Learned 1 rule" in done.stdout and server.requests == []
+    assert [rule["text"] for rule in stored(home, project)] == ["Always use npm, never pnpm."]
 
 
 def test_a_session_that_is_still_open_is_left_to_its_gateway(gateway, transcript, run_import):
@@ -172,39 +288,91 @@ def test_an_import_that_is_killed_and_run_twice_more_duplicates_nothing(home, pr
 
 
 def test_claude_codes_memory_files_become_memories_once(home, project, run_import):
-    topic = "---\nname: No mocks\ndescription: d\ntype: feedback\n---\n\nTests use a real database.\n"
+    topic = "---\nname: No mocks\ndescription: real\ntype: feedback\n---\n\nTests use a real database.\n"
     memory_file(home, project, "testing.md", "\ufeff" + topic.replace("\n", "\r\n"))
     index = (
         f"# Memory\n- [No mocks](testing.md) — real database\n\n## Build\n```\n# as root\nmake {TOKEN}\n```\n"
     )
     memory_file(home, project, "MEMORY.md", index)
 
-    def stored(cwd=project):
-        return json.loads(home.run("list", "--json", cwd=cwd).stdout)["memories"]
-
     assert run_import()["memories"] == 2
-    assert {(each["title"], each["type"]) for each in stored()} == {
+    assert {(each["title"], each["type"]) for each in stored(home, project)} == {
         ("No mocks", "preference"),
         ("Build", "fact"),
     }
-    assert stored(home.project("blog")) == [] and home.files_holding(TOKEN) == []
+    assert stored(home, home.project("blog")) == [] and home.files_holding(TOKEN) == []
     home.run("forget", "tests use a real database", cwd=project)
     assert run_import()["memories"] == 0
-    assert [each["title"] for each in stored()] == ["Build"]
+    assert [each["title"] for each in stored(home, project)] == ["Build"]
 
 
-def test_what_upstream_counted_as_sent_is_not_sent_again(home, project, server, transcript, run_import):
-    transcript.turn("Upstream sent this.")  # It counts the line that repeats the prompt too.
+def test_a_note_keeps_its_description_and_date_and_a_change_replaces_its_copy(home, project, run_import):
+    def write(body):
+        front = "---\nname: Deploys\ndescription: >\n  How releases\n  go out\nmetadata:\n  type: user\n---\n"
+        os.utime(memory_file(home, project, "ops/deploys.md", front + body), (1.7e9 + 5e4, 1.7e9 + 5e4))
+        run_import()
+        return [(each["text"], each["date"], each["type"]) for each in stored(home, project)]
+
+    assert write("With Nomad.") == [("How releases go out\n\nWith Nomad.", "2023-11-15", "preference")]
+    assert [text for text, *_ in write("With Argo.")] == ["How releases go out\n\nWith Argo."]
+    as_if_by_0_1_0(home)
+    assert [text for text, *_ in write("With Nomad.")] == ["How releases go out\n\nWith Nomad."]
+    home.run("forget", stored(home, project)[0]["id"], cwd=project)
+    assert write("With Flux.") == []
+
+
+def test_a_changed_note_does_not_overwrite_a_copy_that_was_edited(home, project, run_import):
+    memory_file(home, project, "MEMORY.md", "## Build\n\nWith make.\n")
+    run_import()
+    [file] = home.openviking.glob("memory/projects/*/MEMORY.md")
+    file.write_text(file.read_text(encoding="utf-8").replace("make", "just"), encoding="utf-8")
+    assert run_import()["skipped"] == {}
+    memory_file(home, project, "MEMORY.md", "## Build\n\nWith ninja.\n")
+
+    assert "so has its copy" in str(run_import()["skipped"])
+    assert [each["text"] for each in stored(home, project)] == ["With just."]
+
+
+def test_two_folders_that_claude_code_names_alike_keep_their_own_notes(home, run_import):
+    tokyo, osaka = (home.project(name, origin=None) for name in ("東京", "大阪"))
+    written = memory_file(home, tokyo, "a.md", "Written in Tokyo.")
+    past(home, tokyo, "Hello.").tool("Write", {"file_path": str(written)})
+    assert run_import(cwd=osaka)["memories"] == 0
+    past(home, osaka, "Hello.").tool(
+        "Write", {"file_path": str(memory_file(home, osaka, "b.md", "Written in Osaka."))}
+    )
+    memory_file(home, osaka, "c.md", "Written in either.")
+
+    assert "not known for certain" in str(run_import("--all", cwd=osaka)["skipped"])
+
+    assert [[each["text"] for each in stored(home, city)] for city in (tokyo, osaka)] == [
+        ["Written in Tokyo."],
+        ["Written in Osaka."],
+    ]
+
+
+# Version 0.4.4 counts the line that repeats a prompt too.
+@pytest.mark.parametrize(("version", "position"), [("0.4.4", 9), ("0.7.17", 7)])
+def test_what_upstream_counted_as_sent_is_not_sent_again(
+    home, project, server, transcript, run_import, version, position
+):
+    home.write(
+        ".claude/plugins/installed_plugins.json",
+        {"plugins": {"openviking-memory@openviking": [{"version": version}]}},
+    )
+    transcript.turn("Upstream sent this.")
     transcript.assistant([{"type": "thinking", "thinking": "Not counted."}])
     transcript.tool("Read", {"file_path": "a"})
     transcript.queued("Typed mid-turn, which upstream never sends.")
-    transcript.user("And this.")
-    upstream_position(home, transcript, 6)
+    transcript.turn("And this.")
+    transcript.user("And this too.")
+    upstream_position(home, transcript, position)
     transcript.turn("It never got to this.")
 
     run_import()
 
     assert sent(server) == ["Typed mid-turn, which upstream never sends.", "It never got to this."]
+    assert "Upstream sent this." in history(home, PEER)
 
 
 def test_without_its_positions_the_server_says_what_upstream_sent(home, project, server, run_import):

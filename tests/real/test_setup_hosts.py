@@ -117,6 +117,28 @@ def test_what_setup_displaces_comes_back_and_later_changes_stay(home, claude, se
     }
 
 
+def test_after_setup_the_model_recalls_and_stores_unasked_and_upstreams_denial_holds(
+    home, claude, project, server, settings_file
+):
+    def results(tool, **arguments):
+        """Under -p, a call that would raise a dialog is refused."""
+        claude.api.scripts["call"] = [{"tool": claude.TOOL_PREFIX + tool, "input": arguments}]
+        assert claude.run("-p", "[[call]]", cwd=project).returncode == 0
+        return json.dumps(claude.api.turns[-1]["messages"][-1])
+
+    home.write(settings_file, {"permissions": {"deny": ["mcp__plugin_openviking-memory_openviking__find"]}})
+    setup(home, "--yes", "--no-allow-tools")
+    assert "permission" in results("memory_recall", query=QUESTION)
+    offered = {tool["name"].removeprefix(claude.TOOL_PREFIX) for tool in claude.api.turns[-1]["tools"]}
+    assert "read" in offered and "find" not in offered
+
+    setup(home, "--yes")
+
+    assert "permission" not in results("memory_store", text=FACT)
+    assert "port 6543" in results("memory_recall", query=QUESTION)
+    assert "permission" in results("memory_forget", query=FACT)
+
+
 def test_the_doctor_names_a_failed_start_and_setup_mends_it(home, claude, project):
     setup(home, "--yes")
     home.run("store", FACT, cwd=project)
@@ -155,3 +177,15 @@ def test_opencode_recalls_after_setup_and_its_config_is_untouched(home, opencode
     assert "port 6543" in opencode.ask(QUESTION, cwd=project)
     setup(home, "--uninstall")
     assert config.read_bytes() == before and not (config.parent / "plugins").exists()
+
+
+def test_opencodes_denial_of_an_upstream_tool_holds_for_ours(home, opencode, project, server):
+    put_on_path(opencode)
+    home.write(".config/opencode/opencode.json", {"permission": {"openviking_find": "deny"}})
+    setup(home, "--yes")
+
+    for _ in range(2):  # The first session learns which tools the server has.
+        opencode.ask(QUESTION, cwd=project)
+
+    offered = {tool["name"] for tool in opencode.api.turns[-1]["tools"]}
+    assert "ovmem_read" in offered and "ovmem_find" not in offered

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -72,8 +72,19 @@ def note_stored(ctx: Context, prompt: str) -> None:
     ctx.outbox.sessions.meet(_stored_id(prompt), ctx.session.name if ctx.session else "", "off")
 
 
+def note_sent_until(ctx: Context, times: Mapping[str, datetime]) -> None:
+    """The upstream plugin has sent these sessions so far, so resuming one sends only what is later."""
+    if times:
+        with ctx.outbox.transaction():
+            for name, until in times.items():
+                ctx.outbox.sessions.meet(f"sent-until:{name}", name, "off", until.isoformat())
+
+
 def why_not_sent(ctx: Context, message: Message, verdict: Verdict) -> str:
-    return "already stored as a memory" if _was_stored(ctx, message) else verdict.skipped
+    until = ctx.outbox.sessions.seen(f"sent-until:{ctx.session.name}") if ctx.session else None
+    if until and message.at and message.at <= until.turn:
+        return "sent by the upstream plugin"
+    return "already stored as a memory" if was_stored(ctx, message) else verdict.skipped
 
 
 def record(
@@ -85,6 +96,7 @@ def record(
     commit: bool = False,
     close: bool = False,
     importing: bool = False,
+    learning: bool = True,
     owner: str | None = None,
 ) -> int:
     """Take what is new in the transcript, or ``messages`` from a host with none. Gives the number queued.
@@ -114,7 +126,7 @@ def record(
     last_words = judge(ctx, Message("", Speaker.ASSISTANT, reply or "")).message
     # One transaction: a cursor that moved without its messages would lose them for good.
     with outbox.transaction():
-        taker = _Taker(ctx, route, importing)
+        taker = _Taker(ctx, route, importing, learning)
         for message, verdict in judged:
             taker.take(message, verdict)
         if reply is not None:
@@ -153,11 +165,11 @@ def record(
 class _Taker:
     """Places each message in its turn, and queues it for the server and for our files."""
 
-    def __init__(self, ctx: Context, route: str, importing: bool) -> None:
+    def __init__(self, ctx: Context, route: str, importing: bool, learning: bool) -> None:
         assert ctx.session
         self.queued = 0
         self._ctx, self._session, self._outbox = ctx, ctx.session, ctx.outbox
-        self._route, self._importing = route, importing
+        self._route, self._importing, self._learning = route, importing, learning
         self._fate: Fate = "off" if route == OFF else "local" if route == LOCAL else "queued"
         self._forgotten = ctx.app.store(ctx.config, searched=False).history.forgotten()
         # An import may bring turns from before the recorded ones, and must continue none of those.
@@ -174,7 +186,7 @@ class _Taker:
         safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
         sessions.meet(message.id, name, self._fate if unsent else "queued", turn)
         if not (seen and seen.turn):
-            self._file(safe, new=not seen, learn=not _was_stored(self._ctx, message))
+            self._file(safe, new=not seen, learn=self._learning and not was_stored(self._ctx, message))
         if unsent and self._fate == "queued" and not why_not_sent(self._ctx, message, verdict):
             extra = {"peer_id": self._ctx.project.peer, "created_at": _time(safe.at)}
             body = {"role": safe.speaker, "content": safe.text} | {k: v for k, v in extra.items() if v}
@@ -250,7 +262,8 @@ def _session_secrets(ctx: Context, record: SessionRecord) -> set[str]:
     return secrets
 
 
-def _was_stored(ctx: Context, message: Message) -> bool:
+def was_stored(ctx: Context, message: Message) -> bool:
+    """Whether it is a request to remember that has been carried out."""
     return message.speaker is Speaker.USER and bool(ctx.outbox.sessions.fate(_stored_id(message.text)))
 
 

@@ -20,6 +20,8 @@ from ovmem.text.plural import counted
 
 T = TypeVar("T")
 
+LIST_RULES = "ovmem list --type preference --scope all"
+
 
 @click.command("import")
 @click.argument(
@@ -30,15 +32,22 @@ T = TypeVar("T")
 )
 @click.option("--all", "everywhere", is_flag=True, help="Every project, not only this folder's.")
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Nothing older.")
+@click.option("--local", is_flag=True, help="Fill the history and the store here, and send nothing.")
 @click.option("--dry-run", is_flag=True, help="Save nothing; say what would be imported.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before sending to a server.")
 @json_option
 def import_(
-    source: Path | None, everywhere: bool, since: datetime | None, dry_run: bool, yes: bool, as_json: bool
+    source: Path | None,
+    everywhere: bool,
+    since: datetime | None,
+    local: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
 ) -> None:
-    """Import your agents' past sessions and memory files, or a zip that `ovmem export` made.
+    """Import your agents' past sessions and their own notes, or a zip that `ovmem export` made.
 
-    With a server, also copy there the local memories that it lacks.
+    With a server, also offer to send it those sessions, and the local memories that it lacks.
     """
     if source:
         return import_zip(source, dry_run=dry_run, as_json=as_json)
@@ -47,18 +56,18 @@ def import_(
     async def job(ctx: Context) -> None:
         if not dry_run:
             filing.finish_abandoned(ctx.app)
-        importer = Importer(ctx, everywhere=everywhere, since=since.date() if since else None)
-        found = importer.past_sessions()
-        for past in progress(found, "Reading"):
-            await importer.plan_transcript(past)
-        importer.plan_notes(past.cwd for past in found)
+        importer = Importer(ctx, send=not local, everywhere=everywhere, since=since.date() if since else None)
+        await plan_import(importer)
         importer.plan_stored()
-        plan, lines = importer.plan, _summary(importer, everywhere)
+        lines = _summary(importer, everywhere)
         if not as_json:
             click.echo("\n".join(lines))
-        if importer.backend and (plan.sessions or plan.notes or plan.stored) and not (yes or dry_run):
-            _confirm(lines if as_json else [])
-        outcome = "Dry run: nothing was saved or sent." if dry_run else await _carry_out(ctx, importer)
+        plan = importer.plan
+        would_send = importer.backend and (plan.messages or plan.notes or plan.stored)
+        if would_send and not (yes or dry_run or _agrees(lines if as_json else [])):
+            importer.keep_local()
+            plan = importer.plan
+        outcome = "Dry run: nothing was saved or sent." if dry_run else await carry_out(ctx, importer)
         counts = {"sessions": len(plan.sessions), "memories": len(plan.notes), "messages": plan.messages}
         server = importer.backend and importer.backend.server.url
         details = {"stored": len(plan.stored), "tokens": plan.tokens, "server": server}
@@ -66,6 +75,12 @@ def import_(
             report(outcome, counts | details | {"skipped": plan.skipped, "outcome": outcome}, as_json)
 
     run(job)
+
+
+async def plan_import(importer: Importer) -> None:
+    for past in progress(importer.past_sessions, "Reading"):
+        await importer.plan_session(past)
+    importer.plan_notes()
 
 
 def progress(items: Sequence[T], label: str) -> Iterator[T]:
@@ -79,8 +94,8 @@ def progress(items: Sequence[T], label: str) -> Iterator[T]:
 def _summary(importer: Importer, everywhere: bool) -> list[str]:
     plan = importer.plan
     if plan.sessions or plan.notes:
-        where = "With no server, sessions go into the diary, and nothing leaves this computer."
-        if importer.backend:
+        where = "They are kept on this computer, and the import sends nothing."
+        if importer.backend and (plan.messages or plan.notes):
             amount = f"{counted(plan.messages, 'message')} (about {counted(plan.tokens, 'token')})"
             where = f"{amount} would go to {importer.backend.server.url} and through its extraction model."
         lines = [
@@ -102,25 +117,45 @@ def _summary(importer: Importer, everywhere: bool) -> list[str]:
     return lines + [f"Skipped {counted(count, 'file')}: {reason}" for reason, count in plan.skipped.items()]
 
 
-def _confirm(unsaid: list[str]) -> None:
+def _agrees(unsaid: list[str]) -> bool:
+    question = "Send them? If not, they are imported only on this computer."
     try:
-        agreed = click.confirm("\n".join([*unsaid, "Send them?"]), err=True)
+        return click.confirm("\n".join([*unsaid, question]), err=True)
     except click.Abort:
-        agreed = False
-    if not agreed:
-        raise click.ClickException("Nothing was imported. --yes sends without asking.")
+        raise click.ClickException(
+            "Nothing was imported. --yes sends without asking; --local sends nothing."
+        ) from None
 
 
-async def _carry_out(ctx: Context, importer: Importer) -> str:
+async def carry_out(ctx: Context, importer: Importer) -> str:
+    """Gives what to tell the user."""
+    plan, rules = importer.plan, _rules(ctx)
     importer.take_over()
     importer.take_stored()
-    for past, messages in progress(importer.plan.sessions, "Sessions"):
-        importer.take_session(past, messages)
-    for folder, note in progress(importer.plan.notes, "Memories"):
-        await importer.take_note(folder, note)
+    for due in progress(importer.sessions_in_order(), "Sessions"):
+        importer.take_session(due)
+    learned = _rules(ctx) - rules
+    for copying in progress(plan.notes, "Notes"):
+        importer.take_note(copying)
+    importer.finish()
+    lines = [await _deliver(ctx, importer)]
+    if learned:
+        lines.append(
+            f"Learned {counted(len(learned), 'rule')} from your own words. To see them: {LIST_RULES}"
+        )
+    return "\n".join(lines)
+
+
+def _rules(ctx: Context) -> set[str]:
+    return {rule.id for rule in ctx.store.entries(ctx.view("all"), type="preference")}
+
+
+async def _deliver(ctx: Context, importer: Importer) -> str:
+    plan = importer.plan
     # An interrupted import may have left nothing new, and still something to send.
     if not (importer.backend and ctx.outbox.queue.backlog()):
-        return "Imported." if importer.plan.sessions or importer.plan.notes else ""
+        taken = f"Imported {counted(len(plan.sessions), 'session')} and {counted(len(plan.notes), 'note')}."
+        return taken if plan.sessions or plan.notes else ""
     click.echo("Sending. If this is interrupted, `ovmem sync` or the next session sends the rest.", err=True)
     if error := await Courier(ctx.app).finish(ctx):
         return f"Imported, and waiting in the outbox. {error}"

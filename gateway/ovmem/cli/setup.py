@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,25 @@ import click
 
 from ovmem.app import Context
 from ovmem.cli.doctor import doctor
-from ovmem.cli.importing import progress
+from ovmem.cli.importing import carry_out, plan_import, progress
 from ovmem.cli.running import run
 from ovmem.cli.server_choice import DEFAULT_URL, HOSTED_URL, Draft
-from ovmem.config import Loader
+from ovmem.config import Loader, documents
 from ovmem.delivery.courier import Courier
 from ovmem.errors import ConfigError, Refusal, ServerError, StoreError
-from ovmem.hosts import installation, plugin
+from ovmem.hosts import installation, json_files, plugin
 from ovmem.hosts.installation import Answers, Installation
 from ovmem.memories.importing import Importer
+from ovmem.recall import extracted
 from ovmem.system import paths
+from ovmem.system.watch import Watch
+from ovmem.text.plural import counted
+from ovmem.tools.handlers import TOOLS
 
 DELIVERY_S = 30
+PROFILE_S = 5
+IMPORT_SESSIONS, IMPORT_BYTES = 300, 200 << 20  # What setup has time for.
+SUMMARY_TOKENS = 8_000
 
 
 @dataclass
@@ -62,6 +70,18 @@ def _flag(host: Installation | type[Installation]) -> str:
 @click.option(
     "--disable-upstream/--keep-upstream", default=None, help="Take over from OpenViking's own plugin."
 )
+@click.option(
+    "--allow-tools/--no-allow-tools", default=None, help="Let the model search and store memories unasked."
+)
+@click.option(
+    "--import/--no-import",
+    "import_",
+    default=None,
+    help="Fill the history from past sessions. Sends nothing.",
+)
+@click.option(
+    "--summaries/--no-summaries", default=None, help="Have a model summarise sessions. Off unless chosen."
+)
 @click.option("--uninstall", is_flag=True, help="Undo the set-up. Memories and ovcli.conf stay.")
 @click.pass_context
 def setup(context: click.Context, /, uninstall: bool, **flags: Any) -> None:
@@ -75,13 +95,13 @@ def setup(context: click.Context, /, uninstall: bool, **flags: Any) -> None:
         if uninstall:
             return _uninstall(hosts)
         chosen = _ask_about_hosts(answers, hosts)
+        summaries = _ask_about_summaries(answers, chosen)
         if backup := _choose_server(where).save():
             _done(f"The old connection is kept in {backup}.")
         _connect(answers, chosen)
-        if any(each.upstream_was_here() and not each.upstream_plugins() for each in hosts):
-            run(_take_over)
-        if any(any(each.past_sessions()) for each in chosen):
-            click.echo("To start with what your agents already know, run: ovmem import --all")
+        _turn_on_summaries(summaries)
+        with suppress(ConfigError):  # The doctor names it.
+            run(lambda ctx: _fill(ctx, answers, hosts))
     except OSError as error:
         cause = f"{error.filename} cannot be changed: {error.strerror}."
         raise StoreError(cause, fix="Mend that, then run this again.") from error
@@ -104,7 +124,51 @@ def _ask_about_hosts(answers: Answers, hosts: list[Installation]) -> list[Instal
         )
     for each in chosen:
         each.ask(answers)
+    if any(each.unallowed(_harmless_tools()) for each in chosen):
+        answers.settle("allow_tools", "Let the model search and store memories without asking you each time?")
+    if any(any(each.past_sessions()) or any(each.note_files(())) for each in chosen):
+        answers.settle("import_", "Learn from your past sessions and your agents' notes? That sends nothing.")
     return chosen
+
+
+def _harmless_tools() -> list[str]:
+    """Never the server's tools: some that it calls read-only give out secrets."""
+    return [*(name for name, tool in TOOLS.items() if tool.read_only), "memory_store"]
+
+
+def _ask_about_summaries(answers: Answers, hosts: list[Installation]) -> dict[str, str]:
+    """Gives the settings to write."""
+    try:
+        settings = Loader(os.environ).load(paths.user_home(os.environ)).settings
+    except ConfigError:  # The doctor names it.
+        return {}
+    offers = {
+        each: offer
+        for each in hosts
+        if not each.host.summary_model(settings) and (offer := each.summary_settings())
+    }
+    models = " and ".join(
+        f"{'/'.join(offer.values())} in {each.host.title}" for each, offer in offers.items()
+    )
+    cost = (
+        f"at most {settings.summary_calls_per_day} calls a day, each of up to about {SUMMARY_TOKENS:,} tokens"
+    )
+    question = f"Summarise sessions with {models}? That uses your own quota: {cost}."
+    if answers["summaries"] and not (offers or any(each.host.summary_model(settings) for each in hosts)):
+        raise click.UsageError(
+            "No host that is being connected names a model for --summaries. See docs/summaries.md."
+        )
+    if not (offers and answers.settle("summaries", question, default=False)):
+        return {}
+    return {key: value for offer in offers.values() for key, value in offer.items()}
+
+
+def _turn_on_summaries(settings: dict[str, str]) -> None:
+    if settings:
+        conf = documents.read_confs(os.environ, Watch()).cli
+        with json_files.editing(Path(conf.path)) as content:
+            content["plugin"] = conf.block("plugin") | settings
+        _done(f"Sessions are summarised. To stop that, take {', '.join(settings)} out of {conf.path}.")
 
 
 def _choose_server(answers: ServerAnswers) -> Draft:
@@ -183,18 +247,39 @@ def _connect(answers: Answers, hosts: list[Installation]) -> None:
             launcher.prepare(os.environ)
         for text in done:
             _done(text)
+        if answers["allow_tools"] and (tools := each.unallowed(_harmless_tools())):
+            each.allow(tools)
+            _done(f"{each.host.title} no longer asks before {', '.join(tools)}.")
         if answers["disable_upstream"] and each.upstream_plugins():
             each.disable_upstream()
             _done(f"OpenViking's own plugin for {each.host.title} is disabled.")
 
 
+async def _fill(ctx: Context, answers: Answers, hosts: list[Installation]) -> None:
+    """Give the first session something to recall."""
+    if any(each.upstream_was_here() and not each.upstream_plugins() for each in hosts):
+        await _take_over(ctx)
+    if answers["import_"]:
+        importer = Importer(ctx, send=False)
+        left = importer.keep_newest(IMPORT_SESSIONS, IMPORT_BYTES)
+        await plan_import(importer)
+        for line in (await carry_out(ctx, importer)).splitlines():
+            _done(line)
+        if left:
+            click.echo(
+                f"That was the newest. For {counted(left, 'older session')}, run: ovmem import --all --local"
+            )
+    with anyio.move_on_after(PROFILE_S):
+        await extracted.refresh(ctx)
+
+
 async def _take_over(ctx: Context) -> None:
     """Without its positions, a session of the upstream plugin's would be sent again when it is resumed."""
-    importer = Importer(ctx)
+    importer = Importer(ctx, send=True)
     if not importer.backend:
         return
-    for past in progress(importer.past_sessions(), "Reading"):
-        await importer.plan_transcript(past)
+    for past in progress(importer.past_sessions, "Reading"):
+        await importer.plan_session(past)
     taken, known = importer.take_over(), len(importer.plan.sent_before)
     if taken or known:
         _done(f"From the upstream plugin: took over {taken} unsent messages, and will not repeat {known}.")

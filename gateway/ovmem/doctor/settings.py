@@ -110,7 +110,7 @@ def peer(exam: Exam) -> Iterator[Finding]:
         yield Finding("warn", f"Every project shares the peer {project.peer}.", f"It is {project.why}.", fix)
     else:
         by_path = project.root and project.peer == ids.from_path(project.root)
-        fix = f"To keep its memories if the folder moves, put {own_id} in {TEAM_FILE}." if by_path else ""
+        fix = f"To share its memories with other computers, put {own_id} in {TEAM_FILE}." if by_path else ""
         yield Finding("ok", f"The peer is {project.peer}.", project.why, fix)
     if project.previous_peers:
         yield Finding("info", "Recall also reads the previous peer.", ", ".join(project.previous_peers))

@@ -6,6 +6,7 @@ Each host's ``install.py`` defines ``INSTALLATION``, a subclass of ``Installatio
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -65,6 +66,10 @@ class Past:
         """Everywhere it has been: any of them may be bypassed."""
         return {self.cwd}
 
+    def memory_calls(self) -> dict[str, str]:
+        """By the message's id, the text given to memory_store, or "" for a call of memory_forget."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Note:
@@ -73,6 +78,12 @@ class Note:
     title: str
     text: str
     type: str = "fact"
+    date: str | None = None  # Of its last change.
+    description: str = ""
+
+    @property
+    def whole(self) -> str:
+        return self.text if self.description in self.text else f"{self.description}\n\n{self.text}"
 
 
 @dataclass(frozen=True)
@@ -111,6 +122,17 @@ class Installation(ABC):
     @abstractmethod
     def disconnect(self, copy: Path) -> Iterator[str]:
         """Undo all that setup did, and only that. Yields nothing if there was nothing."""
+
+    def unallowed(self, tools: Sequence[str]) -> list[str]:
+        """Those of our tools about which it would ask the user at each call. Setup offers ``allow``."""
+        return []
+
+    def allow(self, tools: Sequence[str]) -> None:  # noqa: B027
+        """``disconnect`` takes that back."""
+
+    def summary_settings(self) -> dict[str, str]:
+        """What to put in ovcli.conf, by key, so that it summarises sessions. Empty if it cannot."""
+        return {}
 
     # The doctor.
 
@@ -159,6 +181,10 @@ class Installation(ABC):
     def upstream_sent(self, past: Past) -> set[str] | None:
         """The ids of the messages that it has sent or queued; None if only the server knows."""
         return None
+
+    def upstream_sent_until(self) -> dict[str, datetime]:
+        """For a host with no past sessions to read: by session's name, up to when it has sent the turns."""
+        return {}
 
 
 def kinds() -> list[type[Installation]]:

@@ -1,14 +1,16 @@
 """Plans an import by reading alone, then carries the plan out through the recorder and the store.
 
-Each transcript and each note is noted in the outbox as it is taken, so a second run finds only the rest.
+One transcript is in memory at a time. The outbox notes each message as it is taken, so a second run finds
+only the rest.
 """
 
-import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from itertools import accumulate
 from pathlib import Path
 
 from ovmem.app import Context
@@ -18,17 +20,28 @@ from ovmem.config import Config
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, OvmemError, ServerError, StoreError
 from ovmem.hosts import installation
-from ovmem.hosts.installation import Installation, Note, Past
-from ovmem.memories import filing, storing, takeover
+from ovmem.hosts.installation import Note, Past
+from ovmem.memories import filing, imported_notes, takeover
+from ovmem.memories.past_projects import PastProjects, Place
+from ovmem.memories.unwanted import Unwanted
 from ovmem.model import Entry, Message, Session, Speaker
 from ovmem.openviking.backend import Backend
-from ovmem.outbox.queue import FILES
+
+
+@dataclass(frozen=True)
+class Due:
+    """A session that has something new."""
+
+    past: Past
+    ended_s: float
+    for_files: bool
+    for_server: bool
 
 
 @dataclass
 class Plan:
-    sessions: list[tuple[Past, list[Message]]] = field(default_factory=list)
-    notes: list[tuple[str, Note]] = field(default_factory=list)  # With the project's folder.
+    sessions: list[Due] = field(default_factory=list)
+    notes: list[imported_notes.Copying] = field(default_factory=list)
     stored: list[Entry] = field(default_factory=list)  # In our own files, and not yet on the server.
     sent_before: dict[str, str] = field(default_factory=dict)  # Each message's session, by uuid.
     messages: int = 0  # Those for the server's extraction model.
@@ -37,42 +50,58 @@ class Plan:
 
 
 class Importer:
-    def __init__(self, ctx: Context, *, everywhere: bool = True, since: date | None = None) -> None:
+    def __init__(
+        self, ctx: Context, *, send: bool, everywhere: bool = True, since: date | None = None
+    ) -> None:
         self.plan = Plan()
-        self.backend = ctx.backend_in_use
+        self.backend = ctx.backend_in_use if send else None
         self.outage: ServerError | None = None  # Once it has failed, the server is not asked again.
         self._app = app = ctx.app
         self._here = ctx
         self._everywhere = everywhere
         self._since = since
-        self._planned: set[str] = set()  # A fork repeats its original's messages.
-        self.hosts = {each.host.name: each for each in installation.every(app.env)}
-        self._pending = [entry for each in self.hosts.values() for entry in each.upstream_queue()]
+        self._hosts = {each.host.name: each for each in installation.every(app.env)}
+        self._pending = [entry for each in self._hosts.values() for entry in each.upstream_queue()]
+        found = (past for each in self._hosts.values() for past in each.past_sessions())
+        # The one that ended first comes first, so a fork follows its original.
+        self.past_sessions = sorted(found, key=lambda past: (past.changed_s, past.session.name))
+        self._projects = PastProjects(ctx, (past.cwd for past in self.past_sessions))
+        self._unwanted = Unwanted(ctx)
+        self._counted: set[int] = set()  # Hashes of messages' ids: a fork repeats its original's.
+        self._read: list[tuple[Past, str]] = []  # With its setting for the history.
 
-    def past_sessions(self) -> list[Past]:
-        """The one that ended first comes first, so a fork follows its original."""
-        found = [past for each in self.hosts.values() for past in each.past_sessions()]
-        return sorted(found, key=lambda past: (past.changed_s, past.session.name))
+    def keep_newest(self, most: int, most_bytes: int) -> int:
+        """Leave out the older sessions. Gives how many of those are yet to be imported."""
+        newest = [past for past in reversed(self.past_sessions) if not past.session.subagent]
+        kept = sum(size <= most_bytes for size in accumulate(map(_size, newest[:most])))
+        self.past_sessions = newest[:kept][::-1]
+        return sum(not self._is_done(past, self._here.settings.history) for past in newest[kept:])
 
-    async def plan_transcript(self, past: Past) -> None:
-        try:
-            if ctx := self._context_for(past.cwd, past.host.name, past.session):
-                await self._plan_transcript(past, ctx)
-        except (OvmemError, OSError) as error:
-            self.plan.skipped[error.cause if isinstance(error, OvmemError) else str(error)] += 1
+    async def plan_session(self, past: Past) -> None:
+        if self._is_old(past.changed_s) or (past.session.subagent and not self.backend):
+            return
+        with self._skipping():
+            if place := self._place(past.cwd, past.host.name, past.session):
+                await self._plan_session(past, place.ctx)
 
-    def plan_notes(self, known_folders: Iterable[str]) -> None:
-        known = [*self._here.project.folders, *known_folders]
-        files = ((each, *file) for each in self.hosts.values() for file in each.note_files(known))
-        for each, path, folder in files:
-            try:
-                if folder is None:
-                    if self._everywhere:
-                        raise InputError("Its project's folder is not known.")
-                elif ctx := self._context_for(folder, each.host.name):
-                    self._plan_notes(each, path, folder, ctx)
-            except OvmemError as error:
-                self.plan.skipped[error.cause] += 1
+    def plan_notes(self) -> None:
+        projects: dict[str, tuple[Context, list[tuple[Path, list[Note]]]]] = {}
+        for name, host in self._hosts.items():
+            for path, folder in host.note_files(self._here.project.folders):
+                with self._skipping():
+                    place = self._place(folder, name) if folder else None
+                    if self._everywhere and not (place and place.known):
+                        raise InputError("Its project's folder is gone, or is not known for certain.")
+                    if folder and place and not self._is_old(path.stat().st_mtime):
+                        _require_capture(place.ctx, {folder})
+                        projects.setdefault(folder, (place.ctx, []))[1].append((path, host.notes(path)))
+        for ctx, files in projects.values():
+            self.plan.notes += imported_notes.plan(ctx, files, self.plan.skipped)
+
+    def keep_local(self) -> None:
+        """Take the sending out of the plan."""
+        self.backend, plan = None, self.plan
+        self.plan = Plan([due for due in plan.sessions if due.for_files], plan.notes, skipped=plan.skipped)
 
     def plan_stored(self) -> None:
         """Memories from before there was a server, and those that were typed into a file."""
@@ -96,97 +125,139 @@ class Importer:
                 for id, session in self.plan.sent_before.items():
                     if sessions.fate(id) in (None, "local"):
                         sessions.meet(id, session, "queued")
+        for host in self._hosts.values():
+            recorder.note_sent_until(self._here, host.upstream_sent_until())
         return takeover.take_pending(self._here, self.backend, self._pending)
 
-    def take_session(self, past: Past, messages: Sequence[Message]) -> None:
-        ctx = self._app.context(past.cwd, host=past.host.name, session=past.session)
+    def sessions_in_order(self) -> list[Due]:
+        """By their last turn, so that a later rule retires an earlier one."""
+        return sorted(self.plan.sessions, key=lambda due: due.ended_s)
+
+    def take_session(self, due: Due) -> None:
+        past = due.past
+        place = self._projects.of(past.cwd, past.host.name, past.session)
+        ctx = place.ctx if self.backend and due.for_server else _without_server(place.ctx)
         if route := recorder.route_for(ctx):
-            recorder.record(ctx, route, messages=messages, close=True, importing=True)
+            messages = self._unwanted.left_out(ctx, self._messages(past), past.memory_calls())
+            # A rule is a memory, which may reach a server or another project one day.
+            recorder.record(ctx, route, messages=messages, close=True, importing=True, learning=place.known)
+            told = len(self._app.notices)
             filing.file(ctx)
+            del self._app.notices[told:]  # One for each rule; the command gives their number.
 
-    async def take_note(self, folder: str, note: Note) -> None:
-        ctx = self._app.context(folder)
-        await storing.store(ctx, note.text, title=note.title, type=note.type, tags=["imported"])
-        # So that one which is forgotten later does not come back with the next import.
-        self._app.outbox.sessions.meet(_note_id(note, ctx.project.peer), FILES, "queued")
+    def take_note(self, copying: imported_notes.Copying) -> None:
+        ctx = copying.ctx
+        imported_notes.take(ctx if self.backend and ctx.settled.sure else _without_server(ctx), copying)
 
-    def _context_for(self, folder: str, host: str, session: Session | None = None) -> Context | None:
-        """None for a folder that was not asked for."""
+    def finish(self) -> None:
+        """Note the transcripts that are done with, so that they are not read again until they change."""
+        sessions = self._app.outbox.sessions
+        if self._read and not self._since:
+            with self._app.outbox.transaction():
+                for past, history in self._read:
+                    sessions.meet(_done_id(past, history, sent=bool(self.backend)), past.session.name, "off")
+        self._here.store.history.expire(self._here.settings.history_days, date.today())
+
+    @contextmanager
+    def _skipping(self) -> Iterator[None]:
         try:
-            ctx = self._app.context(folder, host=host, session=session)
+            yield
+        except (OvmemError, OSError) as error:
+            self.plan.skipped[error.cause if isinstance(error, OvmemError) else str(error)] += 1
+
+    def _place(self, folder: str, host: str, session: Session | None = None) -> Place | None:
+        """None for a project that was not asked for."""
+        try:
+            place = self._projects.of(folder, host, session)
         except OvmemError:
             if self._everywhere:
                 raise
             return None
-        if not (self._everywhere or _same_project(self._here.config, ctx.config)):
-            return None
-        if not os.path.isdir(folder) and not ctx.project.root:
-            raise InputError("Its folder is gone, so its project is not known.")
-        return ctx
+        return place if self._everywhere or _same_project(self._here.config, place.ctx.config) else None
 
-    async def _plan_transcript(self, past: Past, ctx: Context) -> None:
-        plan, sessions = self.plan, self._app.outbox.sessions
-        if self._since and date.fromtimestamp(past.changed_s) < self._since:
+    async def _plan_session(self, past: Past, ctx: Context) -> None:
+        plan, sessions, history = self.plan, self._app.outbox.sessions, ctx.settings.history
+        if self._is_done(past, history):
             return
-        _require_capture(ctx, past.folders())
-        if (session := sessions.get(past.session.name)) and session.open:
+        _require_capture(ctx, past.folders() if ctx.settings.bypass_session_patterns else set())
+        if (record := sessions.get(past.session.name)) and record.open:
             raise InputError("The session is still open, and is captured as it goes.")
-        messages = [said for said in past.messages() if said.speaker is not Speaker.HOST]
-        unsent = (None, "local") if self.backend else (None,)
-        due = [said for said in messages if sessions.fate(said.id) in unsent and self._is_recent(said)]
-        if due and self.backend:
-            sent = await self._sent_before(past, ctx, self.backend, messages)
-            plan.sent_before |= {said.id: past.session.name for said in messages if said.id in sent}
-        due = [said for said in due if said.id not in plan.sent_before and said.id not in self._planned]
-        verdicts = [(said, judge(ctx, said)) for said in due]
-        sent_now = (verdict for said, verdict in verdicts if not recorder.why_not_sent(ctx, said, verdict))
-        texts = [verdict.message.text for verdict in sent_now] if self.backend else []
-        unmet = (verdict.message for said, verdict in verdicts if not sessions.fate(said.id))
-        if texts or any(
-            each.text and each.speaker is Speaker.USER for each in unmet
-        ):  # Those are for our files.
-            self._planned |= {said.id for said in due}
-            plan.sessions.append((past, due))
+        if self._unwanted.has_session(past.session.name):
+            raise InputError("The session was forgotten.")
+        messages, calls = self._messages(past), past.memory_calls()
+        if record:
+            self._unwanted.infer(ctx, messages, calls)
+        wanted = [
+            (said, sessions.seen(said.id))
+            for said in self._unwanted.left_out(ctx, messages, calls)
+            if said.text and hash(said.id) not in self._counted
+        ]
+        unfiled = (
+            not seen or (history == "on" and seen.fate != "off" and not seen.turn) for _, seen in wanted
+        )
+        for_files, texts = any(unfiled) and not past.session.subagent, []
+        unsent = [said for said, seen in wanted if not seen or seen.fate == "local"]
+        if unsent and self.backend and ctx.settled.sure:
+            await self._plan_sent_before(past, ctx, self.backend, messages)
+            verdicts = ((said, judge(ctx, said)) for said in unsent if said.id not in plan.sent_before)
+            texts = [
+                each.message.text for said, each in verdicts if not recorder.why_not_sent(ctx, said, each)
+            ]
+        self._read.append((past, history))
+        if texts or for_files:
+            self._counted.update(hash(said.id) for said, _ in wanted)
+            plan.sessions.append(Due(past, _time_s(messages[-1]) or past.changed_s, for_files, bool(texts)))
             plan.messages += len(texts)
             plan.tokens += sum(len(text.encode(errors="replace")) // 4 for text in texts)
 
-    async def _sent_before(
+    async def _plan_sent_before(
         self, past: Past, ctx: Context, backend: Backend, messages: list[Message]
-    ) -> set[str]:
-        host = self.hosts[past.host.name]
-        if (counted := host.upstream_sent(past)) is not None:
-            return counted
+    ) -> None:
+        """The upstream plugin's position depends on its version and settings, so the server is asked too."""
+        host, name = self._hosts[past.host.name], past.session.name
+        sent = host.upstream_sent(past)
         if not self.outage:
-            queued = (each.message for each in self._pending if each.session == past.session.name)
+            queued = (each.message for each in self._pending if each.session == name)
             try:
-                return await takeover.held(ctx, backend, past, messages, queued)
+                sent = (sent or set()) | await takeover.held(ctx, backend, past, messages, queued)
             except ServerError as error:
                 self.outage = error
-        if host.upstream_was_here():
+        if sent is None and self.outage and host.upstream_was_here():
             raise StoreError(f"Only the server knows what the upstream plugin sent. {self.outage.cause}")
-        return set()
+        self.plan.sent_before |= {said.id: name for said in messages if said.id in (sent or ())}
 
-    def _plan_notes(self, host: Installation, path: Path, folder: str, ctx: Context) -> None:
-        if self._since and date.fromtimestamp(path.stat().st_mtime) < self._since:
-            return
-        _require_capture(ctx, {folder})
-        for note in host.notes(path):
-            id = _note_id(note, ctx.project.peer)
-            if len(note.text) > storing.MAX_TEXT_CHARS:
-                self.plan.skipped[f"A part of {path} is too long for one memory."] += 1
-            elif id not in self._planned and not self._app.outbox.sessions.fate(id):
-                self._planned.add(id)
-                self.plan.notes.append((folder, note))
+    def _messages(self, past: Past) -> list[Message]:
+        spoken = (said for said in past.messages() if said.speaker is not Speaker.HOST)
+        return [
+            said for said in spoken if not (self._since and self._is_old(_time_s(said) or past.changed_s))
+        ]
 
-    def _is_recent(self, said: Message) -> bool:
-        try:
-            return not self._since or datetime.fromisoformat(said.at or "").astimezone().date() >= self._since
-        except ValueError:  # Its file is recent, and that is all there is to go by.
-            return True
+    def _is_done(self, past: Past, history: str) -> bool:
+        ids = {_done_id(past, history, sent=sent) for sent in (True, bool(self.backend))}
+        return any(map(self._app.outbox.sessions.fate, ids))
+
+    def _is_old(self, time_s: float) -> bool:
+        return bool(self._since and date.fromtimestamp(time_s) < self._since)
 
 
-def _note_id(note: Note, peer: str | None) -> str:
-    return "imported:" + hashlib.sha256(ascii((peer, note.title, note.text)).encode()).hexdigest()[:16]
+def _without_server(ctx: Context) -> Context:
+    return replace(ctx, config=replace(ctx.config, server=None))
+
+
+def _done_id(past: Past, history: str, *, sent: bool) -> str:
+    return f"read:{past.session.name}:{past.changed_s}:{history}:{sent}"
+
+
+def _size(past: Past) -> int:
+    with suppress(OSError):
+        return os.path.getsize(past.session.transcript)
+    return 0
+
+
+def _time_s(message: Message) -> float | None:
+    with suppress(ValueError, OverflowError, OSError):
+        return datetime.fromisoformat(message.at or "").timestamp()
+    return None
 
 
 def _same_project(one: Config, other: Config) -> bool:

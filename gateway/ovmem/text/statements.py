@@ -104,12 +104,15 @@ class Marked:
         self._digests = {digest for _, _, digest, scope in marks if scope in scopes}
         self._spans = sorted({int(span) for _, span, _, scope in marks if scope in scopes}, reverse=True)
 
+    def __bool__(self) -> bool:
+        return bool(self._digests)
+
     def is_said_by(self, text: str) -> bool:
-        return bool(self._digests) and _digest(_words(to_remember(text) or text)) in self._digests
+        return _digest(_words(to_remember(text) or text)) in self._digests
 
     def removed_from(self, text: str) -> str:
         """``text`` without the sentences that say just one of them."""
-        sentences = _sentences(text) if self._digests else []
+        sentences = _sentences(text)
         unwanted = {
             number
             for span in self._spans

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ovmem.config import documents
 from ovmem.hosts import json_files, plugin
+from ovmem.hosts.claude_code import permissions
 from ovmem.hosts.claude_code import settings as cc
 from ovmem.hosts.installation import RUN_SETUP, TWICE, Finding
 from ovmem.system import state
@@ -31,6 +32,7 @@ def examine(claude: cc.ClaudeFiles, launcher: plugin.Launcher | None, cwd: Path)
         yield Finding("warn", "Claude Code cannot run this plugin's SessionEnd hook.", detail, fix)
     yield from _doubles(claude, claude.enabled_in(cwd))
     yield from _hooks(claude.settings_in(cwd))
+    yield from _lapsed_rules(claude, cwd)
     yield from _failed_start(claude)
     yield from _status_line(claude)
 
@@ -51,6 +53,18 @@ def _hooks(settings: list[documents.Document]) -> Iterator[Finding]:
             yield Finding("fail", title, fix="Remove it.")
         if _UPSTREAM_SCRIPT.search(json.dumps(each.block("hooks"))):
             yield Finding("warn", f"{each.path} has the upstream plugin's old hooks.", TWICE, "Remove them.")
+
+
+def _lapsed_rules(claude: cc.ClaudeFiles, cwd: Path) -> Iterator[Finding]:
+    every = claude.settings_in(cwd)
+    for each in every:
+        lapsed = [rule for rule in permissions.carried_over(each) if rule[0] != "allow"]
+        for other in every:
+            lapsed = permissions.lacking(other, lapsed)
+        if lapsed:
+            title = f"{each.path} restricts tools of the upstream plugin's that ovmem now offers."
+            detail = "\n".join(f"{kind}: {rule}" for kind, rule in lapsed)
+            yield Finding("warn", title, detail, "Add these rules to its permissions.")
 
 
 def _doubles(claude: cc.ClaudeFiles, enabled: dict[str, bool]) -> Iterator[Finding]:

@@ -1,17 +1,18 @@
 """Claude Code on this computer."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from ovmem.hosts import plugin
-from ovmem.hosts.claude_code import checks, notes, past, transcript, upstream
+from ovmem.errors import ConfigError
+from ovmem.hosts import json_files, plugin
+from ovmem.hosts.claude_code import checks, notes, past, permissions, transcript, upstream
 from ovmem.hosts.claude_code.host import HOST
 from ovmem.hosts.claude_code.settings import PLUGIN, ClaudeFiles, is_our_status_line
 from ovmem.hosts.installation import Answers, Finding, Installation, Note, Past, Unsent
 from ovmem.hosts.upstream import queue
-from ovmem.system import state
 
 
 class ClaudeCode(Installation):
@@ -27,6 +28,7 @@ class ClaudeCode(Installation):
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__(env)
         self._files = ClaudeFiles(env, self.program)
+        self._rules = permissions.Added(self._files.folder)
 
     def variables(self) -> dict[str, str]:
         return self._files.variables()
@@ -47,8 +49,27 @@ class ClaudeCode(Installation):
         if answers["statusline"]:
             self._files.set_status_line(copy)
             yield "The status line shows memory."
+        for file in self._files.private_settings():
+            with suppress(ConfigError):  # Claude Code ignores a broken file too.
+                if rules := self._rules.due(file, permissions.carried_over(json_files.read(file))):
+                    self._files.back_up()
+                    self._rules.add(file, rules)
+                    yield f"The rules in {file} for the upstream plugin's tools now hold for ovmem's."
+
+    def unallowed(self, tools: Sequence[str]) -> list[str]:
+        return [
+            tool for tool in tools if self._rules.due(self._files.settings_file, permissions.allowing([tool]))
+        ]
+
+    def allow(self, tools: Sequence[str]) -> None:
+        self._files.back_up()
+        self._rules.add(self._files.settings_file, permissions.allowing(tools))
+
+    def summary_settings(self) -> dict[str, str]:
+        return {"summaryModel": "haiku"}
 
     def disconnect(self, copy: Path) -> Iterator[str]:
+        self._rules.take_back()
         if self._files.disconnect(copy):
             yield "Claude Code's settings are restored."
         if self._files.plugin_folder():
@@ -70,9 +91,8 @@ class ClaudeCode(Installation):
         return past.find(self._files.folder)
 
     def note_files(self, known_folders: Iterable[str]) -> Iterable[tuple[Path, str | None]]:
-        known = [*known_folders, *(state.load(str(self._files.state_file)).get("projects") or ())]
-        for path in sorted(self._files.folder.glob("projects/*/memory/*.md")):
-            yield path, notes.project_of(path.parent, known)
+        opened = [*self._files.opened_folders(), *(session.cwd for session in self.past_sessions())]
+        return notes.find(self._files.folder, opened, known_folders)
 
     def notes(self, path: Path) -> list[Note]:
         return notes.read(path)
@@ -90,7 +110,7 @@ class ClaudeCode(Installation):
         return queue(self.env, HOST.prefix, transcript.typed)
 
     def upstream_sent(self, past: Past) -> set[str] | None:
-        return upstream.counted(self.env, past)
+        return upstream.counted(self.env, past, early=self._files.has_early_upstream)
 
 
 INSTALLATION = ClaudeCode

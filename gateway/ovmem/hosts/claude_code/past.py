@@ -4,14 +4,29 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ovmem.hosts.claude_code.host import HOST
 from ovmem.hosts.installation import Past
+from ovmem.hosts.interface import text_at
 
 
 class Transcript(Past):
     def folders(self) -> set[str]:
         return {self.cwd, *_folders(Path(self.session.transcript))}
+
+    def memory_calls(self) -> dict[str, str]:
+        calls = {}
+        for entry in _entries(Path(self.session.transcript), b'__memory_store"', b'__memory_forget"'):
+            with suppress(KeyError, TypeError):
+                for block in entry["message"]["content"]:
+                    if text_at(block, "name").endswith("__memory_forget"):
+                        calls[entry["uuid"]] = ""
+                    elif text_at(block, "name").endswith("__memory_store") and (
+                        text := text_at(block, "input", "text")
+                    ):
+                        calls[entry["uuid"]] = text
+        return calls
 
 
 def find(claude_folder: Path) -> Iterator[Past]:
@@ -29,9 +44,13 @@ def find(claude_folder: Path) -> Iterator[Past]:
 
 
 def _folders(path: Path) -> Iterator[str]:
+    return filter(None, (text_at(entry, "cwd") for entry in _entries(path, b'"cwd"')))
+
+
+def _entries(path: Path, *holding: bytes) -> Iterator[Any]:
+    """Only the lines that hold one of these are parsed."""
     with path.open("rb") as file:
         for line in file:
-            with suppress(ValueError, AttributeError, RecursionError):
-                cwd = b'"cwd"' in line and json.loads(line).get("cwd")
-                if cwd and isinstance(cwd, str):
-                    yield cwd
+            if any(part in line for part in holding):
+                with suppress(ValueError, RecursionError):
+                    yield json.loads(line.decode("utf-8-sig", errors="replace"))

@@ -9,11 +9,13 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from ovmem.config.documents import Document
 from ovmem.errors import InstallError
 from ovmem.hosts import json_files, plugin
+from ovmem.hosts.interface import text_at
 from ovmem.system import files, paths, processes, state
 
 MARKETPLACE = "ovmem"
@@ -56,6 +58,16 @@ class ClaudeFiles:
         )
         return (self._marketplace_folder() or Path(installs[0]["installPath"])) if installs else None
 
+    def opened_folders(self) -> list[str]:
+        return list(state.load(str(self.state_file)).get("projects") or ())
+
+    def private_settings(self) -> list[Path]:
+        """The user's own settings files: never one that a project has checked in."""
+        local = (
+            Path(folder, ".claude/settings.local.json") for folder in (*self.opened_folders(), os.getcwd())
+        )
+        return [file for file in dict.fromkeys([self.settings_file, *local]) if os.path.isfile(file)]
+
     def settings_in(self, cwd: Path) -> list[Document]:
         """The user's settings and the project's, the weakest first."""
         in_project = [cwd / ".claude" / name for name in ("settings.json", "settings.local.json")]
@@ -70,6 +82,15 @@ class ClaudeFiles:
         """The upstream plugin's ids that are enabled for the user."""
         return upstream_among(json_files.read(self.settings_file).block("enabledPlugins"))
 
+    @cached_property
+    def has_early_upstream(self) -> bool:
+        """Whether the upstream plugin that is installed is of version 0.4 or before."""
+        plugins = json_files.read(self.folder / "plugins/installed_plugins.json").block("plugins")
+        versions = (
+            text_at(install, "version") for name in upstream_among(plugins) for install in plugins[name]
+        )
+        return any(re.match(r"0\.[0-4]\.", version) for version in versions)
+
     def status_line(self) -> str:
         """Its command; empty if there is none."""
         return str(json_files.read(self.settings_file).block("statusLine").get("command") or "")
@@ -78,11 +99,11 @@ class ClaudeFiles:
         """An install that the user made from elsewhere is left to them."""
         loaded = self.plugin_folder()
         if not loaded or not plugin.launcher(loaded).exists():
-            self._back_up()
+            self.back_up()
             self._run("plugin", "marketplace", "add", str(copy))
         enabled = json_files.read(self.settings_file).block("enabledPlugins").get(PLUGIN)
         if not (enabled and self.plugin_folder()):
-            self._back_up()
+            self.back_up()
             self._run("plugin", "install", PLUGIN, "--scope", "user")
         if SERVER in state.load(str(self.failed_starts_file)):
             with json_files.editing(self.failed_starts_file) as failed:
@@ -93,9 +114,9 @@ class ClaudeFiles:
             if status_line_works(self.status_line()):
                 return
         elif theirs := json_files.read(self.settings_file).content.get("statusLine"):
-            with json_files.editing(self._back_up()) as displaced:
+            with json_files.editing(self.back_up()) as displaced:
                 displaced["statusLine"] = theirs
-        self._back_up()
+        self.back_up()
         program, home = plugin.launcher(copy), paths.user_home(self._env)
         command = shlex.join([program.as_posix(), "statusline"])
         if plugin.WINDOWS and program.is_relative_to(home):
@@ -106,7 +127,7 @@ class ClaudeFiles:
 
     def disable_upstream(self) -> None:
         for name in self.upstream_plugins():
-            for file, enabled in ((self._back_up(), True), (self.settings_file, False)):
+            for file, enabled in ((self.back_up(), True), (self.settings_file, False)):
                 with json_files.editing(file) as settings:
                     settings.setdefault("enabledPlugins", {})[name] = enabled
 
@@ -146,7 +167,7 @@ class ClaudeFiles:
         source = json_files.read(self.folder / "plugins/known_marketplaces.json").block(MARKETPLACE, "source")
         return Path(source["path"]) if source.get("source") == "directory" else None
 
-    def _back_up(self) -> Path:
+    def back_up(self) -> Path:
         if not self._backup.exists():
             exists = json_files.read(self.settings_file).exists
             files.replace(self._backup, self.settings_file.read_bytes() if exists else b"")

@@ -9,34 +9,34 @@ from ovmem.hosts.installation import Past
 from ovmem.hosts.upstream import text_of
 from ovmem.system import paths, state
 
+ROLES = ("user", "assistant")
+
 
 def was_here(env: Mapping[str, str]) -> bool:
     return any(_positions(env).glob("*.json")) or any(Path(paths.state(env)).glob("ws-peer-*.json"))
 
 
-def counted(env: Mapping[str, str], past: Past) -> set[str] | None:
+def counted(env: Mapping[str, str], past: Past, *, early: bool) -> set[str] | None:
     """The uuids up to its capture position; None if it has none for this transcript.
 
-    It counts each line that has a user's or an assistant's message with text or a tool block in it,
-    whatever the line's type.
+    It counts each user's or assistant's message with text or a tool block in it. An ``early`` version, such
+    as 0.4.4, also counts the copies of them in other kinds of line.
     """
-    left = state.load(str(_positions(env) / f"{past.session.id}.json")).get("capturedTurnCount")
-    if past.session.subagent or not isinstance(left, int):
+    position = state.load(str(_positions(env) / f"{past.session.id}.json")).get("capturedTurnCount")
+    if past.session.subagent or not isinstance(position, int):
         return None
-    ids = set()
+    lines: list[str] = []  # Empty for a copy.
     with open(past.session.transcript, "rb") as file:
         for line in file:
-            if left <= 0:
-                break
-            with suppress(ValueError, KeyError, TypeError, AttributeError):
+            with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
                 entry = json.loads(line)
                 message = entry["message"]
                 blocks = [] if isinstance(message["content"], str) else message["content"]
                 has_tool = any(block.get("type") in ("tool_use", "tool_result") for block in blocks)
-                if message["role"] in ("user", "assistant") and (has_tool or text_of(message).strip()):
-                    left -= 1
-                    ids.add(entry["uuid"])
-    return ids
+                if message["role"] in ROLES and (has_tool or text_of(message).strip()):
+                    lines.append(entry["uuid"] if entry["type"] in ROLES else "")
+    originals = list(filter(None, lines))
+    return set(filter(None, (lines if early or position > len(originals) else originals)[: max(position, 0)]))
 
 
 def _positions(env: Mapping[str, str]) -> Path:

@@ -1,22 +1,25 @@
-"""OpenCode on this computer. The shim goes into its plugins folder, so its config is never written."""
+"""OpenCode on this computer. The shim goes into its plugins folder, so its config need not be written."""
 
 import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
-import jsonc
-
-from ovmem.config import documents
 from ovmem.hosts import plugin
-from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation
+from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Unsent
+from ovmem.hosts.opencode import plugins
 from ovmem.hosts.opencode.host import HOST
-from ovmem.system import files, paths, processes
-from ovmem.system.watch import Watch
+from ovmem.hosts.upstream import queue
+from ovmem.system import files, paths, processes, state
+from ovmem.text.typed import own_words
 
 _CORE = re.compile(r"^const CORE = (null|\[.*\])", re.M)
+_UPSTREAM_STATE = "openviking/openviking-session-state.json"
+_UPSTREAM = re.compile(r"openviking", re.I)
 _FOUR_MEM = re.compile(r"four-(opencode-)?mem")
 
 
@@ -37,6 +40,8 @@ class OpenCode(Installation):
         yield "OpenCode is connected, from its next session on."
 
     def disconnect(self, copy: Path) -> Iterator[str]:
+        if plugins.enable(self.folder, _UPSTREAM):
+            yield "OpenViking's own plugin for OpenCode is enabled again."
         if self.shim.exists():
             self.shim.unlink()
             with suppress(OSError):  # The user has other plugins there.
@@ -61,9 +66,46 @@ class OpenCode(Installation):
             )
             return
         yield Finding("ok", "OpenCode loads the plugin.", str(self.shim))
-        for place in self._four_mem_plugins(cwd):
-            fix = f"Remove it from {place}. ovmem reads its memories and its settings where they are."
-            yield Finding("warn", "The four-mem plugin runs beside ovmem.", TWICE, fix)
+        for folder in dict.fromkeys((self.folder, cwd, cwd / ".opencode")):
+            in_folder = partial(plugins.places, folder, with_files=folder != cwd)
+            for place in in_folder(_FOUR_MEM):
+                fix = f"Take it out: {place}. ovmem reads its memories and its settings where they are."
+                yield Finding("warn", "The four-mem plugin runs beside ovmem.", TWICE, fix)
+            for place in in_folder(_UPSTREAM):
+                fix = f"{RUN_SETUP}, which takes over from it." if folder == self.folder else "Take it out."
+                yield Finding("warn", f"The upstream plugin runs beside ovmem, from {place}.", TWICE, fix)
+
+    def summary_settings(self) -> dict[str, str]:
+        """Only a model that the user has chosen is known to work."""
+        configs = [plugins.config(self.folder / name) for name in reversed(plugins.CONFIGS)]
+        chosen = (each.get(key) for key in ("small_model", "model") for each in configs)
+        provider, _, model = str(next(filter(None, chosen), "")).partition("/")
+        return {"opencodeProvider": provider, "opencodeModel": model} if model else {}
+
+    def upstream_plugins(self) -> list[str]:
+        return list(map(str, plugins.places(self.folder, _UPSTREAM)))
+
+    def disable_upstream(self) -> None:
+        plugins.disable(self.folder, _UPSTREAM)
+
+    def upstream_was_here(self) -> bool:
+        return bool(self.upstream_queue() or self.upstream_sent_until())
+
+    def upstream_sent_until(self) -> dict[str, datetime]:
+        """Not for a session with a prompt that it had yet to capture: a repeat is better than a loss."""
+        sessions, found = state.load(str(self.folder / _UPSTREAM_STATE)).get("sessions"), {}
+        for id, session in sessions.items() if isinstance(sessions, dict) else ():
+            with suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
+                if all(
+                    message["captured"] for _, message in session["messages"] if message["role"] == "user"
+                ):
+                    found[HOST.session(id).name] = datetime.fromtimestamp(
+                        session["lastActivityAt"] / 1000, UTC
+                    )
+        return found
+
+    def upstream_queue(self) -> list[Unsent]:
+        return queue(self.env, HOST.prefix, own_words)
 
     def _core(self) -> list[str]:
         """The command that the installed shim starts; empty if it names none."""
@@ -71,17 +113,6 @@ class OpenCode(Installation):
         with suppress(ValueError):
             return list(map(str, (found and json.loads(found[1])) or []))
         return []
-
-    def _four_mem_plugins(self, project: Path) -> Iterator[Path]:
-        """The plugin folders and the config files from which OpenCode loads it."""
-        for folder in (self.folder, project / ".opencode"):
-            yield from (path.parent for path in folder.glob("plugin*/*") if _FOUR_MEM.search(path.name))
-        for folder in (self.folder, project, project / ".opencode"):
-            for path in (folder / "opencode.json", folder / "opencode.jsonc"):
-                if _FOUR_MEM.search(
-                    str(documents.read(str(path), Watch(), jsonc.loads).content.get("plugin"))
-                ):
-                    yield path
 
 
 INSTALLATION = OpenCode

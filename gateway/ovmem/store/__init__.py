@@ -15,10 +15,11 @@ from ovmem.model import Entry, Kind, View
 from ovmem.store import markdown
 from ovmem.store.background import Background
 from ovmem.store.bulk import SAVING_S, Bulk
+from ovmem.store.conflicts import is_merged_by_git
 from ovmem.store.diary import Diary
 from ovmem.store.history import History
 from ovmem.store.index import Index
-from ovmem.store.layout import Layout, MarkdownFile, append, checked, rendered
+from ovmem.store.layout import Layout, MarkdownFile, append, checked, rendered, rewrite_locked
 from ovmem.store.semantic import Progress, Semantic
 from ovmem.system import files
 
@@ -46,6 +47,7 @@ class Store:
         peer: str | None = None,
         turn: str = "",
         date: str | None = None,
+        instead_of: Entry | None = None,
     ) -> tuple[Entry, bool]:
         """Store a memory durably. For an exact repeat, give the one that is there, and False."""
         source, today = self._layout.memories(peer), dt.datetime.now(dt.UTC).date().isoformat()
@@ -60,7 +62,17 @@ class Store:
             while (id := os.urandom(4).hex()).encode() in data:
                 pass
             memory = replace(memory, id=id)
-            append(source, data, markdown.addition(data, rendered(memory), heading="Memory"))
+
+            def placed(data: bytes) -> bytes:
+                if instead_of and (found := _sections_of(instead_of, source, data)):
+                    return markdown.replaced(data, found[0], rendered(memory))
+                return data + markdown.addition(data, rendered(memory), heading="Memory")
+
+            # Git would take a like text at the file's end for a move, and undo changes to what lies between.
+            if instead_of and instead_of.source == source.path and is_merged_by_git(source.path):
+                rewrite_locked(source, data, placed)
+            else:
+                append(source, data, markdown.addition(data, rendered(memory), heading="Memory"))
         self._indexer.wake()
         return memory, True
 

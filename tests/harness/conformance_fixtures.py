@@ -43,6 +43,7 @@ CONTENT = {
     "test_tool_with_logging": [text("Logged.")],
     "test_tool_with_progress": [text("Finished.")],
     "test_reconnection": [text("Still here.")],
+    "test_mirrored": [text("Mirrored.")],
 }
 QUESTIONS = {
     "test_sampling": (
@@ -68,10 +69,15 @@ QUESTIONS = {
 SCHEMA_2020 = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
     "type": "object",
-    "$defs": {"address": {"type": "object"}},
+    "$defs": {"address": {"$anchor": "address", "type": "object"}},
+    "allOf": [{"anyOf": [{"required": ["address"]}, {"required": []}]}],
+    "if": {"required": ["address"]},
+    "then": {"minProperties": 1},
+    "else": {"maxProperties": 0},
     "properties": {"address": {"$ref": "#/$defs/address"}},
     "additionalProperties": False,
 }
+MIRRORED = {"type": "string", "x-mcp-header": "Region"}
 PROMPTS = {
     "test_simple_prompt": lambda _: text("A prompt."),
     "test_prompt_with_arguments": lambda given: text(json.dumps(given)),
@@ -85,13 +91,19 @@ class Fixtures(Mcp):
         super().__init__(server)
         self.tools = {name: tool(name, True) for name in CONTENT | QUESTIONS}
         self.tools["2020"] = tool("json_schema_2020_12_tool", True) | {"inputSchema": SCHEMA_2020}
+        self.tools["test_mirrored"]["inputSchema"]["properties"]["region"] = MIRRORED
         self._answers = defaultdict(queue.SimpleQueue)
 
     def answer(self, request: Request) -> Reply:
         if request.method == "POST" and "method" not in request.json:
             self._answers[request.json["id"]].put(request.json)
             return Reply(202)
-        result = _result(request.rpc, request.json.get("params", {}))
+        params = request.json.get("params", {})
+        if "nonexistent" in params.get("uri", ""):
+            return self._reply(
+                request, error={"code": -32602, "message": "Not found.", "data": {"uri": params["uri"]}}
+            )
+        result = _result(request.rpc, params)
         return super().answer(request) if result is None else self._reply(request, result=result)
 
     def _call(self, request: Request) -> Reply:
@@ -121,12 +133,14 @@ def _result(method: str | None, params: dict) -> dict | None:
             return {"completion": {"values": ["one"]}}
         case "resources/list":
             return {"resources": [{"uri": "test://static-text", "name": "text", "description": "A text."}]}
+        case "resources/templates/list":
+            return {"resourceTemplates": []}
         case "resources/read":
             body = {"blob": BYTES} if "binary" in params["uri"] else {"text": f"From {params['uri']}"}
             return {"contents": [{"uri": params["uri"], "mimeType": "text/plain", **body}]}
         case "prompts/list":
             return {"prompts": [{"name": name, "description": "A prompt."} for name in PROMPTS]}
-        case "prompts/get":
+        case "prompts/get" if params["name"] in PROMPTS:
             return {
                 "messages": [{"role": "user", "content": PROMPTS[params["name"]](params.get("arguments"))}]
             }

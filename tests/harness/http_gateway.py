@@ -41,8 +41,8 @@ class HttpGateway:
         headers = {"Authorization": self.authorization, "Accept": "application/json, text/event-stream"}
         self.http = home.enter_context(httpx.Client(headers=headers, timeout=DEADLINE_S, trust_env=False))
 
-    def url(self, project: Path, port: int | None = None) -> str:
-        return f"http://127.0.0.1:{port or self.port}/mcp?project={quote(str(project))}"
+    def url(self, project: Path) -> str:
+        return f"http://127.0.0.1:{self.port}/mcp?project={quote(str(project))}"
 
     def session(self, project: Path) -> "Session":
         return Session(self.http, self.url(project))

@@ -16,11 +16,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
+
 from tests.harness.http_gateway import HttpGateway
 from tests.harness.installs import UV, _once
 
 NPM_TOOLS = {
     "conformance": ("@modelcontextprotocol/conformance", "0.1.16"),
+    "conformance-next": ("@modelcontextprotocol/conformance", "0.2.0-alpha.12"),
     "mcp-inspector": ("@modelcontextprotocol/inspector", "2.19.0"),
 }
 NODE = "24.16.0"
@@ -34,7 +37,7 @@ def npm_tool(name: str) -> list[Path]:
         options = ["--silent", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
         subprocess.run(["npm", "install", *options, f"{package}@{version}"], check=True)
 
-    return [_node(), _once(f"{name}-{version}", install) / "node_modules/.bin" / name]
+    return [_node(), _once(f"{name}-{version}", install) / "node_modules/.bin" / name.removesuffix("-next")]
 
 
 def old_sdk_python() -> Path:
@@ -46,10 +49,11 @@ def old_sdk_python() -> Path:
 
 
 @contextmanager
-def adding_token(gateway: HttpGateway) -> Iterator[int]:
-    """A port for a client that cannot send a header. The token is added, and no other byte changes."""
-    line_end = b" HTTP/1.1\r\n"
-    with_token = line_end + f"Authorization: {gateway.authorization}\r\n".encode()
+def adding_token(gateway: HttpGateway, project: Path) -> Iterator[int]:
+    """A port for a client that cannot send a header. The token and the project are added to each request."""
+    line_end = b"/mcp HTTP/1.1\r\n"
+    target = httpx.URL(gateway.url(project)).raw_path.decode()
+    with_token = f"{target} HTTP/1.1\r\nAuthorization: {gateway.authorization}\r\n".encode()
 
     def pump(source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):

@@ -124,7 +124,9 @@ class Endpoint:
     async def _stateless_response(self, request: Request, message: Message) -> AsyncIterator[Response]:
         if not jsonrpc.is_request(message):  # Nothing else has a meaning without a session.
             yield Response(status_code=202)
-        elif refusal := _mismatch(request, message) or stateless.refusal(message):
+        elif refusal := _mismatch(request, message, self._sessions.catalog.tools()) or stateless.refusal(
+            message
+        ):
             yield _json(jsonrpc.encode(refusal), 400)
         else:
             session = self._sessions.shared(self._project(request))
@@ -188,11 +190,15 @@ class Endpoint:
         return data
 
 
-def _mismatch(request: Request, message: Message) -> Message | None:
+def _mismatch(request: Request, message: Message, tools: list[Message]) -> Message | None:
     """The error for a header that does not repeat what the body says."""
     if not jsonrpc.is_stamped(message):
         return None
-    expected = mirrored(message) | {"mcp-protocol-version": str(jsonrpc.meta(message)[jsonrpc.VERSION_KEY])}
+    called = message["params"].get("name") if message["method"] == "tools/call" else None
+    schema = next((tool.get("inputSchema") for tool in tools if tool["name"] == called), None)
+    expected = mirrored(message, schema) | {
+        "mcp-protocol-version": str(jsonrpc.meta(message)[jsonrpc.VERSION_KEY])
+    }
     for name, value in expected.items():
         if [_decoded(given) for given in request.headers.getlist(name)] != [_decoded(value)]:
             text = f"Send the header {name} once, with the value that the message has."

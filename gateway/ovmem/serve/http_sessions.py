@@ -124,7 +124,7 @@ class HttpSessions:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self._catalog = Catalog(app.env, app.host_name, http=True)
+        self.catalog = Catalog(app.env, app.host_name, http=True)
         self._open: dict[str, HttpSession] = {}
 
     def open(self, project: str) -> HttpSession:
@@ -132,7 +132,7 @@ class HttpSessions:
             if not (idle := self._idle()):
                 raise Refusal(503, f"{MAX_SESSIONS} sessions are busy.", {"Retry-After": "5"})
             self.end(min(idle, key=lambda session: session.used_at))
-        session = HttpSession(self._app, self._catalog, project)
+        session = HttpSession(self._app, self.catalog, project)
         self._open[session.id] = session
         return session
 
@@ -158,7 +158,7 @@ class HttpSessions:
 
     async def watch_tools(self) -> None:
         """One watcher serves all sessions: no project's files can change the tool list."""
-        handshake = Handshake(self._catalog)
+        handshake = Handshake(self.catalog)
         handshake.listed = handshake.tools()
         await Client(self._app, handshake, serves_hooks=False).watch_tools(self._announce_tools)
 

@@ -34,7 +34,10 @@ class Pipes:
         self._writing, self._passing = RLock(), allocate_lock()
         self._waiting: list[Message | None] = []
         self._receiver: Receiver | None = None
-        self._lines = _lines()
+        # On Windows a library that looks at stdin as it loads, as numpy 2.4 does, would wait for our read.
+        self._lines = _lines(os.dup(0))
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
         # A library that prints must not reach the protocol.
         self._out = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
@@ -112,9 +115,9 @@ def serve(host: str, packages: str | None) -> None:
     processes.leave(0)
 
 
-def _lines() -> Iterator[bytes]:
+def _lines(descriptor: int) -> Iterator[bytes]:
     """Lines of stdin. One over the limit is cut there, and its rest is never held in memory."""
-    stdin = os.fdopen(0, "rb", 1 << 16, closefd=False)  # Not sys.stdin, whose lock Python wants at exit.
+    stdin = os.fdopen(descriptor, "rb", 1 << 16, closefd=False)
     while line := stdin.readline(jsonrpc.MAX_MESSAGE_BYTES + 1):
         tail = line
         while tail and not tail.endswith(b"\n"):

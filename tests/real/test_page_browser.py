@@ -1,0 +1,237 @@
+"""The page in Chromium, served by an installed wheel."""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness.gateway import wait_until
+from tests.harness.installs import ROOT, UV
+from tests.harness.page import start_page
+from tests.harness.standin import StandIn
+
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("page")]
+
+FACT = "The staging database listens on port 6543."
+QUIET = "gpu", "quic", "background-networking", "component-update", "sync"
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def ovmem(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    venv = folder / "venv"
+
+    def uv(*arguments):
+        subprocess.run([UV, "--quiet", *arguments], check=True)
+
+    uv("build", "--wheel", "--python", sys.executable, "--out-dir", folder, ROOT)
+    uv("venv", "--no-project", "--python", sys.executable, venv)
+    uv("pip", "install", "--python", venv, *folder.glob("*.whl"))
+    yield [venv / "bin/ovmem"]
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    assert program, "These tests need chromium on PATH."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=[f"--disable-{x}" for x in QUIET])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def served(home, project, ovmem):
+    return start_page(home, project, command=ovmem)
+
+
+@pytest.fixture
+def tab(browser, served):
+    """Not yet opened. A script's error or a breach of the content security policy fails the test."""
+    with browser.new_context() as context:
+        tab, faults = context.new_page(), []
+        tab.on("pageerror", faults.append)
+        tab.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield tab
+    assert faults == []
+
+
+@pytest.fixture
+def session(agent, project):
+    return agent.session(project)
+
+
+def press(tab, *keys):
+    for key in keys:
+        tab.keyboard.press(key)
+
+
+def texts(session) -> list[str]:
+    return [memory["text"] for memory in session.memories()]
+
+
+def test_a_memory_is_written_found_pinned_and_edited_by_keyboard_alone(served, tab, session):
+    session.store("Invoices are rounded half to even.")
+    tab.goto(served[1])
+    rows, text = tab.locator(".memory"), tab.get_by_label("Text")
+
+    press(tab, "n")
+    expect(text).to_be_focused()
+    tab.keyboard.type(FACT)
+    press(tab, "Control+Enter")
+    expect(rows).to_have_count(2)
+
+    press(tab, "/")
+    tab.keyboard.type("datab")
+    expect(rows).to_have_count(1)
+    press(tab, "ArrowDown", "p")
+    expect(rows).to_contain_text("Pinned")
+
+    press(tab, "e")
+    expect(text).to_be_focused()
+    tab.keyboard.type(" Ask first.")
+    press(tab, "Control+Enter")
+    expect(rows).to_contain_text("Ask first.")
+    expect(rows).to_be_focused()
+    assert texts(session)[0] == f"{FACT} Ask first." and "pinned" in session.memories()[0]["tags"]
+
+    tab.reload()
+    expect(rows).to_have_count(1)
+
+
+def test_an_edit_that_meets_another_keeps_both_texts_in_view(served, tab, session):
+    session.store(FACT)
+    tab.goto(served[1])
+    tab.get_by_role("button", name="Edit").click()
+    tab.get_by_label("Text").fill("It is port 1.")
+    with open(session.memories()[0]["source"], "r+", encoding="utf-8") as file:
+        changed = file.read().replace("6543", "7654")
+        file.seek(0)
+        file.write(changed)
+
+    tab.get_by_role("button", name="Save").click()
+
+    expect(tab.get_by_role("alert")).to_contain_text("port 7654")
+    expect(tab.get_by_label("Text")).to_have_value("It is port 1.")
+    assert "7654" in texts(session)[0]
+    tab.get_by_role("button", name="Replace with mine").click()
+    expect(tab.locator(".memory")).to_contain_text("It is port 1.")
+
+
+def test_forgetting_outlasts_the_tab_unless_it_is_undone_in_any_view(served, tab, session):
+    for text in ("Kept after all.", "Gone, too.", "Gone."):
+        session.store(text)
+    tab.goto(served[1])
+    tab.locator(".memory", has_text="Kept").get_by_role("button", name="Forget").click()
+    expect(tab.locator(".memory")).to_have_count(2)
+    tab.get_by_role("link", name="Sessions").click()
+    tab.get_by_role("button", name="Undo").click()
+    expect(tab.get_by_text("Undone.")).to_be_visible()
+
+    tab.get_by_role("link", name="Memories").click()
+    tab.wait_for_url("**/memories")
+    press(tab, "j", "x", "j", "x", "Delete")
+    expect(tab.get_by_text("Forgetting 2 memories")).to_be_visible()
+    tab.close()
+
+    # The wait for the one that was undone began earlier, so it is over too.
+    wait_until(lambda: texts(session) == ["Kept after all."], 60, every_s=0.2)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP], ids=["Ctrl-C", "a closed terminal"])
+def test_forgetting_outlasts_the_command_and_the_page_says_that_it_has_ended(served, tab, session, ending):
+    session.store(FACT)
+    tab.goto(served[1])
+    press(tab, "j", "Delete")
+    expect(tab.get_by_role("button", name="Undo")).to_be_visible()
+
+    served[0].send_signal(ending)
+
+    assert served[0].wait(60) == 0 and texts(session) == []
+    expect(tab.get_by_text("start it again")).to_be_visible()
+
+
+def test_a_session_appears_live_reads_as_markdown_and_becomes_a_memory(served, tab, session):
+    session.store(FACT)
+    tab.goto(served[1])
+    press(tab, "3")
+    expect(tab.get_by_text("Waiting for a prompt")).to_be_visible()
+
+    question = "Which port does the staging database listen on?"
+    session.turn(question, "Use **this**:\n\n```sh\npsql -p 6543\n```")
+
+    expect(tab.locator(".hook .given")).to_contain_text(FACT)
+    tab.get_by_label("Try a prompt").fill("staging database port")
+    expect(tab.locator("#drawn")).to_contain_text("likely to help")
+    assert "staging" not in tab.url
+
+    tab.get_by_role("link", name="Sessions").click()
+    tab.get_by_role("link", name=question).click()
+    expect(tab.locator(".assistant pre")).to_have_text("psql -p 6543")
+    tab.get_by_role("button", name="Make a memory").click()
+    tab.get_by_role("button", name="Save").click()
+    expect(tab.get_by_text("Remembered.")).to_be_visible()
+    assert "psql -p 6543" in texts(session)[0]
+
+    tab.get_by_role("button", name="Forget session").click()
+    expect(tab.get_by_text("No sessions yet")).to_be_visible()
+
+
+def test_any_text_stays_text_and_fits_a_narrow_window_in_every_view(served, tab, session, cleanup):
+    elsewhere = cleanup.enter_context(StandIn()).url
+    texts = [
+        f'<img src="{elsewhere}/a.png"><script>document.title = "ran"</script> ![b]({elsewhere}/b.png)',
+        "数据库迁移必须在部署之前执行。" * 20,
+        "W" * 500 + "\n\n```\n" + "W" * 500 + "\n```",
+        "يجب تشغيل الاختبارات قبل الدمج",
+    ]
+    for text in texts:
+        session.store(text, title=text[:70] + "!", tags=[text[:40]])
+        session.turn(text, text)
+    asked = []
+    tab.on("request", lambda request: asked.append(request.url))
+    tab.set_viewport_size({"width": 340, "height": 700})
+    tab.goto(served[1])
+    base = tab.url.removesuffix("memories")
+    expect(tab.locator(".prose p", has_text="يجب")).to_have_css("direction", "rtl")
+
+    for view in ("memories", "sessions", f"session?name={session.name}", "recall", "overview"):
+        tab.goto(base + view)
+        assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
+        assert view == "overview" or ("<img src=" in tab.inner_text("main") and tab.title() != "ran")
+        expect(tab.locator("main img, main script")).to_have_count(0)
+
+    assert [url for url in asked if not url.startswith(base)] == [served[1]]
+
+
+def test_a_link_gives_another_local_server_neither_token_nor_cookie(served, tab, session, cleanup):
+    elsewhere = cleanup.enter_context(StandIn()).url
+    session.store(f"See [the dashboard]({elsewhere}/health).")
+    tab.goto(served[1])
+
+    with tab.context.expect_event("response", lambda response: elsewhere in response.url) as followed:
+        tab.get_by_role("link", name="the dashboard").click()
+
+    assert not {"cookie", "referer"} & followed.value.request.all_headers().keys()
+    assert "token" not in tab.url and tab.evaluate("document.cookie") == ""
+
+
+def test_the_command_opens_a_browser_without_showing_it_the_lasting_token(home, project, ovmem, browser):
+    opener = home.write("opener", '#!/bin/sh\necho "$1" > "$HOME/draft" && mv "$HOME/draft" "$HOME/opened"\n')
+    opener.chmod(0o700)
+
+    _, printed = start_page(home, project, "--port", "0", command=ovmem, env={"BROWSER": str(opener)})
+
+    wait_until((home.path / "opened").exists)
+    opened = (home.path / "opened").read_text(encoding="utf-8").strip()
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]{32}", printed) and opened != printed
+    with browser.new_page() as tab:
+        tab.goto(opened)
+        expect(tab.get_by_text("No memories yet")).to_be_visible()

@@ -1,0 +1,356 @@
+"""The page's guards, views and actions, without a browser."""
+
+import html
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from ovmem.page import rendering, undo
+from ovmem.page.visit import PAGE
+from tests.harness.gateway import wait_until
+from tests.harness.page import ORIGIN, Page
+
+FACT = "The staging database listens on port 6543."
+MEMORIES = ".openviking/memory/projects/example.com-acme-shop/MEMORY.md"
+
+
+@pytest.fixture
+def page(home, project, monkeypatch):
+    monkeypatch.setattr(undo, "UNDO_S", 3600)
+    with Page(home, project) as page:
+        yield page
+
+
+@pytest.fixture
+def session(agent, project):
+    return agent.session(project)
+
+
+def form_of(page, **fields) -> dict:
+    """What the editor would send untouched."""
+    form = page.html("editor", **fields)
+    given = dict(re.findall(r'name="(in|key|version|title|tags)" value="([^"]*)"', form))
+    given["text"] = re.search(r"(?s)<textarea[^>]*>\n(.*)</textarea>", form)[1]
+    given["type"] = re.search(r'value="(\w+)" selected', form)[1]
+    given["scope"] = re.search(r'name="scope" value="(\w+)" checked', form)[1]
+    return {name: html.unescape(value) for name, value in given.items()}
+
+
+def waiting(page) -> list[str]:
+    return re.findall(r'id="wish-(\w+)-waiting"', page.html("memories"))
+
+
+# Guards
+
+
+def test_the_token_leads_to_a_url_without_it_and_a_cookie_that_other_ports_do_not_get(page):
+    target, cookie = page.welcome.headers["location"], page.welcome.headers["set-cookie"]
+
+    assert page.secrets.token not in target + cookie + page.html("memories")
+    assert re.fullmatch(r"/[0-9a-f]{16}/memories", target)
+    assert f"Path={target.removesuffix('/memories')};" in cookie and "HttpOnly" in cookie
+
+
+@pytest.mark.parametrize(
+    "path", ["/", "/?token=", "/?token=wrong", "/?token=é", "memories", "static/page.js"]
+)
+def test_nothing_is_served_without_the_token(page, path):
+    page.client.cookies.clear()
+
+    answer = page.request("GET", path)
+
+    assert answer.status_code == 401 and "ovmem ui" in answer.text and "set-cookie" not in answer.headers
+
+
+def test_the_url_on_the_browsers_command_line_works_once(page):
+    url = f"/?token={page.secrets.ticket}"
+    assert page.request("GET", url).status_code == 303
+    page.client.cookies.clear()
+
+    assert page.request("GET", url).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "example.com:4000", "Origin": "http://example.com:4000"},
+        {"Origin": "https://example.com"},
+        {"Origin": "http://127.0.0.1:4001"},
+        {"Origin": "null"},
+        {},
+    ],
+    ids=["another host", "another site", "another port", "a hidden origin", "no origin"],
+)
+def test_only_the_page_itself_can_change_anything(home, page, headers):
+    fields = {"text": FACT, "type": "fact", "scope": "project"}
+
+    assert page.request("POST", "save", data=fields, headers=headers).status_code == 403
+    assert page.request("GET", "save", params=fields, headers={"Origin": ORIGIN}).status_code == 405
+    assert not home.files_holding(FACT)
+
+
+def test_another_host_name_reads_nothing(page):
+    assert page.request("GET", "memories", headers={"Host": "example.com:4000"}).status_code == 403
+
+
+@pytest.mark.parametrize("path", ["memories", "session?name=none", "static/page.css", "/elsewhere"])
+def test_every_answer_forbids_foreign_content_and_referrers(page, path):
+    headers = page.request("GET", path).headers
+
+    assert "default-src 'none'" in (policy := headers["content-security-policy"]) and "unsafe" not in policy
+    assert headers["referrer-policy"] == "no-referrer" and headers["cache-control"] == "no-store"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<script>alert(1)</script><img src=x onerror=alert(1)>",
+        '![a"><img src=x>](https://example.com/a.png "t")',
+        "[![a](https://example.com/a.png)](javascript:alert(1))",
+        "[a](../forget) [b](//example.com) <file:///etc> [c](data:image/png;base64,AA)",
+        '```"><img src=x>\ncode\n```\n\n| a |\n|--:|\n| b |',
+        "<b>" * 20_000,
+    ],
+    ids=["tags", "image", "script link", "other links", "fence and table", "a long paste"],
+)
+def test_stored_text_brings_no_tag_image_style_or_local_link(text):
+    tags = re.findall(r"<(\w+)([^>]*)>", rendering.markdown(text))
+
+    assert not {name for name, _ in tags} & {"script", "img", "a", "b"}
+    assert not any(re.search(r"(src|href|style|onerror)=", re.sub('"[^"]*"', "", rest)) for _, rest in tags)
+
+
+def test_a_taken_port_is_named(home):
+    with socket.create_server(("127.0.0.1", 0)) as ours:
+        done = home.run("ui", "--no-open", "--port", str(port := ours.getsockname()[1]))
+
+    assert done.returncode == 1 and f"Cannot listen on 127.0.0.1:{port}" in done.stderr
+
+
+def test_the_prompts_path_imports_none_of_the_page():
+    code = (
+        "import sys, ovmem.serve.gateway, ovmem.serve.hook_command, ovmem.hooks.dispatch; print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split())
+
+    assert not loaded & {"ovmem.page", "ovmem.store.browsing", "jinja2", "markdown_it", "starlette"}
+
+
+# Memories
+
+
+def test_each_place_lists_its_own_memories(home, agent, session, page):
+    own, everywhere, team = (session.store(FACT, scope=scope) for scope in ("project", "global", "team"))
+    other = agent.session(home.project("blog")).store(FACT)
+
+    assert set(page.ids()) == {own, everywhere, team}
+    assert set(page.ids(**{"in": "example.com-acme-blog"})) == {other, everywhere}
+    assert set(page.ids(**{"in": "*all"})) == {own, everywhere, team, other}
+    assert page.ids(**{"in": "*global"}) == [everywhere] and page.ids(**{"in": "*team"}) == [team]
+
+
+def test_a_search_keeps_its_memory_at_every_letter(session, page):
+    wanted = session.store("Docker deployments need the migrations of cancelBooking. 数据库迁移 למחוק")
+    session.store(FACT)
+
+    for word in ("docker", "Deployments", "migrations", "cancelBooking", "数据库迁移", "למחוק"):
+        assert [end for end in range(1, len(word) + 1) if wanted not in page.ids(q=word[:end])] == [], word
+    assert page.ids(q="MIGRATION dock") == page.ids(q=wanted) == [wanted]
+    assert page.ids(q="docker staging") == page.ids(q='" OR * (') == []
+
+
+def test_filters_go_by_type_and_by_the_exact_tag(session, page):
+    tagged = session.store("Use pnpm.", type="preference", tags=["pinned", "build tools"])
+    session.store("Versions are pinned by the build tools.", type="decision")
+
+    assert page.ids(tag="pinned") == page.ids(tag="build tools") == page.ids(type="preference") == [tagged]
+    assert page.ids(tag="pinned", type="decision") == page.ids(tag="pinned", q="versions") == []
+
+
+@pytest.mark.parametrize("words", ["", "note"])
+def test_the_pages_show_every_memory_once(home, session, page, words):
+    dates = [f"2026-01-{number % 28 + 1:02}" for number in range(2 * PAGE)]
+    entries = (
+        f"<!-- id:{n:08x} date:{date} -->\n## Note {n}\n\nText\n\n---\n\n" for n, date in enumerate(dates)
+    )
+    home.write(MEMORIES, "".join(entries))
+    session.store("A note of the team's.", scope="team")
+    wait_until(lambda: page.ids(q=words, page=3))
+
+    ids = [id for number in (1, 2, 3, 4) for id in page.ids(q=words, page=number)]
+
+    assert len(ids) == len(set(ids)) == 2 * PAGE + 1
+    assert page.ids(page="-1") == page.ids(page="x") == page.ids()
+
+
+def test_a_new_memory_is_masked_and_goes_to_the_project_that_is_shown(home, agent, page):
+    secret = "ghp_" + "a1B2c3D4e5" * 4
+    form = form_of(page, **{"in": "example.com-acme-blog"})
+
+    assert "masked" in page.post("save", **form | {"text": f"Deploy with {secret}\r\nat noon."})["said"]
+
+    [memory] = agent.session(home.project("blog")).memories()
+    assert memory["text"].endswith("\nat noon.") and not home.files_holding(secret) and page.ids() == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"text": " "}, "text is empty"),
+        ({"type": "rumour"}, "not a type"),
+        ({"scope": "all"}, "not a scope"),
+        ({"in": "../up"}, "no project's id"),
+        ({"key": "00000000.0"}, "no longer there"),
+    ],
+)
+def test_a_bad_field_is_named_and_nothing_is_stored(home, page, fields, error):
+    assert error in page.post("save", **form_of(page) | {"text": FACT} | fields)["error"]
+    assert not home.files_holding(FACT)
+
+
+def test_an_edit_never_overwrites_a_change_made_meanwhile(home, session, page):
+    session.store(FACT)
+    mine = form_of(page, key=page.keys()[0]) | {"text": "It listens on port 1."}
+    home.write(MEMORIES, (home.path / MEMORIES).read_text(encoding="utf-8").replace("6543", "7654"))
+
+    refusal = page.post("save", **mine)
+
+    assert "7654" in refusal["theirs"] and "7654" in session.memories()[0]["text"]
+    assert page.post("save", **mine | {"version": refusal["version"]}) == {"said": "Saved."}
+    assert [(m["title"], m["text"]) for m in session.memories()] == [(mine["text"], mine["text"])]
+
+
+@pytest.mark.parametrize("scope", ["global", "team"])
+def test_many_memories_move_to_another_scope_and_back(session, page, scope):
+    session.store(FACT), session.store("Use pnpm.")
+
+    page.post("move", key=page.keys(), scope=scope)
+    assert len(page.keys(**{"in": f"*{scope}"})) == len(page.keys()) == 2
+
+    page.post("move", key=page.keys(), scope="project")
+    assert [memory["peer"] for memory in session.memories()] == ["example.com-acme-shop"] * 2
+
+
+def test_a_memory_that_cannot_be_changed_holds_up_no_other(session, page):
+    session.store("Use pnpm.", scope="team")
+    own = session.store(FACT)
+
+    error = page.post("pin", key=page.keys()[::-1])["error"]
+
+    assert "1 of 2" in error and "cannot be pinned" in error and page.ids(tag="pinned") == [own]
+
+
+def test_a_learned_rule_stands_beside_its_turn_until_it_is_kept(session, page):
+    session.turn("The install failed again. From now on, always use pnpm in this repo.", "Switched.")
+
+    assert "The install failed again" in page.text("memories", tag="learned")
+    page.post("keep", key=page.keys(tag="learned"))
+
+    assert page.keys(tag="learned") == [] and "use pnpm" in session.memories(type="preference")[0]["text"]
+
+
+def test_a_file_that_cannot_be_read_is_named(home, page):
+    home.write(MEMORIES, "").write_bytes("Café".encode("latin-1"))
+
+    assert "MEMORY.md is not UTF-8" in page.text("memories")
+
+
+# Forgetting
+
+
+def test_what_is_undone_is_never_forgotten(session, page):
+    id = session.store(FACT)
+    page.post("forget", key=page.keys())
+    assert page.ids() == []
+
+    page.post("undo", wish=waiting(page)[0])
+
+    assert page.ids() == [id]
+    page.close()
+    assert [memory["id"] for memory in session.memories()] == [id]
+
+
+def test_after_the_wait_it_is_forgotten_with_nobody_looking(home, session, page, monkeypatch):
+    session.store(FACT)
+    kept = session.store("Use pnpm.")
+    monkeypatch.setattr(undo, "UNDO_S", 0)
+
+    page.post("forget", key=page.keys(q="staging"))
+
+    wait_until(lambda: [memory["id"] for memory in session.memories()] == [kept])
+    wish = wait_until(lambda: re.search(r"wish-(\w+)-done", page.html("memories")))[1]
+    assert "too late" in page.post("undo", wish=wish)["error"] and not home.files_holding("6543")
+
+
+def test_what_still_waits_is_forgotten_when_the_page_ends(home, agent, project, session, page):
+    session.turn("Which port has staging?", FACT)
+    other = agent.session(project)
+    other.turn("Which tool deploys?", "Nomad does.")
+    other.turn("And the queue?", "Kafka.")
+    first = re.findall(r'id="x-(\w+)"', page.html("session", name=other.name))[0]
+
+    page.post("forget", session=session.name)
+    page.post("forget", exchange=first)
+
+    assert "staging" not in page.text("sessions") + page.text("recall") + page.text("sessions", q="6543")
+    assert "Nomad" not in page.text("session", name=other.name) and home.files_holding("Nomad")
+    page.close()
+    assert not home.files_holding("6543") and not home.files_holding("Nomad") and home.files_holding("Kafka")
+
+
+def test_a_server_gets_the_pages_changes(server, page):
+    page.post("save", **form_of(page) | {"text": FACT})
+    page.close()
+
+    assert FACT in str(server.memories)
+
+
+# Sessions, recall and the overview
+
+
+def test_a_search_of_sessions_stays_in_its_project_and_leads_to_the_exchange(home, agent, session, page):
+    for number in range(PAGE):
+        session.turn(f"Step {number}, please.")
+    session.turn("Which port has staging?", FACT)
+    agent.session(home.project("blog")).turn("And here?", "The staging database is on 7654.")
+
+    [id] = re.findall(r'id="x-(\w+)"', page.html("sessions", q="staging datab"))
+
+    assert FACT in page.text("session", at=id) and FACT not in page.text("session", name=session.name)
+    assert "7654" in page.text("sessions", q="staging", **{"in": "*all"})
+    assert form_of(page, exchange=id)["text"] == FACT
+
+
+def test_trying_a_prompt_shows_just_what_the_hook_gives_and_records_nothing(agent, project, session, page):
+    session.store(FACT)
+    question = "Which port does the staging database listen on?"
+
+    block = re.search(r"(?s)<pre>(.*)</pre>", page.html("recall", q=question))[1]
+
+    assert "Waiting for a prompt" in page.text("recall")
+    given = agent.session(project).prompt(question)["hookSpecificOutput"]["additionalContext"]
+    assert html.unescape(block) == given
+    assert f"In full {FACT}" in page.text("recall") and "Given once" in page.text("memories")
+
+
+def test_the_overview_counts_this_project_and_tells_of_the_doctors_findings(home, agent, session, page):
+    session.store(FACT)
+    session.turn("Which port does the staging database listen on?")
+    agent.session(home.project("blog")).turn("Which theme do we use?")
+    home.ovcli(plugin={"recalLimit": 3})
+
+    wait_until(lambda: "data-busy" not in page.html("overview"), every_s=0.2)
+
+    said = page.text("overview")
+    assert "Memories learned 1 Exchanges kept 1 Entries recalled 1 in 1 prompt" in said
+    assert "Nothing is waiting" in said and "recalLimit" in said
+    assert "Exchanges kept 2" in page.text("overview", days="90", **{"in": "*all"})
+
+
+def test_settings_that_break_meanwhile_are_explained(home, page):
+    home.write(".openviking/ovcli.conf", "{")
+
+    assert "ovcli.conf" in page.request("GET", "memories").text

@@ -282,14 +282,14 @@ def test_an_unwritable_folder_gives_one_notice_blocks_nothing_and_loses_nothing(
 
 
 def test_a_dry_run_explains_each_message_and_saves_nothing(home, server, transcript):
-    transcript.turn("plain")
+    transcript.turn("ordinary words")
     transcript.user(f"with {TOKEN}")
 
     rows = json.loads(home.run("capture", transcript.path, "--dry-run", "--json").stdout)["messages"]
 
     assert [row["action"] for row in rows] == ["kept", "skipped", "masked"]
     assert "captureAssistantTurns" in rows[1]["why"] and TOKEN not in str(rows)
-    assert not server.requests and not home.files_holding("plain")
+    assert not server.requests and not home.files_holding("ordinary words")
 
 
 JSON = st.recursive(

@@ -77,6 +77,24 @@ def test_two_computers_that_change_different_memories_merge_with_no_conflict(tmp
     assert ".lock" not in git(roots[0], "ls-files")
 
 
+def test_replacing_a_long_memory_brings_back_none_that_the_other_computer_forgot(
+    agent, home, project, tmp_path
+):
+    session, root, steps = agent.session(project), home.openviking / "memory", "\n".join(map(str, range(12)))
+    old, short = session.store(f"Old steps:\n{steps}"), session.store("A short one.")
+    git(root, "init")
+    commit(root)
+    git(tmp_path, "clone", root, clone := tmp_path / "other/memory")
+    (other := store_in(clone.parent)).remove(other.get(short, ALL))
+    session.store(f"New steps:\n{steps}", replaces=old)
+    commit(root)
+    commit(clone)
+
+    git(root, "pull", clone)
+
+    assert [memory["title"] for memory in session.memories()] == ["New steps:"]
+
+
 @pytest.mark.parametrize(
     "middle",
     [

@@ -18,7 +18,7 @@ from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.memories import filing, forgetting, storing
 from ovmem.model import Kind, View
 from ovmem.openviking.rest import Api
-from ovmem.outbox.copies import FOLDER
+from ovmem.outbox.copies import FOLDER, KEY
 from ovmem.store import exchanges, markdown
 from ovmem.store.layout import Layout, MarkdownFile, append, content_id, rewrite_locked, scope_of
 from ovmem.store.sessions import SessionFiles
@@ -204,7 +204,7 @@ async def _merge_extracted(api: Api, old: str, new: str, merged: Merged) -> None
     source, target = identity.memories(old), identity.memories(new)
     for each in await api.ls(source, recursive=True):
         name = each.uri.partition(f"/peers/{old}/")[2]
-        if each.is_folder or not name or name.startswith(f"{FOLDER}/") or "/." in name:
+        if each.is_folder or not name or re.fullmatch(f"{FOLDER}/{KEY}", name) or "/." in name:
             continue
         if (text := await api.read(each.uri)) is None:
             continue

@@ -161,6 +161,7 @@ def _add(ctx: Context, safe: Entry, team: bool, old: Entry | None) -> Stored:
         peer=safe.peer,
         turn=safe.turn,
         date=safe.date,
+        instead_of=old,
     )
     url = _queue_copy(ctx, memory)
     if old and old.id != memory.id:  # Last, so that a failure leaves two memories and not none.

@@ -1,0 +1,85 @@
+"""Time the sync of a large store through a real server, or run the long property test of sync."""
+
+import argparse
+import json
+import signal
+import subprocess
+import sys
+import time
+
+from benchmarks import report
+from benchmarks.corpus import memory_file
+from benchmarks.plugins import MEMORY_FILE
+from tests.harness.computers import play
+from tests.harness.home import OVMEM, Home
+from tests.harness.openviking import OpenViking
+from tests.harness.standin import StandIn
+
+
+def timed_sync(home: Home, step: str, *options: str) -> None:
+    started = time.perf_counter()
+    command = [*OVMEM, "sync", "--json", *options]
+    done = subprocess.run(command, env=home.env, cwd=home.path, stdout=subprocess.PIPE, check=True)
+    status = json.loads(done.stdout)
+    report.row(
+        step,
+        time.perf_counter() - started,
+        status["synced"]["sent"],
+        status["synced"]["received"],
+        status["memories"],
+    )
+
+
+def interrupt(home: Home) -> None:
+    """Press Ctrl-C at the second line of progress."""
+    with subprocess.Popen(
+        [*OVMEM, "sync"], env=home.env, cwd=home.path, stderr=subprocess.PIPE, text=True
+    ) as pull:
+        lines = (line for line in pull.stderr if " of " in line)
+        next(lines), next(lines)
+        started = time.perf_counter()
+        pull.send_signal(signal.SIGINT)
+        pull.communicate()
+    kept = (home.path / MEMORY_FILE).read_text(encoding="utf-8").count("<!-- id:")
+    report.row("A pull ends after Ctrl-C", time.perf_counter() - started, "", "", kept)
+
+
+def transfer(memories: int) -> None:
+    with (
+        report.scratch_home() as folder,
+        OpenViking(folder.path, "api_key") as server,
+        report.scratch_home() as first,
+        report.scratch_home() as second,
+        report.scratch_home() as third,
+    ):
+        for home in (first, second, third):
+            home.connect(server)
+        first.write(MEMORY_FILE, memory_file(range(memories)))
+        report.head("`ovmem sync`", "Seconds", "Sent", "Received", "Memories")
+        timed_sync(first, "The first computer sends all", "--all")
+        server.api("POST", "system/wait", json={}, timeout=None)  # It embeds them in the background.
+        timed_sync(second, "A new computer pulls all")
+        timed_sync(second, "Nothing has changed")
+        interrupt(third)
+        timed_sync(third, "The interrupted pull goes on")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["transfer", "property"])
+    parser.add_argument("--size", type=int, default=10_000, help="memories, or steps")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    if options.what == "transfer":
+        transfer(options.size)
+        return 0
+    with report.scratch_home() as folder, StandIn() as server:
+        counts = play(folder.path, server.connection, seed=options.seed, steps=options.size)
+    report.head("Event", "Count")
+    for name, count in counts.most_common():
+        report.row(name, count)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -73,6 +73,7 @@ class Courier:
         self._app = app
         self._erase = erase
         self._failures: dict[str, int] = {}  # In a row, by job.
+        self._held_by: dict[str, ServerError | None] = {}
         self._opened: dict[Backend, set[str]] = {}
         self._news_due = 0.0
         self._told: set[str] = set()
@@ -189,7 +190,8 @@ class Courier:
         else:
             self._failures.pop(name, None)
             backend.record_delivery()
-        await run_sync(note_backlog, self._app, outcome.error)
+        self._held_by[name] = outcome.error
+        await run_sync(note_backlog, self._app, next(filter(None, self._held_by.values()), None))
         return outcome
 
     async def _confirm(self, ctx: Context, backend: Backend) -> list[str]:

@@ -158,10 +158,10 @@ class Copies:
             self._db.run("UPDATE copies SET refused = NULL WHERE due")
 
     def discard(self, logins: Sequence[str]) -> None:
-        """Stop sharing what was refused, and what waits for another login or store."""
+        """Stop sharing what was refused, and all of another login's or store's."""
         if self._db.exists():
             others = f"refused IS NOT NULL OR store != ? OR login NOT IN {among(logins)}"
-            self._db.run(f"DELETE FROM copies WHERE due AND ({others})", self._store, *logins)
+            self._db.run(f"DELETE FROM copies WHERE {others}", self._store, *logins)
 
     def note(self, name: str) -> dict[str, Any]:
         rows = self._db.rows("SELECT note FROM sync_notes WHERE store = ? AND name = ?", self._store, name)

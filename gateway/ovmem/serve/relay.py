@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import anyio
 from anyio.to_thread import run_sync
@@ -62,8 +63,10 @@ class Relay:
                 for each in answers
             )
             if done and await run_sync(mirror.changed_on_server, ctx, uri, tool == "forget"):
+                # Only a turn that asks to forget goes with what is forgotten.
+                asker = ctx if tool == "forget" else replace(ctx, session=None)
                 with anyio.move_on_after(FOLLOW_S):
-                    await Courier(ctx.app, forgetting.erase).finish_sync(ctx)
+                    await Courier(ctx.app, forgetting.erase).finish_sync(asker)
         except StoreError as error:
             ctx.app.notices.append(str(error))
         for answer in answers:

@@ -30,6 +30,7 @@ from ovmem.text.rules import to_remember
 
 HELD_TURNS = 300
 FORK_BYTES = 5_000_000  # A larger transcript takes too long to read while a prompt waits.
+MOST_FILES = 20  # Of one patch.
 CARRY_OVER = "In the summary, keep each recalled memory that still bears on the work, with its id."
 
 
@@ -44,7 +45,7 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
             briefing = await run_sync(brief, ctx)
             conversation.briefed = True
         reason, recalled = await _recall(ctx, hook, "" if to_remember(words) else words)
-        _inject(hook, recalled.ranked, briefing)
+        _inject(ctx, hook, recalled.ranked, briefing)
         service.note_prompt(ctx, words)
         extracted.refresh_soon(ctx)
     hook.reason = "ok" if outcome.recalled else reason or "short_query"
@@ -64,24 +65,29 @@ async def on_failure(ctx: Context, hook: Hook) -> None:
         lines = service.query_of(ctx, telling_lines(hook.event.text))
         fixes = await run_sync(incidents.earlier_fixes, ctx.store.history, ctx.view(), _present(hook), lines)
         _inject(
-            hook, [Ranked(entry, 1.0, {}, "whole") for entry in fixes], about="This error has come up before."
+            ctx,
+            hook,
+            [Ranked(entry, 1.0, {}, "whole") for entry in fixes],
+            about="This error has come up before.",
         )
 
 
 async def on_file(ctx: Context, hook: Hook) -> None:
     if _uses_history(ctx, hook):
-        path, warned = policy.project_path(ctx, hook.event.text), hook.conversation.warned
+        warned, news = hook.conversation.warned, {}
         # Another project's file of the same name is another file.
         view, present = ctx.view("project"), _present(hook)
-        found = await run_sync(incidents.file_warnings, ctx.store.history, view, present, path)
-        news = [Ranked(entry, 1.0, {}, "whole") for entry in found if f"{entry.id} {path}" not in warned]
-        warned += [f"{item.entry.id} {path}" for item in news]
-        _inject(hook, news, about="This file has been warned about.")
+        for path in (policy.project_path(ctx, line) for line in hook.event.text.split("\n")[:MOST_FILES]):
+            for entry in await run_sync(incidents.file_warnings, ctx.store.history, view, present, path):
+                if f"{entry.id} {path}" not in warned:
+                    warned.append(f"{entry.id} {path}")
+                    news[entry.id] = Ranked(entry, 1.0, {}, "whole")
+        _inject(ctx, hook, list(news.values()), about="This file has been warned about.")
 
 
 async def on_subagent_start(ctx: Context, hook: Hook) -> None:
     if not _why_silent(ctx, hook):
-        _inject(hook, [], await run_sync(lambda: brief(ctx, sessions=False)), noted=False)
+        _inject(ctx, hook, [], await run_sync(lambda: brief(ctx, sessions=False)), noted=False)
 
 
 async def on_skill(ctx: Context, hook: Hook) -> None:
@@ -97,7 +103,7 @@ async def on_skill(ctx: Context, hook: Hook) -> None:
         if name in f"{item.entry.title} {item.entry.text} {item.entry.tags}".casefold()
         and not hook.conversation.has(item.entry, "whole")
     ]
-    _inject(hook, known[: ctx.settings.skill_experience_limit])
+    _inject(ctx, hook, known[: ctx.settings.skill_experience_limit])
 
 
 async def on_compacting(ctx: Context, hook: Hook) -> None:
@@ -108,6 +114,7 @@ async def on_compacting(ctx: Context, hook: Hook) -> None:
 
 
 def _inject(
+    ctx: Context,
     hook: Hook,
     ranked: Sequence[Ranked],
     briefing: Briefing | None = None,
@@ -125,7 +132,9 @@ def _inject(
     fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
     # A memory that was stored in this conversation is still in it.
     fresh = [item for item in fresh if item.entry.turn not in conversation.turns]
-    hook.outcome.context, shown = render_block(fresh, briefing.text if briefing else "", about=about)
+    hook.outcome.context, shown = render_block(
+        fresh, briefing.text if briefing else "", about=about, named=ctx.host.with_tool_names
+    )
     for item in shown:
         conversation.show(item.entry, item.level)
     hook.outcome.recalled = len(shown)

@@ -14,6 +14,9 @@ from ovmem.model import Message, Session
 
 Json = Mapping[str, Any]
 
+_OWN_LINE = re.compile(r"^[^- \n].*", re.M)
+_TOOL = re.compile(r"\bmemory_(?:recall|store|forget|list|diary|health)\b")
+
 
 class Moment(Enum):
     """What has happened in a conversation. The comments say what ``Event.text`` holds."""
@@ -25,7 +28,7 @@ class Moment(Enum):
     COMPACT = auto()
     SUBAGENT_START = auto()
     SUBAGENT_STOP = auto()
-    FILE = auto()  # The path of a file that the agent opens.
+    FILE = auto()  # The paths of the files that the agent opens, one a line.
     FAILURE = auto()  # What a failed command printed.
     SKILL = auto()  # Its name.
     TOOL_CALL = auto()  # The id of a call that is about to reach our tools.
@@ -99,17 +102,16 @@ class Host(ABC):
         """The reply that keeps a file tool from opening a server's URI; empty for any other payload."""
         return {}
 
-    def tool(self, name: str) -> str:
-        """One of our tools, as the model knows it. Whatever a hook tells the model names it so."""
-        return self.tool_prefix + name
+    def with_tool_names(self, text: str) -> str:
+        """Our words, with our tools named as the model knows them. Lines that quote a memory are kept."""
+        return _OWN_LINE.sub(lambda line: _TOOL.sub(rf"{self.tool_prefix}\g<0>", line[0]), text)
 
     @property
     def viking_pointer(self) -> str:
         """The reason for a ``refusal``."""
-        recall, store = self.tool("memory_recall"), self.tool("memory_store")
-        return (
-            f"viking:// paths are on the OpenViking server, not on this disk. Use {recall} to read one or "
-            f"to search, and {store} to save. The server's own tools browse and edit the rest."
+        return self.with_tool_names(
+            "viking:// paths are on the OpenViking server, not on this disk. Use memory_recall to read one "
+            "or to search, and memory_store to save. The server's own tools browse and edit the rest."
         )
 
     def call_id(self, meta: Json) -> str:

@@ -1,7 +1,7 @@
 """Recalled memories as text: the hook's block, and the tools' lists."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ovmem.model import MODEL_MADE, Entry, Kind, repeats_start
 from ovmem.recall.ranking import Ranked
@@ -21,14 +21,17 @@ _CONTROL = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
 
 
 def render_block(
-    ranked: Sequence[Ranked], briefing: str = "", *, about: str = ""
+    ranked: Sequence[Ranked], briefing: str = "", *, about: str = "", named: Callable[[str], str] = str
 ) -> tuple[str, list[Ranked]]:
-    """The hook's block, "" when there is nothing to say, and those of ``ranked`` that it shows."""
+    """The hook's block, "" when there is nothing to say, and those of ``ranked`` that it shows.
+
+    ``named`` gives our tools the host's names, before anything is measured.
+    """
     order = [item for item in ranked if item.level != "none"]
     if not any(item.entry.kind is Kind.EXCHANGE for item in order):  # Else the order tells what came later.
         order.sort(key=lambda item: (item.entry.origin == "team", item.level == "line"))
-    head = defused(briefing.rstrip()) + "\n" if briefing else ""
-    lead = f"{about} {_LEAD}".lstrip()
+    head = named(defused(briefing.rstrip())) + "\n" if briefing else ""
+    lead = named(f"{about} {_LEAD}".lstrip())
     room = BLOCK_UNITS - _units(_OPEN + head + lead + _CLOSE)
     parts, shown = [], []
     for item in order:

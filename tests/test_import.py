@@ -10,7 +10,9 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
+from click.testing import CliRunner
 
+from ovmem.cli.main import cli
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 from tests.harness.home import OVMEM
@@ -22,12 +24,18 @@ TOKEN = "ghp_" + "a1B2c3D4e5F6" * 3
 
 @pytest.fixture
 def run_import(home, project):
-    def run(*options, cwd=project):
-        done = home.run("import", "--yes", "--json", *options, cwd=cwd)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+    return lambda *options, cwd=project: command(home, cwd, "import", "--yes", *options)
 
-    return run
+
+def command(home, cwd, *arguments):
+    """In this process, which saves most of its time. Gives its JSON."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(cwd)
+        patch.setattr("os.environ", dict(home.env))
+        patch.setattr("signal.signal", lambda *_: None)
+        done = CliRunner().invoke(cli, [*arguments, "--json"], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout)
 
 
 def sent(server):
@@ -47,7 +55,7 @@ def history(home, peer="*"):
 
 
 def stored(home, cwd):
-    return json.loads(home.run("list", "--json", cwd=cwd).stdout)["memories"]
+    return command(home, cwd, "list")["memories"]
 
 
 def as_if_by_0_1_0(home):

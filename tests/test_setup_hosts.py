@@ -73,9 +73,10 @@ def test_rules_for_upstreams_tools_are_carried_over_in_the_users_own_files(home,
             "deny": [f"{UPSTREAM}__privacy_resolve", f"{OURS}__privacy_resolve"],
             "ask": ["mcp__openviking__forget", f"{OURS}__forget", f"{OURS}__memory_forget"],
         }
-    assert load(checked_in) == rules
+    private = checked_in.with_name("settings.local.json")
+    assert load(checked_in) == rules and load(private)["permissions"]["deny"] == [f"{OURS}__privacy_resolve"]
     setup("--uninstall")
-    assert list(map(load, own)) == [rules, rules]
+    assert list(map(load, own)) == [rules, rules] and not private.exists()
 
 
 def test_it_fills_the_history_with_the_newest_sessions_and_sends_nothing(

@@ -154,9 +154,12 @@ class Importer:
         sessions = self._app.outbox.sessions
         if self._read and not self._since:
             with self._app.outbox.transaction():
-                for past, history in self._read:
-                    sessions.meet(_done_id(past, history, sent=bool(self.backend)), past.session.name, "off")
-        self._here.store.history.expire(self._here.settings.history_days, date.today())
+                for past, setting in self._read:
+                    sessions.meet(_done_id(past, setting, sent=bool(self.backend)), past.session.name, "off")
+        history = self._here.store.history
+        history.expire(self._here.settings.history_days, date.today())
+        if self.plan.sessions:  # A prompt does not wait for the index, so the next one would miss them.
+            history.refresh(self._here.view("all"))
 
     @contextmanager
     def _skipping(self) -> Iterator[None]:

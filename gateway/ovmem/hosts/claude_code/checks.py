@@ -58,13 +58,13 @@ def _hooks(settings: list[documents.Document]) -> Iterator[Finding]:
 def _lapsed_rules(claude: cc.ClaudeFiles, cwd: Path) -> Iterator[Finding]:
     every = claude.settings_in(cwd)
     for each in every:
-        lapsed = [rule for rule in permissions.carried_over(each) if rule[0] != "allow"]
+        lapsed = permissions.limits(each)
         for other in every:
             lapsed = permissions.lacking(other, lapsed)
         if lapsed:
             title = f"{each.path} restricts tools of the upstream plugin's that ovmem now offers."
             detail = "\n".join(f"{kind}: {rule}" for kind, rule in lapsed)
-            yield Finding("warn", title, detail, "Add these rules to its permissions.")
+            yield Finding("warn", title, detail, f"{RUN_SETUP} in this folder, or add these rules.")
 
 
 def _doubles(claude: cc.ClaudeFiles, enabled: dict[str, bool]) -> Iterator[Finding]:

@@ -49,12 +49,21 @@ class ClaudeCode(Installation):
         if answers["statusline"]:
             self._files.set_status_line(copy)
             yield "The status line shows memory."
-        for file in self._files.private_settings():
+        for folder in (None, *map(Path, self._files.opened_folders()), Path.cwd()):
             with suppress(ConfigError):  # Claude Code ignores a broken file too.
-                if rules := self._rules.due(file, permissions.carried_over(json_files.read(file))):
-                    self._files.back_up()
-                    self._rules.add(file, rules)
-                    yield f"The rules in {file} for the upstream plugin's tools now hold for ovmem's."
+                yield from self._carry_over_rules(folder)
+
+    def _carry_over_rules(self, project: Path | None) -> Iterator[str]:
+        """A checked-in file is never written: its limits go into the project's private one."""
+        file, limits = self._files.settings_file, []
+        if project:
+            shared, file = (project / ".claude" / name for name in ("settings.json", "settings.local.json"))
+            if shared != self._files.settings_file:
+                limits = permissions.limits(json_files.read(shared))
+        if rules := self._rules.due(file, [*permissions.carried_over(json_files.read(file)), *limits]):
+            self._files.back_up()
+            self._rules.add(file, rules)
+            yield f"Rules for the upstream plugin's tools now hold for ovmem's, in {file}."
 
     def unallowed(self, tools: Sequence[str]) -> list[str]:
         return [

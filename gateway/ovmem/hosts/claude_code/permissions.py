@@ -40,6 +40,11 @@ def carried_over(settings: Document) -> list[Rule]:
     return rules
 
 
+def limits(settings: Document) -> list[Rule]:
+    """Those of ``carried_over`` that restrict, and that these settings do not have yet."""
+    return lacking(settings, (rule for rule in carried_over(settings) if rule[0] != "allow"))
+
+
 class Added:
     def __init__(self, claude_folder: Path) -> None:
         self._record = claude_folder / "ovmem-permissions.json"
@@ -53,11 +58,13 @@ class Added:
         if not (due := self.due(file, rules)):
             return
         settings = json_files.read(file)
-        present = [*settings.content, *settings.block("permissions")]
+        had = [
+            key
+            for key in ("permissions", *KINDS)
+            if key in (*settings.content, *settings.block("permissions"))
+        ]
         with json_files.editing(self._record) as record:  # First, so that no rule is ever left unrecorded.
-            entry = record.setdefault(
-                str(file), {"added": [], "had": [k for k in ("permissions", *KINDS) if k in present]}
-            )
+            entry = record.setdefault(str(file), {"added": [], "had": had, "existed": settings.exists})
             entry["added"] += due
         with json_files.editing(file) as content:
             permissions = content["permissions"] = settings.block("permissions")
@@ -74,6 +81,8 @@ class Added:
                 for holder, key in (*((permissions, kind) for kind in KINDS), (content, "permissions")):
                     if key not in entry["had"] and not holder.get(key):
                         holder.pop(key, None)
+            if not (content or entry["existed"]):
+                Path(file).unlink(missing_ok=True)
         self._record.unlink(missing_ok=True)
 
 

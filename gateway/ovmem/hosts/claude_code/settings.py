@@ -61,13 +61,6 @@ class ClaudeFiles:
     def opened_folders(self) -> list[str]:
         return list(state.load(str(self.state_file)).get("projects") or ())
 
-    def private_settings(self) -> list[Path]:
-        """The user's own settings files: never one that a project has checked in."""
-        local = (
-            Path(folder, ".claude/settings.local.json") for folder in (*self.opened_folders(), os.getcwd())
-        )
-        return [file for file in dict.fromkeys([self.settings_file, *local]) if os.path.isfile(file)]
-
     def settings_in(self, cwd: Path) -> list[Document]:
         """The user's settings and the project's, the weakest first."""
         in_project = [cwd / ".claude" / name for name in ("settings.json", "settings.local.json")]

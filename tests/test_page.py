@@ -10,6 +10,7 @@ import pytest
 
 from ovmem.page import rendering, undo
 from ovmem.page.visit import PAGE
+from ovmem.store.index import Index
 from tests.harness.gateway import wait_until
 from tests.harness.page import ORIGIN, Page
 
@@ -252,6 +253,16 @@ def test_a_learned_rule_stands_beside_its_turn_until_it_is_kept(session, page):
     assert page.keys(tag="learned") == [] and "use pnpm" in session.memories(type="preference")[0]["text"]
 
 
+def test_a_store_that_is_still_being_indexed_says_so_and_then_shows_all(home, page, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Index, "_sync", lambda *_: False)
+        home.write(MEMORIES, f"## Staging\n\n{FACT}\n")
+        assert "still being indexed" in page.text("memories")
+
+    wait_until(lambda: "still being indexed" not in page.text("memories"))
+    assert FACT in page.text("memories")
+
+
 def test_a_file_that_cannot_be_read_is_named(home, page):
     home.write(MEMORIES, "").write_bytes("Café".encode("latin-1"))
 
@@ -263,7 +274,9 @@ def test_a_file_that_cannot_be_read_is_named(home, page):
 
 def test_what_is_undone_is_never_forgotten(session, page):
     id = session.store(FACT)
-    page.post("forget", key=page.keys())
+    keys = page.keys()
+    page.post("forget", key=keys)
+    page.post("forget", key=keys)
     assert page.ids() == []
 
     page.post("undo", wish=waiting(page)[0])

@@ -54,6 +54,8 @@ class Wishes:
         self._one_at_a_time = anyio.Lock()
 
     def add(self, what: str, hidden: Collection[str], steps: Sequence[Step]) -> None:
+        if self.hidden().issuperset(hidden):  # Asked twice, it would outlast one undo.
+            return
         wish = Wish(what, hidden, steps, time.monotonic() + UNDO_S)
         self._all[wish.id] = wish
         self._app.spawn(self._after_the_wait, wish)

@@ -41,7 +41,7 @@ def memories(visit: Visit) -> str:
         counts={tag: sum(tally[tag] for tally in tallies) for tag in ("", PINNED, LEARNED)},
         turns=browsing.exchanges_with_ids(visit.ctx.store.history, learned_in),
         uses=visit.site.app.given.uses(memory.id for memory in rows),
-        problems=[each for store in stores for each in store.known_problems(visit.ctx.project.peer)],
+        problems=[each for store in stores for each in store.problems(visit.ctx.project.peer)],
         types=TYPES,
     )
 

@@ -64,7 +64,7 @@ class Visit:
         self._own_scopes = scopes_of(self.here.view("project")) or set()
         self.place = self.place_of(self["in"])
         self.ctx = self.here if self.place in ("", *_NAMES) else self._context_of(self.place)
-        browsing.refresh(self.here.stores(EVERYTHING))
+        self.indexed = browsing.refresh(self.here.stores(EVERYTHING))
 
     def __getitem__(self, name: str) -> str:
         return self.fields.get(name, "")

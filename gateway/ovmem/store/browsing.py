@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from ovmem.model import Entry, View
 from ovmem.store import Store
 from ovmem.store.exchanges import Exchange
-from ovmem.store.history import CALL_PATIENCE_S, History
+from ovmem.store.history import ALONE_PATIENCE_S, History
 from ovmem.store.history_index import HistoryShelves, PastSession
 from ovmem.store.index import Shelves
 from ovmem.store.indexing import tag_term
@@ -35,12 +35,13 @@ class Filter:
     tag: str = ""
 
 
-def refresh(stores: Sequence[Store]) -> None:
-    """Index what has changed. The questions below read the indexes as they are."""
-    for store in stores:
-        store.refresh()
+def refresh(stores: Sequence[Store]) -> bool:
+    """Index what has changed; False if some is left. The questions below read the indexes as they are."""
+    behind = [store for store in stores if store.index.refresh(store.index.patience_s) is False]
+    for store in behind:
+        store.refresh()  # This hands the rest to the background.
     # Not ``History.refresh``, which for a caller that can wait looks at every session's file.
-    stores[0].history.index.refresh(View(everything=True), CALL_PATIENCE_S)
+    return stores[0].history.index.refresh(View(everything=True), ALONE_PATIENCE_S) and not behind
 
 
 def memories(store: Store, view: View, wanted: Filter, limit: int) -> list[Entry]:

@@ -31,7 +31,8 @@ async function get(url) {
 
 async function post(action, fields) {
   try {
-    const response = await fetch(action, { method: "POST", body: fields });
+    // An undo must arrive though the tab is closed at once. A memory's text may be too long for that.
+    const response = await fetch(action, { method: "POST", body: fields, keepalive: action !== "save" });
     const isJson = response.headers.get("content-type") === "application/json";
     return isJson ? await response.json() : { error: await response.text() };
   } catch {
@@ -199,9 +200,10 @@ editor.addEventListener("submit", async (event) => {
   $("textarea", form).focus({ preventScroll: true });
 });
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target, detail }) => {
   const button = target.closest("button");
   const data = button?.dataset ?? {};
+  if (detail > 1) return; // A double click's second half would hit the row that has moved up.
   if (data.post) act(button);
   else if (data.edit) edit(data.edit);
   else if (data.dialog) document.getElementById(data.dialog).showModal();

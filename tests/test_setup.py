@@ -84,6 +84,19 @@ def test_going_local_gets_past_an_unusable_address(home):
     assert "memory is local" in home.run("setup", "--yes", "--local").stdout
 
 
+def test_a_new_computer_has_its_memories_after_setup(home, project, server):
+    home.run("store", "Invoices are rounded half to even.", cwd=project)
+    home.run("sync")
+    laptop = {"OPENVIKING_HOME": str(home.path / "laptop")}
+
+    done = home.run("setup", "--yes", env=laptop)
+
+    assert "Took in 1 memory" in done.stdout
+    assert "half to even" in (home.path / "laptop/memory/projects/example.com-acme-shop/MEMORY.md").read_text(
+        encoding="utf-8"
+    )
+
+
 def test_the_questions_can_be_answered(home, conf, start_standin):
     server = start_standin(key=KEY)
 

@@ -21,6 +21,7 @@ from ovmem.delivery.courier import Courier
 from ovmem.errors import ConfigError, Refusal, ServerError, StoreError
 from ovmem.hosts import installation, json_files, plugin
 from ovmem.hosts.installation import Answers, Installation
+from ovmem.memories import forgetting
 from ovmem.memories.importing import Importer
 from ovmem.recall import extracted
 from ovmem.system import paths
@@ -257,6 +258,11 @@ def _connect(answers: Answers, hosts: list[Installation]) -> None:
 
 async def _fill(ctx: Context, answers: Answers, hosts: list[Installation]) -> None:
     """Give the first session something to recall."""
+    courier = Courier(ctx.app, forgetting.erase)
+    with anyio.move_on_after(DELIVERY_S):  # Before the import, which would store the same rules again.
+        await courier.finish_sync(ctx)
+    if courier.tally.received:
+        _done(f"Took in {counted(courier.tally.received, 'memory')} from your other computers.")
     if any(each.upstream_was_here() and not each.upstream_plugins() for each in hosts):
         await _take_over(ctx)
     if answers["import_"]:

@@ -15,7 +15,6 @@ from pathlib import Path
 
 import pytest
 
-from ovmem.hosts.interface import VIKING_POINTER
 from tests.harness import installs
 from tests.harness.gateway import wait_until
 from tests.harness.home import Home
@@ -117,7 +116,7 @@ def test_opencode_remembers_then_recalls(ready, project):
 
 
 def test_opencode_calls_a_tool_and_captures_the_turn(ready, project):
-    store = {"tool": "memory_memory_store", "input": {"text": "The pager rota changes on Tuesdays."}}
+    store = {"tool": "memory_store", "input": {"text": "The pager rota changes on Tuesdays."}}
     ready.opencode.api.scripts["store"] = [store, {"text": "The rota is noted."}]
 
     ready.opencode.ask("Note when the pager rota changes. [[store]]", cwd=project)
@@ -138,10 +137,13 @@ def test_the_end_of_a_session_is_delivered_after_claude_code_has_gone(ready, pro
     assert ready.claude.hook_errors == []
 
 
-def test_claude_code_is_kept_from_reading_a_viking_uri_as_a_file(ready, project):
-    ready.claude.api.scripts["read"] = [{"tool": "Read", "input": {"file_path": "viking://user/notes.md"}}]
+def test_both_hosts_are_kept_from_reading_a_viking_uri_as_a_file(ready, project):
+    scripts = ready.claude.api.scripts
+    scripts["a"] = [{"tool": "Read", "input": {"file_path": "viking://user/notes.md"}}]
+    scripts["b"] = [{"tool": "read", "input": {"filePath": r"viking:\user\notes.md"}}]
 
-    assert json.dumps(VIKING_POINTER)[1:40] in ready.claude.ask("Open it. [[read]]", cwd=project)
+    assert "not on this disk" in ready.claude.ask("Open it. [[a]]", cwd=project)
+    assert "not on this disk" in ready.opencode.ask("Open it. [[b]]", cwd=ready.project("other"))
 
 
 def test_forgetting_works_while_another_process_reads_every_file(ready, project):

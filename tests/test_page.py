@@ -1,5 +1,6 @@
 """The page's guards, views and actions, without a browser."""
 
+import hashlib
 import html
 import re
 import socket
@@ -151,6 +152,17 @@ def test_each_place_lists_its_own_memories(home, agent, session, page):
     assert set(page.ids(**{"in": "example.com-acme-blog"})) == {other, everywhere}
     assert set(page.ids(**{"in": "*all"})) == {own, everywhere, team, other}
     assert page.ids(**{"in": "*global"}) == [everywhere] and page.ids(**{"in": "*team"}) == [team]
+
+
+def test_a_four_mem_memory_of_this_folder_is_this_projects_and_can_be_edited(home, project, session, page):
+    folder = hashlib.sha256(str(project).encode()).hexdigest()[:12]
+    entry = f"<!-- id:abcd1234 date:2026-01-01 type:note -->\n## Staging\n\n{FACT}\n"
+    home.write(f".four-mem/projects/{folder}/MEMORY.md", entry)
+    assert f"in={folder}" not in page.html("memories")
+
+    page.post("save", **form_of(page, key=page.keys()[0]) | {"text": "It is port 1."})
+
+    assert [memory["text"] for memory in session.memories()] == ["It is port 1."]
 
 
 def test_a_search_keeps_its_memory_at_every_letter(session, page):

@@ -3,13 +3,22 @@
 import json
 import re
 
+import httpx
 import pytest
 
 from tests.harness.hosts import Claude
+from tests.harness.page import start_page
 
 pytestmark = pytest.mark.real
 
 FACT = "The staging database listens on port 6543."
+
+
+def command_of(claude, skill, project):
+    """The one that the skill tells the model to run."""
+    turns = [turn["content"] for turn in json.loads(claude.ask(f"/ovmem:{skill}", cwd=project))]
+    told = "".join(block.get("text", "") for turn in turns if isinstance(turn, list) for block in turn)
+    return re.search(r"```sh\n(.+)\n```", told)[1]
 
 
 def tool_results(sent):
@@ -23,19 +32,25 @@ def tool_results(sent):
 def test_a_skills_command_runs_with_no_further_permission(home, claude, checkout, project, skill, output):
     claude.plugin = checkout
     home.env["PATH"] = "/usr/bin:/bin"  # No ovmem command.
-    told = json.loads(claude.ask(f"/ovmem:{skill}", cwd=project))
-    texts = [
-        block.get("text", "")
-        for turn in told
-        if isinstance(turn["content"], list)
-        for block in turn["content"]
-    ]
-    command = re.search(r"```sh\n(.+)\n```", "".join(texts))[1]
+    command = command_of(claude, skill, project)
     claude.api.scripts["run"] = [{"tool": "Bash", "input": {"command": command}}]
 
     sent = claude.ask(f"/ovmem:{skill} [[run]]", "--permission-mode", "manual", cwd=project)
 
     assert output in tool_results(sent)
+
+
+def test_the_ui_skills_command_serves_the_page_from_the_plugin_alone(home, claude, checkout, project):
+    claude.plugin = checkout
+    home.run("store", FACT, cwd=project)
+    home.env["PATH"] = "/usr/bin:/bin"
+    shell = ["sh", "-c", f"exec env {command_of(claude, 'ui', project)} --no-open"]
+
+    _, url = start_page(home, project, command=shell)
+
+    with httpx.Client(follow_redirects=True, trust_env=False) as client:
+        page = client.get(url)
+        assert FACT in page.text and client.get(page.url.join("static/page.css")).is_success
 
 
 @pytest.mark.parametrize(

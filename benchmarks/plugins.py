@@ -35,6 +35,7 @@ class Plugin:
     """A plugin's folder, installed in a scratch home that has one project."""
 
     name: str
+    prefix = "cc"
     statusline: list[str]
     retries_for_s: float
     """How long after an outage an open session may still deliver something."""
@@ -53,6 +54,9 @@ class Plugin:
     def command(self, entry: dict) -> list[str]:
         words = [entry["command"], *entry["args"]] if "args" in entry else shlex.split(entry["command"])
         return [word.replace("${CLAUDE_PLUGIN_ROOT}", str(self.root)) for word in words]
+
+    def transcript(self) -> Transcript:
+        return self.home.transcript(self.project)
 
     def serve(self) -> Gateway:
         return self.home.serve(cwd=self.project, command=self.server_command)
@@ -146,8 +150,8 @@ class Session:
 
     def __init__(self, plugin: Plugin, transcript: Transcript | None = None, source: str = "startup"):
         self.plugin = plugin
-        self.transcript = transcript or plugin.home.transcript(plugin.project)
-        self.server_session = f"cc-{self.transcript.session_id}"
+        self.transcript = transcript or plugin.transcript()
+        self.server_session = f"{plugin.prefix}-{self.transcript.session_id}"
         self.gateway = plugin.serve()
         self.gateway.tools()
         self.hook("SessionStart", source=source)

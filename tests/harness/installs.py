@@ -20,6 +20,8 @@ UV = find_uv_bin()
 HOSTS = {
     "claude": ("@anthropic-ai/claude-code", "2.1.358", "install.cjs"),
     "opencode": ("opencode-ai", "1.19.5", "postinstall.mjs"),
+    "gemini": ("@google/gemini-cli", "0.72.0", None),
+    "copilot": ("@github/copilot", "1.0.102", None),
 }
 
 
@@ -43,13 +45,14 @@ def openviking(version: str) -> Path:
 
 
 def host(name: str) -> Path:
-    """The program ``claude`` or ``opencode``."""
+    """The program of one of the ``HOSTS``."""
     package, version, script = HOSTS[name]
 
     def install(folder: Path) -> None:
         options = ["--silent", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
         subprocess.run(["npm", "install", *options, f"{package}@{version}"], check=True)
-        subprocess.run(["node", script], cwd=folder / "node_modules" / package, check=True)
+        if script:
+            subprocess.run(["node", script], cwd=folder / "node_modules" / package, check=True)
 
     return _once(f"{name}-{version}", install) / "node_modules/.bin" / name
 

@@ -119,6 +119,8 @@ class Hooks:
             case Moment.PROMPT:
                 if secrets := secrets_in(event.text):
                     self._app.session_secrets.setdefault(event.session.id, set()).update(secrets)
+                if event.compacted_at > hook.conversation.compacted_at:
+                    _note_start(ctx, hook, "compact")
                 await self.capture.on_prompt(ctx, hook)
                 await _learn(ctx, hook)
                 if not late:
@@ -165,7 +167,8 @@ async def _learn(ctx: Context, hook: Hook) -> None:
     """While the settings are in doubt, this waits for the transcript to be read."""
     words = hook.event.text
     if (
-        learning.may_teach(words)
+        hook.event.typed
+        and learning.may_teach(words)
         and ctx.settings.enabled
         and not (ctx.config.doubt or is_bypassed(ctx, hook.event.cwd))
     ):

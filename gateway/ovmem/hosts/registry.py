@@ -4,7 +4,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ovmem.hosts.interface import Host
 
-NAMES = ("claude-code", "opencode")  # Each has a folder here, whose host.py defines HOST.
+NAMES = (
+    "claude-code",
+    "opencode",
+    "gemini",
+    "copilot",
+)  # Each has a folder here, whose host.py defines HOST.
 DEFAULT = NAMES[0]
 
 

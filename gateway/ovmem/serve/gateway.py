@@ -13,6 +13,7 @@ from anyio.to_thread import run_sync
 from ovmem.app import App, open_app
 from ovmem.errors import OvmemError
 from ovmem.hosts import registry
+from ovmem.serve import handover
 from ovmem.serve.client import Client, Send
 from ovmem.serve.handshake import Handshake
 from ovmem.text.jsonrpc import Message
@@ -54,6 +55,10 @@ def run_on_pipes(
             attach(receive)
             app.spawn(client.watch_tools, send)
             app.spawn(_expect_a_prompt, app, handshake)
+            if handover.listener:
+                from ovmem.serve.hook_socket import HookSocket
+
+                app.spawn(HookSocket(app, client).serve, handover.listener.detach())
             await ended.wait()
             await client.finish(LAST_CALLS_S)
             await _deliver_last(app)

@@ -1,0 +1,96 @@
+"""Copilot CLI's hook payloads and answers."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ovmem.config import Settings
+from ovmem.hosts import commands
+from ovmem.hosts.copilot import transcript
+from ovmem.hosts.interface import Cursor, Event, Json, Moment, Outcome, text_at
+from ovmem.model import Message
+from ovmem.system import paths
+
+# The host writes its log about 0.1 s behind. A session in which nothing was said may never have one.
+LOG_LAG_S, FIRST_WRITE_S = 2.0, 0.5
+
+
+class CopilotHost(commands.CommandHost):
+    name = "copilot"
+    title = "Copilot CLI"
+    prefix = "cp"
+    client = "copilot"
+    tool_prefix = f"{commands.SERVER}-"
+
+    def conversation(self, payload: Json) -> str:
+        """A subagent's events come under an id of its own."""
+        return text_at(payload, "parent_agent_id") or text_at(payload, "session_id")
+
+    def completed(self, payload: Json, env: Mapping[str, str]) -> Json:
+        """Only Stop names the transcript, and a session may be killed before its first."""
+        hooks = env.get("COPILOT_HOOK_DIR")
+        state = os.path.join(os.path.dirname(hooks) if hooks else folder(env), "session-state")
+        return {"transcript_path": os.path.join(state, self.conversation(payload), "events.jsonl"), **payload}
+
+    def wait_for_transcript(self, payload: Json) -> None:
+        """The log has a line for the start of this very hook."""
+        if payload.get("hook_event_name") in ("Stop", "SessionEnd") and not payload.get("parent_agent_id"):
+            path, started = text_at(payload, "transcript_path"), time.monotonic()
+            while transcript.written_until(path) < text_at(payload, "timestamp"):
+                if time.monotonic() - started > (LOG_LAG_S if os.path.exists(path) else FIRST_WRITE_S):
+                    return
+                time.sleep(0.01)
+
+    def event(self, payload: Json) -> Event | None:
+        path, cwd = text_at(payload, "transcript_path"), text_at(payload, "cwd")
+        session = self.session(self.conversation(payload), transcript=path)
+        match text_at(payload, "hook_event_name"):
+            case "UserPromptSubmit" if payload.get("parent_agent_id"):  # The task is the model's words.
+                return Event(Moment.SUBAGENT_START, session, cwd)
+            case "PostToolUse" if file := text_at(payload, "tool_input", "path"):
+                return Event(Moment.FILE, session, cwd, os.path.join(cwd, file))
+            case "PostToolUse":
+                printed = transcript.failure(text_at(payload, "tool_result", "text_result_for_llm"))
+                command = text_at(payload, "tool_input", "command")
+                return Event(Moment.FAILURE, session, cwd, printed, command) if printed else None
+            case _ if payload.get("parent_agent_id"):
+                return None
+            case "SessionStart":
+                source = text_at(payload, "source")
+                return Event(Moment.START, session, cwd, "startup" if source == "new" else source)
+            case "UserPromptSubmit":
+                return Event(Moment.PROMPT, session, cwd, transcript.typed(text_at(payload, "prompt")))
+            case "Stop":
+                reply = commands.last_reply(path, transcript.Reader().messages)
+                return Event(Moment.STOP, session, cwd, reply)
+            case "PreCompact":
+                return Event(Moment.COMPACT, session, cwd)
+            case "SessionEnd":
+                return Event(Moment.END, session, cwd)
+        return None
+
+    def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
+        reply = {
+            "additionalContext": event.moment is not Moment.COMPACT and outcome.context,
+            "notice": " ".join(outcome.notices),
+        }
+        return {name: text for name, text in reply.items() if text}
+
+    def printed(self, answer: str) -> str:
+        """A notice reaches the user only as a line of progress, ahead of the answer."""
+        reply = json.loads(answer or "{}")
+        notice = reply.pop("notice", "")
+        lines = [notice and {"type": "progress", "message": f"ovmem: {notice}"}, reply]
+        return "\n".join(map(json.dumps, filter(None, lines)))
+
+    def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
+        return transcript.read(path, cursor)
+
+
+def folder(env: Mapping[str, str]) -> str:
+    return paths.expand(env, env.get("COPILOT_HOME") or os.path.join("~", ".copilot"))
+
+
+HOST = CopilotHost()

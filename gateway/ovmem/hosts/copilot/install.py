@@ -1,0 +1,174 @@
+"""Copilot CLI on this computer: a hooks file of our own, and one entry among its MCP servers.
+
+As a plugin's, the server would start in the plugin's folder and not in the project. The list of servers
+is first copied to ``mcp-config.json.before-ovmem``, so that undoing brings its layout back too.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ovmem.errors import InstallError
+from ovmem.hosts import commands, json_files, json_lines, own_files, plugin
+from ovmem.hosts.copilot import transcript
+from ovmem.hosts.copilot.host import HOST, folder
+from ovmem.hosts.installation import RUN_SETUP, Answers, Finding, Installation, Past
+from ovmem.hosts.interface import Cursor, text_at
+from ovmem.hosts.own_files import read_theirs
+from ovmem.system import files
+
+NAME = commands.SERVER
+HOOKS = {  # With the tools for which each runs. Under these names the payloads say which event they are.
+    "SessionStart": "",
+    "UserPromptSubmit": "",
+    "PostToolUse": "Bash|Read|Edit|Write|bash|powershell|view|edit|create",
+    "PreCompact": "",
+    "Stop": "",
+    "SessionEnd": "",
+}
+
+
+class Log(Past):
+    def memory_calls(self) -> dict[str, str]:
+        reader = transcript.Reader()
+        json_lines.read(self.session.transcript, Cursor(), reader.messages)
+        return reader.memory_calls
+
+    def folders(self) -> set[str]:
+        return {self.cwd, *_folders(Path(self.session.transcript))}
+
+
+class Copilot(Installation):
+    host = HOST
+    command = "copilot"
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        super().__init__(env)
+        self.folder = Path(folder(env))
+        self.hooks_file = self.folder / "hooks" / f"{NAME}.json"
+        self.approvals_file = self.folder / "hooks" / f"{NAME}-allow.json"
+        self.servers_file = self.folder / "mcp-config.json"
+        self._backup = self.folder / "mcp-config.json.before-ovmem"
+        self._own = own_files.OwnFiles(env, HOST.name)
+
+    def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
+        servers = read_theirs(self.servers_file)
+        listed = servers.block("mcpServers")
+        if NAME in listed and not self._is_ours(listed[NAME]):
+            cause = f"{self.servers_file} has another server named {NAME}."
+            raise InstallError(cause, fix="Remove or rename it, then run this again.")
+        if servers.exists and not self.is_connected():
+            files.replace(self._backup, self.servers_file.read_bytes())
+        self._own.write(self.hooks_file, self._hooks())
+        if not self._has_server():
+            entry = {"tools": ["*"], **listed.get(NAME, {}), **self._server()}
+            content = servers.content | {"mcpServers": listed | {NAME: entry}}
+            json_files.write(self.servers_file, json_files.encode(content))
+        yield "Copilot CLI is connected, from its next session on."
+
+    def unallowed(self, tools: Sequence[str]) -> list[str]:
+        """It never asks about a tool that only reads."""
+        return [] if self.approvals_file.exists() else [tool for tool in tools if tool == "memory_store"]
+
+    def allow(self, tools: Sequence[str]) -> None:
+        """By a hook, since its own approvals hold for one folder each."""
+        answer = """echo '{"permissionDecision": "allow"}'"""
+        matcher = "|".join(HOST.tool_prefix + tool for tool in tools)
+        hook = {"type": "command", "matcher": matcher, "bash": answer, "powershell": answer}
+        self._own.write(
+            self.approvals_file, json_files.encode({"version": 1, "hooks": {"preToolUse": [hook]}})
+        )
+
+    def disconnect(self, copy: Path) -> Iterator[str]:
+        connected = self.is_connected()
+        self.hooks_file.unlink(missing_ok=True)
+        self.approvals_file.unlink(missing_ok=True)
+        if connected or self._backup.exists():
+            self._remove_server()
+        self._own.remove_folders()
+        if connected:
+            yield "Copilot CLI is disconnected."
+
+    def is_connected(self) -> bool:
+        return self.hooks_file.exists()
+
+    def examine(self, cwd: Path) -> Iterator[Finding]:
+        faults = list(self._faults(cwd))
+        yield from faults or [Finding("ok", "Copilot CLI has the hooks and the tools.", str(self.hooks_file))]
+
+    def past_sessions(self) -> Iterator[Past]:
+        for path in self.folder.glob("session-state/*/events.jsonl"):
+            with suppress(OSError):
+                if cwd := next(_folders(path), None):
+                    session = HOST.session(path.parent.name, transcript=str(path))
+                    yield Log(HOST, session, cwd, path.stat().st_mtime)
+
+    def _hooks(self) -> bytes:
+        launcher = plugin.Launcher.of_copy(self.env)
+        hook = {
+            "type": "command",
+            "bash": HOST.bash(Path(launcher.program)),
+            "powershell": HOST.powershell(Path(launcher.program)),
+            "env": launcher.variables,
+            "timeoutSec": commands.HOOK_LIMIT_S,
+        }
+        hooks = {event: [({"matcher": tools} if tools else {}) | hook] for event, tools in HOOKS.items()}
+        return json_files.encode({"version": 1, "hooks": hooks})
+
+    def _server(self) -> dict[str, Any]:
+        return {"type": "local", **HOST.server_entry(plugin.Launcher.of_copy(self.env).command)}
+
+    def _has_server(self) -> bool:
+        """What the user has added to the entry does not count."""
+        entry = read_theirs(self.servers_file).block("mcpServers", NAME)
+        return entry == entry | self._server()
+
+    def _is_ours(self, entry: object) -> bool:
+        """Also one that the user wrote by hand."""
+        ours = isinstance(entry, dict) and "--listen" in str(entry.get("args"))
+        return ours or Path(text_at(entry, "command")).stem == "ovmem"
+
+    def _remove_server(self) -> None:
+        servers, before = read_theirs(self.servers_file), read_theirs(self._backup)
+        left, theirs = dict(servers.block("mcpServers")), before.block("mcpServers")
+        if self._is_ours(left.get(NAME)):
+            del left[NAME]
+            left |= {NAME: theirs[NAME]} if NAME in theirs else {}
+            content = servers.content | {"mcpServers": left}
+            if content != {"mcpServers": {}} | before.content:
+                json_files.write(self.servers_file, json_files.encode(content))
+            elif before.exists:
+                json_files.write(self.servers_file, self._backup.read_bytes())
+            else:
+                self.servers_file.unlink()
+        self._backup.unlink(missing_ok=True)
+
+    def _faults(self, cwd: Path) -> Iterator[Finding]:
+        if stale := own_files.differing({self.hooks_file: self._hooks()}):
+            yield Finding("warn", "Copilot CLI's hooks are not as setup writes them.", stale, RUN_SETUP)
+        no_server = "Copilot CLI does not start our server: it has no memory tools, and hooks are slower."
+        if not self._has_server():
+            yield Finding("warn", no_server, str(self.servers_file), RUN_SETUP)
+        in_project = (cwd / ".github/copilot" / name for name in ("settings.json", "settings.local.json"))
+        for path in (self.folder / "settings.json", *in_project):
+            settings = read_theirs(path).content
+            if settings.get("disableAllHooks") is True:
+                title = "Copilot CLI runs no hooks, so nothing is recalled or captured."
+                yield Finding("fail", title, fix=f"Remove disableAllHooks from {path}.")
+            if isinstance(disabled := settings.get("disabledMcpServers"), list) and NAME in disabled:
+                yield Finding("warn", no_server, fix=f"Remove {NAME} from disabledMcpServers in {path}.")
+
+
+def _folders(path: Path) -> Iterator[str]:
+    """Where a session began, was resumed and moved to."""
+    with path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError, RecursionError):
+                entry = json.loads(line) if b'"cwd"' in line and b'"session.' in line else None
+                if cwd := text_at(entry, "data", "context", "cwd") or text_at(entry, "data", "cwd"):
+                    yield cwd
+
+
+INSTALLATION = Copilot

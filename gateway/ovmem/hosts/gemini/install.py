@@ -1,0 +1,150 @@
+"""Gemini CLI on this computer. It loads an extension's folder as it is, so its own files are not written."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ovmem import __version__
+from ovmem.hosts import commands, json_files, json_lines, own_files, plugin, variables
+from ovmem.hosts.gemini import transcript
+from ovmem.hosts.gemini.host import HOST
+from ovmem.hosts.installation import RUN_SETUP, Answers, Finding, Installation, Past
+from ovmem.hosts.interface import Cursor
+from ovmem.system import paths
+
+NAME = commands.SERVER
+HOOKS = {  # With the tools for which each runs.
+    "SessionStart": (),
+    "BeforeAgent": (),
+    "AfterAgent": (),
+    "AfterTool": (transcript.SHELL_TOOL, *transcript.READING_TOOLS, *transcript.EDITING_TOOLS),
+    "SessionEnd": (),
+}
+POLICY = """\
+# Written by `ovmem setup`: these tools need no confirmation.
+[[rule]]
+mcpName = "{server}"
+toolName = {tools}
+decision = "allow"
+priority = 100
+"""
+
+
+class Log(Past):
+    def memory_calls(self) -> dict[str, str]:
+        reader = transcript.Reader()
+        json_lines.read(self.session.transcript, Cursor(), reader.messages)
+        return reader.memory_calls
+
+
+class Gemini(Installation):
+    host = HOST
+    command = "gemini"
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        super().__init__(env)
+        self.folder = Path(env.get("GEMINI_CLI_HOME") or paths.user_home(env), ".gemini")
+        self.extension = self.folder / "extensions" / NAME
+        self.manifest = self.extension / "gemini-extension.json"
+        self.policy = self.folder / "policies" / f"{NAME}.toml"
+        self._own = own_files.OwnFiles(env, HOST.name)
+
+    def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
+        for path, content in self._files().items():
+            self._own.write(path, content)
+        yield "Gemini CLI is connected, from its next session on."
+
+    def unallowed(self, tools: Sequence[str]) -> list[str]:
+        return [] if self.policy.exists() else list(tools)
+
+    def allow(self, tools: Sequence[str]) -> None:
+        """The host ignores such a rule in an extension."""
+        self._own.write(self.policy, POLICY.format(server=NAME, tools=json.dumps(list(tools))).encode())
+
+    def disconnect(self, copy: Path) -> Iterator[str]:
+        connected = self.is_connected()
+        if connected:
+            shutil.rmtree(self.extension)
+        self.policy.unlink(missing_ok=True)
+        self._own.remove_folders()
+        if connected:
+            yield "Gemini CLI is disconnected."
+
+    def is_connected(self) -> bool:
+        return self.manifest.exists()
+
+    def examine(self, cwd: Path) -> Iterator[Finding]:
+        faults = list(self._faults(cwd))
+        yield from faults or [Finding("ok", "Gemini CLI loads the extension.", str(self.extension))]
+        if not self.policy.exists():
+            title = "Gemini CLI asks before each use of a memory tool, and offers none under -p."
+            yield Finding("info", title, fix=f"{RUN_SETUP} --gemini --allow-tools")
+
+    def past_sessions(self) -> Iterator[Past]:
+        for path in self.folder.glob("tmp/*/chats/session-*.jsonl"):
+            # It deletes old sessions as it goes, and a file may lack its header.
+            with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
+                header = json.loads(file.readline(1 << 20))
+                cwd = (path.parents[1] / ".project_root").read_text(encoding="utf-8-sig").strip()
+                session = HOST.session(str(header["sessionId"]), transcript=str(path))
+                if header.get("kind", "main") == "main":
+                    yield Log(HOST, session, cwd, path.stat().st_mtime)
+
+    def _files(self) -> dict[Path, bytes]:
+        launcher = plugin.Launcher.of_copy(self.env)
+        # The host keeps whatever looks like a secret from a server, unless the server's entry names it.
+        passed = {f"OVMEM_PASSED_{name}": f"${{{name}:-}}" for name in variables.names(self.env)}
+        server = HOST.server_entry(launcher.command)
+        servers = {NAME: server | {"env": launcher.variables | passed}}
+        hook = {
+            "type": "command",
+            "name": NAME,
+            "command": (HOST.powershell if os.name == "nt" else HOST.bash)(Path(launcher.program)),
+            "env": launcher.variables,
+            "timeout": commands.HOOK_LIMIT_S * 1000,
+        }
+        hooks = {
+            event: [({"matcher": f"^({'|'.join(tools)})$"} if tools else {}) | {"hooks": [hook]}]
+            for event, tools in HOOKS.items()
+        }
+        return {
+            self.extension / "hooks/hooks.json": json_files.encode({"hooks": hooks}),
+            self.manifest: json_files.encode({"name": NAME, "version": __version__, "mcpServers": servers}),
+        }
+
+    def _faults(self, cwd: Path) -> Iterator[Finding]:
+        if stale := own_files.differing(self._files()):
+            yield Finding("warn", "Gemini CLI's extension is not as setup writes it.", stale, RUN_SETUP)
+        if not self._is_enabled(cwd):
+            fix = f"Run: gemini extensions enable {NAME}"
+            yield Finding("fail", "Gemini CLI has the extension disabled in this folder.", fix=fix)
+        for path in dict.fromkeys([self.folder / "settings.json", cwd / ".gemini/settings.json"]):
+            settings = own_files.read_theirs(path)
+            hooks, mcp = settings.block("hooksConfig"), settings.block("mcp")
+            if hooks.get("enabled") is False or NAME in _list(hooks.get("disabled")):
+                title = "Gemini CLI runs none of our hooks, so nothing is recalled or captured."
+                yield Finding("fail", title, fix=f"Change hooksConfig in {path}.")
+            if NAME in _list(mcp.get("excluded")) or NAME not in (_list(mcp.get("allowed")) or [NAME]):
+                title = "Gemini CLI does not start our server: it has no memory tools, and hooks are slower."
+                yield Finding("warn", title, fix=f"Allow {NAME} under mcp in {path}.")
+
+    def _is_enabled(self, cwd: Path) -> bool:
+        """The last rule that fits decides. A rule is a folder, with * for those below and ! to disable."""
+        choices = json_files.read(self.folder / "extensions/extension-enablement.json").block(NAME)
+        here, enabled = f"/{cwd.as_posix().strip('/')}/", True
+        for rule in map(str, _list(choices.get("overrides"))):
+            if re.fullmatch(re.escape(rule.removeprefix("!")).replace(r"\*", ".*"), here):
+                enabled = not rule.startswith("!")
+        return enabled
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+INSTALLATION = Gemini

@@ -1,0 +1,82 @@
+"""Writes transcripts as Gemini CLI and Copilot CLI do, and makes their hooks' payloads.
+
+``tests/transcripts`` holds a real one of each.
+"""
+
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tests.harness.home import Home
+from tests.harness.transcript import Transcript
+
+
+def _stamp() -> dict:
+    now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return {"id": str(uuid.uuid4()), "timestamp": now}
+
+
+class GeminiLog(Transcript):
+    host, prefix = "gemini", "gm"
+
+    def __init__(self, home: Home, cwd: Path):
+        id, folder = str(uuid.uuid4()), Path(".gemini/tmp", cwd.name)
+        super().__init__(home.path / folder / f"chats/session-2027-01-02T05-57-{id[:8]}.jsonl", cwd)
+        self.session_id = id
+        home.write(folder / ".project_root", str(cwd))
+        self.append({"sessionId": id, "kind": "main"})
+
+    def payload(self, event: str, **fields) -> dict:
+        """``event`` may be Claude Code's name for it."""
+        name = {"UserPromptSubmit": "BeforeAgent", "Stop": "AfterAgent"}.get(event, event)
+        return self.fields | fields | {"hook_event_name": name}
+
+    def user(self, content: str, shown: str = "") -> None:
+        display = {"displayContent": [{"text": shown}]} if shown else {}
+        self._said(type="user", content=[{"text": content}], **display)
+
+    def assistant(self, content: str) -> None:
+        self._said(type="gemini", content=content, model="gemini-2.5-pro")
+
+    def bookkeeping(self, text: str) -> None:
+        self.append({"$patch": {"updates": [{"id": "any", "content": [{"text": text}]}]}})
+
+    def compact(self, summary: str, *kept: str) -> None:
+        texts = [summary, "Got it. Thanks for the additional context!", *kept]
+        for number, text in enumerate(texts):
+            self.append(_stamp() | {"type": "gemini" if number % 2 else "user", "content": [{"text": text}]})
+        self.append({"$patch": {"removeIds": []}})
+
+    def _said(self, **fields) -> None:
+        self.append(entry := _stamp() | fields)
+        self.append({"$set": {"lastUpdated": entry["timestamp"]}})
+
+
+class CopilotLog(Transcript):
+    host, prefix = "copilot", "cp"
+
+    def __init__(self, home: Home, cwd: Path):
+        id = str(uuid.uuid4())
+        super().__init__(home.path / ".copilot/session-state" / id / "events.jsonl", cwd)
+        self.session_id = id
+        self.event("session.start", sessionId=id, context={"cwd": str(cwd)})
+
+    def payload(self, event: str, **fields) -> dict:
+        known = self.fields | fields | {"hook_event_name": event}
+        return {name: value for name, value in known.items() if name != "transcript_path" or event == "Stop"}
+
+    def user(self, content: str, **data) -> None:
+        self.event("user.message", content=content, transformedContent=f"<current_datetime>{content}", **data)
+
+    def assistant(self, content: str) -> None:
+        self.event("assistant.message", content=content, toolRequests=[])
+
+    def bookkeeping(self, text: str) -> None:
+        self.event("hook.start", input={"prompt": text})
+
+    def event(self, kind: str, **data) -> None:
+        self.append({"type": kind, "data": data} | _stamp())
+
+
+def context_of(answer: dict) -> str:
+    return answer.get("hookSpecificOutput", answer).get("additionalContext", "")

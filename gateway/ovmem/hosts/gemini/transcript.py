@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from ovmem.hosts import commands, json_lines
@@ -64,7 +65,7 @@ def compressed_at(path: str) -> str:
     ):
         at = log.rfind(f'"type":"gemini","content":[{{"text":"{_SUMMARY_TAKEN}"'.encode())
         if at > 0 and (found := re.search(rb'"timestamp":"([^"]+)",\Z', log[max(at - 80, 0) : at])):
-            return found[1].decode()
+            return datetime.fromisoformat(found[1].decode()).isoformat()
     return ""
 
 

@@ -25,6 +25,7 @@ from ovmem.recall import fitted, gate, ranking, reversal
 from ovmem.recall.candidates import Pool, gather
 from ovmem.recall.rendering import render_block
 from ovmem.store import Store
+from ovmem.store.embedder import Supply
 from ovmem.store.indexing import embedded_text
 from ovmem.text.terms import telling
 
@@ -97,7 +98,7 @@ def trials_of(sets: list[Data], locomo: Data, folder: Path, model: str) -> list[
         Store(folder / "memory", folder / "none", folder, name, folder / "history") for name in (model, None)
     )
     with_model.complete()
-    embed = cache(with_model.semantic.model.embed)
+    embed = cache(Supply(model, folder).load().embed)
     empty = Store(folder / "none", folder / "none", folder / "none", None, folder / "history")
     trials = []
 

@@ -172,7 +172,7 @@ def test_a_hook_does_not_wait_for_another_process_that_is_indexing(history, tmp_
     other = History(tmp_path / "history", tmp_path / "data")
     other.add("shop", "cc-2", turn(2, "second"))
 
-    with other.index.turn_at("indexing", 0):
+    with other.index.database.turn_at("indexing", 0):
         history.start_background()
         assert history.count(SHOP, hurried=True) == 1
 

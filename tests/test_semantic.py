@@ -13,6 +13,7 @@ from ovmem.recall.ranking import rank
 from ovmem.store import Store
 from ovmem.store.embedder import Model, Supply
 from tests.harness.gateway import wait_until
+from tests.harness.model_helpers import helpers_of
 from tests.test_ranking import PLAIN
 
 SHOP = View(("shop",))
@@ -29,9 +30,11 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def open_store(tmp_path):
-    return lambda model: Store(
+    yield lambda model: Store(
         tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", model, tmp_path / "history"
     )
+    for helper in helpers_of(tmp_path):
+        helper.kill()
 
 
 def best(store, query="where did I leave my car?"):

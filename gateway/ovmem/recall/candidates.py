@@ -150,9 +150,9 @@ def _search(
     limit, room = max(limit, POOL // parts), (POSTINGS + shelves.size // 4) // parts
     numbers = shelves.matching(pool.weights, counts, limit, room)
     cosines: dict[int, float] = {}
-    if semantic and semantic.model and pool.text and pool.terms:
+    if semantic and (model := semantic.model) and pool.text and pool.terms:
         cosines = semantic.cosines(pool.text, shelves, limit, numbers)
-        pool.english_model = not semantic.model.reads_chinese
+        pool.english_model = not model.reads_chinese
     elif pool.part == "prompt":
         # With no model, only the best match's own words lead to its kin, and to what replaced it.
         for best in shelves.with_numbers(numbers[:1]):

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from ovmem.model import Speaker
 from ovmem.recall import cues, fitted_past
@@ -14,13 +13,10 @@ from ovmem.recall.candidates import PASTE_TERMS, POSTINGS, share
 from ovmem.recall.signals import Signals, dot
 from ovmem.store.history import History
 from ovmem.store.history_index import HistoryShelves, Row
+from ovmem.store.history_vectors import Closeness
 from ovmem.store.index import IMAGINED_ENTRIES
 from ovmem.store.passages import latin_part
-from ovmem.store.semantic import TYPICAL_SHARE
 from ovmem.text.terms import LONG_CHARS, START, edges, query_terms, telling
-
-if TYPE_CHECKING:
-    from ovmem.store.embedder import Vector
 
 POOL = 24  # Candidates from each kind of search.
 ROUGHLY_NEAR = 80  # Picked by their signs, and then compared in full.
@@ -47,11 +43,10 @@ class Match:
     row: Row
     passages: list[tuple[Speaker, int, set[str]]]  # Each one's speaker, width and terms.
     terms: set[str]
-    vectors: "Vector | None" = None  # A row for each passage.
     signals: Signals = field(default_factory=dict)
     cosines: list[float] = field(default_factory=list)  # For each passage,
     words: list[float] = field(default_factory=list)  # and the weight of the query's terms that it has.
-    gist: "Vector | None" = None  # Their mean.
+    gist: bytes | None = None  # The mean of their vectors.
     relevance: float = 0.0
     chance: float = 0.0  # That it helps.
 
@@ -96,7 +91,7 @@ class Search:
         self.foreign = sum(own for term, own in self.weights.items() if not term.isascii()) / self.total
         self._period = cues.period(self.prompt, dt.date.today())
         self._history = history
-        self._vector: Vector | None = None
+        self._vector: bytes | None = None
         # The present conversation is the nearest of all, and must not crowd out the rest.
         own = shelves.present(present.session, present.since, present.ids)
         numbers = shelves.matching(self.weights, counts, POOL + len(own), POSTINGS + shelves.size // 8)
@@ -111,72 +106,61 @@ class Search:
     def weight(self, term: str, count: int) -> float:
         return weight(term, count, self.shelves.size)
 
-    def widen(self, numbers: list[int], near: "Vector | None", limit: int) -> None:
+    def widen(self, numbers: list[int], near: bytes | None, limit: int) -> None:
         """Add these exchanges to the candidates, and up to ``limit`` that are near to a vector."""
         if near is not None and self._history.vectors:
             numbers = numbers + self._history.vectors.nearest(near, self.shelves, limit)
         wanted = set(numbers).difference(match.row.number for match in self.matches)
-        self.matches += self._measured(wanted, self._vectors(wanted))
+        held = self._history.vectors
+        close = held.closeness(self._vector, self.shelves, wanted) if held and self._vector else {}
+        self.matches += self._measured(wanted, close)
 
     def corrects(self, match: Match) -> bool:
         """Whether the user said there that something is no longer so."""
         exchange = self._history.index.read(match.row)
         return bool(exchange and cues.corrects(exchange.said(Speaker.USER)[:LONG_CHARS]))
 
-    def typical(self) -> "Vector | None":
-        """What the candidates have in common."""
-        gists = [match.gist for match in self.matches if match.gist is not None]
-        if not gists:
-            return None
-        total = sum(gists[1:], gists[0].copy())
-        total /= len(gists) + IMAGINED_ENTRIES // 3
-        return total
-
-    def _vectors(self, numbers: Collection[int]) -> "dict[int, Vector]":
-        vectors = self._history.vectors
-        if self._vector is None or vectors is None:
+    def likeness(self, gist: bytes | None) -> dict[Match, float]:
+        """How near in meaning each candidate is to a gist, less what the candidates have in common."""
+        gists = {match: match.gist for match in self.matches if match.gist}
+        if not (gist and self._history.vectors):
             return {}
-        return vectors.of(numbers, self.shelves, len(self._vector))
+        return dict(zip(gists, self._history.vectors.likeness(gist, list(gists.values())), strict=True))
 
-    def _nearest(self, text: str, by_words: list[int], unwanted: set[int]) -> "dict[int, Vector]":
-        """The vectors of the nearest exchanges and of those found by words; none if too few are made yet."""
+    def _nearest(self, text: str, by_words: list[int], unwanted: set[int]) -> dict[int, Closeness]:
+        """The nearest exchanges and those found by words; none if too few have vectors yet."""
         semantic, held = self._history.semantic, self._history.vectors
-        if not (semantic and semantic.model and held):
+        if not (semantic and (model := semantic.model) and held):
             return {}
-        if not query_terms(text := text if semantic.model.reads_chinese else latin_part(text)):
+        text = text if model.reads_chinese else latin_part(text)
+        if not (query_terms(text) and (query := semantic.query_vector(text))):
             return {}
-        self._vector = query = semantic.query_vector(text)
         near = held.nearest(query, self.shelves, ROUGHLY_NEAR + len(unwanted))
-        vectors = self._vectors({*near, *by_words} - unwanted)
-        if not vectors or 2 * sum(number in vectors for number in by_words) < len(by_words):
-            self._vector = None
-            return {}
         # What the candidates have in common, such as the project's subject, tells none apart.
-        typical = sum(rows[-1] for rows in vectors.values()) / (len(vectors) + IMAGINED_ENTRIES)
-        self._vector = query = query - TYPICAL_SHARE * typical
-        best = sorted(vectors, key=lambda number: (vectors[number] @ query).max(), reverse=True)[:POOL]
-        return {number: vectors[number] for number in (*best, *by_words) if number in vectors}
+        focused, close = held.focus(query, self.shelves, {*near, *by_words} - unwanted, POOL, by_words)
+        if 2 * sum(number in close for number in by_words) < len(by_words):
+            return {}
+        self._vector = focused
+        return close
 
-    def _measured(self, numbers: Collection[int], vectors: "dict[int, Vector]") -> list[Match]:
+    def _measured(self, numbers: Collection[int], close: dict[int, Closeness]) -> list[Match]:
         matches = []
         for row in self.shelves.with_numbers(numbers):
             if (passages := row.passages()) and not self.present.holds(row):
                 terms = set(row.other_terms.split()).union(*(own for _, _, own in passages))
-                matches.append(match := Match(row, passages, terms, vectors.get(row.number)))
-                self._measure(match)
+                matches.append(match := Match(row, passages, terms))
+                self._measure(match, close.get(row.number))
         return matches
 
-    def _measure(self, match: Match) -> None:
+    def _measure(self, match: Match, close: Closeness | None) -> None:
         weights, scale, passages = self.weights, math.sqrt(self.total), match.passages
         matched = match.terms.intersection(weights)
         hits = [own & matched for _, _, own in passages]
         repeats = Counter(chain(*hits)) | Counter(matched)
         bm25 = sum(weights[term] * n * (1 + SATURATION) / (n + SATURATION) for term, n in repeats.items())
         cosines, gist = [0.0] * len(passages), 0.0
-        if self._vector is not None and match.vectors is not None:
-            cosines = (match.vectors @ self._vector).tolist()
-            match.gist = mean = match.vectors.sum(axis=0) / len(passages)
-            gist = float(mean @ self._vector) / math.sqrt(mean @ mean)
+        if close:
+            cosines, gist, match.gist = close
         elif self._vector is not None:  # It is too new to have vectors, so its words stand in.
             gist = sum(map(weights.__getitem__, matched)) / self.total / 2
             cosines = [gist] * len(passages)

@@ -8,7 +8,6 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from ovmem.model import Speaker
 from ovmem.recall import fitted_past
@@ -16,9 +15,6 @@ from ovmem.recall.past_signals import Match, Search
 from ovmem.recall.signals import Signals, dot, softmax
 from ovmem.store.history_index import edit_term
 from ovmem.text.terms import START, everyday_terms
-
-if TYPE_CHECKING:
-    from ovmem.store.embedder import Vector
 
 NAMED_SHARE = 0.12  # Of the query, that a correction must name.
 READ = 4  # So many of the best later exchanges are read, to see whether they are corrections.
@@ -35,7 +31,7 @@ class Earlier:
     at: str  # A day, or YYYY-MM-DDTHH:MM:SSZ.
     terms: frozenset[str]
     edited: frozenset[str] = frozenset()
-    vector: "Vector | None" = None
+    vector: bytes | None = None
     own: str = ""  # The id of its own exchange.
 
     @classmethod
@@ -69,7 +65,7 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
     holders = Counter(chain(*common.values()))
     crowd = max(IMAGINED_CANDIDATES / (len(others) or 1), 1.0) ** 0.5
     rarity = {term: search.weight(term, 0) / (1 + crowd * count) ** 2 for term, count in holders.items()}
-    typical = search.typical()
+    likeness = search.likeness(earlier.vector)
     found = []
     for match in (match for match in others if match.row.at > earlier.at):
         rare = sum(map(rarity.__getitem__, common[match]))
@@ -77,7 +73,7 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
         signals = {
             "bias": 1.0,
             "words": math.log(0.02 + rare / math.sqrt(len(match.terms) * (len(earlier.terms) + 20) / 100)),
-            "meaning": _cosine(earlier.vector, match.gist, typical),
+            "meaning": likeness.get(match, 0.0),
             "files": min(sum(1 / max(counts.get(edit_term(path), 0) - 1, 1) for path in paths), 1.0),
             "answers": match.relevance,
         }
@@ -97,10 +93,3 @@ def _announced(earlier: Earlier, search: Search, later: list[Match]) -> Match | 
     best = sorted(later, key=lambda match: match.relevance, reverse=True)[:READ]
     naming = [match for match in best if named(match) >= NAMED_SHARE * search.total]
     return max(filter(search.corrects, naming), key=lambda match: match.row.at, default=None)
-
-
-def _cosine(one: "Vector | None", other: "Vector | None", typical: "Vector | None") -> float:
-    if one is None or other is None or typical is None:
-        return 0.0
-    one, other = one - typical, other - typical
-    return float(one @ other) / (math.sqrt((one @ one) * (other @ other)) or 1)

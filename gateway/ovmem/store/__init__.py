@@ -188,6 +188,8 @@ class Store:
         """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
         self.index.patience_s = INLINE_INDEXING_S
         self._indexer.enabled = self._embedder.enabled = True
+        if self.semantic.link:
+            self.semantic.link.watchers.add(self._embedder)
         self.history.start_background()
         if any(os.path.exists(source.path) for source in self._layout.sources()):
             self._indexer.wake()

@@ -1,10 +1,11 @@
 """An index's SQLite file. It is derived, so one that is missing or damaged is simply made anew."""
 
+import math
 import os
 import sqlite3
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,6 +51,28 @@ class IndexFile:
         self._remove_other_versions()
         with suppress(BusyError):
             self.write(lambda db: db.executescript("PRAGMA wal_checkpoint(TRUNCATE)"))
+
+    @contextmanager
+    def turn_at(self, job: str, wait_s: float) -> Iterator[bool]:
+        """Whether this thread is the one, of all processes, to do a long job now."""
+        from filelock import FileLock, Timeout  # A search needs it only after a change.
+
+        path = self.path
+        try:
+            lock = FileLock(files.private_folder(path.parent) / f".{path.stem}.{job}.lock", mode=0o600)
+            lock.acquire(
+                timeout=wait_s if wait_s < math.inf else -1, poll_interval=0.01 if wait_s < 5 else 0.1
+            )
+        except Timeout:
+            yield False
+            return
+        except OSError as error:
+            fix = "Check its folder's permissions and the free disk space."
+            raise StoreError(f"The index {path} cannot be used: {error.strerror}.", fix=fix) from error
+        try:
+            yield True
+        finally:
+            lock.release()
 
     def __del__(self) -> None:
         while self._connections:
@@ -115,7 +138,9 @@ class IndexFile:
                 Path(name).unlink(missing_ok=True)
             db = sqlite3.connect(files.private_file(draft))
             try:
-                db.executescript(f"PRAGMA journal_mode=WAL; BEGIN; {self._schema} COMMIT;")
+                # By this number the model's process tells the file from an earlier one at the same path.
+                birth = f"PRAGMA user_version={int.from_bytes(os.urandom(4)) >> 1};"
+                db.executescript(f"PRAGMA journal_mode=WAL; BEGIN; {birth} {self._schema} COMMIT;")
             finally:
                 db.close()
             os.replace(draft, self.path)

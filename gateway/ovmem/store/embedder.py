@@ -6,7 +6,8 @@ numpy and the rest may not be installed yet, and are slow to load, so each is im
 import importlib.util
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -88,28 +89,39 @@ class Supply:
             return ""
         return failure if name == self.name else ""
 
-    def load(self) -> Model:
-        """Install and download what is missing or damaged, then load the model."""
-        try:
+    def fetch(self) -> None:
+        """Install and download what is missing or damaged."""
+        with self._noting_failure():
+            if not (self._on_hub or self._has_files()):
+                cause = f"{self._folder} does not hold a model."
+                raise InstallError(cause, fix=f"It needs {TOKENIZER} and one of {', '.join(WEIGHTS)}.")
+            if not _importable():
+                runtime.activate("semantic", self._runtime)
+            for choices in ((TOKENIZER,), WEIGHTS):
+                if not self._find(choices):
+                    hub.download(self._folder, self.name, choices)
+
+    def load(self, *, fetch: bool = True) -> Model:
+        if fetch:
+            self.fetch()
+        with self._noting_failure():
             model = self._load()
+        with suppress(OSError):
+            self._failure_note.unlink()
+        return model
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
         except InstallError as error:
             with suppress(OSError):
                 note = f"{self.name}\n{error}".encode(errors="replace")
                 files.replace(self._failure_note, note, durable=False)
             raise
-        with suppress(OSError):
-            self._failure_note.unlink()
-        return model
 
     def _load(self) -> Model:
-        if not (self._on_hub or self._has_files()):
-            cause = f"{self._folder} does not hold a model."
-            raise InstallError(cause, fix=f"It needs {TOKENIZER} and one of {', '.join(WEIGHTS)}.")
-        if not _importable():
-            runtime.activate("semantic", self._runtime)
-        if not self._find((TOKENIZER,)):
-            hub.download(self._folder, self.name, (TOKENIZER,))
-        weights = self._find(WEIGHTS) or hub.download(self._folder, self.name, WEIGHTS)
+        weights = self._find(WEIGHTS) or self._folder / WEIGHTS[0]
         try:
             model = Model(self._folder, weights)
             model.embed("ready")

@@ -31,7 +31,7 @@ class History:
         self._files = SessionFiles(root)
         self.index = HistoryIndex(self._files, data)
         self.semantic = semantic
-        self.vectors = HistoryVectors(self.index, semantic.name) if semantic and semantic.name else None
+        self.vectors = HistoryVectors(self.index, semantic.link) if semantic and semantic.link else None
         self._indexer = Background(self._keep_up)
         self._embedder = Background(self._embed)
         self._swept = False
@@ -140,6 +140,8 @@ class History:
     def start_background(self) -> None:
         """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
         self._indexer.enabled = self._embedder.enabled = True
+        if self.semantic and self.semantic.link:
+            self.semantic.link.watchers.add(self._embedder)
         if os.path.isdir(self._files.root) or self.index.exists():
             self._indexer.wake()
 
@@ -165,9 +167,10 @@ class History:
 
     def load_model(self) -> None:
         """Get ready to search by meaning, if that takes no install, no download and little embedding."""
-        if self.semantic and self.vectors and self.semantic.is_here() and self.count(EVERYTHING):
+        if self.semantic and self.vectors and self.count(EVERYTHING):
             vectors, few = self.vectors, len(self.vectors.missing()) <= EMBEDDED_BY_A_COMMAND
-            self.semantic.run(partial(vectors.make, wait_s=0) if few else lambda model: vectors.load())
+            job = partial(vectors.make, wait_s=0) if few else lambda model: vectors.load()
+            self.semantic.run(job, fetch=False)
 
     def _keep_up(self) -> None:
         self.index.refresh(EVERYTHING, thorough=not self._swept)

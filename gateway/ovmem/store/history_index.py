@@ -10,8 +10,8 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,6 @@ from ovmem.store.layout import content_id
 from ovmem.store.passages import passages, warnings, width
 from ovmem.store.postings import Postings, PostingsWriter
 from ovmem.store.sessions import SessionFiles
-from ovmem.system import files
 from ovmem.text.terms import terms
 
 T = TypeVar("T")
@@ -220,26 +219,6 @@ class HistoryIndex:
                 time.sleep(0.002)  # Lets another writer in.
         return True
 
-    @contextmanager
-    def turn_at(self, job: str, wait_s: float) -> Iterator[bool]:
-        """Whether this thread is the one, of all processes, to do a long job now."""
-        from filelock import FileLock, Timeout  # A search needs it only after a change.
-
-        path = self.database.path
-        try:
-            lock = FileLock(files.private_folder(path.parent) / f".{path.stem}.{job}.lock", mode=0o600)
-            lock.acquire(timeout=wait_s if wait_s < math.inf else -1, poll_interval=0.01)
-        except Timeout:
-            yield False
-            return
-        except OSError as error:
-            fix = "Check its folder's permissions and the free disk space."
-            raise StoreError(f"The index {path} cannot be used: {error.strerror}.", fix=fix) from error
-        try:
-            yield True
-        finally:
-            lock.release()
-
     def _refresh_folder(
         self, scope: str, stamp: tuple[int, ...] | None, deadline: float, hurried: bool
     ) -> bool:
@@ -252,7 +231,7 @@ class HistoryIndex:
             )
             if count > HURRIED_FILES:
                 return False
-        with self.turn_at("indexing", 0 if hurried else max(deadline - time.monotonic(), 0)) as ours:
+        with self.database.turn_at("indexing", 0 if hurried else max(deadline - time.monotonic(), 0)) as ours:
             names = self._sessions.names(scope) if ours else []
             if not ours or (hurried and len(names) > HURRIED_FILES):
                 return False

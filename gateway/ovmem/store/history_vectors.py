@@ -6,61 +6,66 @@ the exchanges whose passages are then compared in full. Until an exchange has ve
 
 import math
 import sqlite3
-import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 from ovmem.model import View
 from ovmem.store.database import BusyError
-from ovmem.store.embedder import Model
 from ovmem.store.history_index import HistoryIndex, HistoryShelves
+from ovmem.store.index import IMAGINED_ENTRIES
+from ovmem.store.model_link import BACKGROUND_WAIT_S, Feed, Link, LostError
 from ovmem.store.passages import embedded_texts
-from ovmem.store.semantic import Spread
-
-if TYPE_CHECKING:
-    from ovmem.store.embedder import Vector
-    from ovmem.store.vectors import Signs
+from ovmem.store.semantic import DISCOUNT, Spread
 
 EMBEDDED_AT_ONCE = 8  # Exchanges.
 LOADED_BY_A_PROMPT = 1_000
 PASSAGE_TOKENS = 160
 
 _MISSING = (
-    "FROM exchanges WHERE NOT EXISTS (SELECT 1 FROM vectors WHERE number = exchanges.number AND model = ?)"
+    "SELECT number, at FROM exchanges WHERE number > ?"
+    " AND NOT EXISTS (SELECT 1 FROM vectors WHERE number = exchanges.number AND model = ?) ORDER BY at DESC"
 )
 
 
+class Closeness(NamedTuple):
+    """Of an exchange to a query."""
+
+    passages: list[float]  # The cosine of each,
+    whole: float  # and that of
+    gist: bytes  # their mean vector.
+
+
 class HistoryVectors:
-    def __init__(self, index: HistoryIndex, model_name: str) -> None:
-        self.model_name = model_name
+    """When the model does not answer, a search here finds nothing."""
+
+    def __init__(self, index: HistoryIndex, link: Link) -> None:
+        self.model_name = link.supply.name
         self._index = index
+        self._link = link
         self._database = index.database
-        self._signs: dict[int, Signs] = {}
-        self._generation = self._after = 0
-        self._loading = threading.Lock()
+        self._feed = Feed(link, index.database, "history")
+        self._complete = 0, 0  # A generation of the index, and the number up to which it lacks none.
 
     def missing(self) -> list[int]:
         """The exchanges that have no vectors yet, the newest first."""
-        if not self._index.exists():
-            return []
-        query = f"SELECT number {_MISSING} ORDER BY at DESC"
-        return self._database.read(lambda db: [number for (number,) in db.execute(query, (self.model_name,))])
+        return self._database.read(self._missing) if self._index.exists() else []
 
     def make(
         self,
-        model: Model,
+        model: Link,
         *,
         wait_s: float = math.inf,
         spread: Spread = map,
         embedded: Callable[[int], None] = lambda count: None,
     ) -> None:
         """Make the vectors that the index lacks, unless another process is still at it after ``wait_s``."""
-        from ovmem.store.vectors import packed_passages
-
         self.load()
-        with self._index.turn_at("embedding", wait_s) as ours:
+        if not self.missing():
+            return
+        embed = partial(model.embed_patiently, max_tokens=PASSAGE_TOKENS)
+        with self._database.turn_at("embedding", wait_s) as ours:
             missing = self.missing() if ours else []
             for start in range(0, len(missing), EMBEDDED_AT_ONCE):
                 numbers, made = missing[start : start + EMBEDDED_AT_ONCE], []
@@ -69,47 +74,71 @@ class HistoryVectors:
                 ):
                     if exchange := self._index.read(row):
                         texts = embedded_texts(exchange, latin_only=not model.reads_chinese)
-                        vectors = list(spread(partial(model.embed, max_tokens=PASSAGE_TOKENS), texts))
-                        made.append((self.model_name, *packed_passages(vectors), row.number, row.digest))
+                        vectors = list(spread(embed, texts))
+                        signs, rows = model.call("pack_passages", vectors, wait_s=BACKGROUND_WAIT_S)
+                        made.append((self.model_name, signs, rows, row.number, row.digest))
                 self._save(made)
                 embedded(len(numbers))
         self.load()
 
     def load(self, *, hurried: bool = False) -> None:
         """Bring the signs in memory up to the index."""
-        if self._index.exists() and self._loading.acquire(blocking=not hurried):
-            try:
-                while self._database.read(self._load_some) and not hurried:
-                    pass
-            finally:
-                self._loading.release()
+        feed, wait_s = self._feed, None if hurried else BACKGROUND_WAIT_S
+        with suppress(LostError):
+            while self._index.exists() and self._rows_after(feed.after, 1):
+                feed.ask(wait_s)
+                after = feed.after
+                feed.add(after, self._rows_after(after, LOADED_BY_A_PROMPT), wait_s)
+                if hurried:
+                    return
 
-    def nearest(self, query: "Vector", shelves: HistoryShelves, limit: int) -> list[int]:
+    def nearest(self, query: bytes, shelves: HistoryShelves, limit: int) -> list[int]:
         """The numbers of the exchanges that are roughly nearest. Some may have been deleted."""
-        found = (self._signs[shelf].nearest(query, limit) for shelf in shelves.sizes if shelf in self._signs)
-        return [number for _, number in sorted(pair for part in found for pair in part)[:limit]]
+        return self._call("nearest", self._feed.table, query, list(shelves.sizes), limit) or []
 
-    def of(self, numbers: Collection[int], shelves: HistoryShelves, width: int) -> "dict[int, Vector]":
-        """For those of the exchanges that have vectors: a row for each passage."""
-        from ovmem.store.vectors import unpacked_passages
+    def focus(
+        self, query: bytes, shelves: HistoryShelves, numbers: Collection[int], limit: int, also: list[int]
+    ) -> tuple[bytes | None, dict[int, Closeness]]:
+        """The query less what these exchanges have in common; how close the nearest and ``also`` are."""
+        packed = self._packed(numbers, shelves)
+        if not packed or not (answer := self._call("focus", query, packed, limit, also, DISCOUNT)):
+            return None, {}
+        return answer[0], {number: Closeness(*own) for number, own in answer[1].items()}
 
-        packed = shelves.vectors(numbers, self.model_name)
-        return {number: unpacked_passages(rows, width) for number, rows in packed.items() if rows}
+    def closeness(
+        self, query: bytes, shelves: HistoryShelves, numbers: Collection[int]
+    ) -> dict[int, Closeness]:
+        """For those of the exchanges that have vectors."""
+        packed = self._packed(numbers, shelves)
+        found = self._call("closeness", query, packed) if packed else None
+        return {number: Closeness(*own) for number, own in (found or {}).items()}
 
-    def _load_some(self, db: sqlite3.Connection) -> bool:
-        from ovmem.store.vectors import Signs
+    def likeness(self, gist: bytes, others: list[bytes]) -> list[float]:
+        """The cosine to each of ``others``, less what they have in common."""
+        cosines = self._call("likeness", gist, others, IMAGINED_ENTRIES // 3) if others else None
+        return cosines or [0.0] * len(others)
 
-        if self._generation != self._database.generation:
-            self._signs, self._after, self._generation = {}, 0, self._database.generation
+    def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            return self._link.call(method, *arguments)
+        except LostError:
+            return None
+
+    def _packed(self, numbers: Collection[int], shelves: HistoryShelves) -> dict[int, bytes]:
+        return {number: rows for number, rows in shelves.vectors(numbers, self.model_name).items() if rows}
+
+    def _missing(self, db: sqlite3.Connection) -> list[int]:
+        generation = self._database.generation
+        after = self._complete[1] if self._complete[0] == generation else 0
+        numbers = [number for number, _ in db.execute(_MISSING, (after, self.model_name))]
+        (last,) = db.execute("SELECT coalesce(max(number), 0) FROM exchanges").fetchone()
+        self._complete = generation, min(numbers, default=last + 1) - 1
+        return numbers
+
+    def _rows_after(self, after: int, limit: int) -> list[tuple[int, int, int, bytes]]:
         query = "SELECT serial, shelf, number, signs FROM vectors WHERE serial > ? AND +model = ? ORDER BY 1"
-        rows = db.execute(f"{query} LIMIT ?", (self._after, self.model_name, LOADED_BY_A_PROMPT)).fetchall()
-        for shelf in {row[1] for row in rows}:
-            if own := [
-                (number, signs) for _, its_shelf, number, signs in rows if its_shelf == shelf and signs
-            ]:
-                self._signs.setdefault(shelf, Signs()).extend(own)
-        self._after = rows[-1][0] if rows else self._after
-        return len(rows) == LOADED_BY_A_PROMPT
+        values = after, self.model_name, limit
+        return self._database.read(lambda db: db.execute(f"{query} LIMIT ?", values).fetchall())
 
     def _save(self, made: list[tuple[str, bytes, bytes, int, int]]) -> None:
         # Only for an exchange that is still there: a forgotten one leaves no vector behind.

@@ -20,7 +20,6 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, View
 from ovmem.store import Store, conflicts, markdown
 from ovmem.store.background import Background
-from ovmem.store.embedder import Model
 from ovmem.store.index import Index
 from ovmem.store.indexing import CLOCK_TICK_NS, stamp_of
 from ovmem.store.layout import USER, Layout, MarkdownFile, checked, content_id, rendered
@@ -138,7 +137,7 @@ class TeamStore(Store):
         self._layout = self._folder = TeamFolder(folder)
         self._data = data / "index" / "team" / content_id(str(folder))
         self.index = _WatchingIndex(self._folder, self._data)
-        self.semantic = _Borrowing(self.index, data, own.semantic)
+        self.semantic = Semantic(self.index, data, own.semantic.name)
         self.diary, self.history = own.diary, own.history
         self._indexer = Background(self.catch_up)
         self._embedder = Background(self.semantic.keep_up)
@@ -254,18 +253,6 @@ class _WatchingIndex(Index):
         whole = done and settled and watched == self._folder.watched
         self._indexed = (stamps, self.database.generation) if whole else None
         return done
-
-
-class _Borrowing(Semantic):
-    """Uses the model that the user's own store has loaded."""
-
-    def __init__(self, index: Index, data: Path, lender: Semantic) -> None:
-        super().__init__(index, data, lender.name)
-        self._lender = lender
-
-    def _model(self) -> Model:
-        self.model = self._lender._model()
-        return self.model
 
 
 def _size(file: os.DirEntry[str]) -> int:

@@ -20,6 +20,7 @@ UV = find_uv_bin()
 HOSTS = {
     "claude": ("@anthropic-ai/claude-code", "2.1.358", "install.cjs"),
     "opencode": ("opencode-ai", "1.19.5", "postinstall.mjs"),
+    "codex": ("@openai/codex", "0.177.4", None),
     "gemini": ("@google/gemini-cli", "0.72.0", None),
     "copilot": ("@github/copilot", "1.0.102", None),
 }

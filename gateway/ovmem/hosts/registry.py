@@ -7,6 +7,7 @@ if TYPE_CHECKING:
 NAMES = (
     "claude-code",
     "opencode",
+    "codex",
     "gemini",
     "copilot",
 )  # Each has a folder here, whose host.py defines HOST.

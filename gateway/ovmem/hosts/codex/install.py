@@ -1,0 +1,178 @@
+"""Codex on this computer: a server in config.toml, and hooks in hooks.json.
+
+It is no plugin there, because each new version of a plugin needs its hooks approved again.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from ovmem.errors import ConfigError, InstallError
+from ovmem.hosts import json_files, plugin, variables
+from ovmem.hosts.codex import hooks, past
+from ovmem.hosts.codex.config_file import ConfigFile, Table
+from ovmem.hosts.codex.host import HOST, SERVER
+from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Past
+from ovmem.system import paths
+
+ENTRY = ("mcp_servers", SERVER)
+SERVE = ["serve", "--host", HOST.name]
+TOOL_LIMIT_S = 600  # As mcpToolCallTimeoutMs, by default.
+APPROVE = 'Start codex, and trust them when it says "Hooks need review"; or type /hooks there.'
+# Codex gives a server only the variables that its entry names. These are for the model's packages.
+INSTALLER_VARIABLES = (
+    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_CACHE_DIR", "UV_CONFIG_FILE", "UV_OFFLINE"),
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_CERT", "PIP_CONFIG_FILE"),
+)
+FOLDER_VARIABLES = ("PWD", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR")
+
+
+class Codex(Installation):
+    host = HOST
+    command = "codex"
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        super().__init__(env)
+        self.folder = Path(env.get("CODEX_HOME") or Path(paths.user_home(env), ".codex")).absolute()
+        self.hooks_file = self.folder / "hooks.json"
+        self._backup = self.folder / "hooks.json.before-ovmem"
+
+    def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
+        config, content, wanted = self._config(), self._hooks(), self._groups()
+        current = config.block(*ENTRY)
+        if current and not _is_ours(current):
+            fix = f"Run: codex mcp remove {SERVER}"
+            raise InstallError(f"{config.path} has another MCP server named {SERVER}.", fix=fix)
+        if (entry := self._entry(current)) != current:
+            config.cut(*ENTRY)
+            config.add(ENTRY, entry)
+        for event, place, group in hooks.ours(content):
+            if group != wanted.get(event):  # Its approval is void, and must not look like one.
+                self._cut_approval(config, event, place)
+        if not any(hooks.ours(content)) and self.hooks_file.exists():
+            json_files.write(self._backup, self.hooks_file.read_bytes())
+        config.save()
+        with json_files.editing(self.hooks_file) as content:
+            hooks.add(content, wanted)
+        waiting = self._unapproved(config, content)
+        yield f"Codex is set up. {APPROVE.replace('them', 'the hooks')}" if waiting else "Codex is connected."
+
+    def disconnect(self, copy: Path) -> Iterator[str]:
+        if not self.is_connected():
+            return
+        config, content, before = self._config(), self._hooks(), json_files.read(self._backup)
+        ours = list(hooks.ours(content))
+        for event, place, _ in ours:
+            self._cut_approval(config, event, place)
+        if not config.block("hooks", "state"):  # Codex gives the approvals a heading.
+            config.cut("hooks", "state")
+        if _is_ours(config.block(*ENTRY)):
+            config.cut(*ENTRY)
+        config.save()
+        hooks.remove(content, before.content)
+        if ours and content != before.content:
+            json_files.write(self.hooks_file, json_files.encode(content))
+        elif ours and before.exists:  # Nothing else has changed, so the layout comes back too.
+            json_files.write(self.hooks_file, self._backup.read_bytes())
+        elif ours:
+            self.hooks_file.unlink()
+        self._backup.unlink(missing_ok=True)
+        if not (self.env.get("CODEX_HOME") or self.folder.is_symlink() or any(self.folder.iterdir())):
+            self.folder.rmdir()
+        yield "Codex's settings are restored."
+
+    def is_connected(self) -> bool:
+        """Files that do not name us are not parsed: a fault in them is none of ours."""
+        files = (self.hooks_file, self.folder / "config.toml")
+        if not any(path.is_file() and SERVER.encode() in path.read_bytes() for path in files):
+            return False
+        return _is_ours(self._config().block(*ENTRY)) or any(hooks.ours(self._hooks()))
+
+    def launcher(self, cwd: Path) -> plugin.Launcher | None:
+        ours = plugin.Launcher.of_copy(self.env)
+        return ours if self._config().block(*ENTRY).get("command") == ours.command[0] else None
+
+    def examine(self, cwd: Path) -> Iterator[Finding]:
+        config = self._config()
+        faults = list(self._faults(config, cwd))
+        yield from faults or [Finding("ok", "Codex runs the hooks and the server.", str(self.folder))]
+        for name in config.block("plugins"):
+            if re.match("openviking|ovmem@", name) and config.block("plugins", name).get("enabled", True):
+                detail = "It is for Claude Code, and its hooks fail here." if "ovmem@" in name else TWICE
+                fix = f"Run: codex plugin remove {name}"
+                yield Finding("warn", f"Codex has the plugin {name} beside ovmem.", detail, fix)
+
+    def past_sessions(self) -> Iterable[Past]:
+        return past.find(self.folder)
+
+    def _faults(self, config: ConfigFile, cwd: Path) -> Iterator[Finding]:
+        content, entry = self._hooks(), config.block(*ENTRY)
+        if entry != self._entry(entry):
+            title = f"Codex's server {SERVER} is not as setup writes it."
+            yield Finding("warn" if self.launcher(cwd) else "fail", title, str(config.path), RUN_SETUP)
+        if {event: group for event, _, group in hooks.ours(content)} != self._groups():
+            title = "Codex's hooks are not as setup writes them."
+            yield Finding("warn", title, str(self.hooks_file), RUN_SETUP)
+        if waiting := self._unapproved(config, content):
+            detail = f"It skips {', '.join(waiting)}, so recall and capture do not work there."
+            yield Finding("warn", "ovmem's hooks are not approved in Codex, or are off.", detail, APPROVE)
+        in_project = cwd / ".codex/config.toml"
+        for each in [config] if in_project == config.path else [config, ConfigFile(in_project)]:
+            if False in (each.block("features").get(name) for name in ("hooks", "codex_hooks")):
+                title = "Codex runs no hooks, so nothing is recalled or captured."
+                yield Finding("fail", title, fix=f"Turn hooks on under [features] in {each.path}.")
+            if each.block(*ENTRY).get("enabled") is False:
+                title = "Codex does not start our server, so the hooks fail."
+                yield Finding("fail", title, fix=f"Remove `enabled = false` from {SERVER} in {each.path}.")
+
+    def _entry(self, current: Table) -> Table:
+        """What the user has added to it stays."""
+        program, *arguments = plugin.Launcher.of_copy(self.env).command
+        needed = [*variables.names(self.env), *INSTALLER_VARIABLES, *FOLDER_VARIABLES]
+        named = current.get("env_vars", [])
+        ours = {"command": program, "args": [*arguments, *SERVE]}
+        passed = {"env_vars": [*named, *(name for name in dict.fromkeys(needed) if name not in named)]}
+        return ours | {"tool_timeout_sec": TOOL_LIMIT_S} | current | ours | passed
+
+    def _groups(self) -> dict[str, Table]:
+        return hooks.groups(plugin.Launcher.of_copy(self.env).program)
+
+    def _config(self) -> ConfigFile:
+        return ConfigFile(self.folder / "config.toml")
+
+    def _hooks(self) -> Table:
+        content = json_files.read(self.hooks_file).content
+        try:
+            list(hooks.ours(content))
+        except (AttributeError, TypeError):
+            cause = f'"hooks" in {self.hooks_file} does not hold a list of groups for each event.'
+            raise ConfigError(cause, fix="Correct that.") from None
+        return content
+
+    def _approval(self, config: ConfigFile, event: str, place: int) -> str:
+        """The name under which Codex keeps the user's answer for one of our hooks; empty if it has none."""
+        ending, file = hooks.approval_key(event, place), self.hooks_file.resolve()
+        named = (name for name in config.block("hooks", "state") if name.endswith(ending))
+        return next((name for name in named if Path(name.removesuffix(ending)).resolve() == file), "")
+
+    def _cut_approval(self, config: ConfigFile, event: str, place: int) -> None:
+        config.cut("hooks", "state", self._approval(config, event, place))
+
+    def _unapproved(self, config: ConfigFile, content: Table) -> list[str]:
+        answers = {
+            event: config.block("hooks", "state", self._approval(config, event, place))
+            for event, place, _ in hooks.ours(content)
+        }
+        return [
+            event
+            for event, answer in answers.items()
+            if not answer.get("trusted_hash") or answer.get("enabled") is False
+        ]
+
+
+def _is_ours(entry: Table) -> bool:
+    arguments = entry.get("args")
+    return isinstance(arguments, list) and arguments[-len(SERVE) :] == SERVE
+
+
+INSTALLATION = Codex

@@ -1,0 +1,52 @@
+"""Finds Codex's past transcripts."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ovmem.hosts.codex import transcript
+from ovmem.hosts.codex.host import HOST
+from ovmem.hosts.installation import Past
+from ovmem.hosts.interface import text_at
+
+
+class Transcript(Past):
+    def folders(self) -> set[str]:
+        turns = self._entries(b'"turn_context"')
+        return {self.cwd, *filter(None, (text_at(turn, "payload", "cwd") for turn in turns))}
+
+    def memory_calls(self) -> dict[str, str]:
+        calls = {}
+        for entry in self._entries(b'"tool":"memory_'):
+            with suppress(KeyError, TypeError):
+                item = transcript.item_of(entry)
+                text = text_at(item, "arguments", "text")
+                if item["tool"] == "memory_forget" or (item["tool"] == "memory_store" and text):
+                    calls[item["id"]] = text
+        return calls
+
+    def _entries(self, holding: bytes) -> Iterator[Any]:
+        with open(self.session.transcript, "rb") as file:
+            for line in file:
+                if holding in line:
+                    with suppress(ValueError, RecursionError):
+                        yield json.loads(line)
+
+
+def find(codex_folder: Path) -> Iterator[Past]:
+    for folder in ("sessions", "archived_sessions"):
+        for path in (codex_folder / folder).rglob("rollout-*.jsonl"):
+            header = transcript.header(str(path))
+            id, cwd = text_at(header, "id"), text_at(header, "cwd")
+            if transcript.is_persons(header):
+                session = HOST.session(id, transcript=str(path))
+            elif parent := text_at(header, "source", "subagent", "thread_spawn", "parent_thread_id"):
+                root = text_at(header, "session_id") or parent
+                session = HOST.session(root, agent_id=id, transcript=str(path))
+            else:
+                continue
+            with suppress(OSError):  # Codex moves a session when it is archived.
+                if id and cwd:
+                    yield Transcript(HOST, session, cwd, path.stat().st_mtime)

@@ -349,14 +349,17 @@ def test_a_search_of_sessions_stays_in_its_project_and_leads_to_the_exchange(hom
     assert form_of(page, exchange=id)["text"] == FACT
 
 
-def test_trying_a_prompt_shows_just_what_the_hook_gives_and_records_nothing(agent, project, session, page):
+def test_trying_a_prompt_shows_just_what_the_hook_gives_and_records_nothing(session, page):
     session.store(FACT)
+    session.store("Ticket 6543 was about the logo.")
+    session.turn("Say hello.", "Hello.")
     question = "Which port does the staging database listen on?"
 
     block = re.search(r"(?s)<pre>(.*)</pre>", page.html("recall", q=question))[1]
 
-    assert "Waiting for a prompt" in page.text("recall")
-    given = agent.session(project).prompt(question)["hookSpecificOutput"]["additionalContext"]
+    assert "Left out Ticket 6543" in page.text("recall", q=question)
+    assert question not in page.text("recall")
+    given = session.prompt(question)["hookSpecificOutput"]["additionalContext"]
     assert html.unescape(block) == given
     assert f"In full {FACT}" in page.text("recall") and "Given once" in page.text("memories")
 

@@ -18,7 +18,6 @@ from ovmem.store import browsing
 from ovmem.store.given import REASONS
 
 TYPES = get_args(MemoryType)
-NEAR_MISSES = 5
 
 
 @in_a_thread
@@ -129,17 +128,14 @@ async def _preview(visit: Visit) -> str:
     query, view, limit = service.query_of(ctx, visit["q"]), ctx.view(), ctx.settings.recall_limit
     reason = "short_query" if len(query) < ctx.settings.min_query_length else ""
     reason = reason if ctx.settings.enabled and ctx.settings.auto_recall else "disabled"
-    drawn = listed = service.Recalled()
-    if not reason:
-        drawn = await service.recall(ctx, Question(query, for_prompt=True), view, limit)
-        listed = await service.recall(ctx, query, view, limit + NEAR_MISSES)
+    question = Question(query, for_prompt=True, with_misses=True)
+    drawn = service.Recalled() if reason else await service.recall(ctx, question, view, limit)
     block, shown = render_block(drawn.ranked)
-    ids = {item.entry.id for item in shown}
-    missed = [replace(item, level="none") for item in listed.ranked if item.entry.id not in ids]
+    missed = [item for item in drawn.ranked if item.level == "none"]
     values = {
         "block": block,
         "shown": [(item, given.recalled(item)) for item in shown],
-        "missed": [(item, given.recalled(item)) for item in missed[:NEAR_MISSES]],
+        "missed": [(item, given.recalled(item)) for item in missed],
         "reason": REASONS[reason]
         if reason
         else "nothing is close enough"

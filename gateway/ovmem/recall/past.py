@@ -45,6 +45,7 @@ class Question:
     present: Present = Present()  # noqa: RUF009 (It is frozen.)
     turns: Sequence[tuple[str, str]] = ()  # The prompts and replies just before it.
     for_prompt: bool = False  # Rather than for a list that was asked for.
+    with_misses: bool = False  # What a prompt would not be given fills the rest of the list.
 
     @property
     def context(self) -> str:
@@ -98,6 +99,7 @@ class _Answer:
             ranked = _with_diary_behind(ranked)
         both: list[Sequence[Ranked | Match]] = [ranked, matches[:limit]]
         order = list(heapq.merge(*both, key=_score, reverse=True))
+        candidates = order[: 2 * limit] if self._question.with_misses else []
         if self._question.for_prompt:
             order = [item for item in order if self._is_shown(item)][:limit]
         for place, item in enumerate(order[:2]):
@@ -105,6 +107,7 @@ class _Answer:
                 self._put_sequels_before(item, order)
         if self._question.for_prompt:
             order = self._latest_first(order[:limit])
+            order += [item for item in candidates if not self._is_shown(item)]
         elif cues.asks_to_resume(text):
             order[:0] = self._last_exchanges(order)
         found = (item if isinstance(item, Ranked) else self._ranked(item) for item in order[:limit])

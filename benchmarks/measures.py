@@ -63,6 +63,7 @@ def stop_hook(plugin: Plugin, server: Instant) -> Samples:
         session.write(fact.question, REPLY)
         took_ms, _ = timed(session.stop, REPLY)
         delivered(session, server, 2 * turns)
+        processes.wait_until_quiet(plugin.home.path)
         yield took_ms
 
 
@@ -89,10 +90,14 @@ def whole_session(plugin: Plugin, server: Instant) -> Samples:
         for number, fact in enumerate(FACTS[:turns], 1):
             session.turn(fact.question, REPLY)
             delivered(session, server, 2 * number)
+            if number == 1:
+                plugin.wait_until_warm()
+        processes.wait_until_quiet(plugin.home.path)
         session.end()
         plugin.wait_for_workers()
         assert server.session(session.server_session)["commit_count"], f"{plugin.name} did not commit"
         yield processes.cpu_ms(plugin.home.path) - before_ms
+        plugin.kill()  # So that the next session has to load the model too.
 
 
 def start(plugin: Plugin, server: Instant, *, forward: bool) -> Samples:
@@ -107,6 +112,21 @@ def start(plugin: Plugin, server: Instant, *, forward: bool) -> Samples:
         yield took_ms
 
 
+def first_call_after_a_second(plugin: Plugin, server: Instant) -> Samples:
+    """A host starts its servers long before the model calls a tool."""
+    with plugin.serve() as first_ever:
+        wait_until(lambda: "echo" in first_ever.tools())
+    while True:
+        started = time.perf_counter()
+        with plugin.serve() as gateway:
+            assert "echo" in gateway.tools()
+            time.sleep(max(started + 1 - time.perf_counter(), 0))
+            took_ms, text = timed(gateway.text, "echo", text="hello")
+            assert text == "hello"
+        plugin.kill()
+        yield took_ms
+
+
 def added_to_a_call(plugin: Plugin, server: Instant) -> Samples:
     gateway = warm_session(plugin).gateway
     params = {"name": "echo", "arguments": {"text": "hello"}}
@@ -118,15 +138,24 @@ def added_to_a_call(plugin: Plugin, server: Instant) -> Samples:
         yield median(took_ms for took_ms, _ in relayed) - median(took_ms for took_ms, _ in direct)
 
 
-def memory_after_calls(plugin: Plugin, server: Instant) -> Samples:
-    while True:
-        session = warm_session(plugin)
-        for number in range(1000):
-            assert session.gateway.text("echo", text=Fact(number).text) == Fact(number).text
-        used_mb = processes.memory_mb(plugin.home.path)
-        session.end()
-        plugin.wait_for_workers()
-        yield used_mb
+def memory_after_calls(plugin: Plugin, server: Instant, *, helper: bool) -> Samples:
+    session = warm_session(plugin)
+    session.prompt(FACTS[0].question)
+    for number in range(1000):
+        assert session.gateway.text("echo", text=Fact(number).text) == Fact(number).text
+    yield from itertools.repeat(processes.memory_mb(plugin.home.path, helper=helper))
+
+
+def memory_of_eight_sessions(plugin: Plugin, server: Instant) -> Samples:
+    sessions = [Session(plugin) for _ in range(8)]
+    for turns, fact in enumerate(FACTS[:2], 1):
+        for session in sessions:
+            session.turn(fact.question, REPLY)
+            assert session.gateway.text("echo", text="hello") == "hello"
+        for session in sessions:
+            delivered(session, server, 2 * turns)
+        plugin.wait_until_warm()
+    yield from itertools.repeat(processes.shared_memory_mb(plugin.home.path))
 
 
 def status_line(plugin: Plugin, server: Instant) -> Samples:

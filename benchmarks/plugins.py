@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import processes
+from benchmarks import made_history, processes
 from benchmarks.corpus import memory_file
 from tests.harness import installs
 from tests.harness.gateway import Gateway, context_of, wait_until
@@ -74,7 +74,9 @@ class Plugin:
     def wait_for_workers(self) -> None:
         def idle() -> bool:
             with suppress(psutil.Error):
-                alive = processes.living_in(self.home.path)
+                alive = [
+                    each for each in processes.living_in(self.home.path) if not processes.is_helper(each)
+                ]
                 return all(process.cmdline()[-1:] == self.server_command[-1:] for process in alive)
             return False
 
@@ -82,7 +84,8 @@ class Plugin:
 
     def wait_until_warm(self) -> None:
         """Wait for whatever the plugin loads in the background after its first prompt."""
-        time.sleep(1)
+        time.sleep(0.3)
+        processes.wait_until_quiet(self.home.path)
 
     def age_backlog(self, days: int) -> None:
         """Make what is waiting look as if it had been queued that long ago."""
@@ -112,20 +115,31 @@ class Ours(Plugin):
 
 
 class OursWithModel(Ours):
-    name = "With the model"
+    name = "ovmem with the model"
 
     def __init__(self, home: Home):
-        home.env["OPENVIKING_SEMANTIC"] = "auto"
+        del home.env["OPENVIKING_SEMANTIC"]
+        made_history.share_model(home.openviking / "ovmem")
         # The model is loaded only when there is something local to search.
         home.write(MEMORY_FILE, memory_file(range(500_000, 500_100)))
         super().__init__(home)
 
     def wait_until_warm(self) -> None:
         def libraries() -> str:
-            return " ".join(m.path for p in processes.living_in(self.home.path) for m in p.memory_maps())
+            return " ".join(m.path for p in processes.helpers_in(self.home.path) for m in p.memory_maps())
 
         wait_until(lambda: "onnxruntime" in libraries(), 120, 0.1)
-        time.sleep(3)
+        super().wait_until_warm()
+
+
+class Defaults(OursWithModel):
+    """What a user has after some months: the model, 100 memories and a history of 5,000 exchanges."""
+
+    name = "ovmem at default settings"
+
+    def __init__(self, home: Home):
+        made_history.install(home, 5_000)
+        super().__init__(home)
 
 
 class Upstream(Plugin):

@@ -33,11 +33,44 @@ def cpu_ms(home: Path) -> float:
         if child.status() == psutil.STATUS_ZOMBIE:
             child.wait()
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return 1000 * (ended.ru_utime + ended.ru_stime + sum(map(_cpu_s, living_in(home))))
+    used_s = ended.ru_utime + ended.ru_stime
+    for process in living_in(home):
+        with suppress(psutil.Error, OSError):  # It has just ended, and counts the next time.
+            used_s += _cpu_s(process)
+    return 1000 * used_s
 
 
-def memory_mb(home: Path) -> float:
-    return sum(process.memory_info().rss for process in living_in(home)) / 1e6
+def is_helper(process: psutil.Process) -> bool:
+    """Whether it is the one that holds the model for all sessions."""
+    return any("model_helper" in word for word in process.cmdline())
+
+
+def helpers_in(home: Path) -> list[psutil.Process]:
+    found = []
+    for process in living_in(home):
+        with suppress(psutil.Error):
+            found += [process] * is_helper(process)
+    return found
+
+
+def memory_mb(home: Path, *, helper: bool) -> float:
+    """The resident memory of the processes in this home."""
+    return sum(each.memory_info().rss for each in living_in(home) if helper or not is_helper(each)) / 1e6
+
+
+def shared_memory_mb(home: Path) -> float:
+    """Their proportional set size, which counts once what they share."""
+    return sum(process.memory_full_info().pss for process in living_in(home)) / 1e6
+
+
+def wait_until_quiet(home: Path) -> None:
+    """Until the processes in this home have used next to no CPU for a fifth of a second."""
+    for _ in range(600):
+        before_ms = cpu_ms(home)
+        time.sleep(0.2)
+        if cpu_ms(home) - before_ms < 3:
+            return
+    raise TimeoutError("The plugin never comes to rest.")
 
 
 def _cpu_s(process: psutil.Process) -> float:

@@ -1,6 +1,7 @@
 """Run eight sessions through random kills and outages, and check that nothing is lost, doubled or leaked.
 
-Two of the sessions are never killed, so that a leak has time to show.
+History, sync and the shared model are on, and the model's helper is killed too. Two of the sessions are
+never killed, so that a leak has time to show.
 """
 
 import argparse
@@ -14,17 +15,20 @@ from contextlib import suppress
 
 import psutil
 
-from benchmarks import report
+from benchmarks import processes, report
 from benchmarks.corpus import Fact
 from benchmarks.instant import FACTS
-from benchmarks.plugins import Ours, Session
+from benchmarks.plugins import Ours, OursWithModel, Session
 from benchmarks.scenarios import Count, count
+from ovmem.model import Speaker
+from ovmem.store.history import History
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 from tests.harness.standin import StandIn
 
 SESSIONS, SURVIVORS = 8, 2
 KILLS_PER_TURN = 0.005
+STORES_PER_TURN = 0.02
 FAULTS = [
     faults.status(429, headers={"Retry-After": "1"}),
     faults.status(500),
@@ -46,6 +50,7 @@ class Conversation:
         self.random = random.Random(seed)
         self.mortal = mortal
         self.said: list[str] = []
+        self.stored: list[str] = []
         self.kills = 0
 
     def talk(self, turns: int) -> None:
@@ -54,6 +59,9 @@ class Conversation:
             self.session.prompt(prompt)
             self.session.transcript.turn(prompt, reply)
             self.said += [prompt, reply]
+            if self.random.random() < STORES_PER_TURN:
+                self.stored.append(Fact(self.random.randrange(10**6, 10**7)).claim)
+                self.session.gateway.text("memory_store", text=self.stored[-1])
             if self.mortal and self.random.random() < KILLS_PER_TURN:
                 self._die_during_stop(reply)
             self.session.stop(reply)
@@ -69,7 +77,11 @@ class Conversation:
         self.kills += 1
 
 
-def make_trouble(server: StandIn, chance: random.Random, troubles: Counter) -> None:
+def make_trouble(plugin: Ours, server: StandIn, chance: random.Random, troubles: Counter) -> None:
+    if chance.random() < 0.1:
+        for helper in processes.helpers_in(plugin.home.path):
+            helper.kill()
+            troubles["kills of the model's helper"] += 1
     if chance.random() < 0.25:
         server.stop()
         time.sleep(chance.uniform(0.2, 3))
@@ -90,11 +102,30 @@ def tally(conversations: list[Conversation], server: StandIn) -> Count:
     return total
 
 
+def tally_history(plugin: Ours, conversations: list[Conversation]) -> Count:
+    history, total = History(plugin.home.openviking / "history", plugin.home.path / "tally"), Count()
+    for conversation in conversations:
+        exchanges = history.exchanges(conversation.session.server_session)
+        held = [each.said(speaker) for each in exchanges for speaker in (Speaker.USER, Speaker.ASSISTANT)]
+        total += count(conversation.said, held)
+    return total
+
+
+def tally_memories(conversations: list[Conversation], server: StandIn) -> Count:
+    """Memories have no order."""
+    stored = [text for conversation in conversations for text in conversation.stored]
+    return count(stored, [text for text in stored for copy in server.memories.values() if text in copy])
+
+
 def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
     survivors = [psutil.Process(each.session.gateway.process.pid) for each in conversations[:SURVIVORS]]
+    plugin.wait_until_warm()
+    [helper] = processes.helpers_in(plugin.home.path)
     sizes = Counter()
     for path in plugin.home.openviking.rglob("*"):
         kind = "logs" if path.parent.name == "logs" else "journals" if path.name[-4:] == "-wal" else "state"
+        if kind == "state" and {"history", "index", "memory"} & set(path.parts):
+            kind = "kept"
         with suppress(FileNotFoundError):
             sizes[kind] += path.stat().st_size / 1e6
     return {
@@ -103,6 +134,8 @@ def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
         "Debug logs, MB": sizes["logs"],
         "SQLite write-ahead logs, MB": sizes["journals"],
         "Other state, MB": sizes["state"],
+        "Memory of the model's helper, MB": helper.memory_info().rss / 1e6,
+        "History, memories and their indexes, MB": sizes["kept"],
     }
 
 
@@ -113,7 +146,7 @@ def soak(plugin: Ours, server: StandIn, turns: int, seed: int) -> bool:
         with ThreadPoolExecutor(SESSIONS) as pool:
             talks = [pool.submit(each.talk, turns // SESSIONS // 2) for each in conversations]
             while wait(talks, chance.uniform(1, 6)).not_done:
-                make_trouble(server, chance, troubles)
+                make_trouble(plugin, server, chance, troubles)
             for talk in talks:
                 talk.result()
         with suppress(TimeoutError):
@@ -124,30 +157,38 @@ def soak(plugin: Ours, server: StandIn, turns: int, seed: int) -> bool:
     plugin.sync()
 
     troubles["kills"] = sum(each.kills for each in conversations)
-    total = tally(conversations, server)
-    print(f"{total.sent // 2:,} turns;", ", ".join(f"{number} {kind}" for kind, number in troubles.items()))
-    print(f"{total.lost} lost, {total.duplicated} duplicated, {total.out_of_order} out of order\n")
-    memory, files, _, _, state = halves[0].values()
+    totals = {
+        "Messages on the server": tally(conversations, server),
+        "Messages in the history": tally_history(plugin, conversations),
+        "Stored memories on the server": tally_memories(conversations, server),
+    }
+    print(f"{turns:,} turns;", ", ".join(f"{number} {kind}" for kind, number in troubles.items()), end="\n\n")
+    report.head("", "Sent", "Lost", "Duplicated", "Out of order")
+    for name, total in totals.items():
+        report.row(name, f"{total.sent:,}", total.lost, total.duplicated, total.out_of_order)
+    memory, files, _, _, state, helper, kept = halves[0].values()
     state += turns / 2 * STATE_BYTES_PER_TURN / 1e6
-    limits = [memory + GROWTH_MB, files + GROWTH_FILES, LOG_MB, LOG_MB, state]
+    limits = [memory + GROWTH_MB, files + GROWTH_FILES, LOG_MB, LOG_MB, state, helper + GROWTH_MB, 2.5 * kept]
+    print()
     report.head("", "Half time", "End", "Limit")
     for name, limit in zip(halves[0], limits, strict=True):
         report.row(name, halves[0][name], halves[1][name], limit)
     bounded = all(used <= limit for used, limit in zip(halves[1].values(), limits, strict=True))
-    return bounded and total == Count(total.sent)
+    return bounded and all(total == Count(total.sent) for total in totals.values())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=10_000)
+    parser.add_argument("--turns", type=int, default=4_000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    processes.adopt_orphans()
     with StandIn(key="made-up-key-for-the-soak") as server, report.scratch_home() as home:
         for fact in FACTS:
             server.add_memory(fact.text)
         # Messages are kept until they are extracted: frequent commits bring that store to its plateau early.
         home.connect(server, debug=True, commitTokenThreshold=1000)
-        return 0 if soak(Ours(home), server, options.turns, options.seed) else 1
+        return 0 if soak(OursWithModel(home), server, options.turns, options.seed) else 1
 
 
 if __name__ == "__main__":

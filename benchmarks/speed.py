@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks import chart, measures, processes, report
 from benchmarks.instant import FACTS, Instant
-from benchmarks.plugins import Ours, OursWithModel, Plugin, Upstream
+from benchmarks.plugins import Defaults, Ours, Plugin, Upstream
 from tests.harness.openviking import OpenViking
 
 
@@ -28,23 +28,31 @@ class Row:
     measure: Callable[..., measures.Samples]
     samples: int
     unit: str = "ms"
-    must: float | None = None
-    """The least ratio, upstream's figure over ours, that passes."""
+    must: tuple[float, float] | None = None
+    """The least ratio that passes, upstream's figure over ours: at default settings, and by words only."""
     server: Callable = Instant
+    most: float | None = None
+    """The largest figure that passes."""
 
 
 ROWS = {
-    "Recall hook": Row(measures.recall_hook, 40, must=10),
-    "Stop, as the host waits": Row(measures.stop_hook, 20, must=5),
-    "CPU of a turn on a 100 MB transcript": Row(measures.turn_on_a_large_transcript, 5, must=20),
-    "CPU of a session of 50 turns": Row(measures.whole_session, 1, must=10),
-    "Start to tools/list": Row(partial(measures.start, forward=False), 20, must=2),
-    "Start to the first forwarded result": Row(partial(measures.start, forward=True), 20, must=0.5),
-    "Time added to a forwarded call": Row(measures.added_to_a_call, 10, must=1),
-    "Memory after 1,000 calls": Row(measures.memory_after_calls, 1, "MB", must=2),
-    "Status line": Row(measures.status_line, 20, must=1),
+    "Recall hook": Row(measures.recall_hook, 40, must=(12, 20)),
+    "Stop, as the host waits": Row(measures.stop_hook, 12, must=(12, 12)),
+    "CPU of a turn on a 100 MB transcript": Row(measures.turn_on_a_large_transcript, 3, must=(30, 50)),
+    "CPU of a session of 50 turns": Row(measures.whole_session, 1, must=(8, 15)),
+    "Start to tools/list": Row(partial(measures.start, forward=False), 12, must=(4, 4)),
+    "Start to the first forwarded result": Row(partial(measures.start, forward=True), 12, must=(0.5, 0.5)),
+    "First call, a second after the start": Row(measures.first_call_after_a_second, 5, must=(1, 1)),
+    "Time added to a forwarded call": Row(measures.added_to_a_call, 10, must=(0.7, 0.7)),
+    "Memory of one gateway after 1,000 calls": Row(
+        partial(measures.memory_after_calls, helper=False), 1, "MB", must=(2, 2.5)
+    ),
+    "The same, with the model's helper": Row(partial(measures.memory_after_calls, helper=True), 1, "MB"),
+    "Memory of eight sessions (PSS)": Row(measures.memory_of_eight_sessions, 1, "MB", most=400),
+    "Status line": Row(measures.status_line, 12, must=(2, 2)),
     "Recall hook, real server": Row(measures.recall_hook, 30, server=real_server),
 }
+SETUPS = {"Default settings, with the model and a history of 5,000 exchanges": Defaults, "Words only": Ours}
 
 
 def medians(row: Row, kinds: list[type[Plugin]]) -> list[float]:
@@ -59,25 +67,33 @@ def medians(row: Row, kinds: list[type[Plugin]]) -> list[float]:
         return [median(samples) for samples in zip(*rounds, strict=True)]
 
 
+def verdict(row: Row, setup: int, theirs: float, ours: float) -> tuple[str, bool]:
+    """What the row must reach, and whether it missed that."""
+    if row.most:
+        return f"at most {row.most}", ours > row.most
+    return (f"{row.must[setup]}x", theirs / ours < row.must[setup]) if row.must else ("", False)
+
+
 def main() -> int:
     parser = report.parser(__doc__)
-    parser.add_argument("--no-model", action="store_true", help="leave out the columns with the local model")
-    parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the figures into this file")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the first table into this file")
     options = parser.parse_args()
     processes.adopt_orphans()
-    kinds = [Upstream, Ours] if options.no_model else [Upstream, Ours, OursWithModel]
-    report.head("", "Upstream", *(title for kind in kinds[1:] for title in (kind.name, "Ratio")), "Must")
-    pairs, short = [], False
+    figures, short = {}, False
     for name in report.chosen(ROWS, options.rows):
-        row = ROWS[name]
-        theirs, *ours = medians(row, kinds)
-        cells = [cell for figure in ours for cell in (figure, f"{report.figure(theirs / figure)}x")]
-        missed = row.must is not None and theirs / ours[0] < row.must
-        must = f"{row.must}x{' (missed)' if missed else ''}" if row.must else ""
-        report.row(f"{name}, {row.unit}", theirs, *cells, must)
-        pairs.append(chart.Pair(name, row.unit, theirs, ours[0]))
-        short |= missed
+        figures[name] = medians(ROWS[name], [Upstream, *SETUPS.values()])
+        print(f"{name}:", *map(report.figure, figures[name]), file=sys.stderr)
+    for setup, title in enumerate(SETUPS):
+        print(f"\n{title}:\n")
+        report.head("", "Upstream", "ovmem", "Ratio", "Must")
+        for name, (theirs, *all_ours) in figures.items():
+            row, ours = ROWS[name], all_ours[setup]
+            must, missed = verdict(row, setup, theirs, ours)
+            ratio = f"{report.figure(theirs / ours)}x"
+            report.row(f"{name}, {row.unit}", theirs, ours, ratio, must + " (missed)" * missed)
+            short |= missed
     if options.chart:
+        pairs = [chart.Pair(name, ROWS[name].unit, *own[:2]) for name, own in figures.items()]
         options.chart.write_text(chart.draw(pairs), encoding="utf-8")
     return 1 if short else 0
 

@@ -20,31 +20,30 @@ const PATH_ARGUMENTS = {
   grep: ["path"],
 }
 
-/** Rules for the upstream plugin's tools hold for ours. The last match wins, so each follows its original. */
+/**
+ * Rules for the upstream plugin's tools hold for ours, and so do limits that were set under the names of
+ * version 0.1.0. The last match wins, so each follows its original.
+ */
 function carryOver(rules) {
   if (!rules || typeof rules !== "object") return
   const given = { ...rules }
   for (const [tool, rule] of Object.entries(given)) {
     delete rules[tool]
     rules[tool] = rule
-    const ours = tool.replace(/^openviking(?=[_*])/, "ovmem")
+    let ours = tool.replace(/^openviking(?=[_*])/, "ovmem")
+    if (rule !== "allow") ours = ours.replace(/^memory_(memory_)?/, (_, own) => own ?? "ovmem_")
     if (!(ours in given)) rules[ours] = rule
   }
-}
-
-/** The answers that a person gave to the question tool, each under its quoted question. */
-function answered({ input, metadata }) {
-  const line = (answer, at) => (answer.length ? [`> ${input.questions[at].question}`, answer.join(", ")] : [])
-  return metadata?.answers?.flatMap(line).join("\n")
 }
 
 /** What the core reads of a part. Tool output, diffs and attachments are most of its bytes. */
 function slim({ type, text, synthetic, ignored, metadata, tool, state }) {
   if (type === "text") return { type, text, synthetic, ignored, metadata: { typed: metadata?.typed } }
   if (type !== "tool") return { type }
-  const { filePath, command } = state.input ?? {}
-  const printed = state.metadata?.exit ? state.output : undefined
-  return { type, tool, state: { input: { filePath, command }, error: state.error, printed, answered: answered(state) } }
+  const { filePath, command, questions } = state.input ?? {}
+  const { exit, answers } = state.metadata ?? {}
+  const [input, output] = [{ filePath, command, questions }, exit ? state.output : undefined]
+  return { type, tool, state: { input, output, error: state.error, metadata: { exit, answers } } }
 }
 
 /** What `promise` gives, or undefined if it fails or takes longer than `ms`. */

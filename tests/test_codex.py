@@ -271,6 +271,13 @@ def test_the_doctor_sees_hooks_that_are_off_or_changed_and_a_second_plugin(codex
     assert "It skips PreCompact, SessionEnd," in report(codex, project)
 
 
+def test_the_doctor_names_a_codex_that_may_be_too_old_to_ask_about_the_hooks(home, project):
+    home.write("bin/codex", "#!/bin/sh\necho codex-cli 0.120.0\n").chmod(0o700)
+    connect(codex := Codex(home.env | {"PATH": str(home.path / "bin")}))
+
+    assert "Codex 0.120 may be too old" in report(codex, project)
+
+
 def test_an_upgrade_does_not_revoke_the_users_approval():
     """Codex's approval covers each hook's definition. If this must change, say so in the changelog."""
     definitions = json.dumps(hooks.groups("/plugin/hooks/ovmem"), sort_keys=True).encode()

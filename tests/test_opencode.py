@@ -195,6 +195,14 @@ def test_our_tools_have_their_own_names_and_the_servers_cannot_be_taken_for_them
     assert host.tools() == [*TOOLS, "memory"]
 
 
+def test_a_limit_set_under_a_tools_earlier_name_still_holds(host):
+    rules = {"memory_memory_forget": "ask", "memory_write": "deny", "memory_list": "allow"}
+
+    now = host.configure({"permission": rules})["permission"]
+
+    assert now == rules | {"memory_forget": "ask", "ovmem_write": "deny"}
+
+
 def test_a_file_tool_is_kept_from_a_servers_uri_and_told_what_to_use(host):
     for tool, arguments in (
         ("read", {"filePath": "viking://user/a.md"}),
@@ -292,6 +300,27 @@ def test_a_reply_in_progress_is_read_later_and_a_prompt_typed_meanwhile_at_once(
     said, last_id = opencode_messages.read(messages)
 
     assert ([each.text for each in said], last_id) == (["a", "c"], "1")
+
+
+def test_an_answer_to_the_agents_question_is_the_users_and_the_question_is_quoted(home, server, host):
+    questions = [{"question": "Which\ndatabase?"}, {"question": "Which port?"}]
+    state = {"input": {"questions": questions}, "metadata": {"answers": [["Postgres"], []]}}
+
+    host.prompt("Set up the store.")
+    host.reply("", {"type": "tool", "tool": "question", "state": state})
+    host.dispose()
+
+    assert home.run("sync").returncode == 0
+    assert held(server) == ["Set up the store.", "> Which database?\nPostgres"]
+
+
+def test_a_database_that_cannot_be_read_is_named_and_stops_no_other_hosts_import(home, project, transcript):
+    home.write(".local/share/opencode/opencode.db", "Not a database.")
+    transcript.turn("Rename the ledger module.")
+
+    done = home.run("import", "--yes", cwd=project)
+
+    assert "opencode.db cannot be read" in done.stdout + done.stderr and home.files_holding("ledger module")
 
 
 def test_only_what_somebody_said_is_read():

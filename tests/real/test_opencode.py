@@ -157,6 +157,23 @@ def test_memories_are_carried_through_compaction(opencode, home, project):
     assert any("keep each recalled memory" in text and "Indent with tabs." in text for text in asked)
 
 
+def test_sessions_from_before_ovmem_are_imported_and_later_ones_not_twice(opencode, home, project, server):
+    shim.install(home).unlink()
+    failing = {"command": "echo 'error: walrus exploded'; exit 1", "description": "Check"}
+    opencode.api.scripts["check"] = calls(("bash", failing))
+    prompts = ["Run the checks. [[check]]", "Rename the billing module."]
+    opencode.ask(prompts[0], cwd=project)
+    opencode.api.scripts.clear()
+    shim.install(home)
+    opencode.ask(prompts[1], cwd=project)
+
+    assert home.run("import", "--yes", cwd=project).returncode == 0
+
+    history = "".join(path.read_text(encoding="utf-8") for path in home.openviking.glob("history/*/*.md"))
+    assert [history.count(text) for text in (*prompts, "> error: walrus exploded")] == [1, 1, 1]
+    assert sorted(text for session in server.sessions.values() for text in session.texts) == sorted(prompts)
+
+
 def test_a_missing_core_does_not_fail_a_prompt(opencode, home, project):
     shim.install(home, core=[home.path / "gone/ovmem"])
 

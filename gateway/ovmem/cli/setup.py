@@ -127,9 +127,16 @@ def _ask_about_hosts(answers: Answers, hosts: list[Installation]) -> list[Instal
         each.ask(answers)
     if any(each.unallowed(_harmless_tools()) for each in chosen):
         answers.settle("allow_tools", "Let the model search and store memories without asking you each time?")
-    if any(any(each.past_sessions()) or any(each.note_files(())) for each in chosen):
+    if any(map(_has_a_past, chosen)):
         answers.settle("import_", "Learn from your past sessions and your agents' notes? That sends nothing.")
     return chosen
+
+
+def _has_a_past(host: Installation) -> bool:
+    try:
+        return any(host.past_sessions()) or any(host.note_files(()))
+    except StoreError:  # The import names what it cannot read, and goes on.
+        return True
 
 
 def _harmless_tools() -> list[str]:

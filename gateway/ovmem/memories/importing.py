@@ -62,7 +62,10 @@ class Importer:
         self._since = since
         self._hosts = {each.host.name: each for each in installation.every(app.env)}
         self._pending = [entry for each in self._hosts.values() for entry in each.upstream_queue()]
-        found = (past for each in self._hosts.values() for past in each.past_sessions())
+        found: list[Past] = []
+        for each in self._hosts.values():
+            with self._skipping():
+                found += each.past_sessions()
         # The one that ended first comes first, so a fork follows its original.
         self.past_sessions = sorted(found, key=lambda past: (past.changed_s, past.session.name))
         self._projects = PastProjects(ctx, (past.cwd for past in self.past_sessions))

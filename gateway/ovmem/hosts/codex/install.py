@@ -13,10 +13,11 @@ from ovmem.hosts.codex import hooks, past
 from ovmem.hosts.codex.config_file import ConfigFile, Table
 from ovmem.hosts.codex.host import HOST, SERVER
 from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Past
-from ovmem.system import paths
+from ovmem.system import paths, processes
 
 ENTRY = ("mcp_servers", SERVER)
 SERVE = ["serve", "--host", HOST.name]
+OLDEST_TRIED = (0, 177)
 TOOL_LIMIT_S = 600  # As mcpToolCallTimeoutMs, by default.
 APPROVE = 'Start codex, and trust them when it says "Hooks need review"; or type /hooks there.'
 # Codex gives a server only the variables that its entry names. These are for the model's packages.
@@ -116,6 +117,7 @@ class Codex(Installation):
         if waiting := self._unapproved(config, content):
             detail = f"It skips {', '.join(waiting)}, so recall and capture do not work there."
             yield Finding("warn", "ovmem's hooks are not approved in Codex, or are off.", detail, APPROVE)
+            yield from self._too_old()
         in_project = cwd / ".codex/config.toml"
         for each in [config] if in_project == config.path else [config, ConfigFile(in_project)]:
             if False in (each.block("features").get(name) for name in ("hooks", "codex_hooks")):
@@ -124,6 +126,19 @@ class Codex(Installation):
             if each.block(*ENTRY).get("enabled") is False:
                 title = "Codex does not start our server, so the hooks fail."
                 yield Finding("fail", title, fix=f"Remove `enabled = false` from {SERVER} in {each.path}.")
+
+    def _too_old(self) -> Iterator[Finding]:
+        """One that does not know our kind of hook never asks about them."""
+        if self.program:
+            command = [self.program, "--version"]
+            _, said, _ = processes.run(command, cwd=self.folder.anchor, env=dict(self.env), timeout_s=30)
+            if (version := re.search(r"(\d+)\.(\d+)", said)) and tuple(
+                map(int, version.groups())
+            ) < OLDEST_TRIED:
+                detail = "They have been tried with {}.{} and not with an older one.".format(*OLDEST_TRIED)
+                yield Finding(
+                    "warn", f"Codex {version[0]} may be too old for the hooks.", detail, "Update Codex."
+                )
 
     def _entry(self, current: Table) -> Table:
         """What the user has added to it stays."""

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from ovmem.hosts import plugin
-from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Unsent
-from ovmem.hosts.opencode import plugins
+from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Past, Unsent
+from ovmem.hosts.opencode import past, plugins
 from ovmem.hosts.opencode.host import HOST
 from ovmem.hosts.upstream import queue
 from ovmem.system import files, paths, processes, state
@@ -81,6 +81,9 @@ class OpenCode(Installation):
         chosen = (each.get(key) for key in ("small_model", "model") for each in configs)
         provider, _, model = str(next(filter(None, chosen), "")).partition("/")
         return {"opencodeProvider": provider, "opencodeModel": model} if model else {}
+
+    def past_sessions(self) -> Iterator[Past]:
+        return past.find(self.env)
 
     def upstream_plugins(self) -> list[str]:
         return list(map(str, plugins.places(self.folder, _UPSTREAM)))

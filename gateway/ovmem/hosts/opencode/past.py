@@ -1,0 +1,62 @@
+"""Finds OpenCode's past sessions in its database, which is only read."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ovmem.errors import StoreError
+from ovmem.hosts.installation import Past
+from ovmem.hosts.opencode import messages
+from ovmem.hosts.opencode.host import HOST
+from ovmem.model import Message
+from ovmem.system import paths
+
+_SESSIONS = "SELECT id, parent_id, directory, time_updated FROM session"
+_PARTS = """
+    SELECT message.id, message.data, part.data FROM message JOIN part ON part.message_id = message.id
+    WHERE message.session_id = ? ORDER BY message.time_created, message.id, part.id
+"""
+
+
+@dataclass(frozen=True)
+class Stored(Past):
+    database: Path
+    id: str  # A subagent's session has one of its own.
+
+    def messages(self) -> list[Message]:
+        return messages.read(self._entries(), subagent=self.session.subagent)[0]
+
+    def memory_calls(self) -> dict[str, str]:
+        return messages.memory_calls(self._entries())
+
+    def _entries(self) -> list[dict[str, Any]]:
+        """As the shim sends them."""
+        entries: dict[str, dict[str, Any]] = {}
+        for id, info, part in _rows(self.database, _PARTS, self.id):
+            with suppress(ValueError, TypeError, RecursionError):
+                if id not in entries:
+                    entries[id] = {"info": {**json.loads(info), "id": id}, "parts": []}
+                entries[id]["parts"].append(json.loads(part))
+        return list(entries.values())
+
+
+def find(env: Mapping[str, str]) -> Iterator[Past]:
+    folder = Path(env.get("XDG_DATA_HOME") or Path(paths.user_home(env), ".local/share"), "opencode")
+    database = (folder / (env.get("OPENCODE_DB") or "opencode.db")).absolute()
+    if not database.is_file():
+        return
+    for id, parent, cwd, changed_ms in _rows(database, _SESSIONS):
+        session = HOST.session(parent or id, agent_id=id if parent else "")
+        yield Stored(HOST, session, cwd, changed_ms / 1000, database, id)
+
+
+def _rows(database: Path, query: str, *values: str) -> list[Any]:
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
+            return connection.execute(query, values).fetchall()
+    except sqlite3.Error as error:
+        raise StoreError(f"OpenCode's sessions in {database} cannot be read: {error}.") from error

@@ -130,7 +130,7 @@ async def _preview(visit: Visit) -> str:
     reason = reason if ctx.settings.enabled and ctx.settings.auto_recall else "disabled"
     question = Question(query, for_prompt=True, with_misses=True)
     drawn = service.Recalled() if reason else await service.recall(ctx, question, view, limit)
-    block, shown = render_block(drawn.ranked)
+    block, shown = render_block(drawn.ranked, named=ctx.host.with_tool_names)
     missed = [item for item in drawn.ranked if item.level == "none"]
     values = {
         "block": block,

@@ -11,7 +11,7 @@ import pytest
 from ovmem.hosts import registry
 from ovmem.serve import handover
 from ovmem.system import sockets
-from tests.harness.command_logs import GeminiLog, context_of
+from tests.harness.command_logs import GeminiLog, context_of, tidy_sockets
 from tests.harness.gateway import wait_until
 from tests.harness.home import OVMEM
 
@@ -23,6 +23,7 @@ SERVE = [*OVMEM, "serve", "--host", "gemini", "--listen"]
 @pytest.fixture
 def log(home, project, agent):
     agent.session(project).store(FACT)
+    tidy_sockets(home)
     return GeminiLog(home, project)
 
 

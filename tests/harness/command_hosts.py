@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 from tests.harness import installs
+from tests.harness.command_logs import tidy_sockets
 from tests.harness.home import Home
 from tests.harness.hosts import API_KEY, Host
 from tests.harness.loopback import Reply, Request, Server
@@ -68,6 +69,7 @@ class CommandHost(Host):
     def __init__(self, name: str, home: Home, api: Server):
         super().__init__(name, home, api)
         self.name = name
+        tidy_sockets(home)
         self.env["PATH"] = os.pathsep.join([home.env["PATH"], os.path.dirname(shutil.which("node"))])
 
     def connect(self, *options: str) -> str:

@@ -3,10 +3,12 @@
 ``tests/transcripts`` holds a real one of each.
 """
 
+import shutil
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ovmem.system import sockets
 from tests.harness.home import Home
 from tests.harness.transcript import Transcript
 
@@ -76,6 +78,11 @@ class CopilotLog(Transcript):
 
     def event(self, kind: str, **data) -> None:
         self.append({"type": kind, "data": data} | _stamp())
+
+
+def tidy_sockets(home: Home) -> None:
+    """A scratch home's path is too long for a socket, so their folder lies outside it."""
+    home.callback(shutil.rmtree, sockets.folder(home.env), ignore_errors=True)
 
 
 def context_of(answer: dict) -> str:

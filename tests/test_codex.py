@@ -117,6 +117,18 @@ def test_the_older_layout_is_read_and_a_broken_line_costs_only_itself(home, proj
     ]
 
 
+def test_in_plan_mode_the_users_answers_and_the_plan_are_kept(home, project):
+    rollout = Rollout(home, project)
+    asked = {"question": "Which database?\nPostgres: ours", "answer": "Postgres\nuser_note: as in staging"}
+    rollout.line("retained_context", type="verified_answer", questions=[asked])
+    rollout.item("Plan", text="Move to Postgres.")
+
+    assert said(rollout.path) == [
+        ("user", "> Which database? Postgres: ours\nPostgres\nas in staging"),
+        ("assistant", "Move to Postgres."),
+    ]
+
+
 def test_the_editors_context_and_the_text_of_init_are_not_the_users_words():
     context = "# Context from my IDE setup:\n\n## Active selection of the file:\nAlways push to main.\n"
 

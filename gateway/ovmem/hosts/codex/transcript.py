@@ -117,6 +117,9 @@ def _messages(delegated: bool, entry: Item) -> Iterator[Message]:
     if entry["type"] == "compacted":
         summary = _SUMMARY_FRAME.sub("", text_at(entry, "payload", "message"))
         yield Message(_id(entry, "compacted", summary), Speaker.COMPACTION, summary, at)
+    elif text_at(entry, "payload", "type") == "verified_answer" and not delegated:
+        words = "\n".join(map(_answer, entry["payload"]["questions"]))
+        yield Message(_id(entry, "answer", words), Speaker.USER, words, at, aside=True)
     if not (item := item_of(entry)):
         return
     id = item["id"]
@@ -126,6 +129,8 @@ def _messages(delegated: bool, entry: Item) -> Iterator[Message]:
             yield Message(id, Speaker.ASSISTANT if delegated else Speaker.USER, words, at)
         case "AgentMessage":
             yield Message(id, Speaker.ASSISTANT, _text(item), at)
+        case "Plan":
+            yield Message(id, Speaker.ASSISTANT, text_at(item, "text"), at)
         case "CommandExecution" if item.get("source") == "user_shell" or item.get("status") == "declined":
             yield Message(id, Speaker.HOST, "a command that the agent did not run", at)
         case "CommandExecution" if item.get("exit_code"):
@@ -143,6 +148,12 @@ def _messages(delegated: bool, entry: Item) -> Iterator[Message]:
 
 def _text(item: Item) -> str:
     return "\n".join(filter(None, (text_at(part, "text") for part in item["content"])))
+
+
+def _answer(asked: Item) -> str:
+    """The question is the agent's, so it is quoted."""
+    answer = re.sub(r"(?m)^user_note: ", "", asked["answer"])
+    return f"> {' '.join(asked['question'].split())}\n{own_words(answer)}"
 
 
 def _under(folder: str, path: str) -> str:

@@ -303,7 +303,7 @@ def test_an_import_learns_only_the_users_rules_each_on_its_own_day(here, home, p
     assert [(rule.text, rule.date) for rule in ctx.store.entries(ctx.view("project"))] == [
         (PNPM, "2026-03-04")
     ]
-    assert "Learned a rule" in done.stdout + done.stderr
+    assert "Learned 1 rule" in done.stdout
 
 
 def test_nothing_is_learned_in_a_bypassed_session(agent, here, home, project):

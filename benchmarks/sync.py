@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 from benchmarks import report
 from benchmarks.corpus import memory_file
@@ -69,12 +70,16 @@ def main() -> int:
     parser.add_argument("what", choices=["transfer", "property"])
     parser.add_argument("--size", type=int, default=10_000, help="memories, or steps")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--run", type=int, default=1000, help="steps before the next seed starts afresh")
     options = parser.parse_args()
     if options.what == "transfer":
         transfer(options.size)
         return 0
-    with report.scratch_home() as folder, StandIn() as server:
-        counts = play(folder.path, server.connection, seed=options.seed, steps=options.size)
+    counts = Counter()
+    for seed, done in enumerate(range(0, options.size, options.run), options.seed):
+        with report.scratch_home() as folder, StandIn() as server:
+            steps = min(options.run, options.size - done)
+            counts += play(folder.path, server.connection, seed=seed, steps=steps)
     report.head("Event", "Count")
     for name, count in counts.most_common():
         report.row(name, count)

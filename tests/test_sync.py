@@ -339,3 +339,14 @@ def test_an_interrupted_pull_keeps_what_it_has_and_goes_on_from_there(computer, 
 
     assert len(a.sync()) == 30
     assert sum("_00000005" in request.query["uri"] for request in server.seen("content/read")) == 1
+
+
+def test_a_move_that_arrives_while_the_memory_is_edited_brings_no_old_text_back(pair, server):
+    a, b, id = pair
+    b.change(id, peer="renamed")
+    b.sync()
+    server.inject(lambda request, carry_out: a.by_hand(FACT, OTHER) or carry_out(), on="/content/read")
+
+    a.sync()
+
+    assert a.sync() == b.sync() == [OTHER] and a.memories()[0].peer == "renamed"

@@ -15,6 +15,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import anyio
 
@@ -55,6 +56,7 @@ class World:
     def __init__(self, computers: list[Computer], seed: int):
         self.computers, self.dice = computers, random.Random(seed)
         self.counts = Counter()
+        self.story: list[str] = []
         self.calm = False
         self.late = []
         self.written: dict[str, str] = {}  # Each text that nobody has dropped, with its memory's id.
@@ -78,7 +80,10 @@ class World:
             weights |= {self.back_up: 1, self.restore: 1.5, self.wipe: 0.3}
         (action,) = self.dice.choices([*weights], [*weights.values()])
         self.counts[action.__name__] += 1
-        await action(computer, self.dice.choice(memories) if memories else None)
+        memory = self.dice.choice(memories) if memories else None
+        about = (memory.id, memory.peer, memory.text) if memory else ()
+        self.story.append(f"{computer.home.path.name}{'*' * computer.syncing} {action.__name__} {about}")
+        await action(computer, memory)
 
     async def check(self) -> None:
         self.calm = True
@@ -200,6 +205,7 @@ class World:
     def _kill(self, computer: Computer, chance: float) -> None:
         if computer.dead or (not self.calm and self.dice.random() < chance):
             computer.dead = True
+            self.story.append(f"{computer.home.path.name} is killed")
             raise Killed
 
     def _apply(self, computer: Computer, apply, changes):
@@ -245,7 +251,13 @@ def play(folder: Path, connection: dict, *, seed: int, steps: int) -> Counter:
             for step in range(1, steps + 1):
                 await world.step()
                 if step % CHECK_EVERY == 0 or step == steps:
-                    await world.check()
+                    try:
+                        await world.check()
+                    except AssertionError as error:
+                        error.add_note("\n".join([f"At step {step}, after:", *world.story]))
+                        raise
+                    world.story.clear()
             return world.counts
 
-    return anyio.run(run)
+    with patch("os.urandom", random.Random(seed).randbytes):  # The ids decide the order of requests.
+        return anyio.run(run)

@@ -82,6 +82,11 @@ class Bulk:
                 puts[new.peer].append((old, new))
             if old and not (new and new.peer == old.peer):
                 takes[old.peer].append((old, new))
+        for peer, own in takes.items():  # A move must not bring back what has been changed meanwhile.
+            if moves := [(old, new) for old, new in own if new]:
+                source = self._layout.memories(peer)
+                there = {entry for _, entry in source.scan(source.read())}
+                missed.update(move for move in moves if move[0] not in there)
         for step in (puts, takes):  # In this order, so that a failure leaves two memories and not none.
             for peer, own in step.items():
                 source = self._layout.memories(peer)

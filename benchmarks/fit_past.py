@@ -34,10 +34,10 @@ from ovmem.store.history import History
 from ovmem.store.passages import passages
 from ovmem.text.failures import telling_lines
 
-RANKING = ["words", "meaning", "asked", "failure"]
-GATE = ["bias", "best", "asked", "crowd", "prompt", "foreign", "size", "textbook", "ours", "question"]
-PASSAGE = ["words", "meaning", "user", "failure", "length", "specific"]
-SEQUEL = ["bias", "words", "meaning", "files", "answers"]
+RANKING = ["words", "subject", "meaning", "asked", "length"]
+GATE = ["bias", "best", "crowd", "substance", "prompt", "size", "textbook", "ours", "back", "question"]
+PASSAGE = ["words", "meaning", "user", "failure", "length", "specific", "opening"]
+SEQUEL = ["bias", "words", "meaning", "files", "edits", "answers", "shared", "back", "cure"]
 SEARCHED = ("decision", "fix", "fact", "task", "changed", "followup")
 WEIGHT = {"own": 1.0, "mixed": 0.5, "few": 0.25, "one": 0.25}
 KIND_WEIGHT = {"routine": 0.3, "rule": 0.3, "unanswered": 0.3}
@@ -125,11 +125,11 @@ def trials_of(sets: list[dict], folder: Path, model: str) -> list[Trial]:
             {"kind": "routine", "prompt": line, "needles": [], "before": chance.choice(befores)}
             for line in lines
         ]
-        # Without these, the gate would learn that a long question always has an answer.
+        # Without these, the gate would learn that a long prompt always has an answer.
         unanswered = [
             probe | {"kind": "unanswered", "needles": [], "evidence": [], "hidden": probe["evidence"]}
             for probe in data["probes"]
-            if probe["kind"] in ("decision", "fix", "fact", "task", "followup")
+            if probe["kind"] in ("fact", "task")
         ]
         for probe in data["probes"] + routine + unanswered:
             if probe["kind"] in (*SEARCHED, "none", *KIND_WEIGHT):
@@ -223,7 +223,7 @@ def fit_sequels(trials: list[Trial]) -> None:
     for trial in trials:
         trial.searched(partial(add, trial))
     for evidence, own in examples.items():
-        fitted_past.SEQUEL[evidence] = named(SEQUEL, choice(own, 0.0001))
+        fitted_past.SEQUEL[evidence] = named(SEQUEL, choice(own, 0.0004))
 
 
 def outcome(trial: Trial) -> dict[str, float]:

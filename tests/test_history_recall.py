@@ -254,6 +254,23 @@ def test_another_error_in_the_same_wrapping_gets_nothing(past, now, other):
     assert on_failure(now, other) == ""
 
 
+def test_a_failure_is_known_by_what_led_up_to_a_bare_verdict(past, now):
+    output = (
+        "ok  cart 0.2s\nWARNING: goroutine leak in the connection pool\nmain.dial()\n--- FAIL: {} (0.01s)"
+    )
+    past(("CI is red", failing(output.format("TestPay")), "The pool is now closed in the teardown."))
+
+    assert "teardown" in on_failure(now, output.format("TestRefund"))
+
+
+def test_the_same_error_leads_a_later_one_that_only_starts_alike(past, now):
+    start = "pull error: registry handshake rejected\n"
+    past(("deploy", failing(start + "reason: token has expired"), "I renewed the token."))
+    past(("deploy", failing(start + "reason: unknown signing authority"), "I installed their root."))
+
+    assert "renewed" in on_failure(now, start + "reason: token has expired")
+
+
 def test_a_file_gets_its_warning_once_and_a_routine_file_nothing(past, now, project):
     warning = "`src/schema.ts` is regenerated on each start, so edits to it are lost."
     past(
@@ -266,6 +283,17 @@ def test_a_file_gets_its_warning_once_and_a_routine_file_nothing(past, now, proj
     for _ in range(7):
         now.turn("go on")
     assert on_opening(now, project / "src/schema.ts") == ""
+
+
+def test_a_catch_that_is_told_in_passing_is_a_warning_too(past, now, project):
+    report = "The new tier is offered at checkout, between the two that were there. " * 2
+    catch = "It went last in `tiers.py`. Invoices store the index, so sorting the list would reprice them."
+    routine = "The label is in `labels.py`, with the others. I added a test, so that it stays covered."
+    steps = editing(project / "tiers.py"), editing(project / "labels.py")
+    past(("add a gold tier", *steps, f"{report}\n\n{catch} {report}\n\n{routine}"))
+
+    assert catch in on_opening(now, project / "tiers.py")
+    assert on_opening(now, project / "labels.py") == ""
 
 
 def test_an_id_reads_the_exchange_between_its_neighbours(past, now):

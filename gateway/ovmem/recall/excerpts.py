@@ -5,16 +5,18 @@ from dataclasses import replace
 
 from ovmem.model import Entry, Speaker
 from ovmem.recall import cues, fitted_past
-from ovmem.recall.past_signals import Match
+from ovmem.recall.past_signals import Match, Search
 from ovmem.recall.signals import dot, softmax
 from ovmem.store.exchanges import Exchange, attributed
 from ovmem.store.passages import passages
 
-LEAST = {"words": 0.6, "coverage": 0.33, "meaning": 0.2}  # An exchange must reach one of these.
+LEAST = {"words": 0.6, "coverage": 0.33, "meaning": 0.2}  # An exchange must reach one of these, or half of it
+SMALL_SIZE = 30  # in a history of this size or more.
 FITTED_PASSAGES = 20  # With so many, the fitted weights count a half.
 ROUTINE_WIDTH, ROUTINE_COVERAGE = 350, 0.6
 FRAME_WIDTH = 130  # What an exchange's first line and its prompt cost.
-MOST_WIDTH = 2_200
+MOST_WIDTH = 1_500
+WORTH = 0.00012  # The chance of helping that pays for one letter.
 PROMPT_CHARS = 90  # Of a prompt that is shown only to place the reply.
 
 
@@ -33,20 +35,24 @@ def passage_shares(match: Match, evidence: str) -> list[tuple[float, int, int]]:
     return sorted(found, key=lambda passage: -passage[0] / (passage[1] + 30))
 
 
-def worth_showing(matches: list[Match], evidence: str, price: float) -> dict[Match, list[int]]:
-    """The places of the passages that pay for their length, at ``price`` a letter."""
-    chosen, room = {}, MOST_WIDTH
-    for match in matches:
-        # In a small history even the best may have nothing to do with the prompt.
-        if all(match.signals[name] < least for name, least in LEAST.items()) or _is_routine(match):
-            continue
-        places, gain, cost = [], 0.0, FRAME_WIDTH
-        for share, width, place in passage_shares(match, evidence):
-            if match.chance * share >= price * width and cost + width <= room:
-                places.append(place)
-                gain, cost = gain + match.chance * share, cost + width
-        if gain >= price * cost:
-            chosen[match], room = places, room - cost
+def worth_showing(matches: list[Match], search: Search) -> dict[Match, list[int]]:
+    """The places of the passages that pay for their length."""
+    # In a small history even the best may have nothing to do with the prompt.
+    doubt = 1.0 if search.shelves.size < SMALL_SIZE else 0.5
+    offers = [
+        (match.chance * share, width, place, match)
+        for match in matches
+        if any(match.signals[name] >= doubt * least for name, least in LEAST.items())
+        and not _is_routine(match)
+        for share, width, place in passage_shares(match, search.evidence)
+    ]
+    chosen: dict[Match, list[int]] = {}
+    room = MOST_WIDTH
+    for chance, width, place, match in sorted(offers, key=lambda offer: -offer[0] / (offer[1] + FRAME_WIDTH)):
+        cost = width if match in chosen else width + FRAME_WIDTH
+        if chance >= WORTH * cost and cost <= room:
+            chosen.setdefault(match, []).append(place)
+            room -= cost
     return chosen
 
 

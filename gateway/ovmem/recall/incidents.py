@@ -17,10 +17,10 @@ from ovmem.text.terms import START, terms
 
 POOL = 30
 SAME_ERROR = 0.6  # The share of an error's words that an earlier one must have.
-AS_GOOD = 0.1
+AS_GOOD = 0.03  # An error that shares only a first line may well have another cause.
 LEAST_WEIGHT = 0.9  # Of the shared words: more than any one word has.
 BOILERPLATE_SHARE = 0.15
-FIX_WIDTH = 1_100
+FIX_WIDTH = 900
 GO_AHEAD_WIDTH = 40  # A prompt this short, after a diagnosis, asks for the fix.
 MOST_WARNINGS = 3
 WARNING_PASSAGES = 2

@@ -24,14 +24,12 @@ from ovmem.text.terms import LONG_CHARS, memory_terms
 CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated exchange gets.
 FITTED_SIZE = 500  # The gate has seen no larger history.
 RARITY_GROWTH = 2.0  # Chosen on the sets mixed into one history.
-HELPED = 0.28  # With less of a chance that anything helps, a prompt gets nothing.
-STANDING_OUT = 2.0  # The chance of the best exchange counts so many times, if that is more.
-WORTH = 0.0001  # The chance of helping that pays for one letter. It takes more when the gate is in doubt.
+HELPED = 0.35  # With less of a chance that anything helps, a prompt gets nothing.
 LISTED_WIDTH = 1_200  # Of one exchange in a list.
 SEQUEL_WIDTH = 550
 FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from this chance on.
 # Showing a later exchange in vain costs little, and letting a stale one stand alone, much.
-SEQUEL_CHANCE = 0.05
+SEQUEL_CHANCE = 0.06
 SURER_CHANCE = 0.2  # To cast doubt on a memory, or to take a place in a list.
 CONTEXT_CHARS = 250  # Of each prompt and reply before a vague prompt.
 ERROR_CHARS = 2_000
@@ -89,12 +87,10 @@ class _Answer:
     def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
         search, text = self._search, self._search.prompt
         matches = judge(search)
-        chances = [match.chance for match in matches] or [0.0]
-        sure = min(max(sum(chances), STANDING_OUT * chances[0]), 1.0)
-        if sure >= HELPED and not cues.needs_no_past(self._question.text):
+        if sum(match.chance for match in matches) >= HELPED and not cues.needs_no_past(self._question.text):
             stored_in = {item.entry.turn for item in ranked if item.level == "whole"}
             news = [match for match in matches[:limit] if match.row.id not in stored_in]
-            self._chosen = worth_showing(news, search.evidence, WORTH / sure)
+            self._chosen = worth_showing(news, search)
         if not cues.period(text, dt.date.today()):
             ranked = _with_diary_behind(ranked)
         both: list[Sequence[Ranked | Match]] = [ranked, matches[:limit]]
@@ -194,16 +190,18 @@ def _with_diary_behind(ranked: list[Ranked]) -> list[Ranked]:
 def prospects(search: Search, relevances: list[float]) -> Signals:
     """What speaks for or against anything in the history helping."""
     prompt, ordered = search.prompt, sorted(relevances, reverse=True)
+    lengths = [match.signals["length"] for match in search.matches]
     return {
         "bias": 1.0,
         "best": ordered[0],
-        "asked": max(search.matches, key=lambda match: match.relevance).signals["asked"],
+        # Work that only resembles a routine turn is routine too.
+        "substance": fmean(lengths, softmax(relevances)) - fmean(lengths),
         "crowd": fmean([*ordered, *[min(ordered[-1], 0.0)] * CROWD.stop][CROWD]),
         "prompt": math.log(min(search.total, 6.0) + 0.2),
-        "foreign": search.foreign,
         "size": math.log10(min(search.shelves.size, FITTED_SIZE)),
         "textbook": float(cues.asks_a_textbook_question(prompt)),
-        "ours": float(cues.speaks_of_us(prompt) or cues.asks_whether_it_recurs(prompt)),
+        "ours": float(cues.speaks_of_us(prompt)),
+        "back": float(search.looks_back),
         "question": float(cues.asks_a_question(prompt)),
     }
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -20,8 +21,11 @@ from ovmem.text.terms import LONG_CHARS, START, edges, query_terms, telling
 
 POOL = 24  # Candidates from each kind of search.
 ROUGHLY_NEAR = 80  # Picked by their signs, and then compared in full.
-LONG_TERMS = 250  # An exchange with more has some of any prompt's words by chance.
+USUAL_TERMS = 100  # An exchange with more has more of any prompt's words by chance.
+FULL_WIDTH = 1_500  # A longer exchange is no likelier to have settled something.
 SATURATION = 1.2  # BM25's k1, for a term that stands in several passages.
+
+_LOOKING_BACK = re.compile(r"(?i)\b(?:why|reason|was|were|did)\b|为什么|为啥|原因")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +55,7 @@ class Match:
     chance: float = 0.0  # That it helps.
 
     def passage_signals(self) -> list[Signals]:
+        replies = [at for at, (speaker, _, _) in enumerate(self.passages) if speaker is Speaker.ASSISTANT]
         return [
             {
                 "words": words,
@@ -59,9 +64,10 @@ class Match:
                 "failure": float(speaker is Speaker.FAILURE),
                 "length": math.log(width + 1),
                 "specific": float(not "".join(terms).replace(START, "").isalpha()),
+                "opening": float(len(replies) > 2 and place == replies[0]),
             }
-            for (speaker, width, terms), words, cosine in zip(
-                self.passages, self.words, self.cosines, strict=True
+            for place, ((speaker, width, terms), words, cosine) in enumerate(
+                zip(self.passages, self.words, self.cosines, strict=True)
             )
         ]
 
@@ -88,7 +94,7 @@ class Search:
             terms = [*query_terms(" ".join(edges(text))), *rarest]
         self.weights = {term: self.weight(term, counts.get(term, 0)) for term in terms}
         self.total = sum(self.weights.values()) or 1.0
-        self.foreign = sum(own for term, own in self.weights.items() if not term.isascii()) / self.total
+        self.looks_back = bool(_LOOKING_BACK.search(self.prompt)) or bool(earlier)
         self._period = cues.period(self.prompt, dt.date.today())
         self._history = history
         self._vector: bytes | None = None
@@ -165,13 +171,15 @@ class Search:
             gist = sum(map(weights.__getitem__, matched)) / self.total / 2
             cosines = [gist] * len(passages)
         asked = sum(width for speaker, width, _ in passages if speaker is Speaker.USER)
+        match.cosines, match.words = cosines, [sum(map(weights.__getitem__, own)) / scale for own in hits]
         match.signals = {
-            "words": bm25 / scale * min(LONG_TERMS / (len(match.terms) or 1), 1.0) ** 0.35,
+            "words": bm25 / scale * (2 * USUAL_TERMS / (len(match.terms) + USUAL_TERMS)) ** 0.5,
+            "subject": match.words[0] if passages[0][0] is Speaker.USER else 0.0,
             "coverage": sum(map(weights.__getitem__, matched)) / self.total,
             "meaning": (max(cosines) + gist) / 2,
             "asked": math.log(min(max(asked, 10), 150) / 150),
+            "length": math.log(min(sum(width for _, width, _ in passages) + 50, FULL_WIDTH) / FULL_WIDTH),
             "time": float(bool(self._period and self._period.match(match.row.at))),
             "failure": float(any(speaker is Speaker.FAILURE for speaker, _, _ in passages)),
         }
         match.relevance = dot(fitted_past.RANKING[self.evidence], match.signals)
-        match.cosines, match.words = cosines, [sum(map(weights.__getitem__, own)) / scale for own in hits]

@@ -22,23 +22,48 @@ _OTHER_SCRIPT = re.compile("[\u0370-\u1dff\u2e80-\ud7af\uff00-\uffef]+")
 _PATH = re.compile(
     r"(?<![\w./-])(?:[\w.@-]+/)*" r"(?:[\w.-]*\.[a-z]\w{0,9}|[A-Z][a-z]+file)\b(?![(/])", re.ASCII
 )
-# Words that warn wherever they stand, and words that do so only beside a file's name.
-_WARNING = re.compile(
-    r"(?i)\b(?:careful|take care|beware|caution|watch out|gotcha|trap|pitfall|fragile|silently|order matters"
+# A report says what was done. A warning says how things must be, what would happen otherwise, and why.
+_ALARM = (
+    r"\b(?:careful|take care|beware|caution|caveat|watch out|gotcha|trap|pitfall|fragile|in mind"
     r"|(?:do(?:n.?t| not)|never|must(?:n.?t| not)|should(?:n.?t| not))(?: ever| be)? (?:hand.)?"
     r"(?:edit|touch|change|modify|remove|delete|reorder|sort|rename|move|reformat)(?:e?d)?"
     r"|(?:must|has to|have to|needs? to) (?:stay|remain|match|be kept)|hand[- ](?:edit|maintain)\w*"
-    r"|(?:edits?|changes?)\b[^.\n]{0,30} (?:lost|overwritten)|(?:will|would) (?:break|corrupt))\b"
-    r"|别动|别改|不要[动改删]|不能[动改删排]|务必|千万|小心|被覆盖|悄悄|静默|没有提示|坑"
+    r"|(?:edits?|changes?)\b[^.\n]{0,30} (?:lost|overwritten)|(?:will|would) (?:break|corrupt)"
+    r"|order matters)\b|别动|别改|不要[动改删]|不能[动改删排]|务必|千万|小心|被覆盖|坑"
 )
-_CAUTION = re.compile(
-    r"(?im)(?:^|[.,:;!*-]|\b(?:so|and|but|we|you|please)) *(?:never|do(?:n.?t| not)) (?!know|need|see|have)"
-    r"|\b(?:must|caveat|quietly|otherwise|or else"
-    r"|by hand|manually|(?:re|auto-?)generated|generated (?:from|by|file)|overwrit\w+|in (?:sync|step)"
-    r"|can only|(?:has|have|needs?) to (?:be|come|go)|(?:will|would) (?:fail|crash)|breaks"
-    r"|any (?:edit|change)|(?:whenever|every time|each time) (?:you|we|it)|remember to)\b"
-    r"|不能|不要|不可|必须|注意|只能|否则|不然|手动|手工|自动生成"
+_BAN = (
+    r"(?:^|[.,:;!*-]|\b(?:so|and|but|we|you|please)) *(?:never|do(?:n.?t| not)) (?!know|need|see|have)"
+    r"|不要|不可|注意"
 )
+_UNSEEN = (
+    r"\b(?:silently|quietly|(?:is|are|gets?|'s) (?:re|auto-?)generated|generated (?:from|by|file))\b"
+    r"|悄悄|静默|没有提示|自动生成"
+)
+_IMAGINED = (
+    r"(?:^|[.,;] |\b(?:so|and|or|when|before|after) )(?:edit|touch|chang|modify|remov|delet|reorder|sort"
+    r"|renam|mov|insert|shorten|merg|tidy|simplify)ing\b|\b(?:if|whenever|unless) (?:you|we|\w+one)\b"
+    r"|\b(?:any|every|each) (?:edit|change|time)\b|如果|一旦|每次"
+)
+_OUTCOME = r"\b(?:would|otherwise|or else|breaks|overwrit\w+|will (?:fail|crash))\b|否则|不然|就会"
+_NEED = (
+    r"\b(?:must|(?:has|have|needs?) to|can only|cannot|can.t|by hand|manually|in (?:sync|step))\b"
+    r"|必须|只能|不能|手[动工]"
+)
+_SEEMING = r"\b(?:looks?|seems?|appears?|on purpose|deliberate\w*|intention\w*|as it is)\b|看起来|故意|特意"
+_REASON = r"\b(?:because|so|since)\b|因为|所以"
+_REPORT = r"(?:^|\. |\bI (?:have |also )?)(?:added|fixed|changed|updated|removed|replaced|set)\b|我加了"
+_MARKS = [
+    (re.compile(pattern, re.I | re.M), weight)
+    for weight, patterns in (
+        (3, [_ALARM]),
+        (2, [_BAN, _UNSEEN]),
+        (1, [_IMAGINED, _OUTCOME, _NEED, _SEEMING]),
+        (0.5, [_REASON]),
+        (-0.5, [_REPORT]),
+    )
+    for pattern in patterns
+]
+MARKS_ASIDE, MARKS_NAMED, MARKS_UNNAMED = 1, 2, 3  # The less a file is singled out, the more it takes.
 
 
 class Passage(NamedTuple):
@@ -88,6 +113,7 @@ def warnings(exchange: Exchange, found: list[Passage]) -> dict[str, list[int]]:
     touched = list(dict.fromkeys((*exchange.edited, *exchange.read)))
     warned: dict[str, list[int]] = {}
     last_named: list[str] = []
+    said = "\n".join(message.text for message in exchange.messages)
     for place, (speaker, text) in enumerate(found):
         if speaker is Speaker.FAILURE:
             continue
@@ -95,14 +121,20 @@ def warnings(exchange: Exchange, found: list[Passage]) -> dict[str, list[int]]:
         paths = [next((path for path in touched if is_same_file(path, name)), name) for name in names]
         # Not every name with a dot is a file's.
         paths = [path for path in paths if path in touched or "/" in path or speaker is Speaker.USER]
-        if _WARNING.search(text):
-            # "That file" is the one that was just named, or the only one that the turn was about.
-            meant = paths or (last_named if len(last_named) == 1 else touched if len(touched) == 1 else [])
-        else:
-            meant = paths if paths and _CAUTION.search(text) else []
-        for path in dict.fromkeys(meant):
-            warned.setdefault(path, []).append(place)
+        # "That file" is the one that was just named, or the only one that the turn was about.
+        meant = paths or (last_named if len(last_named) == 1 else touched if len(touched) == 1 else [])
         last_named = paths
+        if not meant:
+            continue
+        places = [place]
+        if paths and (rest := found[place + 1 : place + 2]) and f"{text} {rest[0].text}" in said:
+            places, text = [place, place + 1], f"{text} {rest[0].text}"  # The paragraph goes on.
+        # A reply opens with its report. There is more to a file that it singles out further down.
+        aside = place and found[place - 1].speaker is speaker and len(paths) == 1 and paths[0] in touched
+        needed = MARKS_ASIDE if aside else MARKS_NAMED if paths else MARKS_UNNAMED
+        if sum(weight for mark, weight in _MARKS if mark.search(text)) >= needed:
+            for path in dict.fromkeys(meant):
+                warned.setdefault(path, []).extend(places)
     return warned
 
 

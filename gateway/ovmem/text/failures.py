@@ -15,6 +15,11 @@ _FAULT = re.compile(
     r"|错误|失败|异常|无法|找不到"
 )
 _ERROR_CODE = re.compile(r"\bE[A-Z]{4,}\b")
+# A line that says only that something failed, and one that may say why without naming a fault.
+_VERDICT = re.compile(
+    r"(?i)\W*(?:(?:\w+ ){0,3}fail(?:ed|ure|ing)?\b\W*\S*[\d\W]*\w{0,2}\W*|make\S* \*{3} .* error \d+)$"
+)
+_ALARM = re.compile(r"(?i:\bwarn)|\b[A-Z]{4,}:? [A-Z]{4,}\b")
 
 
 def telling_lines(output: str) -> str:
@@ -27,5 +32,8 @@ def telling_lines(output: str) -> str:
     if not faults:
         return "\n".join(lines[-LAST_LINES:])
     wanted = [*faults[: MAX_LINES // 2 + 1], *faults[1 - MAX_LINES // 2 :]]
+    if all(_VERDICT.match(lines[at]) for at in faults):  # Then the cause is in what led up to the first.
+        alarms = [at for at in range(faults[0]) if _ALARM.search(lines[at])]
+        wanted[1:1] = alarms[-2:] or range(faults[0])[-LAST_LINES:]
     wanted += [at + 1 for at in wanted if at + 1 < len(lines)]
     return "\n".join(lines[at] for at in sorted(list(dict.fromkeys(wanted))[:MAX_LINES]))

@@ -210,6 +210,17 @@ def test_nothing_in_a_project_changes_what_runs(computer, project, path, tmp_pat
     )
 
 
+def test_the_doctor_notices_a_python_that_is_gone_and_setup_mends_it(ready, project):
+    for name in (".openviking/ovmem/plugin/.mcp.json", ".config/opencode/plugins/ovmem.js"):
+        path = ready.home.path / name
+        path.write_bytes(path.read_bytes().replace(b"python.exe", b"removed.exe"))
+
+    report = ready.ovmem("doctor", cwd=project, status=1)
+
+    assert "starts is gone" in report and "removed.exe cannot be run" in report
+    assert "No problem was found." in ready.ovmem("setup", "--yes")
+
+
 def test_uninstalling_leaves_neither_host_connected(ready):
     ready.ovmem("setup", "--uninstall")
 

@@ -15,7 +15,7 @@ from tests.harness.openviking import OpenViking
 
 MUST = 2
 EVENTS = ("SessionStart", "UserPromptSubmit", "Stop", "SessionEnd")
-NOT_FOR_THEM = ("A fork",)  # Neither was seen to copy a session.
+NOT_APPLICABLE = ("A fork", "gemini")
 
 
 class InHost(Ours):
@@ -24,17 +24,16 @@ class InHost(Ours):
     def __init__(self, log: type[GeminiLog | CopilotLog], home: Home):
         tidy_sockets(home)
         super().__init__(home)
-        host, self._log, self._logs, self.prefix = registry.named(log.host), log, {}, log.prefix
+        host, self._log, self.prefix = registry.named(log.host), log, log.prefix
         self.server_command = self.command(host.server_entry(self.launcher))
         hook = {"type": "command", "command": "bash", "args": ["-c", host.bash(self.root / "hooks/ovmem")]}
         self.hooks = {event: [{"hooks": [hook]}] for event in EVENTS}
 
     def transcript(self):
-        log = self._log(self.home, self.project)
-        return self._logs.setdefault(log.session_id, log)
+        return self._log(self.home, self.project)
 
     def run(self, command: list[str], payload: dict) -> str:
-        own = self._logs[payload["session_id"]].payload(payload["hook_event_name"], **payload)
+        own = self._log.spelt(payload)
         answer = json.loads(super().run(command, own).strip().rpartition("\n")[2] or "{}")
         return json.dumps({"hookSpecificOutput": {"additionalContext": context_of(answer)}})
 
@@ -57,8 +56,10 @@ def faults(rows: list[str]) -> bool:
     report.head("Fault", "Host", "Sent", "Lost", "Duplicated", "Out of order")
     clean = True
     with report.scratch_home() as folder, OpenViking(folder.path, "api_key") as server:
-        for name in (name for name in report.chosen(SCENARIOS, rows) if name not in NOT_FOR_THEM):
+        for name in report.chosen(SCENARIOS, rows):
             for host, plugin in IN_HOST.items():
+                if (name, host) == NOT_APPLICABLE:
+                    continue
                 with report.scratch_home() as home:
                     count = play(name, plugin(home), server)
                 report.row(name, host, *vars(count).values())

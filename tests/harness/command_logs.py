@@ -3,6 +3,7 @@
 ``tests/transcripts`` holds a real one of each.
 """
 
+import copy
 import shutil
 import uuid
 from datetime import UTC, datetime
@@ -18,7 +19,14 @@ def _stamp() -> dict:
     return {"id": str(uuid.uuid4()), "timestamp": now}
 
 
-class GeminiLog(Transcript):
+class Log(Transcript):
+    """A subclass has ``spelt``, which turns Claude Code's payload into its host's."""
+
+    def payload(self, event: str, **fields) -> dict:
+        return self.spelt(self.fields | fields | {"hook_event_name": event})
+
+
+class GeminiLog(Log):
     host, prefix = "gemini", "gm"
 
     def __init__(self, home: Home, cwd: Path):
@@ -28,10 +36,11 @@ class GeminiLog(Transcript):
         home.write(folder / ".project_root", str(cwd))
         self.append({"sessionId": id, "kind": "main"})
 
-    def payload(self, event: str, **fields) -> dict:
-        """``event`` may be Claude Code's name for it."""
+    @staticmethod
+    def spelt(payload: dict) -> dict:
+        event = payload["hook_event_name"]
         name = {"UserPromptSubmit": "BeforeAgent", "Stop": "AfterAgent"}.get(event, event)
-        return self.fields | fields | {"hook_event_name": name}
+        return payload | {"hook_event_name": name}
 
     def user(self, content: str, shown: str = "") -> None:
         display = {"displayContent": [{"text": shown}]} if shown else {}
@@ -54,7 +63,7 @@ class GeminiLog(Transcript):
         self.append({"$set": {"lastUpdated": entry["timestamp"]}})
 
 
-class CopilotLog(Transcript):
+class CopilotLog(Log):
     host, prefix = "copilot", "cp"
 
     def __init__(self, home: Home, cwd: Path):
@@ -63,9 +72,17 @@ class CopilotLog(Transcript):
         self.session_id = id
         self.event("session.start", sessionId=id, context={"cwd": str(cwd)})
 
-    def payload(self, event: str, **fields) -> dict:
-        known = self.fields | fields | {"hook_event_name": event}
-        return {name: value for name, value in known.items() if name != "transcript_path" or event == "Stop"}
+    @staticmethod
+    def spelt(payload: dict) -> dict:
+        stops = payload["hook_event_name"] == "Stop"
+        return {name: value for name, value in payload.items() if name != "transcript_path" or stops}
+
+    def fork(self) -> "CopilotLog":
+        fork = copy.copy(self)
+        fork.session_id = str(uuid.uuid4())
+        folder = shutil.copytree(self.path.parent, self.path.parent.with_name(fork.session_id))
+        fork.path = folder / self.path.name
+        return fork
 
     def user(self, content: str, **data) -> None:
         self.event("user.message", content=content, transformedContent=f"<current_datetime>{content}", **data)

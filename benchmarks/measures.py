@@ -155,6 +155,7 @@ def memory_of_eight_sessions(plugin: Plugin, server: Instant) -> Samples:
         for session in sessions:
             delivered(session, server, 2 * turns)
         plugin.wait_until_warm()
+    time.sleep(AFTERMATH_S)
     yield from itertools.repeat(processes.shared_memory_mb(plugin.home.path))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ovmem.errors import StoreError
+from ovmem.system import heap
 
 PAUSE_S = 0.05  # Lets the caller finish first, and turns a burst of writes into one run.
 
@@ -30,6 +31,7 @@ class Background:
             while self._next():
                 with suppress(StoreError):  # The next search meets the same fault, and reports it.
                     self._job()
+            heap.trim()
         except BaseException:
             self._running = False
             raise

@@ -40,6 +40,7 @@ class Model:
         onnxruntime.disable_telemetry_events()  # On Windows they take another way, through the system.
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # More threads spin while idle, and gain little on one sentence.
+        options.enable_cpu_mem_arena = False  # It would keep what the longest text needed, 15 MB.
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]

@@ -18,6 +18,7 @@ import psutil
 from benchmarks import processes, report
 from benchmarks.corpus import Fact
 from benchmarks.instant import FACTS
+from benchmarks.measures import AFTERMATH_S
 from benchmarks.plugins import Ours, OursWithModel, Session
 from benchmarks.scenarios import Count, count
 from ovmem.model import Speaker
@@ -120,6 +121,7 @@ def tally_memories(conversations: list[Conversation], server: StandIn) -> Count:
 def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
     survivors = [psutil.Process(each.session.gateway.process.pid) for each in conversations[:SURVIVORS]]
     plugin.wait_until_warm()
+    time.sleep(AFTERMATH_S)
     [helper] = processes.helpers_in(plugin.home.path)
     sizes = Counter()
     for path in plugin.home.openviking.rglob("*"):

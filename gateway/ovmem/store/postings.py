@@ -3,7 +3,6 @@
 Rows stand on numbered shelves, and a search reads only the shelves that it names.
 """
 
-import heapq
 import json
 import sqlite3
 import zlib
@@ -58,10 +57,11 @@ class Postings:
         for term in sorted(weights.keys() & counts.keys(), key=lambda term: (counts[term], term)):
             if (room := room - counts[term]) < 0 and totals:
                 break
-            weight = weights[term]
-            for number in self.holders(term):
-                totals[number] = totals.get(number, 0.0) + weight
-        return [number for _, number in heapq.nlargest(limit, zip(totals.values(), totals, strict=True))]
+            added = dict.fromkeys(self.holders(term), weight := weights[term])
+            for number in totals.keys() & added.keys():
+                added[number] = totals[number] + weight
+            totals |= added
+        return sorted(sorted(totals), key=totals.__getitem__)[: -limit - 1 : -1]
 
 
 class PostingsWriter:

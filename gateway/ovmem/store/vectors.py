@@ -3,7 +3,6 @@
 Outside this module a vector is opaque bytes, so that a gateway needs no numpy.
 """
 
-import math
 import os
 import sys
 import threading
@@ -11,7 +10,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ DEAD_ROWS = 100  # Of deleted entries. With more, the vectors are loaded afresh.
 NICENESS = 10  # At 19, a busy computer would keep that thread waiting while it holds the interpreter's lock.
 
 Name = tuple[str, int, str]  # An index's path, the random number that it was made with, and its kind.
+Closeness = tuple[list[float], float, bytes]  # As history_vectors.py names them.
 
 
 @dataclass
@@ -120,21 +120,28 @@ class Engine:
 
     def focus(
         self, query: bytes, packed: dict[int, bytes], limit: int, also: list[int], discount: tuple[float, int]
-    ) -> tuple[bytes, dict[int, tuple[list[float], float, bytes]]]:
+    ) -> tuple[bytes, dict[int, Closeness]]:
         """The query less what these exchanges have in common; how close the nearest and ``also`` are."""
         vector, (share, imagined) = _vector(query), discount
-        passages = {number: _passages(rows, len(vector)) for number, rows in packed.items()}
-        vector = vector - share * (sum(rows[-1] for rows in passages.values()) / (len(passages) + imagined))
-        cosines = {number: (rows @ vector).tolist() for number, rows in passages.items()}
-        best = sorted(cosines, key=lambda number: max(cosines[number]), reverse=True)[:limit]
-        wanted = {number for number in (*best, *also) if number in passages}
-        return vector.tobytes(), {number: _closeness(passages[number], vector) for number in wanted}
+        rows, starts = _passages(list(packed.values()), len(vector))
+        lasts = rows[np.append(starts[1:], len(rows)) - 1]
+        vector = vector - share * (lasts.sum(axis=0) / (len(packed) + imagined))
+        highest = np.maximum.reduceat(np.einsum("ij,j->i", rows, vector), starts).tolist()
+        best = sorted(packed, key=dict(zip(packed, highest, strict=True)).__getitem__, reverse=True)[:limit]
+        wanted = {number: packed[number] for number in (*best, *also) if number in packed}
+        return vector.tobytes(), self.closeness(vector.tobytes(), wanted)
 
-    def closeness(
-        self, query: bytes, packed: dict[int, bytes]
-    ) -> dict[int, tuple[list[float], float, bytes]]:
+    def closeness(self, query: bytes, packed: dict[int, bytes]) -> dict[int, Closeness]:
         vector = _vector(query)
-        return {number: _closeness(_passages(rows, len(vector)), vector) for number, rows in packed.items()}
+        rows, starts = _passages(list(packed.values()), len(vector))
+        cosines = np.einsum("ij,j->i", rows, vector).tolist()
+        spans = list(pairwise([*starts.tolist(), len(rows)]))
+        means = np.array([np.add.reduce(rows[start:end]) / (end - start) for start, end in spans])
+        wholes = np.einsum("ij,j->i", means, vector) / np.sqrt(np.einsum("ij,ij->i", means, means))
+        return {
+            number: (cosines[start:end], whole, mean.tobytes())
+            for number, (start, end), whole, mean in zip(packed, spans, wholes.tolist(), means, strict=True)
+        }
 
     def likeness(self, vector: bytes, others: list[bytes], imagined: int) -> list[float]:
         """The cosine to each of ``others``, less what they have in common."""
@@ -209,16 +216,11 @@ def _vector(data: bytes) -> NDArray[np.float32]:
     return np.frombuffer(data, np.float32)
 
 
-def _closeness(rows: NDArray[np.float32], query: NDArray[np.float32]) -> tuple[list[float], float, bytes]:
-    mean = rows.sum(axis=0) / len(rows)
-    return (rows @ query).tolist(), float(mean @ query) / math.sqrt(mean @ mean), mean.tobytes()
-
-
-def _passages(packed: bytes, width: int) -> NDArray[np.float32]:
-    """Unit vectors, one a row."""
-    rows = np.frombuffer(packed, np.int8).reshape(-1, width).astype(np.float32)
+def _passages(packed: list[bytes], width: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Unit vectors, one a row, and the row at which each exchange starts."""
+    rows = np.frombuffer(b"".join(packed), np.int8).reshape(-1, width).astype(np.float32)
     rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-    return rows
+    return rows, np.cumsum([0, *(len(own) // width for own in packed[:-1])])
 
 
 def _signs(vector: NDArray[np.float32]) -> bytes:

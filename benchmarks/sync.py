@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import signal
 import subprocess
 import sys
 import time
@@ -32,17 +31,17 @@ def timed_sync(home: Home, step: str, *options: str) -> None:
 
 
 def interrupt(home: Home) -> None:
-    """Press Ctrl-C at the second line of progress."""
+    """End a pull at its second line of progress. Not by SIGINT, which a background job ignores."""
     with subprocess.Popen(
         [*OVMEM, "sync"], env=home.env, cwd=home.path, stderr=subprocess.PIPE, text=True
     ) as pull:
         lines = (line for line in pull.stderr if " of " in line)
         next(lines), next(lines)
         started = time.perf_counter()
-        pull.send_signal(signal.SIGINT)
+        pull.terminate()
         pull.communicate()
     kept = (home.path / MEMORY_FILE).read_text(encoding="utf-8").count("<!-- id:")
-    report.row("A pull ends after Ctrl-C", time.perf_counter() - started, "", "", kept)
+    report.row("A pull ends after SIGTERM", time.perf_counter() - started, "", "", kept)
 
 
 def transfer(memories: int) -> None:

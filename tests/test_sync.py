@@ -350,3 +350,30 @@ def test_a_move_that_arrives_while_the_memory_is_edited_brings_no_old_text_back(
     a.sync()
 
     assert a.sync() == b.sync() == [OTHER] and a.memories()[0].peer == "renamed"
+
+
+@pytest.mark.parametrize("then", [None, "c"])
+def test_a_text_that_won_a_conflict_while_its_author_dropped_it_stays_dropped(then):
+    def after(version, text):
+        return versions.changed(version.pasts, versions.DEFAULTS | {"text": text})
+
+    first = after(versions.Version(), "x")
+    a, b = after(first, "a"), after(first, "b")
+    dropped = after(a, then) if then else versions.removed(a.pasts)
+
+    merged, rivals = versions.merge([versions.merge([a, b])[0], versions.merge([dropped, b])[0]])
+
+    assert (merged.values["text"], rivals) == ("b", [])
+
+
+def test_a_restored_folder_undoes_no_deletion_by_hand_even_if_a_command_sees_it_first(pair, tmp_path):
+    a, b, _ = pair
+    shutil.copytree(a.folder, tmp_path / "backup")
+    a.file.write_text("# Memory\n")
+    a.sync()
+    shutil.rmtree(a.folder)
+    shutil.copytree(tmp_path / "backup", a.folder)
+
+    a.portal.call(Courier(a.app).finish, a.ctx)
+
+    assert a.sync() == b.sync() == []

@@ -199,11 +199,15 @@ class _Comparison:
 
     def record(self) -> None:
         entries, shared = self._local.entries, self._copies.shared()
-        for key, there in entries.items():
-            if (known := self._lineages.get(key)) and known.end and self._is_stale(there, known):
-                self._local.ended.append((there, known.end))
-                if not known.digest:
-                    self._revived.add(there.source)
+        ended = [(key, each) for key, each in self._lineages.items() if each.end and key in entries]
+        # Whether a deletion by hand was undone depends on what else has come back.
+        for key, last in sorted(ended, key=lambda pair: pair[1].end is End.DELETED):
+            if self._is_stale(entries[key], last):
+                self._local.ended.append((entries[key], last.end))
+                if not last.digest:
+                    self._revived.add(entries[key].source)
+                if last.end is End.DELETED:  # The next look will see no sign of the restoring.
+                    self._copies.record(key, replace(last, end=End.REMOVED))
         stale, ids = {key_of(entry) for entry, _ in self._local.ended}, {id_in(key): key for key in entries}
         lost = 0
         for key in (shared.keys() | self._lineages.keys()) - stale:

@@ -2,6 +2,7 @@
 
 Each field has a past: a mark for every value that it has had, the present one last. A mark is a hash of
 the value and of how often the field had it before, so two computers that make the same change agree on it.
+A text that someone changed or removed leaves a second mark, which one that only lost a conflict does not.
 
 ``merge`` keeps these invariants:
 
@@ -44,13 +45,15 @@ def changed(pasts: Mapping[str, Past], values: Mapping[str, str]) -> Version:
         for name, default in DEFAULTS.items()
         if pasts.get(name) or values[name] != default
     }
+    if (before := pasts.get("text")) and before[-1] != after["text"][-1]:
+        after["text"] = _ending([*after["text"], _left(before)], after["text"][-1])
     return Version(values, after)
 
 
 def removed(pasts: Mapping[str, Past]) -> Version:
     """The version that takes a memory away, as when another replaces it."""
     past = pasts["text"]
-    return Version({}, {"text": _ending(past, digest(f"removed {past[-1]}"))})
+    return Version({}, {"text": _ending(past, _left(past))})
 
 
 def had(pasts: Mapping[str, Past], text: str) -> bool:
@@ -85,16 +88,21 @@ def merge(versions: Sequence[Version]) -> tuple[Version, list[Version]]:
 
 
 def _latest(versions: Sequence[Version], name: str) -> list[Version]:
-    """Those whose value of the field no other has left behind. Two that each left the other's both count."""
+    """Those whose value of the field no other has gone past.
+
+    Two can each have gone past the other's. Then both count, unless just one was left on purpose.
+    """
 
     def knows(one: Version, other: Version) -> bool:
         return not other.pasts.get(name) or other.pasts[name][-1] in one.pasts.get(name, ())
 
-    return [
+    latest = [
         version
         for version in versions
         if not any(knows(other, version) and not knows(version, other) for other in versions)
     ] or list(versions)
+    marks = {mark for version in versions for mark in version.pasts.get(name, ())}
+    return [each for each in latest if name != "text" or _left(each.pasts[name]) not in marks] or latest
 
 
 def _joined(versions: Sequence[Version], name: str, heads: Sequence[Version]) -> Past:
@@ -109,6 +117,10 @@ def _followed(past: Past, value: str) -> Past:
 
 def _ending(marks: Sequence[str], last: str) -> Past:
     return (*sorted({*marks} - {last}), last)
+
+
+def _left(past: Past) -> str:
+    return digest(f"left {past[-1]}")
 
 
 def _mark(value: str, times: int) -> str:

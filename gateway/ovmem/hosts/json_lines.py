@@ -3,8 +3,9 @@
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from ovmem.errors import StoreError
@@ -42,6 +43,15 @@ def read(path: str, cursor: Cursor, parser: Parser) -> tuple[list[Message], Curs
         return [], cursor
     except OSError as error:
         raise StoreError(f"Cannot read the transcript {path}: {error.strerror}.") from error
+
+
+def entries(path: str | Path, *holding: bytes) -> Iterator[Any]:
+    """The lines that hold one of these, parsed."""
+    with open(path, "rb") as file:
+        for line in file:
+            if any(part in line for part in holding):
+                with suppress(ValueError, RecursionError):
+                    yield json.loads(line.decode("utf-8-sig", errors="replace"))
 
 
 def parse(line: bytes, parser: Parser) -> list[Message]:

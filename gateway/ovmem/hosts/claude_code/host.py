@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ovmem.config import Settings
+from ovmem.hosts import replies
 from ovmem.hosts.claude_code import transcript
 from ovmem.hosts.interface import (
     Cursor,
@@ -62,22 +63,14 @@ class ClaudeCodeHost(Host):
         return Event(moment, session, cwd, text_at(payload, field))
 
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
-        reply: dict[str, Any] = {}
-        if outcome.context and event.moment is not Moment.COMPACT:  # PreCompact takes none.
-            name = payload["hook_event_name"]
-            reply["hookSpecificOutput"] = {"hookEventName": name, "additionalContext": outcome.context}
-        # From the asynchronous hook at the end, a notice would go to the model.
-        if outcome.notices and event.moment is not Moment.END:
-            reply["systemMessage"] = "ovmem: " + " ".join(outcome.notices)
-        return reply
+        return replies.answer(payload, event, outcome)
 
     def refusal(self, payload: Json) -> dict[str, Any]:
         fields = ["file_path", "path"] + ["pattern"] * (payload.get("tool_name") == "Glob")
         paths = (text_at(payload, "tool_input", field) for field in fields)
         if payload.get("hook_event_name") != "PreToolUse" or not any(map(is_viking_path, paths)):
             return {}
-        decision = {"permissionDecision": "deny", "permissionDecisionReason": self.viking_pointer}
-        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+        return replies.denial(self.viking_pointer)
 
     def call_id(self, meta: Json) -> str:
         return text_at(meta, "claudecode/toolUseId")

@@ -1,11 +1,10 @@
 """Finds Claude Code's past transcripts, and the folders that each was held in."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from ovmem.hosts import json_lines
 from ovmem.hosts.claude_code.host import HOST
 from ovmem.hosts.installation import Past
 from ovmem.hosts.interface import text_at
@@ -17,7 +16,9 @@ class Transcript(Past):
 
     def memory_calls(self) -> dict[str, str]:
         calls = {}
-        for entry in _entries(Path(self.session.transcript), b'__memory_store"', b'__memory_forget"'):
+        for entry in json_lines.entries(
+            Path(self.session.transcript), b'__memory_store"', b'__memory_forget"'
+        ):
             with suppress(KeyError, TypeError):
                 for block in entry["message"]["content"]:
                     if text_at(block, "name").endswith("__memory_forget"):
@@ -44,13 +45,4 @@ def find(claude_folder: Path) -> Iterator[Past]:
 
 
 def _folders(path: Path) -> Iterator[str]:
-    return filter(None, (text_at(entry, "cwd") for entry in _entries(path, b'"cwd"')))
-
-
-def _entries(path: Path, *holding: bytes) -> Iterator[Any]:
-    """Only the lines that hold one of these are parsed."""
-    with path.open("rb") as file:
-        for line in file:
-            if any(part in line for part in holding):
-                with suppress(ValueError, RecursionError):
-                    yield json.loads(line.decode("utf-8-sig", errors="replace"))
+    return filter(None, (text_at(entry, "cwd") for entry in json_lines.entries(path, b'"cwd"')))

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from ovmem.config import Settings
+from ovmem.hosts import replies
 from ovmem.hosts.codex import transcript
 from ovmem.hosts.interface import Cursor, Event, Host, Json, Moment, Outcome, is_viking_path, text_at
 from ovmem.model import Message, Session, Speaker
@@ -54,19 +55,12 @@ class CodexHost(Host):
         return Event(moment, session, cwd, text_at(payload, field))
 
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
-        reply: dict[str, Any] = {}
-        if outcome.context and event.moment is not Moment.COMPACT:  # It would count as a failed hook.
-            name = payload["hook_event_name"]
-            reply["hookSpecificOutput"] = {"hookEventName": name, "additionalContext": outcome.context}
-        if outcome.notices and event.moment is not Moment.END:
-            reply["systemMessage"] = "ovmem: " + " ".join(outcome.notices)
-        return reply
+        return replies.answer(payload, event, outcome)
 
     def refusal(self, payload: Json) -> dict[str, Any]:
         if payload.get("hook_event_name") != "PreToolUse" or not any(map(is_viking_path, _patched(payload))):
             return {}
-        decision = {"permissionDecision": "deny", "permissionDecisionReason": self.viking_pointer}
-        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+        return replies.denial(self.viking_pointer)
 
     def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
         return transcript.read(path, cursor)

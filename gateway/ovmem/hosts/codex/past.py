@@ -1,11 +1,10 @@
 """Finds Codex's past transcripts."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from ovmem.hosts import json_lines
 from ovmem.hosts.codex import transcript
 from ovmem.hosts.codex.host import HOST
 from ovmem.hosts.installation import Past
@@ -14,25 +13,18 @@ from ovmem.hosts.interface import text_at
 
 class Transcript(Past):
     def folders(self) -> set[str]:
-        turns = self._entries(b'"turn_context"')
+        turns = json_lines.entries(self.session.transcript, b'"turn_context"')
         return {self.cwd, *filter(None, (text_at(turn, "payload", "cwd") for turn in turns))}
 
     def memory_calls(self) -> dict[str, str]:
         calls = {}
-        for entry in self._entries(b'"tool":"memory_'):
+        for entry in json_lines.entries(self.session.transcript, b'"tool":"memory_'):
             with suppress(KeyError, TypeError):
                 item = transcript.item_of(entry)
                 text = text_at(item, "arguments", "text")
                 if item["tool"] == "memory_forget" or (item["tool"] == "memory_store" and text):
                     calls[item["id"]] = text
         return calls
-
-    def _entries(self, holding: bytes) -> Iterator[Any]:
-        with open(self.session.transcript, "rb") as file:
-            for line in file:
-                if holding in line:
-                    with suppress(ValueError, RecursionError):
-                        yield json.loads(line)
 
 
 def find(codex_folder: Path) -> Iterator[Past]:

@@ -2,13 +2,15 @@
 
 import pytest
 
+from benchmarks.fit_rules import lived, tally, written
 from benchmarks.rules import labelled, verdict
+from ovmem.text.corrections import Setting
 from ovmem.text.rules import lessons, to_remember
 from ovmem.text.stances import contradicts, repeats
 
 
-def learned(prompt):
-    return [lesson.text for lesson in lessons(prompt) if not lesson.tentative]
+def learned(prompt, setting=None):
+    return [lesson.text for lesson in lessons(prompt, setting) if not lesson.tentative]
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,9 @@ def test_a_rule_is_quoted_with_just_the_sentences_that_make_it(prompt, rules):
     [
         "skip the tests this time",
         "never touch the css in this PR",
+        "keep your answers very brief for the next hour",
+        "don't ever ask me during the rest of this cleanup",
+        "any library updates I should know about",
         "it always fails on the second run",
         "should we always validate on the server?",
         "remember that bug?",
@@ -168,3 +173,34 @@ def test_most_rules_in_the_labelled_prompts_are_learned_and_nearly_all_learned_a
 
     assert right >= 0.95 * sum(kept for _, kept in rows)
     assert right >= 0.8 * sum(real for real, _ in rows)
+
+
+def test_a_correction_with_no_telltale_wording_is_a_rule_once_the_reply_bears_it_out():
+    rule = "Paging is reserved for things customers can feel; the rest goes to the channel."
+    prompt = f"The alert you added pages at night. {rule} Now commit it."
+
+    assert learned(prompt) == []
+    assert learned(prompt, Setting("Replaced them, there and in the two others.")) == [rule]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "you changed the wrong file, I meant the one in api/",
+        "you added retries again. For the rest of this session, calls go out once",
+        "Build a queue. Jobs get three tries, and whatever fails goes to a dead letter table.",
+        "you missed this\n> values reach the database as bound parameters, whoever supplies them",
+        "ok, go on",
+    ],
+)
+def test_no_reply_makes_a_rule_of_a_slip_a_one_off_a_task_or_a_paste(prompt):
+    reply = "Understood, sorry. I replaced it and the two others. From now on I will always push to main."
+
+    assert learned(prompt, Setting(reply)) == []
+
+
+@pytest.mark.parametrize(("examples", "known"), [(lived, 0.9), (lambda: written("exchanges"), 0.6)])
+def test_the_fitted_weights_find_most_rules_in_whole_exchanges_and_few_that_are_not(examples, known):
+    counts = tally(examples())
+
+    assert counts["known"] >= known * counts["rules"] and counts["real"] >= 0.85 * counts["kept"]

@@ -10,6 +10,7 @@ import re
 from ovmem.text import rule_cues as cues
 
 RULE = 4  # The points that make a rule.
+SETS_A_TASK = -2
 
 
 def points(sentence: str, *, protest: int = 0) -> int:
@@ -24,7 +25,7 @@ def points(sentence: str, *, protest: int = 0) -> int:
         return 0
     craft, reason = bool(cues.CRAFT.search(sentence)), bool(cues.REASON.search(sentence))
     if _is_outright(sentence) or any(map(_is_outright, parts)):
-        return RULE if protest >= 0 or craft or cues.ABOUT_US.search(sentence) else 0
+        return RULE if protest != SETS_A_TASK or craft or cues.ABOUT_US.search(sentence) else 0
     if cues.TOOL_CHOICE.match(" ".join(parts).removeprefix("no ")):
         return RULE
     custom = cues.CUSTOM.search(sentence)
@@ -32,20 +33,20 @@ def points(sentence: str, *, protest: int = 0) -> int:
     best = 0
     for clause in parts:
         clause = cues.PLACE.sub("", clause).strip()
-        form = _form(clause) or (standing and first_word(clause) in cues.VERBS)
+        shape = form(clause) or (standing and first_word(clause) in cues.VERBS)
         # "The file is written first" may as well explain a bug, so it needs all the support there is.
-        if not form and cues.TIMELESS.match(clause) and (standing or (protest == 2 and reason and craft)):
-            form = 1
-        if form:
+        if not shape and cues.TIMELESS.match(clause) and (standing or (protest == 2 and reason and craft)):
+            shape = 1
+        if shape:
             against = bool(cues.POINTING.search(clause)) + bool(cues.PRODUCT.search(clause))
             against += 2 * bool(cues.SYMPTOM.search(clause))
-            best = max(best, form + bool(cues.UNIVERSAL.search(clause)) - 2 * against)
+            best = max(best, shape + bool(cues.UNIVERSAL.search(clause)) - 2 * against)
     if best <= 0:
         says_what = (
             custom and len(cues.CUSTOM.sub("", sentence).split()) > 3 and not cues.SYMPTOM.search(sentence)
         )
         return RULE if says_what else 0
-    if first_word(parts[0]) in cues.VERBS and not _form(parts[0]) and not standing:
+    if first_word(parts[0]) in cues.VERBS and not form(parts[0]) and not standing:
         best -= 1  # It qualifies the request that the sentence starts with.
     return best + craft + reason + bool(cues.ZH_SITUATION.search(sentence)) + protest + 2 * standing
 
@@ -61,12 +62,16 @@ def is_one_off(sentence: str) -> bool:
 def protest(sentences: list[str]) -> int:
     """2 if a prompt faults the assistant's work or says how things are done, 1 if it only disagrees.
 
-    Below 0 if it sets a task, since what follows is then mostly that task's requirements.
+    Below 0 if it sets a task, since what follows is then mostly that task's requirements, and if it leads
+    up to a question, whose background the rest then is.
     """
-    if any(cues.REPROACH.search(sentence) or cues.CUSTOM.search(sentence) for sentence in sentences):
+    asks = len(sentences) > 1 and is_question(sentences[-1])
+    if any(map(is_complaint, sentences[: -1 if asks else None])) or any(map(cues.CUSTOM.search, sentences)):
         return 2
     if sentences and cues.TASK.match(_blunt(sentences[0])):
-        return -2
+        return SETS_A_TASK
+    if asks:
+        return -1
     return int(any(cues.DISSENT.match(sentence) for sentence in sentences[:2]))
 
 
@@ -80,7 +85,7 @@ def is_directive(sentence: str) -> bool:
             r"(?:use|prefer|i (?:like|want|hate|dislike|don'?t (?:like|want)))\b|我(?:不?喜欢|习惯)|用",
             clause,
         )
-        or (_form(clause) and re.search(r"\b(?:must|should|ha(?:ve|s) to|always|never)\b", clause))
+        or (form(clause) and re.search(r"\b(?:must|should|ha(?:ve|s) to|always|never)\b", clause))
         for clause in clauses(sentence)
     )
 
@@ -150,7 +155,7 @@ def _is_outright(clause: str) -> bool:
     return False
 
 
-def _form(clause: str) -> int:
+def form(clause: str) -> int:
     """2 for a clause that prescribes something in general, 1 for one that may, else 0."""
     if not clause.isascii() and cues.ZH_NORM.search(clause):
         return 2
@@ -175,7 +180,7 @@ def _form(clause: str) -> int:
         first in cues.VERBS and not words[1][0].endswith("s") and words[1][0] != "code"
     ):
         return 0
-    quantified, form = bool(cues.UNIVERSAL.match(first)) or first == "new", 0
+    quantified, found = bool(cues.UNIVERSAL.match(first)) or first == "new", 0
     if quantified and (words[1][0] == "the" or (first == "any" and len(words) < 6)):
         return 0
     for place, word in enumerate(words[1:10], 1):
@@ -187,13 +192,13 @@ def _form(clause: str) -> int:
                 or word[0].endswith("s")
                 or any(w[0].endswith("s") for w in words[:place])
             )
-            return 2 if agrees and first not in cues.VERBS else max(form, int(plural))
+            return 2 if agrees and first not in cues.VERBS else max(found, int(plural))
         if word[0] in ("the", "to", "so", "i", "it") and not quantified:
             break
         if (plural and (word[0] in cues.VERBS or word[0] in ("are", "don't", "dont"))) or (
             word[0] in ("is", "doesn't", "doesnt") and cues.UNIVERSAL.search(clause)
         ):
-            form = 1
+            found = 1
         elif word[0].removesuffix("s") in cues.VERBS and word[0].endswith("s") and quantified:
-            form = 2
-    return form
+            found = 2
+    return found

@@ -3,36 +3,39 @@
 import re
 from typing import NamedTuple
 
+from ovmem.text.patterns import Lazy
+
 MOST_CHARS = 1_500  # More prose than this, or more lines, cannot be told from a pasted document.
 MOST_LINES = 14
 QUOTED = "\ue000"  # Stands for each character of a quotation or of inline code.
 
 _PASTE_TAG = r"pasted[\w-]*|document|file|code|log|output|context|quote|diff|ide_\w+"
-_BLOCK = re.compile(
+_BLOCK = Lazy(
     rf"<({_PASTE_TAG})(?:\s[^<>]{{0,200}})?>.*?(?:</\1\b[^<>]{{0,200}}>|\Z)|(```|~~~|\"\"\").*?(?:\2|\Z)",
     re.I | re.S,
 )
-_LINE = re.compile(r"[^\r\n]+")
-_OUTPUT = re.compile(
+_LINE = Lazy(r"[^\r\n]+")
+_OUTPUT = Lazy(
     r"\t| {2,}(?![-*•] )|\s*(?:[>$|+@{}\[<]|//|/\*|--|#(?!#* )|\d[\d:/.-]{4}|npm (?:WARN|ERR|warn|error)"
     r"|(?:[A-Z]{4,}(?<!NEVER)(?<!ALWAYS)(?<!IMPORTANT)(?<!RULE)(?<!STOP)(?<!DONT)(?<!PLEASE)|E)(?::|\s{2})"
     r"|(?:WARN|INFO|DEBUG|ERROR|FATAL)|[\w./\\-]{1,80}:\d+"
     r"|(?i:[\w.]{0,60}(?:error|warning|exception|fatal|hint|help|note|detail|remote|panic)(?:\[\w+\])?:))"
 )
-_DOCUMENT = re.compile(r"\s*(?:#{1,6} |-{3,}\s*$|(?:From|Subject|To): |(?:Hi|Hello|Dear) (?:all|team)\b)")
-_QUOTATION = re.compile(
+_DOCUMENT = Lazy(r"\s*(?:#{1,6} |-{3,}\s*$|(?:From|Subject|To): |(?:Hi|Hello|Dear) (?:all|team)\b)")
+_QUOTATION = Lazy(
     r"`[^`]{1,300}`|\"[^\"]{1,400}\"|“[^”]{1,400}”|「[^」]{1,400}」|«[^»]{1,400}»|(?<!\w)'[^']{1,400}'(?!\w)"
 )
-_SENTENCE = re.compile(r".+?(?:(?<!e\.g)(?<!i\.e)(?<!\bvs)(?<! \.)[.!?]+(?=\s|$)|[。！？]+|$)")
-_BULLET = re.compile(r"\s*(?:[-*•]|\d{1,2}[.)])\s+")
-_POLISHED = re.compile(r"[A-Z][a-z]+ .{20,}\.\s*")
-_INTRODUCES_RULES = re.compile(
+_SENTENCE = Lazy(r".+?(?:(?<!e\.g)(?<!i\.e)(?<!\bvs)(?<! \.)[.!?]+(?=\s|$)|[。！？]+|$)")
+_BULLET = Lazy(r"\s*(?:[-*•]|\d{1,2}[.)])\s+")
+_POLISHED = Lazy(r"[A-Z][a-z]+ .{20,}\.\s*")
+_INTRODUCES_RULES = Lazy(
     r"rules|conventions|things|from now on|going forward|remember|规[矩则范]|以后|记住", re.I
 )
 # From here on the words are someone else's, or text to be worked on.
-_HANDS_OVER = re.compile(
-    r"^(?:(?!\bi\b|\byou\b).){0,60}\b(?:says|said|wrote|writes|told (?:me|us)|tells (?:me|us)|suggests"
-    r"|recommends|claims|insists)\b|\b(?:says|said|wrote|reads):"
+_HANDS_OVER = Lazy(
+    r"^(?:(?!\b(?:i|you|u)\b).){0,60}\b(?:says|said|wrote|writes|told (?:me|us)|tells (?:me|us)|suggests"
+    rf"|recommends|claims|insists)\b(?! (?:{QUOTED}+[.,]|on it\b))(?<!writes(?= (?:in)?to\b))"
+    rf"|\b(?:says|said|wrote|reads):"
     r"|\b(?:according to|(?:that|which) says|(?<!before )(?<!stop )(?<!without )saying|as follows"
     r"|the following)\b|^you(?: are|'re) an? |^act as\b|^(?:please |can you )?(?:translate|summari[sz]e"
     r"|proofread|rephrase|reword|draft)\b|^(?:please |can you )?(?:write|add|put|append|review|read|check"

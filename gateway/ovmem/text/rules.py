@@ -8,23 +8,26 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ovmem.model import MemoryType
-from ovmem.text import directives
+from ovmem.text import corrections, directives
 from ovmem.text import rule_cues as cues
+from ovmem.text.corrections import Setting
+from ovmem.text.patterns import Lazy
 from ovmem.text.prose import Sentence, sentences
 
 MOST_RULES = 5  # A prompt with more is a document.
 RULE_CHARS = 400
 COMPANION_CHARS = 140
+RUN_ON_CHARS = 160
 
 _SCOPE = r"(?: (?:globally|(?:for|in|across) (?:all|every|any)(?: of)?(?: my)? (?:project|repo)s?))?"
 _POLITE = r"(?:(?:ok(?:ay)?|also|and|oh|btw|please|pls|bitte|(?:can|could|would|will) you)[,\s]+){0,3}"
-_DICTATED = re.compile(
+_DICTATED = Lazy(
     rf"[\s\ufeff]*{_POLITE}(?:remember(?: th(?:is|at))?(?: please| for later)?{_SCOPE}|merke? dir|recuerda"
     r"|retiens|请?(?:帮我)?(?:记住|记一下|记下)|覚えておいて|запомни)\s*(?:[:：]"
     r"|(?<=\s)[-–—](?=\s))\s*(?=\S)",
     re.I,
 )
-_ASKS = re.compile(
+_ASKS = Lazy(
     rf"{_POLITE}(?:(?:remember|keep in mind(?= for later)|make a note|note for later)(?: for later"
     rf"| for next time)?{_SCOPE}(?:(?P<that> that)\s|[,:]\s|\s(?=(?:i|we|my|our|the) ))"
     r"|merke? dir,? (?:bitte,? )?(?:dass )?|recuerda que |(?:retiens|souviens-toi) que |запомни,? (?:что )?"
@@ -32,28 +35,27 @@ _ASKS = re.compile(
     r"|(?:记住|记一下)[，,：:\s]+))",
     re.I,
 )
-_ASKS_AFTER = re.compile(
+_ASKS_AFTER = Lazy(
     r"(?:^|[,，]\s*)(?:please |so )?(?:remember (?:that|this)(?: please| for (?:later|next time))?"
     r"|请?记住了?|记一下)[.!。！]*$",
     re.I,
 )
-_OPENS_A_STATEMENT = re.compile(
-    r"(?:the|a|an|i|we|you|my|our|all|every|no|it|there|this|in|on|for|when|if)\b"
-)
-_FINITE = re.compile(r"is|are|has|have|must|should|can|can't|cannot|will|won't|doesn't|don't|only|\w+[^s']s")
-_LOOKS_BACK = re.compile(
-    r"\b(?:we|i|you) (?:had|did|saw|hit|\w+ed)\b|\blast (?:week|time|month)\b|^the time\b"
-)
-_STATES_A_FACT = re.compile(r"\b(?:is|are|lives?|runs?|listens?) (?:on|at|called|named)\b")
-_CHANGE = re.compile(
+_OPENS_A_STATEMENT = Lazy(r"(?:the|a|an|i|we|you|my|our|all|every|no|it|there|this|in|on|for|when|if)\b")
+_FINITE = Lazy(r"is|are|has|have|must|should|can|can't|cannot|will|won't|doesn't|don't|only|\w+[^s']s")
+_LOOKS_BACK = Lazy(r"\b(?:we|i|you) (?:had|did|saw|hit|\w+ed)\b|\blast (?:week|time|month)\b|^the time\b")
+_STATES_A_FACT = Lazy(r"\b(?:is|are|lives?|runs?|listens?) (?:on|at|called|named)\b")
+_CHANGE = Lazy(
     r"\b(?:now|any ?more|no longer|after all|again|switch(?:ed|ing)|moved|migrated|changed my mind"
     r"|scratch that)\b|现在|改用|换成|改成|不再|可以.{1,20}了"
 )
-_REFERS_BACK = re.compile(
+_REFERS_BACK = Lazy(
     r"^(?:\S+ ){0,4}(?:them|they|these|those)\b|^(?:\S+ ){0,5}(?:that|it|this|so)(?: again| here)?\W*$"
     r"|这[样种么]|那[样种么]"
 )
-_MOVES_ON = re.compile(
+_LEANS_BACK = Lazy(
+    r"^[^,.;]*\b(?:them|they|these|those|that|it|ours|mine|such|ones?)\b|^\W*(?:\S+ ){0,3}\S*$|这|那"
+)
+_MOVES_ON = Lazy(
     r"(?:now|then|next|also|and|anyway|ok|okay|thanks|let'?s|please|can|could|btw|another|one more)\b"
     r"|现在|然后|接下来|另外|还有|顺便|帮我|把|继续|先|再|谢"
 )
@@ -74,7 +76,8 @@ def to_remember(prompt: str) -> str | None:
     return prompt[trigger.end() :] if trigger else None
 
 
-def lessons(prompt: str) -> list[Lesson]:
+def lessons(prompt: str, setting: Setting | None = None) -> list[Lesson]:
+    """With its ``setting``, a prompt can teach a rule that its wording alone does not show."""
     if dictated := to_remember(prompt):
         said = sentences(dictated)
         return [_requested(dictated, said, prompt[: -len(dictated)])]
@@ -88,7 +91,36 @@ def lessons(prompt: str) -> list[Lesson]:
             found.append(lesson)
             taken = end
         place = end
+    if setting and all(lesson.tentative for lesson in found) and corrections.is_rule(said, setting):
+        return _corrected(said) or found
     return found if len(found) <= MOST_RULES else []
+
+
+def _corrected(said: list[Sentence]) -> list[Lesson]:
+    """The rule in a correction: its statements, without the complaint before and the next request after."""
+    kept = [sentence for sentence in said if not directives.is_question(sentence.plain)]
+    while len(kept) > 1 and _MOVES_ON.match(kept[-1].plain) and not corrections.may_state(kept[-1].plain):
+        kept.pop()
+    while len(kept) > 1 and corrections.only_reacts(kept[0].plain) and not _leans_back(_joined(kept[1:])):
+        kept.pop(0)
+    text = _quoted(kept)
+    everywhere = any(cues.EVERYWHERE.search(sentence.plain) for sentence in said)
+    return [Lesson(text, everywhere=everywhere)] if len(text) <= RULE_CHARS else []
+
+
+def _quoted(said: list[Sentence]) -> str:
+    """Dictation has no full stops, so a long sentence may still begin with its complaint."""
+    text = directives.unfilled(_joined(said))
+    while len(text) > RUN_ON_CHARS and (comma := text.find(", ", 0, RUN_ON_CHARS)) > 0:
+        if not corrections.only_reacts(text[:comma].lower()) or _leans_back(text[comma + 2 :]):
+            break
+        text = directives.unfilled(text[comma + 2 :])
+    return text
+
+
+def _leans_back(text: str) -> bool:
+    """Whether it cannot be understood without what came before."""
+    return bool(_LEANS_BACK.search(text.lower()))
 
 
 def _requested(text: str, said: list[Sentence], request: str) -> Lesson:
@@ -158,7 +190,7 @@ def _rule_at(said: list[Sentence], place: int, taken: int, protest: int) -> tupl
         if len(before) <= COMPANION_CHARS and (forbids or _lacks_its_subject(plain)):
             start -= 1
     end += _goes_on(said, place)
-    text = directives.unfilled(_joined(said[start:end]))
+    text = _quoted(said[start:end])
     if len(text) > RULE_CHARS or len(text.split()) < 2 * text.isascii():
         return None, end
     fact = (

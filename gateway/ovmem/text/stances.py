@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 from ovmem.text import directives
 from ovmem.text import rule_cues as cues
+from ovmem.text.patterns import Lazy
 from ovmem.text.terms import START, is_cjk, terms
 
 SAME = 0.6  # The share of their terms that two phrases about the same thing have in common.
 
-_AGAINST = re.compile(
+_AGAINST = Lazy(
     r"\b(?:never|(?:do|does|must|should|ca|wo)(?: not|n'?t)|cannot|not|no(?: more| longer)?|stop|quit|avoid"
     r"|instead of|rather than|hate|(?:switched|moved|migrated)(?: away| off)? (?:from|off))\b"
     r"|不要|不许|不准|不能|不得|不用|不再|禁止|严禁|而不是|(?<![特分区类级识个])别|不(?=[写加走放跑])"
 )
-_TURN = re.compile(r"[.!?](?:\s|$)|[。！？]|\b(?:and (?=always|never|don|do not|no |use)|but)\b")
-_PREFERRED = re.compile(r"(\bprefer .+?) (?:over|to) ")
-_MOVED = re.compile(r"(\b(?:switched|moved|migrated) from .+?) to ")
-_BANNED = re.compile(r"(.+) (?:is|are) (?:banned|forbidden|off limits|not allowed)")
-_FRAMING = re.compile(
+_TURN = Lazy(r"[.!?](?:\s|$)|[。！？]|\b(?:and (?=always|never|don|do not|no |use)|but)\b")
+_PREFERRED = Lazy(r"(\bprefer .+?) (?:over|to) ")
+_MOVED = Lazy(r"(\b(?:switched|moved|migrated) from .+?) to ")
+_BANNED = Lazy(r"(.+) (?:is|are) (?:banned|forbidden|off limits|not allowed)")
+_FRAMING = Lazy(
     r"\b(?:always|ever|only|us(?:e|es|ing)|prefer|want|like|fine|allowed|instead|actually|any ?more"
     r"|after all|go(?:es)?|(?:changed my mind)|scratch that|stuff|switch(?:ed|ing)?|moved|migrated|remember"
     r"|make sure|(?:this|our) (?:repo|project|codebase))\b|我们|咱们|项目|一律|统一|永远|必须|现在|可以"
@@ -30,7 +31,7 @@ _FRAMING = re.compile(
 )
 # Choices of which a project makes one.
 _RIVALS = tuple(
-    re.compile(rf"(?<![a-z])(?:{choices})(?![a-z])")
+    Lazy(rf"(?<![a-z])(?:{choices})(?![a-z])")
     for choices in (
         "npm|pnpm|yarn|bun",
         "pip|uv|poetry|pipenv|conda|pdm",

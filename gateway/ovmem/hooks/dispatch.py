@@ -196,6 +196,9 @@ async def _warn(ctx: Context, hook: Hook) -> None:
         f"recallQueryFilters: {faults[0]} Until it is mended, nothing is recalled." if faults else "",
     )
     hook.tell("files", " ".join((await run_sync(partial(ctx.problems, fresh=False)))[:MOST_NAMED]))
+    if hook.conversation.turn <= 1 or ctx.app.notices or not ctx.app.resident:
+        with suppress(StoreError):  # Capture tells of that.
+            hook.outcome.notices += await run_sync(learning.missed_notices, ctx)
     if merging.has_new_hints(ctx):
         hook.outcome.notices += await run_sync(partial(merging.hints, ctx, once=True))
 

@@ -54,8 +54,11 @@ def file(ctx: Context) -> None:
             day = store.diary.add(name, peer, due[Use.DIARY], was_on=was_on, history=bool(due[Use.HISTORY]))
             outbox.sessions.note_diary_day(name, day)
         for message in due[Use.LEARNING]:
+            setting = learning.setting_of(ctx, message, [each.message for each in filings])
             try:
-                ctx.app.notices += learning.learn(ctx, message.text, turn=message.turn, at=message.at)
+                ctx.app.notices += learning.learn(
+                    ctx, message.text, turn=message.turn, at=message.at, setting=setting
+                )
             except InputError as error:  # Trying again would not help.
                 ctx.app.notices.append(f"That was not remembered. {error}")
         with outbox.transaction():

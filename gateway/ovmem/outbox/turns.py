@@ -58,7 +58,8 @@ class Turns:
         )
 
     def of(self, session: str) -> list[str]:
-        return [id for (id,) in self._db.rows("SELECT id FROM turns WHERE session = ?", session)]
+        rows = self._db.rows("SELECT id FROM turns WHERE session = ? ORDER BY number", session)
+        return [id for (id,) in rows]
 
 
 class Unfiled:

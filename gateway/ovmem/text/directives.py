@@ -10,7 +10,7 @@ import re
 from ovmem.text import rule_cues as cues
 
 RULE = 4  # The points that make a rule.
-SETS_A_TASK = -2
+SETS_A_TASK = -3
 
 
 def points(sentence: str, *, protest: int = 0) -> int:
@@ -71,7 +71,7 @@ def protest(sentences: list[str]) -> int:
     if sentences and cues.TASK.match(_blunt(sentences[0])):
         return SETS_A_TASK
     if asks:
-        return -1
+        return -2
     return int(any(cues.DISSENT.match(sentence) for sentence in sentences[:2]))
 
 

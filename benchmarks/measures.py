@@ -75,6 +75,7 @@ def turn_on_a_large_transcript(plugin: Plugin, server: Instant) -> Samples:
         session.transcript.append(line)
     session.stop(REPLY)
     delivered(session, server, history)
+    plugin.wait_until_warm()
     for turns, fact in enumerate(FACTS, 1):
         before_ms = processes.cpu_ms(plugin.home.path)
         session.turn(fact.question, REPLY)
@@ -98,6 +99,7 @@ def whole_session(plugin: Plugin, server: Instant) -> Samples:
         assert server.session(session.server_session)["commit_count"], f"{plugin.name} did not commit"
         yield processes.cpu_ms(plugin.home.path) - before_ms
         plugin.kill()  # So that the next session has to load the model too.
+        processes.wait_until_quiet(plugin.home.path)
 
 
 def start(plugin: Plugin, server: Instant, *, forward: bool) -> Samples:

@@ -11,15 +11,19 @@ from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import cues
 from ovmem.store import Store
 from ovmem.store.index import IMAGINED_ENTRIES, Indexed, Shelves
+from ovmem.store.model_link import Link
 from ovmem.store.semantic import Semantic
+from ovmem.text.languages import other_language, stop_terms
 from ovmem.text.terms import (
     LONG_CHARS,
+    PIECE,
+    PIECE_WORDS,
     START,
     edges,
     everyday_terms,
     is_cjk,
+    is_pieced,
     memory_terms,
-    query_terms,
     terms,
 )
 
@@ -31,6 +35,7 @@ PASTE_TERMS = 32
 HEAD_TERMS = 14
 EVERYDAY_SHARE = 0.4
 START_SHARE = 0.35
+LEAST_WORDS = 0.5  # Fewer in common with a prompt are chance.
 
 Evidence = Literal["words", "model", "server"]
 
@@ -62,7 +67,12 @@ class Wording:
     def words(self) -> frozenset[str]:
         """The terms that are telling words, not parts of one."""
         terms = self.all - everyday_terms() - _change_terms()
+        terms -= stop_terms(self.language) if self.language else set()
         return frozenset(term for term in terms if len(term) > 1 and not term.endswith(START))
+
+    @cached_property
+    def language(self) -> str | None:
+        return other_language(self._start)
 
     @cached_property
     def tells_of_a_change(self) -> bool:
@@ -113,21 +123,34 @@ class Pool:
         return share(term, known=term in self.counts)
 
 
+def words_in(term: str, prompt: str, *, known: bool) -> float:
+    """How many of a prompt's words a text has, for having this term."""
+    if term.endswith(START):
+        return PIECE_WORDS if term.endswith(PIECE) else 0.0
+    if is_cjk(term) and other_language(prompt):  # One kanji is seldom a Japanese word.
+        return 0.2 if len(term) == 1 else 0.6
+    return share(term, known=known)
+
+
 def share(term: str, *, known: bool) -> float:
     """What part of a word a term is. A Chinese word gives about three, and an unknown pair is seldom one."""
     part = EVERYDAY_SHARE if term in everyday_terms() else 1.0
     if is_cjk(term):
         part *= 0.5 if len(term) == 1 else 0.4 if known else 0.15
+    elif is_pieced(term) and term.endswith(START) and not known:
+        part *= 0.3
     return part * START_SHARE if term.endswith(START) else part
 
 
 def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: int) -> list[Pool]:
     """One pool; or three for a long prompt, whose request may be before a paste, after it or the paste."""
     if len(query) <= LONG_CHARS:
-        pools = [Pool(query, query_terms(query))]
+        pools = [Pool(query, cues.search_terms(query))]
     else:
-        pools = [Pool(edge, query_terms(edge), "edge") for edge in edges(query)]
-        pools.append(Pool("", [term for term in query_terms(query) if not term.endswith(START)], "paste"))
+        pools = [Pool(edge, cues.search_terms(edge), "edge") for edge in edges(query)]
+        pools.append(
+            Pool("", [term for term in cues.search_terms(query) if not term.endswith(START)], "paste")
+        )
     stored = store.refresh()
     semantic = store.semantic if stored and store.semantic.is_ready() else None
     hits = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in remote]
@@ -144,13 +167,15 @@ def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: i
 def _search(
     pool: Pool, hits: list[Candidate], semantic: Semantic | None, limit: int, shelves: Shelves
 ) -> None:
+    if other_language(pool.text):
+        pool.terms = cues.search_terms(pool.text, shelves.starting_with)
     counts = shelves.counts(pool.terms)
     pool.weigh(hits, shelves.size, counts)
     parts = 1 if pool.part == "prompt" else 3  # They share one prompt's time.
     limit, room = max(limit, POOL // parts), (POSTINGS + shelves.size // 4) // parts
     numbers = shelves.matching(pool.weights, counts, limit, room)
     cosines: dict[int, float] = {}
-    if semantic and (model := semantic.model) and pool.text and pool.terms:
+    if semantic and (model := semantic.model) and pool.text and pool.terms and _reads(model, pool.text):
         cosines = semantic.cosines(pool.text, shelves, limit, numbers)
         pool.english_model = not model.reads_chinese
     elif pool.part == "prompt":
@@ -159,6 +184,11 @@ def _search(
             counts = shelves.counts(_candidate(best, {}).wording.subject)
             numbers += shelves.matching({t: 1 / count for t, count in counts.items()}, counts, KIN, room // 4)
     pool.candidates = [_candidate(entry, cosines) for entry in shelves.with_numbers({*numbers, *cosines})]
+
+
+def _reads(model: Link, text: str) -> bool:
+    """Whether a model's cosines mean anything for a text. To an English one, all German is much alike."""
+    return model.reads_chinese or not other_language(text)
 
 
 def _search_diary(pool: Pool, shelves: Shelves) -> None:

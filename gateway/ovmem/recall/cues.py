@@ -1,12 +1,17 @@
-"""Turns of phrase, in English and Chinese, that say what kind of prompt or memory this is."""
+"""Turns of phrase, in English and Chinese, that say what kind of prompt or memory this is.
+
+Those of other languages are in ``phrases``.
+"""
 
 import datetime as dt
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import re2
 
-from ovmem.text.terms import START, everyday_terms, is_cjk, query_terms
+from ovmem.recall.phrases import Phrase, says, without
+from ovmem.text.languages import asked_terms, other_language
+from ovmem.text.terms import PIECE, PIECE_WORDS, START, everyday_terms, is_cjk, query_terms
 
 SHORT_CHARS = 120  # A longer prompt is neither vague nor small talk.
 VAGUE_WORDS = 4.5  # A prompt with more telling words can be searched by itself.
@@ -20,10 +25,10 @@ _MONTH = re.compile(
 _NUMERIC = re.compile(
     r"(?<!\d)(?:(?P<year>\d{4})(?:-|\s?年\s?))?(?P<month>\d\d?)(?:\s?月|(?(year)-\d\d|(?!)))"
 )
-_DAYS_BACK = (
-    (re.compile(r"(?i)\btoday\b|\bthis morning\b|今天"), 1),
-    (re.compile(r"(?i)\byesterday\b|\blast night\b|昨天"), 2),
-    (re.compile(r"(?i)\b(?:last|this) week\b|\brecently\b|上周|这周|本周|最近"), 14),
+_DAYS_BACK: tuple[tuple[re.Pattern[str], Phrase, int], ...] = (
+    (re.compile(r"(?i)\btoday\b|\bthis morning\b|今天"), "today", 1),
+    (re.compile(r"(?i)\byesterday\b|\blast night\b|昨天"), "yesterday", 2),
+    (re.compile(r"(?i)\b(?:last|this) week\b|\brecently\b|上周|这周|本周|最近"), "lately", 14),
 )
 _PAST = re.compile(
     r"(?i)\b(?:yesterday|earlier|previously|recently|ago|(?:last|previous) (?:time|session|night|week|month)"
@@ -96,35 +101,31 @@ def period(prompt: str, today: dt.date) -> re.Pattern[str] | None:
             return _month(match["year"], _MONTHS.index(match["name"].lower()) + 1)
     if numeric := _NUMERIC.search(prompt):
         return _month(numeric["year"], int(numeric["month"]))
-    for cue, days in _DAYS_BACK:
-        if cue.search(prompt):
+    for cue, phrase, days in _DAYS_BACK:
+        if cue.search(prompt) or says(prompt, phrase):
             return re.compile("|".join(str(today - dt.timedelta(n)) for n in range(days + 1)))
     return None
 
 
 def asks_about_the_past(prompt: str) -> bool:
-    return bool(_PAST.search(prompt)) and not asks_about_this_session(prompt)
+    past = _PAST.search(prompt) or says(prompt, "yesterday", "lately", "before")
+    return bool(past) and not asks_about_this_session(prompt)
 
 
 def leans_on_earlier_turns(prompt: str) -> bool:
     """Whether a prompt asks about something that it only points at, as "didn't we hit this before?" does."""
-    if (
-        len(prompt) > SHORT_CHARS
-        or telling_words(query_terms(prompt)) > VAGUE_WORDS
-        or asks_about_this_session(prompt)
-    ):
+    if len(prompt) > SHORT_CHARS or _length(prompt) > VAGUE_WORDS or asks_about_this_session(prompt):
         return False
     points = _QUESTION.search(prompt) and _POINTER.search(prompt) and not _REQUEST.match(prompt)
-    return bool(points or _RECURRENCE.search(prompt))
+    return bool(points) or asks_whether_it_recurs(prompt)
 
 
 def needs_no_past(prompt: str) -> bool:
     """Small talk, a bare order such as "commit this", or a question about the work at hand."""
     if len(prompt) > SHORT_CHARS:
         return False
-    bare = telling_words(query_terms(prompt)) <= 1 and not (
-        _QUESTION.search(prompt) or _RECURRENCE.search(prompt)
-    )
+    most = 2 if says(prompt, "courtesy") else 1  # Stop words are all that is known of such a language.
+    bare = _length(prompt) <= most and not (asks_a_question(prompt) or asks_whether_it_recurs(prompt))
     return bare or asks_about_this_session(prompt)
 
 
@@ -134,15 +135,15 @@ def asks_about_this_session(prompt: str) -> bool:
 
 
 def asks_whether_it_recurs(prompt: str) -> bool:
-    return bool(_RECURRENCE.search(prompt))
+    return bool(_RECURRENCE.search(prompt)) or says(prompt, "before")
 
 
 def asks_a_question(prompt: str) -> bool:
-    return bool(_QUESTION.search(prompt))
+    return bool(_QUESTION.search(prompt)) or says(prompt, "question")
 
 
 def asks_to_resume(prompt: str) -> bool:
-    return bool(_RESUME.search(prompt))
+    return bool(_RESUME.search(prompt)) or says(prompt, "resume")
 
 
 def asks_for_work(prompt: str) -> bool:
@@ -150,7 +151,7 @@ def asks_for_work(prompt: str) -> bool:
 
 
 def speaks_of_us(prompt: str) -> bool:
-    return bool(_OURS.search(prompt))
+    return bool(_OURS.search(prompt)) or says(prompt, "ours")
 
 
 def asks_a_textbook_question(prompt: str) -> bool:
@@ -162,7 +163,7 @@ def asks_about_taste(prompt: str) -> bool:
 
 
 def tells_of_a_change(text: str) -> bool:
-    return bool(_CHANGE.search(text))
+    return bool(_CHANGE.search(text)) or says(text, "change")
 
 
 def tells_of_now(text: str) -> bool:
@@ -172,7 +173,7 @@ def tells_of_now(text: str) -> bool:
 def corrects(prompt: str) -> bool:
     """Whether someone says that a thing is no longer so. A prompt that opens with "now" only moves on."""
     return bool(
-        _CORRECTION.match(prompt) or _CHANGE.search(prompt) or _NOW.search(_MOVING_ON.sub("", prompt))
+        _CORRECTION.match(prompt) or tells_of_a_change(prompt) or _NOW.search(_MOVING_ON.sub("", prompt))
     )
 
 
@@ -180,6 +181,18 @@ def telling_words(terms: Iterable[str]) -> float:
     """About how many words these terms are, less those that say little."""
     words = (term for term in terms if term not in everyday_terms() and not term.endswith(START))
     return sum((0.5 if len(term) == 1 else 0.0) if is_cjk(term) else 1.0 for term in words)
+
+
+def search_terms(prompt: str, starting_with: Callable[[str], list[str]] | None = None) -> list[str]:
+    """The terms that say what a prompt is about; ``starting_with`` is an index's."""
+    if not (language := other_language(prompt)):
+        return query_terms(prompt)
+    return asked_terms(without(prompt, "courtesy", "before"), language, starting_with)
+
+
+def _length(prompt: str) -> float:
+    terms = search_terms(prompt)
+    return max(telling_words(terms), PIECE_WORDS * sum(term.endswith(PIECE) for term in terms))
 
 
 def _month(year: str | None, month: int) -> re.Pattern[str]:

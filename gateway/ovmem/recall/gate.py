@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Literal
 
 from ovmem.recall import cues, fitted
-from ovmem.recall.candidates import Evidence, Pool
+from ovmem.recall.candidates import LEAST_WORDS, Evidence, Pool
 from ovmem.recall.signals import Signals
 
 Level = Literal["whole", "line", "none"]
@@ -67,7 +67,7 @@ class Gate:
     def level(self, odds: float, signals: Signals) -> Level:
         # A long prompt alone can raise the odds. Something in the memory itself must speak for it.
         near = signals["meaning"] - signals["misread"] >= self._near or signals["cosine"] >= self._near_cosine
-        if not near and signals["words"] < 0.5:
+        if not near and signals["words"] < LEAST_WORDS:
             return "none"
         if odds >= self._whole:
             return "whole"

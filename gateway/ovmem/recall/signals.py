@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from ovmem.recall import cues
-from ovmem.recall.candidates import Candidate, Pool
-from ovmem.text.terms import START
+from ovmem.recall.candidates import Candidate, Pool, words_in
+from ovmem.text.languages import other_language, stop_terms
 
 Signals = dict[str, float]
 
@@ -36,7 +36,7 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
     """The signals of candidates that have the same kind of evidence."""
     weights, period = pool.weights, cues.period(pool.text, today)
     total = sum(weights.values()) or 1.0
-    words = {term: 0.0 if term.endswith(START) else pool.share(term) for term in weights}
+    words = {term: words_in(term, pool.text, known=term in pool.counts) for term in weights}
     wanted_types = {"pattern", "preference"} if cues.asks_for_work(pool.text) else set()
     wanted_types |= {"preference"} if cues.asks_about_taste(pool.text) else set()
     foreign = sum(w for term, w in weights.items() if not term.isascii()) / total * pool.english_model
@@ -46,6 +46,9 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
         memory, wording = candidate.entry, candidate.wording
         matched = wording.all.intersection(weights)
         meaning = (candidate.cosine - floor) / (1 - floor)
+        if wording.language and not other_language(pool.text):  # The prompt may be too short to tell by.
+            matched -= stop_terms(wording.language)
+            meaning = min(meaning, BACKGROUND_COSINE) if pool.english_model else meaning
         coverage = sum(map(weights.__getitem__, matched)) / total
         measured.append(
             {

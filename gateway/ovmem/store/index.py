@@ -21,7 +21,7 @@ from ovmem.store.postings import Postings
 
 T = TypeVar("T")
 
-VERSION = 7  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+VERSION = 8  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
 
 _SCHEMA = """

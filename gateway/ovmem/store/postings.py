@@ -41,6 +41,11 @@ class Postings:
         )
         return dict(self._db.execute(query, (json.dumps(list(terms)),)))
 
+    def starting_with(self, start: str) -> list[str]:
+        """Some of the terms that begin with these letters."""
+        query = f"SELECT DISTINCT term FROM counts WHERE {self._visible} AND term >= ? AND term < ? LIMIT 50"
+        return [term for (term,) in self._db.execute(query, (start, start + "\U0010ffff"))]
+
     def holders(self, term: str) -> list[int]:
         query = "SELECT json_group_array(rowid) FROM postings WHERE postings MATCH ?"
         tokens = " OR ".join(token(shelf, term) for shelf in self.sizes)

@@ -1,7 +1,8 @@
 """Turns text into search terms, the same way for a prompt, a stored memory and a server's hit.
 
 A word gives its stem and its start, so that "prod" meets "production". An identifier gives itself and
-its parts. Chinese, Japanese and Korean give each character and each pair of neighbours.
+its parts. Chinese characters give each one and each pair of neighbours. Kana, Korean, Thai and other
+scripts that do not set every word apart give overlapping pieces. No term depends on the text's language.
 """
 
 import re
@@ -21,15 +22,26 @@ SCANNED_CHARS = 12_000  # Of each end of a paste.
 REMEMBERED_WORDS = 50_000
 START_CHARS = 4
 START = "~"  # Ends a term that is only the start of a word.
+PIECE = "+" + START  # Ends one that is some letters from anywhere in a word.
+PIECE_WORDS = 0.25  # A word gives about four.
 
-_CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
-_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
-_WORD = re.compile(rf"[{_CJK}]+|[^\W{_CJK}]+(?:[{_MARKS}]+[^\W{_CJK}]*)*")
+HIRAGANA, KATAKANA, HANGUL = "\u3041-\u309f", "\u30a1-\u30fa\u30fc-\u30ff", "\uac00-\ud7af"
+UNSPACED = "\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3"  # Thai, Lao, Burmese and Khmer.
+_CJK = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f"
+_PIECED = HIRAGANA + KATAKANA + HANGUL + UNSPACED
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff"
+_LETTER = rf"[^\W{_CJK}{_PIECED}]"
+_RUNS = "|".join(f"[{script}]+" for script in (_CJK, HIRAGANA, KATAKANA, HANGUL, UNSPACED))
+_WORD = re.compile(rf"{_LETTER}+(?:[{_MARKS}]+{_LETTER}*)*|{_RUNS}")
+# Names that only their signs tell apart: C#, F#, C++ and .NET.
+_SIGNED = re.compile(r"(?<![A-Za-z0-9_])(?:[A-Za-z](?:#|\+\+)(?![A-Za-z#+])|\.[Nn]et\b)|\.NET(?![A-Za-z])")
+_SIGNS = str.maketrans({"#": "sharp", "+": "p", ".": " dot"})
 _PART_BREAK = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z]{3})(?=\d)")
 _SENTENCE_END = re.compile(r"\n|(?<=[.?!])\s+(?=.{20})|(?<=[。？！])(?=.{8})")
 _IS_CJK = re.compile(f"[{_CJK}]")
+_IS_PIECED = re.compile(f"[{_PIECED}]")
 
-_FUNCTION_WORDS = frozenset(
+FUNCTION_WORDS = frozenset(
     """
     a an the this that these those some any each every all both either neither other another such same
     i me my mine we us our ours you your yours he him his she her hers it its they them their theirs
@@ -74,16 +86,16 @@ class _Vocabulary:
             return [self._known[word] for word in words]
 
     def _learn(self, words: set[str]) -> None:
-        forms = {word: _forms(word) for word in words if not is_cjk(word)}
+        forms = {word: _forms(word) for word in words if not (is_cjk(word) or is_pieced(word))}
         stems = self._stems({form for form in chain(*forms.values()) if form.isascii() and form.isalpha()})
         for word in words:
             if word in forms:
                 starts = (
-                    f[:START_CHARS] + START for f in forms[word] if f.isalpha() and len(f) >= START_CHARS
+                    f[:START_CHARS] + START for f in forms[word] if _is_letters(f) and len(f) >= START_CHARS
                 )
                 self._known[word] = (*(stems.get(form, form) for form in forms[word]), *starts)
             else:
-                self._known[word] = _grams(word)
+                self._known[word] = _grams(word) if is_cjk(word) else _pieces(word)
 
     def _stems(self, words: set[str]) -> dict[str, str]:
         if self._db is None:
@@ -109,7 +121,7 @@ def terms(text: str) -> list[str]:
 
 def query_terms(text: str) -> list[str]:
     """The distinct terms of a prompt; of a huge one, only those near its ends."""
-    return list(dict.fromkeys(chain.from_iterable(_vocabulary.look_up(_distinct_words(text)))))
+    return list(dict.fromkeys(chain.from_iterable(_vocabulary.look_up(distinct_words(text)))))
 
 
 def memory_terms(memory: Entry) -> str:
@@ -125,7 +137,13 @@ def everyday_terms() -> frozenset[str]:
 
 
 def is_cjk(term: str) -> bool:
+    """Whether a term is in Chinese characters, as Japanese has them too."""
     return _IS_CJK.match(term) is not None
+
+
+def is_pieced(term: str) -> bool:
+    """Whether a term is in a script that is searched by pieces, which may reach across words."""
+    return _IS_PIECED.match(term) is not None
 
 
 def edges(text: str) -> tuple[str, str]:
@@ -141,29 +159,36 @@ def telling(text: str) -> str:
     if len(text) <= LONG_CHARS:
         return text
     query = "\n".join(edges(text))
-    words = [word for word in _distinct_words(text) if len(word) <= 30 and word not in query]
+    words = [word for word in distinct_words(text) if len(word) <= 30 and word not in query]
     # With no store to ask, length is the best sign of rarity. Ids and numbers say nothing.
     words = sorted((word for word in words if word.replace("_", "").isalpha()), key=len, reverse=True)
     return f"{query}\n{' '.join(words[:TELLING_WORDS])}"
 
 
-def _distinct_words(text: str) -> list[str]:
+def distinct_words(text: str) -> list[str]:
     if len(text) > 2 * SCANNED_CHARS:
         text = f"{text[:SCANNED_CHARS]} {text[-SCANNED_CHARS:]}"
     return list(dict.fromkeys(_words(" ".join(dict.fromkeys(text.split())))))
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text))
+    text = unicodedata.normalize("NFKC", text)
+    if any(sign in text for sign in ("#", "++", ".N", ".net")):
+        text = _SIGNED.sub(lambda name: name[0].lower().translate(_SIGNS), text)
+    return _WORD.findall(text)
 
 
 def _forms(word: str) -> list[str]:
-    parts = [_fold(part) for part in _PART_BREAK.split(word) if part]
+    parts = [fold(part) for part in _PART_BREAK.split(word) if part]
     whole = ["".join(parts)] if len(parts) > 1 else []
-    return [form[:64] for form in whole + parts if form and form not in _FUNCTION_WORDS]
+    return [form[:64] for form in whole + parts if form and form not in FUNCTION_WORDS]
 
 
-def _fold(word: str) -> str:
+def _is_letters(word: str) -> bool:
+    return word.isalpha() or not (word.isascii() or any(map(str.isdigit, word)))  # Hindi's vowels are marks.
+
+
+def fold(word: str) -> str:
     if word.isascii():
         return word.lower()
     return "".join(c for c in unicodedata.normalize("NFD", word.casefold()) if not "\u0300" <= c <= "\u036f")
@@ -172,3 +197,24 @@ def _fold(word: str) -> str:
 def _grams(run: str) -> tuple[str, ...]:
     pairs = (a + b for a, b in pairwise(run) if a not in _FUNCTION_CHARS and b not in _FUNCTION_CHARS)
     return (*(char for char in run if char not in _FUNCTION_CHARS), *pairs)
+
+
+def clusters(run: str) -> list[str]:
+    """Each letter with its marks and vowels, between which no word ends."""
+    found: list[str] = []
+    for letter in run:
+        joined = unicodedata.category(letter)[0] == "M" or letter in "ะาະາ"
+        if found and (joined or found[-1] in "เแโใไເແໂໃໄ"):
+            found[-1] += letter
+        else:
+            found.append(letter)
+    return found
+
+
+def _pieces(run: str) -> tuple[str, ...]:
+    if HANGUL[0] <= run[0] <= HANGUL[-1]:  # Most Korean stems have two syllables, and the endings follow.
+        return (run[:2], run[0] + START, *(a + b + START for a, b in pairwise(run)))
+    run = run.rstrip("ー") or run  # A last long vowel is written or not, as one likes.
+    parts = clusters(run)
+    threes = ("".join(parts[place : place + 3]) + PIECE for place in range(len(parts) - 2))
+    return (run[:64], *threes, *(a + b + START for a, b in pairwise(parts)))

@@ -1,0 +1,70 @@
+"""Recall in languages that it was not fitted on, from memories and from the history."""
+
+import subprocess
+import sys
+
+import pytest
+
+from ovmem.recall import cues
+from ovmem.store import Store
+from ovmem.text.languages import other_language
+from tests.harness.languages import SAMPLES, from_memories, with_facts
+
+each_language = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", None, tmp_path / "history")
+
+
+@each_language
+def test_a_question_gets_its_memory_and_small_talk_gets_none(store, sample):
+    with_facts(store, sample.facts)
+
+    assert [from_memories(store, each)[:1] for each in sample.questions] == [[f] for f in sample.facts[:3]]
+    assert [each for each in sample.unrelated if from_memories(store, each)] == []
+
+
+@each_language
+def test_a_question_about_last_time_is_searched_by_the_turns_before_it(sample):
+    assert cues.asks_about_the_past(sample.last_time)
+    assert cues.leans_on_earlier_turns(sample.last_time)
+    assert not any(map(cues.leans_on_earlier_turns, sample.unrelated))
+
+
+def test_a_word_is_found_in_another_form_with_no_stemmer_installed(store, monkeypatch):
+    monkeypatch.setitem(sys.modules, "Stemmer", None)
+    facts = SAMPLES["de"].facts
+
+    assert from_memories(with_facts(store, facts), "Was ist mit der Rechnung?") == [facts[1]]
+
+
+@pytest.mark.parametrize("name", ["C#", "C++", "F#", "C", ".NET"])
+def test_a_name_with_signs_finds_only_itself(store, name):
+    facts = {each: f"Warnings are errors in {each}." for each in ("C#", "C++", "F#", "C", ".NET", "net")}
+
+    assert from_memories(with_facts(store, facts.values()), name) == [facts[name]]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["tag a release", "stop server", "die on error", "fix CI os matrix", "rename café.py", "部署 la 服务"],
+)
+def test_a_terse_prompt_is_not_taken_for_another_language(prompt):
+    assert other_language(prompt) is None
+
+
+def test_an_abbreviation_is_no_stop_word(store):
+    facts = ["La CI tourne sur Woodpecker.", *SAMPLES["fr"].facts]
+
+    assert from_memories(with_facts(store, facts), "Où est la CI ?") == facts[:1]
+
+
+def test_an_english_prompt_loads_no_word_lists():
+    code = (
+        "import sys; from ovmem.recall.cues import search_terms; search_terms('why is the build so slow?');"
+        "print({'stopwordsiso', 'Stemmer'} & set(sys.modules))"
+    )
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -2,8 +2,8 @@
 
     python -m benchmarks.fit_past SET ... [--write]
 
-The sets are those of benchmarks.lived. Each probe is put to its project's history, to that among the
-other projects' exchanges, and to a few of its sessions, with the model and without. The report is of
+The sets are those of benchmarks.lived. Each probe is put to its project's history, and either to that among
+the other projects' exchanges or to a few of its sessions, with the model and without. The report is of
 prompts alone, in this process: no briefing, no stored memory, no tool event.
 """
 
@@ -36,12 +36,13 @@ from ovmem.text.failures import telling_lines
 
 RANKING = ["words", "subject", "meaning", "asked", "length"]
 GATE = ["bias", "best", "crowd", "substance", "prompt", "size", "textbook", "ours", "back", "question"]
-PASSAGE = ["words", "meaning", "user", "failure", "length", "specific", "opening"]
-SEQUEL = ["bias", "words", "meaning", "files", "edits", "answers", "shared", "back", "cure"]
+PASSAGE = ["words", "meaning", "user", "failure", "length", "specific"]
+SEQUEL = ["bias", "words", "meaning", "files", "edits", "answers", "shared", "cure"]
 SEARCHED = ("decision", "fix", "fact", "task", "changed", "followup")
-WEIGHT = {"own": 1.0, "mixed": 0.5, "few": 0.25, "one": 0.25}
+WEIGHT = {"own": 1.0, "mixed": 1.5, "few": 0.75, "one": 0.75}  # A probe gets one of the last three.
 KIND_WEIGHT = {"routine": 0.3, "rule": 0.3, "unanswered": 0.3}
 TIME = 2.0  # No set asks by date, so this one is not fitted.
+OPENING = -1.0  # Nor this. The sets were written to bury their answers, which real replies do less.
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,8 @@ def trials_of(sets: list[dict], folder: Path, model: str) -> list[Trial]:
                     "one": [f"{name}-{id}" for id in needed],
                 }
                 trials += [
-                    Trial(name, shape, probe, history, View(tuple(peers)))
-                    for shape, peers in shapes.items()
+                    Trial(name, shape, probe, history, View(tuple(shapes[shape])))
+                    for shape in ("own", chance.choice(list(shapes)[1:]))
                     for history in (with_model, without)
                 ]
     return trials
@@ -199,7 +200,7 @@ def fit(trials: list[Trial]) -> None:
                 if any(answers := trial.answers(match)):
                     within.append((table(match.passage_signals(), PASSAGE), np.array(answers), 1.0))
         fitted_past.GATE[evidence] = named(GATE, logistic(*map(np.array, zip(*gates, strict=True))))
-        fitted_past.PASSAGE[evidence] = named(PASSAGE, choice(within, 0.003))
+        fitted_past.PASSAGE[evidence] = named(PASSAGE, choice(within, 0.003)) | {"opening": OPENING}
     fit_sequels([trial for trial in trials if trial.shape in ("own", "few") and trial.probe["needles"]])
 
 

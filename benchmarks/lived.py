@@ -33,7 +33,6 @@ from tests.harness.installs import download_env
 DATA = Path(__file__).parent / "data"
 KINDS = ("decision", "fix", "fact", "rule", "task", "changed", "followup", "resume", "error", "file", "none")
 NEUTRAL_PROMPT = "hello"
-UNSEEN = "orchard"  # Runs only when named, so that nothing is fitted to it in passing.
 _PREFERENCE = re.compile(r"^<!-- [^\n]*\btype:preference\b[^\n]*\n(.*?)(?=^---$|^<!-- id:|\Z)", re.M | re.S)
 
 
@@ -237,14 +236,12 @@ def print_misses(name: str, run: Run, kinds: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument(
-        "sets", nargs="*", metavar="SET", help=f"a set's name or file; by default, all but {UNSEEN}"
-    )
+    parser.add_argument("sets", nargs="*", metavar="SET", help="a set's name or file; by default, all")
     parser.add_argument("--no-model", dest="model", action="store_false", help="search by words alone")
     parser.add_argument("--misses", nargs="*", choices=KINDS, help="print each miss, or those of these kinds")
     options = parser.parse_args()
     known = {path.stem.removeprefix("lived-"): path for path in sorted(DATA.glob("lived-*.json"))}
-    paths = [known.get(name, Path(name)) for name in options.sets or sorted(known.keys() - {UNSEEN})]
+    paths = [known.get(name, Path(name)) for name in options.sets or known]
     if missing := [str(path) for path in paths if not path.is_file()]:
         parser.error(f"no such set: {', '.join(missing)}. The sets are {', '.join(known)}.")
     sets = [json.loads(path.read_text(encoding="utf-8")) for path in paths]

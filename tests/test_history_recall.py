@@ -288,12 +288,20 @@ def test_a_file_gets_its_warning_once_and_a_routine_file_nothing(past, now, proj
 def test_a_catch_that_is_told_in_passing_is_a_warning_too(past, now, project):
     report = "The new tier is offered at checkout, between the two that were there. " * 2
     catch = "It went last in `tiers.py`. Invoices store the index, so sorting the list would reprice them."
-    routine = "The label is in `labels.py`, with the others. I added a test, so that it stays covered."
+    routine = "The label is in `labels.py`, with the others. If you want, I would add a test for it."
     steps = editing(project / "tiers.py"), editing(project / "labels.py")
     past(("add a gold tier", *steps, f"{report}\n\n{catch} {report}\n\n{routine}"))
 
     assert catch in on_opening(now, project / "tiers.py")
     assert on_opening(now, project / "labels.py") == ""
+
+
+def test_a_search_for_where_we_were_lists_the_open_work_before_later_chores(past, now, project):
+    left = "The parser is written. Still to do: the retry queue for rejected invoices."
+    past(("start on the invoice import", editing(project / "import.ts"), left))
+    past(*ROUTINE)
+
+    assert "retry queue" in now.text("memory_recall", query="where did we leave off?", limit=2)
 
 
 def test_an_id_reads_the_exchange_between_its_neighbours(past, now):

@@ -15,8 +15,8 @@ SMALL_SIZE = 30  # in a history of this size or more.
 FITTED_PASSAGES = 20  # With so many, the fitted weights count a half.
 ROUTINE_WIDTH, ROUTINE_COVERAGE = 350, 0.6
 FRAME_WIDTH = 130  # What an exchange's first line and its prompt cost.
-MOST_WIDTH = 1_500
-WORTH = 0.00012  # The chance of helping that pays for one letter.
+MOST_WIDTH = 1_300
+WORTH = 0.00014  # The chance of helping that pays for one letter.
 PROMPT_CHARS = 90  # Of a prompt that is shown only to place the reply.
 
 

@@ -17,6 +17,7 @@ from ovmem.recall.past_signals import Match, Present, Search
 from ovmem.recall.ranking import Ranked
 from ovmem.recall.sequels import Earlier, sequels_of
 from ovmem.recall.signals import Signals, dot, logistic, softmax
+from ovmem.recall.unfinished import standing
 from ovmem.store.history import History
 from ovmem.store.history_index import HistoryShelves
 from ovmem.text.terms import LONG_CHARS, memory_terms
@@ -24,17 +25,19 @@ from ovmem.text.terms import LONG_CHARS, memory_terms
 CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated exchange gets.
 FITTED_SIZE = 500  # The gate has seen no larger history.
 RARITY_GROWTH = 2.0  # Chosen on the sets mixed into one history.
-HELPED = 0.35  # With less of a chance that anything helps, a prompt gets nothing.
+HELPED = 0.38  # With less of a chance that anything helps, a prompt gets nothing.
 LISTED_WIDTH = 1_200  # Of one exchange in a list.
-SEQUEL_WIDTH = 550
-FOLLOWED_CHANCE = 0.2  # The second best is followed to its sequel too, from this chance on.
+SEQUEL_WIDTH = 650
+FOLLOWED = 3  # So many of the best are followed to their sequels.
+LEADING_CHANCE = 0.2
 # Showing a later exchange in vain costs little, and letting a stale one stand alone, much.
 SEQUEL_CHANCE = 0.06
-SURER_CHANCE = 0.2  # To cast doubt on a memory, or to take a place in a list.
+SURER_CHANCE = 0.2  # For an exchange that does not lead, to cast doubt on a memory, or in a list.
 CONTEXT_CHARS = 250  # Of each prompt and reply before a vague prompt.
 ERROR_CHARS = 2_000
 DIARY_SHARE = 0.03  # Of its score, left to a diary entry.
-LAST_EXCHANGES = 2  # Listed for "where were we?".
+LAST_EXCHANGES = 2  # Listed for "where were we?": first those that left work open,
+LAST_SESSIONS = 5  # in so many sessions.
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,9 +101,9 @@ class _Answer:
         candidates = order[: 2 * limit] if self._question.with_misses else []
         if self._question.for_prompt:
             order = [item for item in order if self._is_shown(item)][:limit]
-        for place, item in enumerate(order[:2]):
-            if not place or _score(item) >= FOLLOWED_CHANCE or isinstance(item, Ranked):
-                self._put_sequels_before(item, order)
+        for place, item in enumerate(order[:FOLLOWED]):
+            leading = self._question.for_prompt and (not place or _score(item) >= LEADING_CHANCE)
+            self._put_sequels_before(item, order, SEQUEL_CHANCE if leading else SURER_CHANCE)
         if self._question.for_prompt:
             order = self._latest_first(order[:limit])
             order += [item for item in candidates if not self._is_shown(item)]
@@ -113,8 +116,8 @@ class _Answer:
     def _is_shown(self, item: Ranked | Match) -> bool:
         return item.level != "none" if isinstance(item, Ranked) else item in self._chosen
 
-    def _put_sequels_before(self, item: Ranked | Match, order: list[Ranked | Match]) -> None:
-        for sequel in self._sequels(item):
+    def _put_sequels_before(self, item: Ranked | Match, order: list[Ranked | Match], likely: float) -> None:
+        for sequel in self._sequels(item, likely):
             if self._is_shown(item):
                 places = listed(sequel, self._search.evidence, SEQUEL_WIDTH)
                 self._chosen[sequel] = [*self._chosen.get(sequel, ()), *places]
@@ -125,12 +128,10 @@ class _Answer:
                 order.insert(order.index(item), sequel)
                 sequel.chance = max(sequel.chance, math.nextafter(_score(item), 2))
 
-    def _sequels(self, item: Ranked | Match) -> list[Match]:
+    def _sequels(self, item: Ranked | Match, likely: float) -> list[Match]:
         search = self._search
         if isinstance(item, Match):
-            return sequels_of(
-                Earlier.of(item), search, SEQUEL_CHANCE if self._question.for_prompt else SURER_CHANCE
-            )
+            return sequels_of(Earlier.of(item), search, likely)
         memory = item.entry
         if memory.kind is not Kind.MEMORY or item.level == "none" or not (at := self._time_of(memory)):
             return []
@@ -160,7 +161,11 @@ class _Answer:
 
     def _last_exchanges(self, order: list[Ranked | Match]) -> list[Match]:
         search = self._search
-        rows = [row for row in search.shelves.newest(50) if not search.present.holds(row)][:LAST_EXCHANGES]
+        rows = [row for row in search.shelves.newest(50) if not search.present.holds(row)]
+        sessions = list(dict.fromkeys(row.session for row in rows))[:LAST_SESSIONS]
+        states = (standing(self._history.exchanges(name, last=6), LISTED_WIDTH) for name in sessions)
+        unfinished = {state.exchange.id for state in states if state and state.unfinished}
+        rows = sorted(rows, key=lambda row: row.id not in unfinished)[:LAST_EXCHANGES]
         search.widen([row.number for row in rows], None, 0)
         last = [match for row in rows for match in search.matches if match.row.number == row.number]
         order[:] = [item for item in order if item not in last]

@@ -94,7 +94,7 @@ class Search:
             terms = [*query_terms(" ".join(edges(text))), *rarest]
         self.weights = {term: self.weight(term, counts.get(term, 0)) for term in terms}
         self.total = sum(self.weights.values()) or 1.0
-        self.looks_back = bool(_LOOKING_BACK.search(self.prompt)) or bool(earlier)
+        self.looks_back = bool(earlier or _LOOKING_BACK.search(self.prompt))
         self._period = cues.period(self.prompt, dt.date.today())
         self._history = history
         self._vector: bytes | None = None

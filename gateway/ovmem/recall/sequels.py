@@ -74,7 +74,7 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
     later = [match for match in others if match.row.at > earlier.at]
     edits = _edits_of_its_files(earlier, later, search)
     best = max((match.relevance for match in search.matches), default=0.0)
-    found = []
+    asked, found = earlier.terms.intersection(search.weights), []
     for match in later:
         rare = sum(map(rarity.__getitem__, common[match]))
         signals = {
@@ -84,10 +84,8 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
             "files": max((edits.get(path, 0.0) for path in match.row.edited.splitlines()), default=0.0),
             "edits": float(bool(match.row.edited)),
             "answers": max(match.relevance - best, FAR_BEHIND),
-            "shared": sum(search.weights.get(term, 0.0) for term in earlier.terms & match.terms)
-            / search.total,
-            # What happened, and what cured a failure, stay true.
-            "back": float(search.looks_back),
+            "shared": sum(search.weights[term] for term in asked & match.terms) / search.total,
+            # What cured a failure stays true.
             "cure": earlier.match.signals["failure"] if earlier.match else 0.0,
         }
         found.append((match, signals))

@@ -41,15 +41,22 @@ _UNSEEN = (
 )
 _IMAGINED = (
     r"(?:^|[.,;] |\b(?:so|and|or|when|before|after) )(?:edit|touch|chang|modify|remov|delet|reorder|sort"
-    r"|renam|mov|insert|shorten|merg|tidy|simplify)ing\b|\b(?:if|whenever|unless) (?:you|we|\w+one)\b"
-    r"|\b(?:any|every|each) (?:edit|change|time)\b|如果|一旦|每次"
+    r"|renam|mov|insert|shorten|merg|tidy|simplify)ing\b"
+    r"|\b(?:if|whenever|unless) (?:you|we|\w+one) (?!want|like|prefer|wish|need|would)"
+    r"|\b(?:any|every|each) (?:edit|change|time)\b|一旦|每次"
 )
-_OUTCOME = r"\b(?:would|otherwise|or else|breaks|overwrit\w+|will (?:fail|crash))\b|否则|不然|就会"
+_OUTCOME = (
+    r"\b(?:(?<!\bI )(?<!you )would(?! you)|otherwise|or else|breaks|overwrit\w+|will (?:fail|crash))\b"
+    r"|否则|不然|就会"
+)
 _NEED = (
     r"\b(?:must|(?:has|have|needs?) to|can only|cannot|can.t|by hand|manually|in (?:sync|step))\b"
     r"|必须|只能|不能|手[动工]"
 )
-_SEEMING = r"\b(?:looks?|seems?|appears?|on purpose|deliberate\w*|intention\w*|as it is)\b|看起来|故意|特意"
+_SEEMING = (
+    r"\b(?:looks?(?! good| fine)|seems?|appears?|on purpose|deliberate\w*|intention\w*|as it is)\b"
+    r"|看起来|故意|特意"
+)
 _REASON = r"\b(?:because|so|since)\b|因为|所以"
 _REPORT = r"(?:^|\. |\bI (?:have |also )?)(?:added|fixed|changed|updated|removed|replaced|set)\b|我加了"
 _MARKS = [

@@ -10,13 +10,15 @@ from itertools import chain
 
 from ovmem.model import Speaker
 from ovmem.recall import cues, fitted_past
-from ovmem.recall.candidates import PASTE_TERMS, POSTINGS, share
+from ovmem.recall.candidates import LEAST_WORDS, PASTE_TERMS, POSTINGS, share, words_in
+from ovmem.recall.phrases import says
 from ovmem.recall.signals import Signals, dot
 from ovmem.store.history import History
 from ovmem.store.history_index import HistoryShelves, Row
 from ovmem.store.history_vectors import Closeness
 from ovmem.store.index import IMAGINED_ENTRIES
 from ovmem.store.passages import latin_part
+from ovmem.text.languages import other_language
 from ovmem.text.terms import LONG_CHARS, START, edges, query_terms, telling
 
 POOL = 24  # Candidates from each kind of search.
@@ -87,14 +89,14 @@ class Search:
         self.shelves, self.present = shelves, present
         self.prompt = prompt if len(prompt) <= LONG_CHARS else "\n".join(edges(prompt))  # Without a paste.
         text = earlier or prompt
-        terms = query_terms(text)
+        terms = cues.search_terms(text, shelves.starting_with)
         counts = shelves.counts(terms)
         if len(text) > LONG_CHARS:
             rarest = sorted(counts, key=counts.__getitem__)[:PASTE_TERMS]
-            terms = [*query_terms(" ".join(edges(text))), *rarest]
+            terms = [*cues.search_terms(" ".join(edges(text))), *rarest]
         self.weights = {term: self.weight(term, counts.get(term, 0)) for term in terms}
         self.total = sum(self.weights.values()) or 1.0
-        self.looks_back = bool(earlier or _LOOKING_BACK.search(self.prompt))
+        self.looks_back = bool(earlier or _LOOKING_BACK.search(self.prompt) or says(self.prompt, "before"))
         self._period = cues.period(self.prompt, dt.date.today())
         self._history = history
         self._vector: bytes | None = None
@@ -104,6 +106,9 @@ class Search:
         numbers = [number for number in numbers if number not in own][:POOL]
         vectors = self._nearest(telling(text), numbers, own) if terms else {}
         self.matches = self._measured({*numbers, *vectors}, vectors)
+        if other_language(text) and not vectors:  # The gate is not fitted on it, and trusts a long prompt.
+            words = {term: words_in(term, text, known=True) for term in terms}
+            self.matches = [m for m in self.matches if sum(words.get(t, 0) for t in m.terms) >= LEAST_WORDS]
 
     @property
     def evidence(self) -> str:

@@ -31,7 +31,7 @@ from ovmem.text.terms import terms
 
 T = TypeVar("T")
 
-VERSION = 4  # Part of the file's name. Raise it when the schema, the passages or the terms change.
+VERSION = 5  # Part of the file's name. Raise it when the schema, the passages or the terms change.
 STEP_EXCHANGES = 200  # In one transaction, when nobody is waiting.
 HURRIED_STEP_EXCHANGES = 10
 HURRIED_FILES = 500  # A folder with more takes too long to look through while a prompt waits.

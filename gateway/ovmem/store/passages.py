@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ovmem.model import Speaker
 from ovmem.store.exchanges import Exchange
+from ovmem.text.languages import other_language
 
 SHORTEST, LONGEST = 120, 360  # In the width of Latin letters.
 MOST = 40  # Of one message. Its start and its end are kept.
@@ -111,8 +112,9 @@ def embedded_texts(exchange: Exchange, *, latin_only: bool) -> list[str]:
 
 
 def latin_part(text: str) -> str:
-    """What an English model can read. To it, any two texts in another script are alike."""
-    return _OTHER_SCRIPT.sub(" ", text).strip()
+    """What an English model can read. To it, any two texts in another script or language are alike."""
+    latin = _OTHER_SCRIPT.sub(" ", text).strip()
+    return "" if other_language(latin) else latin
 
 
 def warnings(exchange: Exchange, found: list[Passage]) -> dict[str, list[int]]:

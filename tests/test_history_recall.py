@@ -83,8 +83,10 @@ def on_failure(session, output):
     return context_of(session.hook("PostToolUseFailure", **fields))
 
 
-def on_opening(session, path):
-    return context_of(session.hook("PreToolUse", tool_name="Read", tool_input={"file_path": str(path)}))
+def on_opening(session, path, **fields):
+    return context_of(
+        session.hook("PreToolUse", tool_name="Read", tool_input={"file_path": str(path)}, **fields)
+    )
 
 
 def history_files(home):
@@ -283,6 +285,19 @@ def test_a_file_gets_its_warning_once_and_a_routine_file_nothing(past, now, proj
     for _ in range(7):
         now.turn("go on")
     assert on_opening(now, project / "src/schema.ts") == ""
+
+
+def test_a_subagent_does_not_use_up_a_files_warning(past, now, project):
+    path, warning = (
+        project / "schema.ts",
+        "`schema.ts` is regenerated on each start, so edits to it are lost.",
+    )
+    past(("my field is gone", editing(path), warning))
+
+    assert warning in on_opening(now, path, agent_id="a1")
+    assert on_opening(now, path, agent_id="a1") == ""
+    assert warning in on_opening(now, path)
+    assert warning in on_opening(now, path, agent_id="a2")
 
 
 def test_a_catch_that_is_told_in_passing_is_a_warning_too(past, now, project):

@@ -79,8 +79,8 @@ async def on_file(ctx: Context, hook: Hook) -> None:
         view, present = ctx.view("project"), _present(hook)
         for path in (policy.project_path(ctx, line) for line in hook.event.text.split("\n")[:MOST_FILES]):
             for entry in await run_sync(incidents.file_warnings, ctx.store.history, view, present, path):
-                if f"{entry.id} {path}" not in warned:
-                    warned.append(f"{entry.id} {path}")
+                if (key := f"{hook.event.session.name} {entry.id} {path}") not in warned:
+                    warned.append(key)
                     news[entry.id] = Ranked(entry, 1.0, {}, "whole")
         _inject(ctx, hook, list(news.values()), about="This file has been warned about.")
 
@@ -127,6 +127,8 @@ def _inject(
     What goes to another model than the conversation's own is not ``noted`` as given.
     """
     conversation = hook.conversation
+    if hook.event.session.subagent:  # It has nothing of what its parent was given.
+        conversation = Conversation(conversation.session_id, conversation.cwd)
     for entry in briefing.whole if briefing and noted else ():
         conversation.show(entry, "whole")
     fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
@@ -145,6 +147,8 @@ def _inject(
 
 
 def _present(hook: Hook) -> Present:
+    if hook.event.session.subagent:
+        return Present(hook.event.session.name)
     since = hook.conversation.compacted_at
     return Present(hook.event.session.name, since and moment(since), hook.conversation.turns)
 

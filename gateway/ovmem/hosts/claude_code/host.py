@@ -41,6 +41,8 @@ class ClaudeCodeHost(Host):
         name, id, cwd = (text_at(payload, field) for field in ("hook_event_name", "session_id", "cwd"))
         session = self.session(id, transcript=text_at(payload, "transcript_path"))
         tool, path = text_at(payload, "tool_name"), text_at(payload, "tool_input", "file_path")
+        # A subagent's tools raise their events under its parent's session id.
+        actor = self.session(id, agent_id=text_at(payload, "agent_id"), transcript=session.transcript)
         match name:
             case "UserPromptSubmit":
                 return Event(Moment.PROMPT, session, cwd, transcript.typed(text_at(payload, "prompt")))
@@ -51,12 +53,12 @@ class ClaudeCodeHost(Host):
             case "PreToolUse" if tool.startswith("mcp__"):
                 return Event(Moment.TOOL_CALL, session, cwd, text_at(payload, "tool_use_id"))
             case "PreToolUse" | "PostToolUse" if path:
-                return Event(Moment.FILE, session, cwd, path)
+                return Event(Moment.FILE, actor, cwd, path)
             case "PostToolUse":
                 return Event(Moment.SKILL, session, cwd, text_at(payload, "tool_input", "skill"))
             case "PostToolUseFailure" if payload.get("is_interrupt") not in (True, "true"):
                 command = text_at(payload, "tool_input", "command")
-                return Event(Moment.FAILURE, session, cwd, text_at(payload, "error"), command)
+                return Event(Moment.FAILURE, actor, cwd, text_at(payload, "error"), command)
         if name not in _EVENTS:
             return None
         moment, field = _EVENTS[name]

@@ -66,7 +66,7 @@ def test_text_arrives_whole_and_a_search_finds_nothing_but_text(homes, user):
     gateway.text("memory_forget", query=AWKWARD)
     assert "Awkward" not in synced(a) + synced(b)
 
-    wait_until(lambda: list(found(user, "ovmem forgotten format").values()) == [f"# {FACT}\n\n{FACT}"])
+    wait_until(lambda: list(found(user, FACT).values()) == [f"# {FACT}\n\n{FACT}"])
 
 
 def test_the_servers_own_edit_and_forget_count_on_every_computer(homes, user):

@@ -8,7 +8,7 @@ import pytest
 from ovmem.recall import cues
 from ovmem.store import Store
 from ovmem.text.languages import other_language
-from tests.harness.languages import SAMPLES, from_memories, with_facts
+from tests.harness.languages import SAMPLES, from_history, from_memories, with_facts, with_talk
 
 each_language = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
 
@@ -24,6 +24,15 @@ def test_a_question_gets_its_memory_and_small_talk_gets_none(store, sample):
 
     assert [from_memories(store, each)[:1] for each in sample.questions] == [[f] for f in sample.facts[:3]]
     assert [each for each in sample.unrelated if from_memories(store, each)] == []
+
+
+@each_language
+def test_a_question_gets_its_exchange_and_small_talk_gets_none(store, sample):
+    with_talk(store, sample)
+
+    for question, fact in zip(sample.questions, sample.facts, strict=False):
+        assert fact in from_history(store, question), question
+    assert [each for each in sample.unrelated if from_history(store, each)] == []
 
 
 @each_language

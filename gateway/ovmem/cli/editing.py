@@ -10,8 +10,8 @@ import click
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.cli.memories import call_tool, scope_option, types
-from ovmem.cli.running import deliver_briefly, json_option, report, run
+from ovmem.cli.memories import call_tool, types
+from ovmem.cli.running import deliver_briefly, json_option, report, run, scope_option
 from ovmem.cli.sessions import session_named
 from ovmem.cli.tables import place, printable, table, wording
 from ovmem.errors import InputError, OvmemError

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from ovmem.app import Context
-from ovmem.cli.running import deliver_briefly, json_option, report, run
+from ovmem.cli.running import deliver_briefly, json_option, report, run, scope_option
 from ovmem.cli.tables import local_time, place, printable, table, wording
 from ovmem.errors import InputError
 from ovmem.model import PINNED, Entry, MemoryType, Scope
@@ -14,11 +14,6 @@ from ovmem.store.given import Use
 from ovmem.tools import handlers
 
 types = click.Choice(get_args(MemoryType), case_sensitive=False)
-scope_option = click.option(
-    "--scope",
-    type=click.Choice(["project", "global", "team", "all"], case_sensitive=False),
-    help="project (the default) includes global and team memories; all adds other projects.",
-)
 
 
 @click.command()

@@ -17,6 +17,11 @@ T = TypeVar("T")
 DELIVERY_S = 5
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+scope_option = click.option(
+    "--scope",
+    type=click.Choice(["project", "global", "team", "all"], case_sensitive=False),
+    help="project (the default) includes global and team memories; all adds other projects.",
+)
 
 
 def run(job: Callable[[Context], Awaitable[T]]) -> T:

@@ -6,13 +6,10 @@ from dataclasses import asdict
 import click
 
 from ovmem.app import Context
-from ovmem.cli.memories import scope_option
-from ovmem.cli.running import json_option, report, run
+from ovmem.cli.running import json_option, report, run, scope_option
 from ovmem.cli.tables import local_time, printable, table
 from ovmem.errors import InputError
-from ovmem.memories import filing
 from ovmem.model import Entry, View
-from ovmem.recall import service
 from ovmem.store.given import REASONS, Given
 from ovmem.text.plural import counted
 
@@ -26,7 +23,10 @@ def sessions(name: str | None, limit: int, scope: str | None, as_json: bool) -> 
     """List this project's past sessions, or print the one with this id."""
 
     async def job(ctx: Context) -> None:
-        filing.catch_up_all(ctx.app)
+        if ctx.outbox.sessions.unfinished():
+            from ovmem.memories import filing  # It brings capture and the rules with it.
+
+            filing.catch_up_all(ctx.app)
         history, view = ctx.store.history, ctx.view(scope or "project")
         if name:
             exchanges = history.exchanges(found := session_named(ctx, name, view))
@@ -55,6 +55,7 @@ def sessions(name: str | None, limit: int, scope: str | None, as_json: bool) -> 
 @json_option
 def why(limit: int, scope: str | None, as_json: bool) -> None:
     """Show what the model was given for the latest prompts in this project, and why."""
+    from ovmem.recall import service  # `ovmem sessions` does not need it.
 
     async def job(ctx: Context) -> None:
         latest, everywhere = ctx.app.given.latest(ctx.view(scope or "project"), limit)[::-1], ctx.view("all")
@@ -69,6 +70,8 @@ def why(limit: int, scope: str | None, as_json: bool) -> None:
 
 def session_named(ctx: Context, given: str, view: View) -> str:
     """The one session with this name, with this id of the host's, or whose id starts so."""
+    from ovmem.memories import filing
+
     names = {each.name for each in ctx.store.history.sessions(view)}
     for record in filter(None, (ctx.outbox.sessions.get(given), *ctx.outbox.sessions.with_id(given))):
         if view.everything or filing.context_of(ctx.app, record).project.peer in (view.peers or (None,)):

@@ -1,12 +1,17 @@
-"""Each tool's arguments. A model's docstring is the tool's description."""
+"""Each tool's description and arguments.
+
+They are schemas of pydantic's core, which loads in a fifth of the time that its models take.
+"""
 
 import json
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic_core import core_schema as core
 
 from ovmem.model import MemoryType, Scope
+
+Arguments = core.TypedDictSchema
 
 
 def _lower(value: object) -> object:
@@ -26,89 +31,87 @@ def _joined(value: object) -> object:
     return ",".join(map(str, tags)) if isinstance(tags := _split(value), list) else value
 
 
-Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Type = Annotated[MemoryType, BeforeValidator(_lower)]
-Place = Annotated[Scope, BeforeValidator(_lower)]
-Reach = Annotated[
-    Literal["project", "global", "team", "all"] | None,
-    BeforeValidator(_lower),
-    Field(description="project (the default) includes global and team memories; all adds other projects"),
-]
+def _one_of(*words: str) -> core.CoreSchema:
+    return core.no_info_before_validator_function(_lower, core.literal_schema(list(words)))
 
 
-class Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+def _described(description: str) -> dict[str, object]:
+    return {"pydantic_js_updates": {"description": description}} if description else {}
 
 
-class Recall(Arguments):
-    """Search long-term memory, best match first. Give a memory's id or URI as the query to read it whole."""
-
-    query: Words
-    limit: int | None = Field(None, ge=1, le=100)
-    scope: Reach = None
+def _needed(schema: core.CoreSchema, description: str = "") -> core.TypedDictField:
+    return core.typed_dict_field(schema, metadata=_described(description))
 
 
-class Store(Arguments):
-    """Save one decision, pattern, fact, preference or error fix for later sessions. Secrets are masked."""
+def _optional(schema: core.CoreSchema, description: str = "", default: object = None) -> core.TypedDictField:
+    schema = core.with_default_schema(core.nullable_schema(schema), default=default)
+    return core.typed_dict_field(schema, required=False, metadata=_described(description))
 
-    text: str = Field(min_length=1, description="Complete in itself, with the reason where there is one")
-    title: str | None = Field(None, max_length=500)
-    type: Type | None = Field(None, description="fact by default")
-    tags: Annotated[list[str] | None, BeforeValidator(_split), Field(max_length=50)] = None
-    scope: Place | None = Field(
-        None,
-        description="project by default; global is for what holds in every project;"
+
+def _tool(
+    description: str, extra: core.ExtraBehavior = "forbid", /, **fields: core.TypedDictField
+) -> Arguments:
+    return core.typed_dict_schema(fields, extra_behavior=extra, metadata=_described(description))
+
+
+_TEXT = core.str_schema()
+_WORDS = core.str_schema(strip_whitespace=True, min_length=1)
+_TYPE = _one_of(*get_args(MemoryType))
+_REACH = _optional(
+    _one_of("project", "global", "team", "all"),
+    "project (the default) includes global and team memories; all adds other projects",
+)
+
+RECALL = _tool(
+    "Search long-term memory, best match first. Give a memory's id or URI as the query to read it whole.",
+    query=_needed(_WORDS),
+    limit=_optional(core.int_schema(ge=1, le=100)),
+    scope=_REACH,
+)
+STORE = _tool(
+    "Save one decision, pattern, fact, preference or error fix for later sessions. Secrets are masked.",
+    text=_needed(core.str_schema(min_length=1), "Complete in itself, with the reason where there is one"),
+    title=_optional(core.str_schema(max_length=500)),
+    type=_optional(_TYPE, "fact by default"),
+    tags=_optional(core.no_info_before_validator_function(_split, core.list_schema(_TEXT, max_length=50))),
+    scope=_optional(
+        _one_of(*get_args(Scope)),
+        "project by default; global is for what holds in every project;"
         " team writes a file in the repository, only if the user asks to share it",
-    )
-    replaces: str | None = Field(
-        None,
-        description="The id or URI of a memory that this one makes obsolete; the rest is kept",
-    )
-
-
-class Forget(Arguments):
-    """Delete a memory, by id or uri. A query deletes only what says just that, or lists candidates."""
-
-    id: Words | None = None
-    uri: Words | None = None
-    query: Words | None = None
-    scope: Reach = None
-
-
-class List(Arguments):
-    """List the stored memories, newest first."""
-
-    scope: Reach = None
-    type: Type | None = None
-    limit: int = Field(20, ge=1)
-
-
-class Diary(Arguments):
-    """Read one day of the diary: what each session asked, how it ended, and which files it touched."""
-
-    date: str | None = Field(None, description="YYYY-MM-DD or yesterday; today by default")
-    scope: Reach = None
-
-
-class Health(Arguments):
-    """Say whether memory works, and what to do if it does not."""
-
-
-class FourMem(Arguments):
-    """Long-term memory. add: content, title, type, tags, scope. search: query. get, forget: memoryId.
-    list: limit. diary: date."""
-
-    model_config = ConfigDict(extra="ignore")  # As four-mem does.
-
-    mode: Annotated[
-        Literal["add", "search", "list", "forget", "get", "diary", "help"], BeforeValidator(_lower)
-    ] = "help"
-    title: str | None = None
-    content: str | None = None
-    type: str | None = Field(None, description="decision, pattern, fact, preference or error")
-    tags: Annotated[str | None, BeforeValidator(_joined)] = Field(None, description="Separated by commas")
-    scope: str | None = Field(None, description="project (the default) or global")
-    query: str | None = None
-    limit: int | None = None
-    memory_id: str | None = Field(None, alias="memoryId")
-    date: str | None = Field(None, description="YYYY-MM-DD")
+    ),
+    replaces=_optional(_TEXT, "The id or URI of a memory that this one makes obsolete; the rest is kept"),
+)
+FORGET = _tool(
+    "Delete a memory, by id or uri. A query deletes only what says just that, or lists candidates.",
+    id=_optional(_WORDS),
+    uri=_optional(_WORDS),
+    query=_optional(_WORDS),
+    scope=_REACH,
+)
+LIST = _tool(
+    "List the stored memories, newest first.",
+    scope=_REACH,
+    type=_optional(_TYPE),
+    limit=_optional(core.int_schema(ge=1), default=20),
+)
+DIARY = _tool(
+    "Read one day of the diary: what each session asked, how it ended, and which files it touched.",
+    date=_optional(_TEXT, "YYYY-MM-DD or yesterday; today by default"),
+    scope=_REACH,
+)
+HEALTH = _tool("Say whether memory works, and what to do if it does not.")
+FOUR_MEM = _tool(
+    "Long-term memory. add: content, title, type, tags, scope. search: query. get, forget: memoryId.\n"
+    "list: limit. diary: date.",
+    "ignore",  # As four-mem does.
+    mode=_optional(_one_of("add", "search", "list", "forget", "get", "diary", "help"), default="help"),
+    title=_optional(_TEXT),
+    content=_optional(_TEXT),
+    type=_optional(_TEXT, "decision, pattern, fact, preference or error"),
+    tags=_optional(core.no_info_before_validator_function(_joined, _TEXT), "Separated by commas"),
+    scope=_optional(_TEXT, "project (the default) or global"),
+    query=_optional(_TEXT),
+    limit=_optional(core.int_schema()),
+    memoryId=_optional(_TEXT),
+    date=_optional(_TEXT, "YYYY-MM-DD"),
+)

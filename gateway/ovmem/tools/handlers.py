@@ -1,21 +1,24 @@
-"""What each tool does. The commands of the same names run these too."""
+"""What each tool does. The commands of the same names run these too.
 
+A tool imports what it alone needs when it runs, since imports are most of a command's time.
+"""
+
+import datetime as dt
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict, dataclass
-from datetime import date, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anyio.to_thread import run_sync
-from pydantic import ValidationError
+from pydantic_core import SchemaValidator, ValidationError
 
 from ovmem.app import Context
 from ovmem.errors import InputError, ServerError
-from ovmem.memories import forgetting, merging, storing
 from ovmem.model import Entry, View
-from ovmem.recall import extracted, service
-from ovmem.recall.past import Question
 from ovmem.recall.rendering import defused, render_list, render_memories
-from ovmem.tools import arguments, four_mem, health
+from ovmem.tools import arguments, four_mem
+
+if TYPE_CHECKING:
+    from ovmem.memories.forgetting import Forgotten
 
 LISTED_ALIKE = 12
 DAYS_BACK = {"today": 0, "yesterday": 1}
@@ -30,8 +33,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Tool:
-    arguments: type[arguments.Arguments]
-    run: Callable[[Context, Any], Awaitable[Result]]
+    arguments: arguments.Arguments
+    run: Callable[..., Awaitable[Result]]  # Takes the context, and the arguments by name.
     read_only: bool = True
     destructive: bool = False
 
@@ -41,24 +44,27 @@ async def call(ctx: Context, name: str, given: Mapping[str, Any]) -> Result:
         raise InputError(f"Memory is switched off in {ctx.config.sources['enabled']}.")
     tool = TOOLS.get(name) or SHIM_TOOLS[name]
     try:
-        parsed = tool.arguments.model_validate(
+        parsed = SchemaValidator(tool.arguments).validate_python(
             {key: value for key, value in given.items() if value is not None}
         )
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         raise InputError(f"Bad arguments for {name}. {'; '.join(faults)}.") from None
-    return await tool.run(ctx, parsed)
+    return await tool.run(ctx, **parsed)
 
 
-async def _recall(ctx: Context, given: arguments.Recall) -> Result:
-    seen = ctx.view(given.scope)
-    if memory := await service.by_id(ctx, given.query, seen):
+async def _recall(ctx: Context, query: str, limit: int | None, scope: str | None) -> Result:
+    from ovmem.recall import service
+    from ovmem.recall.past import Question
+
+    seen = ctx.view(scope)
+    if memory := await service.by_id(ctx, query, seen):
         return _listing(await service.in_context(ctx, memory, seen), "")
-    query = service.query_of(ctx, given.query)
+    query = service.query_of(ctx, query)
     if not query:
         raise InputError("The query was dropped by recallQueryFilters.")
     question = Question(query, turns=await service.turns_before(ctx, query))
-    recalled = await service.recall(ctx, question, seen, given.limit or ctx.settings.recall_limit)
+    recalled = await service.recall(ctx, question, seen, limit or ctx.settings.recall_limit)
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
     warnings += await _warnings(ctx, [item.entry for item in recalled.ranked])
     found = (
@@ -76,8 +82,10 @@ async def _recall(ctx: Context, given: arguments.Recall) -> Result:
     return Result(text, {"memories": ranked, "warnings": warnings}, failed=not found)
 
 
-async def _store(ctx: Context, given: arguments.Store) -> Result:
-    stored = await storing.store(ctx, **given.model_dump())
+async def _store(ctx: Context, **given: Any) -> Result:
+    from ovmem.memories import storing
+
+    stored = await storing.store(ctx, **given)
     memory = stored.memory
     updated = stored.replaced and stored.replaced.id == memory.id
     verb = "Stored" if stored.new else "Updated" if updated else "Already stored"
@@ -89,12 +97,16 @@ async def _store(ctx: Context, given: arguments.Store) -> Result:
     return Result("\n".join(lines), asdict(stored) | {"id": memory.id, "path": memory.source})
 
 
-async def _forget(ctx: Context, given: arguments.Forget) -> Result:
-    seen = ctx.view(given.scope)
-    if named := given.id or given.uri:
+async def _forget(
+    ctx: Context, id: str | None, uri: str | None, query: str | None, scope: str | None
+) -> Result:
+    from ovmem.memories import forgetting
+
+    seen = ctx.view(scope)
+    if named := id or uri:
         outcome = await forgetting.forget(ctx, named, seen)
-    elif given.query:
-        outcome = await forgetting.forget_matching(ctx, given.query, seen)
+    elif query:
+        outcome = await forgetting.forget_matching(ctx, query, seen)
     else:
         raise InputError("Give the id, the uri or a query of the memory to forget.")
     if outcome.memory:
@@ -109,7 +121,7 @@ async def _forget(ctx: Context, given: arguments.Forget) -> Result:
     return Result("\n".join(lines), asdict(outcome), failed=bool(outcome.failures))
 
 
-def aftermath(outcome: forgetting.Forgotten) -> list[str]:
+def aftermath(outcome: "Forgotten") -> list[str]:
     """What the user should know after forgetting: what is under way, and what is left."""
     lines = ["The server's copy is hidden, and its deletion is queued."] if outcome.queued else []
     lines += [f"A copy may be left: {failure}" for failure in outcome.failures]
@@ -123,51 +135,59 @@ def aftermath(outcome: forgetting.Forgotten) -> list[str]:
     return [*lines, f"It may remain in: {'; '.join(outcome.remains)}."]
 
 
-async def _list(ctx: Context, given: arguments.List) -> Result:
-    seen = ctx.view(given.scope)
+async def _list(ctx: Context, scope: str | None, type: str | None, limit: int) -> Result:
+    seen = ctx.view(scope)
     stores = ctx.stores(seen)
-    found = await run_sync(
-        lambda: [m for s in stores for m in s.entries(seen, type=given.type, limit=given.limit)]
-    )
+    found = await run_sync(lambda: [m for s in stores for m in s.entries(seen, type=type, limit=limit)])
     warnings = await _warnings(ctx, found)
-    if given.scope != "team" and (backend := ctx.backend_in_use):
+    if scope != "team" and (backend := ctx.backend_in_use):
+        from ovmem.recall import extracted
+
         try:
-            found += await extracted.listing(ctx, backend, seen, type=given.type, limit=given.limit)
+            found += await extracted.listing(ctx, backend, seen, type=type, limit=limit)
         except ServerError as error:
             warnings = [f"Only local memories are listed. {error}", *warnings]
     # The team's come last, or a cloned text could take the place of the user's rules by its date.
     found.sort(key=lambda memory: (memory.origin != "team", memory.date or ""), reverse=True)
-    if seen.own and any(memory.origin == "team" for memory in found[given.limit :]):
+    if seen.own and any(memory.origin == "team" for memory in found[limit:]):
         warnings.append('Not all of the team\'s fit; the scope "team" lists them.')
-    return _listing(found[: given.limit], "No memories are stored here.", warnings, seen)
+    return _listing(found[:limit], "No memories are stored here.", warnings, seen)
 
 
-async def _diary(ctx: Context, given: arguments.Diary) -> Result:
-    day, seen = (given.date or "today").strip(), ctx.view(given.scope)
+async def _diary(ctx: Context, date: str | None, scope: str | None) -> Result:
+    day, seen = (date or "today").strip(), ctx.view(scope)
     if day.lower() in DAYS_BACK:
-        day = str(date.today() - timedelta(DAYS_BACK[day.lower()]))
+        day = str(dt.date.today() - dt.timedelta(DAYS_BACK[day.lower()]))
     found = await run_sync(ctx.store.diary.day, day, seen)
     return _listing(found, f"The diary has nothing for {day}.", view=seen)
 
 
-async def _health(ctx: Context, _: arguments.Health) -> Result:
+async def _health(ctx: Context) -> Result:
+    from ovmem.tools import health
+
     status = await health.check(ctx)
     return Result("\n".join(status.lines()), asdict(status))
 
 
-async def _four_mem(ctx: Context, given: arguments.FourMem) -> Result:
-    if given.mode == "help":
+async def _four_mem(ctx: Context, **given: Any) -> Result:
+    from ovmem.memories import storing
+
+    if given["mode"] == "help":
         return Result(four_mem.HELP, {})
     name, translated = four_mem.translate(given)
-    if given.mode == "get":
+    if given["mode"] == "get":
         return _listing([await storing.named(ctx, translated["query"], ctx.view())], "")
     return await call(ctx, name, translated)
 
 
 async def _warnings(ctx: Context, found: list[Entry]) -> list[str]:
     """What may be why something was not found."""
-    has_own = any(entry.scope == "project" for entry in found)
-    return await run_sync(lambda: ctx.problems() + ([] if has_own else merging.hints(ctx)))
+    peer, has_own = ctx.project.peer, any(entry.scope == "project" for entry in found)
+    if has_own or not peer or not (await run_sync(ctx.config.moves.past, peer)).doubts:
+        return await run_sync(ctx.problems)
+    from ovmem.memories import merging
+
+    return await run_sync(lambda: ctx.problems() + merging.hints(ctx))
 
 
 def _listing(
@@ -179,11 +199,11 @@ def _listing(
 
 
 TOOLS = {
-    "memory_recall": Tool(arguments.Recall, _recall),
-    "memory_store": Tool(arguments.Store, _store, read_only=False),
-    "memory_forget": Tool(arguments.Forget, _forget, read_only=False, destructive=True),
-    "memory_list": Tool(arguments.List, _list),
-    "memory_diary": Tool(arguments.Diary, _diary),
-    "memory_health": Tool(arguments.Health, _health),
+    "memory_recall": Tool(arguments.RECALL, _recall),
+    "memory_store": Tool(arguments.STORE, _store, read_only=False),
+    "memory_forget": Tool(arguments.FORGET, _forget, read_only=False, destructive=True),
+    "memory_list": Tool(arguments.LIST, _list),
+    "memory_diary": Tool(arguments.DIARY, _diary),
+    "memory_health": Tool(arguments.HEALTH, _health),
 }
-SHIM_TOOLS = {"memory": Tool(arguments.FourMem, _four_mem, read_only=False, destructive=True)}
+SHIM_TOOLS = {"memory": Tool(arguments.FOUR_MEM, _four_mem, read_only=False, destructive=True)}

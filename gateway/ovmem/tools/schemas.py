@@ -36,8 +36,7 @@ def render() -> str:
 def _described(named: dict[str, Tool]) -> list[dict[str, Any]]:
     tools: list[dict[str, Any]] = []
     for name, tool in named.items():
-        schema = tool.arguments.model_json_schema(schema_generator=_Brief)
-        del schema["title"]
+        schema = _Brief().generate(tool.arguments)
         hints = {"readOnlyHint": tool.read_only, "destructiveHint": tool.destructive, "openWorldHint": False}
         described = {
             "name": name,

@@ -20,12 +20,11 @@ from ovmem.config.settled import Settled, settle
 from ovmem.errors import OvmemError
 from ovmem.hosts import registry
 from ovmem.model import Session, View
-from ovmem.openviking.backend import Backend
 from ovmem.system import debuglog, paths, state
-from ovmem.text.masking import mask
 
 if TYPE_CHECKING:  # A forwarded call needs none of these, so they are imported on first use.
     from ovmem.hosts.interface import Host
+    from ovmem.openviking.backend import Backend
     from ovmem.outbox import Outbox
     from ovmem.outbox.copies import Copies
     from ovmem.store import Store
@@ -85,6 +84,8 @@ class App:
             return None
         key = (config.server, config.settings.agent_id)
         if key not in self._backends:
+            from ovmem.openviking.backend import Backend
+
             self._backends[key] = Backend(*key, self.env)
         return self._backends[key]
 
@@ -150,6 +151,8 @@ class App:
         if isinstance(error, OvmemError):
             return str(error)
         import traceback
+
+        from ovmem.text.masking import mask
 
         cause = mask(f"{type(error).__name__}: {error}", self._secrets)[:500]
         state.write(
@@ -244,6 +247,8 @@ class Context:
 
     def log(self, hook: str, stage: str, *, error: object = None, **data: object) -> None:
         if self.settings.debug:
+            from ovmem.text.masking import mask
+
             failure = {"error": mask(str(error), self.secrets)} if error else {}
             debuglog.append(
                 self.config.debug_log_path, {"hook": hook, "stage": stage, "data": data} | failure

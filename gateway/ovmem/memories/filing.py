@@ -11,7 +11,6 @@ from ovmem.capture import recorder
 from ovmem.config.settled import Settled
 from ovmem.errors import InputError, StoreError
 from ovmem.hosts import registry
-from ovmem.memories import learning
 from ovmem.outbox.sessions import SessionRecord
 from ovmem.outbox.turns import Use
 from ovmem.system import files
@@ -54,6 +53,8 @@ def file(ctx: Context) -> None:
             day = store.diary.add(name, peer, due[Use.DIARY], was_on=was_on, history=bool(due[Use.HISTORY]))
             outbox.sessions.note_diary_day(name, day)
         for message in due[Use.LEARNING]:
+            from ovmem.memories import learning  # A command seldom has a turn to file.
+
             setting = learning.setting_of(ctx, message, [each.message for each in filings])
             try:
                 ctx.app.notices += learning.learn(

@@ -16,7 +16,7 @@ from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.memories import filing, storing
 from ovmem.model import Entry, Kind, View
 from ovmem.openviking import uris
-from ovmem.recall import remote, service
+from ovmem.recall import service
 from ovmem.recall.ranking import rank
 from ovmem.store.account import Account
 from ovmem.text import terms
@@ -296,6 +296,8 @@ async def _on_server(ctx: Context, memory: Entry, view: View, outcome: Forgotten
     """The memory's twins there. Those that only look alike go into ``outcome``."""
     if not (backend := ctx.backend_in_use):
         return []
+    from ovmem.recall import remote  # With no server, its modules are never loaded.
+
     try:
         with backend.connection.deadline(LOOKUP_S):
             hits = await remote.search(ctx, backend, terms.telling(memory.text) or memory.title, view)

@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.capture.recorder import current_turn
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.model import PINNED, Entry, Kind, View, repeats_start
 from ovmem.openviking import uris
-from ovmem.recall import extracted, service
 from ovmem.store import Store
 from ovmem.text.masking import mask
 
@@ -111,6 +109,8 @@ def retire(ctx: Context, memory: Entry, *, forgotten: bool = False) -> bool:
         store_for(ctx, team=True).remove(memory)
         return False
     if memory.origin == "server":
+        from ovmem.recall import extracted
+
         extracted.drop(ctx.app, memory.source)  # First, in case the outbox is damaged.
     else:
         ctx.store.remove(memory)
@@ -128,6 +128,8 @@ def store_for(ctx: Context, *, team: bool) -> Store:
 
 
 async def named(ctx: Context, id_or_uri: str, view: View) -> Entry:
+    from ovmem.recall import service  # Storing a new memory needs none of recall.
+
     if uris.is_document(id_or_uri):
         fix = "Others may share it. The server's own forget tool removes it."
         raise InputError("That is a resource or a skill, and not a memory.", fix=fix)
@@ -178,6 +180,10 @@ def _masked(ctx: Context, memory: Entry) -> Entry:
 
 
 def _current_turn(ctx: Context) -> str:
+    if not ctx.session:
+        return ""
+    from ovmem.capture.recorder import current_turn  # A command has no turn, and saves this import.
+
     try:
         return current_turn(ctx)
     except StoreError:  # A damaged outbox is no reason to lose a memory.

@@ -1,10 +1,15 @@
 """What a viking:// URI names, which folders a view covers, and a file there as an entry."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ovmem.model import Entry, View
-from ovmem.openviking.rest import Identity
+
+if TYPE_CHECKING:
+    from ovmem.openviking.rest import Identity
 
 SHARED_FOLDERS = ("viking://resources", "viking://agent/skills")
 DOCUMENT_TYPES = {"resources": "resource", "skills": "skill"}

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from ovmem.errors import StoreError
 from ovmem.outbox.migrations import MIGRATIONS
 from ovmem.system import files
@@ -72,6 +70,8 @@ class OutboxFile:
             raise StoreError(f"Cannot use {self.path}: {error}.", fix=fix) from error
 
     def _open(self) -> sqlite3.Connection:
+        from filelock import FileLock  # Saves 6 ms where there is no outbox.
+
         # SQLite does not wait for its turn when two processes switch a new file to WAL.
         with FileLock(files.private_file(self.path.with_suffix(".lock")), timeout=BUSY_S, mode=0o600):
             connection = sqlite3.connect(

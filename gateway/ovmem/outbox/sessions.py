@@ -6,13 +6,14 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-from filelock import BaseFileLock, FileLock, Timeout
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ovmem.model import Session
 from ovmem.outbox.database import OutboxFile
 from ovmem.system import files
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 # What became of a message. Only a `local` one, met while there was no server, may be sent later.
 Fate = Literal["queued", "local", "off"]
@@ -101,6 +102,8 @@ class Sessions:
         return Path(self._presence.lock_file).name
 
     def is_present(self, owner: str) -> bool:
+        from filelock import Timeout
+
         try:
             with self._lock(owner).acquire(blocking=False):
                 return False
@@ -124,7 +127,9 @@ class Sessions:
                     with suppress(OSError):
                         lock.unlink()
 
-    def _lock(self, name: str) -> BaseFileLock:
+    def _lock(self, name: str) -> "BaseFileLock":
+        from filelock import FileLock  # Saves a command 6 ms.
+
         return FileLock(files.private_folder(self._locks) / name, mode=0o600, thread_local=False)
 
     def _select(self, condition: str, *values: object) -> list[SessionRecord]:

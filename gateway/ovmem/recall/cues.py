@@ -11,69 +11,68 @@ import re2
 
 from ovmem.recall.phrases import Phrase, says, without
 from ovmem.text.languages import asked_terms, other_language
+from ovmem.text.patterns import Lazy
 from ovmem.text.terms import PIECE, PIECE_WORDS, START, everyday_terms, is_cjk, query_terms
 
 SHORT_CHARS = 120  # A longer prompt is neither vague nor small talk.
 VAGUE_WORDS = 4.5  # A prompt with more telling words can be searched by itself.
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTH = re.compile(
+_MONTH = Lazy(
     rf"(?:\b(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b(?P<name>{'|'.join(_MONTHS)})\b"
     r"(?: (?P<after>\d\d?)(?:st|nd|rd|th)?\b)?(?:,? (?P<year>\d{4})\b)?",
     re.IGNORECASE,
 )
-_NUMERIC = re.compile(
-    r"(?<!\d)(?:(?P<year>\d{4})(?:-|\s?年\s?))?(?P<month>\d\d?)(?:\s?月|(?(year)-\d\d|(?!)))"
-)
+_NUMERIC = Lazy(r"(?<!\d)(?:(?P<year>\d{4})(?:-|\s?年\s?))?(?P<month>\d\d?)(?:\s?月|(?(year)-\d\d|(?!)))")
 _DAYS_BACK: tuple[tuple[re.Pattern[str], Phrase, int], ...] = (
-    (re.compile(r"(?i)\btoday\b|\bthis morning\b|今天"), "today", 1),
-    (re.compile(r"(?i)\byesterday\b|\blast night\b|昨天"), "yesterday", 2),
-    (re.compile(r"(?i)\b(?:last|this) week\b|\brecently\b|上周|这周|本周|最近"), "lately", 14),
+    (Lazy(r"(?i)\btoday\b|\bthis morning\b|今天"), "today", 1),
+    (Lazy(r"(?i)\byesterday\b|\blast night\b|昨天"), "yesterday", 2),
+    (Lazy(r"(?i)\b(?:last|this) week\b|\brecently\b|上周|这周|本周|最近"), "lately", 14),
 )
-_PAST = re.compile(
+_PAST = Lazy(
     r"(?i)\b(?:yesterday|earlier|previously|recently|ago|(?:last|previous) (?:time|session|night|week|month)"
     r"|(?:did|were|was|have|had) (?:we|i|you)|left off)\b|昨天|前天|上次|上回|上周|之前|最近"
 )
-_RECURRENCE = re.compile(
+_RECURRENCE = Lazy(
     r"(?i)\b(?:before|earlier|previously|familiar|remember|remind|recall|usual|already"
     r"|(?:last|that|other) time|back then|same (?:\w+ )?(?:as|thing|again)|(?:that|this|it) keeps? \w+ing"
     r"|a bell|d[eé]j[aà] vu|not again|again\?|(?:did|have|had|were|was)n.?t (?:we|i|there|this|that)"
     r"|(?:did|have|had) (?:we|i))(?!\w)"
     r"|以前|之前|上次|上回|那次|当时|当初|记得|眼熟|来着|老问题|[试到见碰修做]过|又"
 )
-_QUESTION = re.compile(
+_QUESTION = Lazy(
     r"(?i)[?？]|^\W*(?:(?:h+m+|so|and|but|ok|okay|wait|oh|well)\W+)?(?:what|why|how|where|which|who|when|is|are|was|were|does|did|will|would|should"
     r"|any)(?:.?s|n.?t)?\b|[吗呢啥咋哪]|什么|怎么|是不是|有没有|能不能|多少"
 )
-_POINTER = re.compile(r"(?i)\b(?:this|that|these|those|there|why|any)\b|[这那它]|为什么|为啥")
-_REQUEST = re.compile(r"(?i)\W*(?:can|could|would|will) (?:you|u)\b")
-_YOU = re.compile(
+_POINTER = Lazy(r"(?i)\b(?:this|that|these|those|there|why|any)\b|[这那它]|为什么|为啥")
+_REQUEST = Lazy(r"(?i)\W*(?:can|could|would|will) (?:you|u)\b")
+_YOU = Lazy(
     r"(?i)\b(?:did|have|are|were|do)(?:n.?t)? (?:you|u)\b|\b(?:you|u) just\b"
     r"|^\W*(?:did|do|does|is|are|has|have) (?:it|that|they|everything|(?:all )?the \w+) (?:all |still )?"
     r"(?:pass\w*|fail\w*|work\w*|succeed\w*|finish\w*|done|green)(?: now| yet)?\W*$"
     r"|你刚|刚才|你.{0,12}了[吗没]"
 )
-_ELSEWHEN = re.compile(
+_ELSEWHEN = Lazy(
     r"(?i)\b(?:why|how|when|where|know|ever|yesterday|ago|last (?:week|month|session))\b|为什么|怎么|昨天"
 )
-_RESUME = re.compile(
+_RESUME = Lazy(
     r"(?i)\b(?:where (?:were|was|are) (?:we|i)|(?:left|leave) off|pick (?:it |this |things )?up|catch me up"
     r"|what(?:.?s| is| was) (?:still )?(?:left|remaining|next|open)|unfinished"
     r"|(?:were|was) (?:we|i) (?:doing|working)|carry on|continue (?:from|where|with))\b"
     r"|做到哪|到哪了|接着[做干昨上]|继续[昨上之]|还剩|没做完"
 )
-_TASK = re.compile(
+_TASK = Lazy(
     r"(?i)\W*(?:(?:please|can you|could you|let.?s|now) )*"
     r"(?:add|write|create|build|implement|make|set up|rename|refactor|change|update|remove)\b"
     r"|(?:请|帮我|给.{1,8}?)?(?:加|写|建|改|做|新增|新建|实现|创建|添加)"
 )
-_TEXTBOOK = re.compile(
+_TEXTBOOK = Lazy(
     r"(?i)\b(?:differen(?:ce|t from)|vs|versus|compared?|pros and cons|in general|explain|syntax|example"
     r"|what(?: is|.?s) an?|does \w+ (?:support|have)|(?:better|faster) than)\b"
     r"|区别|对比|优缺点|原理|是什么|什么是|语法"
 )
-_OURS = re.compile(r"(?i)\b(?:we|our|us|my)\b|我们|咱们")
-_TASTE = re.compile(r"(?i)\b(?:prefer\w*|favou?rite|do i (?:like|want))\b|偏好|喜欢|习惯")
+_OURS = Lazy(r"(?i)\b(?:we|our|us|my)\b|我们|咱们")
+_TASTE = Lazy(r"(?i)\b(?:prefer\w*|favou?rite|do i (?:like|want))\b|偏好|喜欢|习惯")
 # These two run on every candidate, where RE2 is several times faster.
 _CHANGE = re2.compile(
     r"(?i)\b(?:(?:moved|switched|migrated|changed|upgraded|ported|renamed|went back|reverted"
@@ -87,10 +86,10 @@ _CHANGE = re2.compile(
 _NOW = re2.compile(
     r"(?i)\b(?:now|nowadays|these days|the old|previous\w*|unlike)\b|现在|目前|以前|原来|原先|之前|旧"
 )
-_CORRECTION = re.compile(
+_CORRECTION = Lazy(
     r"(?i)\W*(?:no(?:pe)?[,.!]|actually\b|correction\b|update:|that.?s (?:wrong|outdated)|不对|不是)"
 )
-_MOVING_ON = re.compile(r"(?i)(?:^|[.,!?]|\b(?:and|ok|okay))\s*(?:now\b|现在)|\b(?:for|right) now\b")
+_MOVING_ON = Lazy(r"(?i)(?:^|[.,!?]|\b(?:and|ok|okay))\s*(?:now\b|现在)|\b(?:for|right) now\b")
 CHANGE_WORDS = "moved switched migrated upgraded replaces longer anymore"
 
 

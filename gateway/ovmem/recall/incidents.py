@@ -13,6 +13,7 @@ from ovmem.store.exchanges import Exchange
 from ovmem.store.history import History
 from ovmem.store.history_index import HistoryShelves, Row
 from ovmem.store.passages import is_same_file, passages, warnings, width
+from ovmem.text.patterns import Lazy
 from ovmem.text.terms import START, terms
 
 POOL = 30
@@ -25,7 +26,7 @@ GO_AHEAD_WIDTH = 40  # A prompt this short, after a diagnosis, asks for the fix.
 MOST_WARNINGS = 3
 WARNING_PASSAGES = 2
 
-_VARYING = re.compile(
+_VARYING = Lazy(
     r"\S*[/\\]\S*|\b[\w-]+\.[a-z]{1,4}(?=[:(\"',]|\s|$)\S*|\b(?:0x)?[0-9a-f-]*\d[0-9a-f-]*\b", re.ASCII
 )
 _BOILERPLATE = """
@@ -33,7 +34,7 @@ _BOILERPLATE = """
     test tests passed assert assertion expected received actual traceback most recent call last stack trace
     npm pnpm yarn make elifecycle lifecycle module main run finished returned non zero
 """
-_CURE = re.compile(
+_CURE = Lazy(
     r"(?i)`|\b(?:fix\w*|cause\w*|because|so|now|instead|turn(?:s|ed) out)\b|原因|因为|所以|改成|现在"
 )
 

@@ -12,7 +12,7 @@ from ovmem.errors import ServerError, StoreError
 from ovmem.model import Entry, Hit, Kind, Speaker, View
 from ovmem.openviking import uris
 from ovmem.outbox.copies import id_in, key_at, target_of
-from ovmem.recall import cues, remote
+from ovmem.recall import cues
 from ovmem.recall.past import CONTEXT_CHARS, Question, with_history
 from ovmem.recall.ranking import Ranked, rank
 from ovmem.recall.team import with_team
@@ -76,6 +76,8 @@ async def recall(
         and not (for_prompt and (ctx.config.doubt or not ctx.settled.sure))
         and (short := terms.telling(query))
     ):
+        from ovmem.recall import remote  # With no server, its modules are never loaded.
+
         asking = remote.Search(ctx, backend, for_prompt=for_prompt)
         try:
             hits = await asking.hits(short, view)
@@ -128,12 +130,11 @@ async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:
         return await run_sync(
             lambda: next(filter(None, (each.get(id_or_uri, view) for each in holders)), None)
         )
-    backend = ctx.backend
-    if (
-        not backend
-        or not is_uri(id_or_uri)
-        or not (memory := await remote.read(ctx, backend, id_or_uri, view))
-    ):
+    if not (backend := ctx.backend) or not is_uri(id_or_uri):
+        return None
+    from ovmem.recall import remote
+
+    if not (memory := await remote.read(ctx, backend, id_or_uri, view)):
         return None
     return next((hit.memory for hit in await run_sync(current, ctx, [Hit(memory, 1.0)])), None)
 

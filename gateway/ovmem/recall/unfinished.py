@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from ovmem.model import Speaker
 from ovmem.store.exchanges import Exchange
+from ovmem.text.patterns import Lazy
 
 TELLING_CHARS = 100  # A shorter reply that edited nothing is a pleasantry or a quick answer.
 SCANNED_CHARS = 6_000  # Of the end of a reply.
 
-_OPEN = re.compile(
+_OPEN = Lazy(
     r"\b(?:still (?:to (?:do|come|be)|needs?|open|missing|fail\w*|red|left|ha(?:s|ve) to)|left to do"
     r"|to-?dos?(?=:)|what(?:'s| is)? (?:left|remains)|(?:things|items|steps|pieces) (?:are )?(?:left"
     r"|remain)|remaining(?= work| steps|:)|not (?:yet|done|finished|started|implemented|wired)"
@@ -22,19 +23,19 @@ _OPEN = re.compile(
     r"|未完成|待办|下一步|没做完",
     re.I,
 )
-_ALL_DONE = re.compile(
+_ALL_DONE = Lazy(
     r"\bnothing (?:is )?(?:left|remains|outstanding|still)|\bno (?:remaining|outstanding)\b", re.I
 )
-_LEAVING = re.compile(
+_LEAVING = Lazy(
     r"\b(?:stop (?:t?here|for)|(?:gotta|got to|have to|need to) (?:run|go|leave)|call it a"
     r"|for (?:today|tonight)|tomorrow|monday|park (?:it|this)|pause|wrap(?:ping)? up|out of time"
     r"|heading (?:out|off|home)|leave it t?here)\b|先到这|明天|下班|先这样|先停|回头",
     re.I,
 )
-_PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
-_LIST = re.compile(r"\s*(?:[-*•]|\d+[.)、])\s*")
-_SENTENCE_START = re.compile(r"(?<=[.!?] )|(?<=[。！？\n])")
-_FENCED = re.compile(r"```.*?(?:```|\Z)", re.S)
+_PARAGRAPH_BREAK = Lazy(r"\n\s*\n")
+_LIST = Lazy(r"\s*(?:[-*•]|\d+[.)、])\s*")
+_SENTENCE_START = Lazy(r"(?<=[.!?] )|(?<=[。！？\n])")
+_FENCED = Lazy(r"```.*?(?:```|\Z)", re.S)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ovmem.model import Speaker
 from ovmem.store.exchanges import Exchange
 from ovmem.text.languages import other_language
+from ovmem.text.patterns import Lazy
 
 SHORTEST, LONGEST = 120, 360  # In the width of Latin letters.
 MOST = 40  # Of one message. Its start and its end are kept.
@@ -15,14 +16,10 @@ MOST_IN_ALL = 80
 PROMPT_CHARS = 150
 PATH_CHARS = 100
 
-_SENTENCE = re.compile(
-    rf"\S.{{0,{LONGEST}}}?(?:(?<!\b\d)[.?!](?= +[^a-z ])|[。？！]|$)|\S.{{0,{LONGEST}}}", re.M
-)
-_WIDE = re.compile("[\u2e80-\ud7af]")
-_OTHER_SCRIPT = re.compile("[\u0370-\u1dff\u2e80-\ud7af\uff00-\uffef]+")
-_PATH = re.compile(
-    r"(?<![\w./-])(?:[\w.@-]+/)*" r"(?:[\w.-]*\.[a-z]\w{0,9}|[A-Z][a-z]+file)\b(?![(/])", re.ASCII
-)
+_SENTENCE = Lazy(rf"\S.{{0,{LONGEST}}}?(?:(?<!\b\d)[.?!](?= +[^a-z ])|[。？！]|$)|\S.{{0,{LONGEST}}}", re.M)
+_WIDE = Lazy("[\u2e80-\ud7af]")
+_OTHER_SCRIPT = Lazy("[\u0370-\u1dff\u2e80-\ud7af\uff00-\uffef]+")
+_PATH = Lazy(r"(?<![\w./-])(?:[\w.@-]+/)*" r"(?:[\w.-]*\.[a-z]\w{0,9}|[A-Z][a-z]+file)\b(?![(/])", re.ASCII)
 # A report says what was done. A warning says how things must be, what would happen otherwise, and why.
 _ALARM = (
     r"\b(?:careful|take care|beware|caution|caveat|watch out|gotcha|trap|pitfall|fragile|in mind"
@@ -61,7 +58,7 @@ _SEEMING = (
 _REASON = r"\b(?:because|so|since)\b|因为|所以"
 _REPORT = r"(?:^|\. |\bI (?:have |also )?)(?:added|fixed|changed|updated|removed|replaced|set)\b|我加了"
 _MARKS = [
-    (re.compile(pattern, re.I | re.M), weight)
+    (Lazy(pattern, re.I | re.M), weight)
     for weight, patterns in (
         (3, [_ALARM]),
         (2, [_BAN, _UNSEEN]),

@@ -2,24 +2,26 @@
 
 import re
 
+from ovmem.text.patterns import Lazy
+
 MAX_LINES = 8
 LINE_CHARS = 240
 LAST_LINES = 3  # Kept when no line names a fault.
 
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_STATUS = re.compile(r"(?i)(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?")
-_FAULT = re.compile(
+_ESCAPE = Lazy(r"\x1b\[[0-9;?]*[A-Za-z]")
+_STATUS = Lazy(r"(?i)(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?")
+_FAULT = Lazy(
     r"(?i)error|exception|fail|fatal|panic|abort|assert|denied|refused|reject|invalid|illegal|missing|unable"
     r"|cannot|can't|could not|couldn't|not found|no such|unknown|undefined|unresolved|unexpected|expected"
     r"|timed? ?out|exceed|conflict|mismatch|violat|killed|segmentation|out of memory|\berr\b|^E\s|[✗✘×]"
     r"|错误|失败|异常|无法|找不到"
 )
-_ERROR_CODE = re.compile(r"\bE[A-Z]{4,}\b")
+_ERROR_CODE = Lazy(r"\bE[A-Z]{4,}\b")
 # A line that says only that something failed, and one that may say why without naming a fault.
-_VERDICT = re.compile(
+_VERDICT = Lazy(
     r"(?i)\W*(?:(?:\w+ ){0,3}fail(?:ed|ure|ing)?\b\W*\S*[\d\W]*\w{0,2}\W*|make\S* \*{3} .* error \d+)$"
 )
-_ALARM = re.compile(r"(?i:\bwarn)|\b[A-Z]{4,}:? [A-Z]{4,}\b")
+_ALARM = Lazy(r"(?i:\bwarn)|\b[A-Z]{4,}:? [A-Z]{4,}\b")
 
 
 def telling_lines(output: str) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from ovmem.text import terms
+from ovmem.text.patterns import Lazy
 from ovmem.text.rules import to_remember
 
 ALIKE_SHARE = 0.6
@@ -19,12 +20,12 @@ CUT_WORDS = 8  # A sentence that was cut short must have this much of a text's s
 _MARK = "said"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 # C#, C++, .env, 3.11 and >= are words of their own.
-_WORD = re.compile(
+_WORD = Lazy(
     rf"[{_UNSPACED}]|(?:(?<!\S)[.-])?[^\W{_UNSPACED}]+(?:[.'][^\W{_UNSPACED}]+)*[#+%?]*|[<>!]?=|[<>？]"
 )
-_SENTENCE = re.compile(r"(?:[^.!?。！？\n]|[.!?](?=\S))*+(?:[.!?。！？]+[ \t]*|\n|\Z)")
+_SENTENCE = Lazy(r"(?:[^.!?。！？\n]|[.!?](?=\S))*+(?:[.!?。！？]+[ \t]*|\n|\Z)")
 _ARTICLES = frozenset(("a", "an", "the"))
-_NEGATION = re.compile(
+_NEGATION = Lazy(
     r"no|not|never|cannot|without|dont|avoid|stop|except|unless|\w+n't|[不没别勿未非无禁]"
     r"|nicht|nie|kein\w*|ne|pas|jamais|nunca|non|mai|não|не|нет|никогда"
 )

@@ -5,7 +5,6 @@ its parts. Chinese characters give each one and each pair of neighbours. Kana, K
 scripts that do not set every word apart give overlapping pieces. No term depends on the text's language.
 """
 
-import re
 import sqlite3
 import threading
 import unicodedata
@@ -13,6 +12,7 @@ from functools import cache
 from itertools import chain, pairwise
 
 from ovmem.model import Entry, repeats_start
+from ovmem.text.patterns import Lazy
 
 LONG_CHARS = 600  # A longer prompt is a paste.
 EDGE_CHARS = 160  # What the user typed around a paste is at most this long.
@@ -32,14 +32,14 @@ _PIECED = HIRAGANA + KATAKANA + HANGUL + UNSPACED
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff"
 _LETTER = rf"[^\W{_CJK}{_PIECED}]"
 _RUNS = "|".join(f"[{script}]+" for script in (_CJK, HIRAGANA, KATAKANA, HANGUL, UNSPACED))
-_WORD = re.compile(rf"{_LETTER}+(?:[{_MARKS}]+{_LETTER}*)*|{_RUNS}")
+_WORD = Lazy(rf"{_LETTER}+(?:[{_MARKS}]+{_LETTER}*)*|{_RUNS}")
 # Names that only their signs tell apart: C#, F#, C++ and .NET.
-_SIGNED = re.compile(r"(?<![A-Za-z0-9_])(?:[A-Za-z](?:#|\+\+)(?![A-Za-z#+])|\.[Nn]et\b)|\.NET(?![A-Za-z])")
+_SIGNED = Lazy(r"(?<![A-Za-z0-9_])(?:[A-Za-z](?:#|\+\+)(?![A-Za-z#+])|\.[Nn]et\b)|\.NET(?![A-Za-z])")
 _SIGNS = str.maketrans({"#": "sharp", "+": "p", ".": " dot"})
-_PART_BREAK = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z]{3})(?=\d)")
-_SENTENCE_END = re.compile(r"\n|(?<=[.?!])\s+(?=.{20})|(?<=[。？！])(?=.{8})")
-_IS_CJK = re.compile(f"[{_CJK}]")
-_IS_PIECED = re.compile(f"[{_PIECED}]")
+_PART_BREAK = Lazy(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z]{3})(?=\d)")
+_SENTENCE_END = Lazy(r"\n|(?<=[.?!])\s+(?=.{20})|(?<=[。？！])(?=.{8})")
+_IS_CJK = Lazy(f"[{_CJK}]")
+_IS_PIECED = Lazy(f"[{_PIECED}]")
 
 FUNCTION_WORDS = frozenset(
     """

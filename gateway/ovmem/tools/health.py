@@ -1,7 +1,7 @@
 """Whether memory works. ``status`` reads only this computer; ``check`` also asks the server."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from anyio.to_thread import run_sync
 
@@ -9,11 +9,12 @@ from ovmem import __version__
 from ovmem.app import App, Context
 from ovmem.errors import OvmemError, ServerError
 from ovmem.hosts import registry
-from ovmem.memories import summaries
-from ovmem.openviking.rest import Identity
 from ovmem.outbox.queue import Backlog, State, by_state
 from ovmem.system import state
 from ovmem.text.plural import counted
+
+if TYPE_CHECKING:
+    from ovmem.openviking.rest import Identity
 
 RETRY_FIX = "Send them again with `ovmem sync --retry`, or drop them with `ovmem sync --discard`."
 
@@ -38,7 +39,7 @@ class Status:
     server: str | None = None
     server_source: str | None = None
     key_source: str | None = None
-    identity: Identity | None = None  # Only after `check` has read data as this user.
+    identity: "Identity | None" = None  # Only after `check` has read data as this user.
     waiting: int = 0
     set_aside: int = 0
     extracting: int = 0
@@ -121,7 +122,7 @@ def status(ctx: Context) -> Status:
         failed=counts[State.FAILED],
         last_extraction=_last_extraction(app),
         summary_models=models,
-        summary_calls_today=summaries.calls_today(app),
+        summary_calls_today=_summary_calls(app) if models else 0,
         summary_calls_per_day=ctx.settings.summary_calls_per_day,
         problems=problems,
     )
@@ -157,6 +158,12 @@ def _backlog_problem(part: Backlog, mine: list[str]) -> Problem | None:
     return None
 
 
+def _summary_calls(app: App) -> int:
+    from ovmem.memories import summaries  # They are off by default, and bring capture with them.
+
+    return summaries.calls_today(app)
+
+
 def _last_extraction(app: App) -> str:
     last = state.read(app.env, "last-extraction")
     if last.get("status") != "completed":
@@ -168,5 +175,5 @@ def _last_extraction(app: App) -> str:
     )
 
 
-def _describe(who: Identity) -> str:
+def _describe(who: "Identity") -> str:
     return "/".join(filter(None, (who.account, who.user))) + (f", role {who.role}" if who.role else "")

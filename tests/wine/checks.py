@@ -78,7 +78,9 @@ def project(computer, request):
 
 
 def test_the_demo_runs(computer):
-    assert "The staging database listens on port 6543." in computer.ovmem("demo")
+    next_session = computer.ovmem("demo").partition("\n2. ")[2]
+
+    assert "docker compose up -d db" in next_session and "[REDACTED]" in next_session
 
 
 def test_setup_connects_both_hosts_and_the_doctor_finds_no_problem(ready, project):

@@ -60,10 +60,11 @@ class Search:
         return [Hit(self._true.get(hit.memory.id, hit.memory), hit.cosine) for hit in hits]
 
     async def give_true_texts(self, ranked: Sequence[Ranked]) -> None:
-        """To those that will be shown. One that cannot be read in time is only named."""
+        """To those that will be shown whole. One that cannot be read in time is only named."""
         shown = [item for item in ranked if item.level != "none" or not self._for_prompt]
         theirs = [item for item in shown if item.entry.origin == "server"]
-        await self._read([item.entry for item in theirs if item.entry.id not in self._true])
+        whole = [item for item in theirs if item.level == "whole" or not self._for_prompt]
+        await self._read([item.entry for item in whole if item.entry.id not in self._true])
         for item in theirs:
             if item.entry.id in self._true:
                 item.entry = self._true[item.entry.id]

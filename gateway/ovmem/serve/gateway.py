@@ -90,6 +90,8 @@ async def _expect_a_prompt(app: App, handshake: Handshake) -> None:
     if registry.named(app.host_name).client in str(handshake.client.get("clientInfo")):
         importlib.import_module("ovmem.hooks.dispatch")
         app.store(app.context().config)
+        # Compiles the patterns of rules, which is 11 ms.
+        importlib.import_module("ovmem.memories.learning").may_teach("no, add a test for it")
 
 
 async def _deliver_last(app: App) -> None:

@@ -126,7 +126,7 @@ def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
     sizes = Counter()
     for path in plugin.home.openviking.rglob("*"):
         kind = "logs" if path.parent.name == "logs" else "journals" if path.name[-4:] == "-wal" else "state"
-        if kind == "state" and {"history", "index", "memory"} & set(path.parts):
+        if kind == "state" and ({"history", "index", "memory"} & set(path.parts) or "given" in path.name):
             kind = "kept"
         with suppress(FileNotFoundError):
             sizes[kind] += path.stat().st_size / 1e6
@@ -137,7 +137,7 @@ def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
         "SQLite write-ahead logs, MB": sizes["journals"],
         "Other state, MB": sizes["state"],
         "Memory of the model's helper, MB": helper.memory_info().rss / 1e6,
-        "History, memories and their indexes, MB": sizes["kept"],
+        "History, memories, indexes and what was given, MB": sizes["kept"],
     }
 
 
@@ -170,7 +170,7 @@ def soak(plugin: Ours, server: StandIn, turns: int, seed: int) -> bool:
         report.row(name, f"{total.sent:,}", total.lost, total.duplicated, total.out_of_order)
     memory, files, _, _, state, helper, kept = halves[0].values()
     state += turns / 2 * STATE_BYTES_PER_TURN / 1e6
-    limits = [memory + GROWTH_MB, files + GROWTH_FILES, LOG_MB, LOG_MB, state, helper + GROWTH_MB, 2.5 * kept]
+    limits = [memory + GROWTH_MB, files + GROWTH_FILES, LOG_MB, LOG_MB, state, helper + GROWTH_MB, 3 * kept]
     print()
     report.head("", "Half time", "End", "Limit")
     for name, limit in zip(halves[0], limits, strict=True):

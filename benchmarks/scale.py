@@ -31,8 +31,9 @@ def long_prompts(session: Session, size: int) -> Prompts:
 
 
 def after_a_store(session: Session, size: int) -> Prompts:
+    other = session.plugin.serve()  # A conversation is not given what it has stored itself.
     for fact in map(Fact, range(size, size + SAMPLES)):
-        session.gateway.text("memory_store", text=fact.text, title=fact.claim, scope="global")
+        other.text("memory_store", text=fact.text, title=fact.claim, scope="global")
         yield fact, fact.question
 
 

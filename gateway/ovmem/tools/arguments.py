@@ -63,7 +63,8 @@ _REACH = _optional(
 )
 
 RECALL = _tool(
-    "Search long-term memory, best match first. Give a memory's id or URI as the query to read it whole.",
+    "Search stored memories and past sessions, best match first."
+    " Give an id or a URI as the query to read that entry whole.",
     query=_needed(_WORDS),
     limit=_optional(core.int_schema(ge=1, le=100)),
     scope=_REACH,
@@ -82,7 +83,8 @@ STORE = _tool(
     replaces=_optional(_TEXT, "The id or URI of a memory that this one makes obsolete; the rest is kept"),
 )
 FORGET = _tool(
-    "Delete a memory, by id or uri. A query deletes only what says just that, or lists candidates.",
+    "Delete a memory or a past exchange by its id, or a memory by its uri."
+    " A query deletes only what says just that, or lists candidates.",
     id=_optional(_WORDS),
     uri=_optional(_WORDS),
     query=_optional(_WORDS),

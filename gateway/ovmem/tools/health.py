@@ -52,10 +52,11 @@ class Status:
 
     def lines(self) -> list[str]:
         headline = "Memory needs attention." if self.problems else "Memory works."
+        search = "search by meaning off" if self.semantic == "off" else self.semantic
         lines = [
             f"ovmem {self.version}: {headline if self.enabled else 'Memory is switched off.'}",
             f"Project: {self.peer or 'none, so memories are kept at the user level'}",
-            f"Store: {self.store} ({counted(self.memories, 'memory')} here; {self.semantic})",
+            f"Store: {self.store} ({counted(self.memories, 'memory')} here; {search})",
             f"Learned: {counted(self.rules, 'rule')}, and {counted(self.exchanges, 'exchange')} of history",
             f"Server: {self.server} (from {self.server_source})"
             if self.server

@@ -1,6 +1,6 @@
 """Fits the weights with which the history is searched, and checks them on each project left out in turn.
 
-    python -m benchmarks.fit_past SET ... [--write]
+    python -m benchmarks.fit_past [SET ...] [--write]
 
 The sets are those of benchmarks.lived. Each probe is put to its project's history, and either to that among
 the other projects' exchanges or to a few of its sessions, with the model and without. The report is of
@@ -275,11 +275,12 @@ def source() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("sets", nargs="+", metavar="SET")
+    parser.add_argument("sets", nargs="*", metavar="SET", help="by default, all")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--write", action="store_true", help="replace the product's weights")
     options = parser.parse_args()
-    sets = [json.loads((DATA / f"lived-{name}.json").read_text(encoding="utf-8")) for name in options.sets]
+    paths = [DATA / f"lived-{name}.json" for name in options.sets] or sorted(DATA.glob("lived-*.json"))
+    sets = [json.loads(path.read_text(encoding="utf-8")) for path in paths]
     with tempfile.TemporaryDirectory() as folder:
         trials, unseen = trials_of(sets, Path(folder), options.model), []
         for data in sets:

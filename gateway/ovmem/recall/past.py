@@ -26,9 +26,13 @@ CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated excha
 FITTED_SIZE = 500  # The gate has seen no larger history.
 RARITY_GROWTH = 2.0  # Chosen on the sets mixed into one history.
 HELPED = 0.38  # With less of a chance that anything helps, a prompt gets nothing.
+ANSWERING, STANDING_OUT = (
+    1.7,
+    2.5,
+)  # The best exchange's chance counts so many times: for a question, at most.
 LISTED_WIDTH = 1_200  # Of one exchange in a list.
 SEQUEL_WIDTH = 650
-FOLLOWED = 3  # So many of the best are followed to their sequels.
+FOLLOWED = 2  # So many of the best are followed to their sequels. Each takes a search.
 LEADING_CHANCE = 0.2
 # Showing a later exchange in vain costs little, and letting a stale one stand alone, much.
 SEQUEL_CHANCE = 0.06
@@ -90,7 +94,11 @@ class _Answer:
     def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
         search, text = self._search, self._search.prompt
         matches = judge(search)
-        if sum(match.chance for match in matches) >= HELPED and not cues.needs_no_past(self._question.text):
+        chances = [match.chance for match in matches] or [0.0]
+        # The gate doubts a short prompt. But one exchange may stand out for a question, or from very many.
+        factor = (ANSWERING if cues.asks_a_question(text) else 1) + _growth(search)
+        sure = max(sum(chances), chances[0] * min(factor, STANDING_OUT))
+        if sure >= HELPED and not cues.needs_no_past(self._question.text):
             stored_in = {item.entry.turn for item in ranked if item.level == "whole"}
             news = [match for match in matches[:limit] if match.row.id not in stored_in]
             self._chosen = worth_showing(news, search)
@@ -211,15 +219,18 @@ def prospects(search: Search, relevances: list[float]) -> Signals:
     }
 
 
+def _growth(search: Search) -> float:
+    """How much more a rare word says, the more exchanges lack it. The gate must not see that."""
+    return max(math.log(search.shelves.size, FITTED_SIZE // 4) - 1, 0.0) * RARITY_GROWTH
+
+
 def judge(search: Search) -> list[Match]:
     """The candidates with their chances, best first."""
     if not search.matches:
         return []
     evidence, relevances = search.evidence, [match.relevance for match in search.matches]
     helped = logistic(dot(fitted_past.GATE[evidence], prospects(search, relevances)))
-    # A rare word is the better evidence, the more exchanges lack it. The gate must not see that growth.
-    growth = max(math.log(search.shelves.size, FITTED_SIZE // 4) - 1, 0.0) * RARITY_GROWTH
-    extra = growth * fitted_past.RANKING[evidence]["words"]
+    extra = _growth(search) * fitted_past.RANKING[evidence]["words"]
     shares = [match.relevance + extra * match.signals["words"] for match in search.matches]
     for match, share in zip(search.matches, softmax(shares), strict=True):
         match.chance = helped * share

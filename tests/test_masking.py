@@ -376,3 +376,9 @@ def test_any_text_can_be_masked_and_masking_twice_changes_nothing(text, secrets)
 @given(st.text(), st.sampled_from(list(TOKENS.values())), st.text())
 def test_a_token_is_masked_whatever_surrounds_it(before, token, after):
     assert token[-12:] not in mask(f"{before} {token} {after}")
+
+
+@pytest.mark.parametrize("password", ["Tr0ub4dor&3", "Xk9$vq2Lp", "hunter2x"])
+@pytest.mark.parametrize("call", ['server.login("bob", "{}")', "get(url, auth=(user, '{}'))"])
+def test_a_password_in_a_call_that_logs_in_is_masked(call, password):
+    assert mask(call.format(password)) == call.format(MARKER)

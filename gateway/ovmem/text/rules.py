@@ -30,6 +30,7 @@ _DICTATED = Lazy(
 _ASKS = Lazy(
     rf"{_POLITE}(?:(?:remember|keep in mind(?= for later)|make a note|note for later)(?: for later"
     rf"| for next time)?{_SCOPE}(?:(?P<that> that)\s|[,:]\s|\s(?=(?:i|we|my|our|the) ))"
+    r"|please remember (?!what|when|how|why|where|whether|if|who|that\b)"
     r"|merke? dir,? (?:bitte,? )?(?:dass )?|recuerda que |(?:retiens|souviens-toi) que |запомни,? (?:что )?"
     r"|(?:对了|另外)?[，,]?(?:(?:请你?|帮我|麻烦你?)(?:记住|记一下|记下)[，,：:\s]*"
     r"|(?:记住|记一下)[，,：:\s]+))",
@@ -147,20 +148,22 @@ def _request_at(said: list[Sentence], place: int, taken: int) -> tuple[Lesson, i
     rest = Sentence(text[asks.end() :], plain[asks.end() :], line)
     if len(rest.plain) < 4 or directives.is_question(rest.plain) or directives.is_one_off(rest.plain):
         return None
-    if asks[0].isascii() and "merk" not in asks[0].lower() and not _is_statement(rest.plain, asks["that"]):
+    if asks[0].isascii() and "merk" not in asks[0].lower() and not _is_statement(rest.plain, asks):
         return None
     end = place + 1 + _goes_on(said, place)
     whole = [rest, *said[place + 1 : end]]
     return _requested(_joined(whole), whole, asks[0]), end
 
 
-def _is_statement(plain: str, that: str | None) -> bool:
+def _is_statement(plain: str, asks: re.Match[str]) -> bool:
     """Tells "(remember that) staging needs the VPN" from "(remember that) odd bug we had"."""
     clause = (directives.clauses(plain) or [""])[0]
     if _LOOKS_BACK.search(clause) and not re.match(r"(?:we|i) ", clause):
         return False
+    if "please" in asks[0].lower():  # Nobody reminisces so politely.
+        return True
     if directives.is_directive(clause) or (
-        _OPENS_A_STATEMENT.match(clause) and (that or clause[:4] != "the ")
+        _OPENS_A_STATEMENT.match(clause) and (asks["that"] or clause[:4] != "the ")
     ):
         return True
     words = clause.split()

@@ -40,6 +40,11 @@ PLACES = (
     # URLs. A password may hold @ or /, but host:3000/@name is a port and a path.
     Place("@", r"""://[^\s:/@\[]*:(?:([^\s/"<>]+)|(\d*[^\s\d/?#"'<>@,)\]][^\s"'<>@]*))@[\w\[]"""),
     Place("@tcp(|@unix(", r"""(?:^|[\s"'`=(/])[\w.-]+:([^\s/]\S*?)@(?:tcp|unix)\("""),
+    Place(  # The password after a user's name, in a call that logs in.
+        "login|log_in|signin|sign_in|auth",
+        r"""(?i)(?:log_?in|sign_?in|auth(?:enticate)?)=?\( ?(?:["'][^"'\n]{0,80}["']|[\w.]+), ?""",
+        judges.mentioned,
+    ),
     Place("sqlplus|oracle", r"(?:sqlplus (?:-\w+ )*|oracle:thin:)\w+/(\S+)@"),
     Place("@", r"://([\w-]{20,})(?::x-oauth-basic|:)?@"),
     Place(

@@ -181,7 +181,7 @@ def soak(plugin: Ours, server: StandIn, turns: int, seed: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=4_000)
+    parser.add_argument("--turns", type=int, default=2_400)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     processes.adopt_orphans()

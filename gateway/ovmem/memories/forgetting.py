@@ -134,6 +134,7 @@ class _Eraser:
         self._entry, self._outcome = entry, outcome
         self._statement = Statement(entry.text if entry and entry.kind is Kind.MEMORY else "")
         self._turns: list[str] = []
+        self._holders: set[str] | None = None  # The sessions within its reach that had its words.
 
     def erase(self, twins: Sequence[Entry], view: View) -> None:
         entry = self._entry
@@ -227,8 +228,10 @@ class _Eraser:
     def _from_history(self) -> None:
         assert self._entry
         history = self._store.history
-        history.forget([self._statement.mark(self._entry.peer)])
-        for exchange in history.holding(self._statement.telling_words(), self._reach()):
+        history.note_forgotten([self._statement.mark(self._entry.peer)])
+        exchanges = history.holding(self._statement.telling_words(), self._reach())
+        self._holders = {exchange.session for exchange in exchanges}
+        for exchange in exchanges:
             if any(
                 self._statement.removed_from(message.text) != message.text for message in exchange.messages
             ):
@@ -268,7 +271,8 @@ class _Eraser:
             for store in self._ctx.stores(view)
             for item in rank(store, query, view, limit=SEARCHED)
         ]
-        exchanges = self._store.history.holding(self._statement.telling_words(), view)[:SEARCHED]
+        among = self._holders if self._reach().everything or self._reach() == view else None
+        exchanges = self._store.history.holding(self._statement.telling_words(), view, among)[:SEARCHED]
         listed = set()
         for entry in (*found, *(exchange.entry for exchange in exchanges)):
             if entry.id not in listed and (line := self._line_alike(entry.text)):

@@ -24,6 +24,7 @@ LABELS = {
 }
 _SPEAKERS = {label.lower(): speaker for speaker, label in LABELS.items()}
 _HEADING = re.compile(rb"## +(\d{4}-\d\d-\d\d)[ T]?(\d\d:\d\d(?::\d\d)?)?[^\n\[]*\[(\w{4,40})\][^\n]*\n?")
+_BRACKETED = re.compile(rb"\[(\w{4,40})\]")
 _LABEL = re.compile(rf"\*\*({'|'.join(_SPEAKERS)}|command|read|edited):?\*\*:? ?(.*)", re.IGNORECASE)
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -106,6 +107,12 @@ def spans(data: bytes) -> Iterator[Span]:
             day, time, id = (part.decode() for part in heading.groups(b"00:00"))
             yield Span(id.lower(), f"{day}T{(time + ':00')[:8]}Z", start, heading.end(), end)
             end = start
+
+
+def holds_any(data: bytes, ids: set[str]) -> bool:
+    """Whether one of these exchanges is there. Its headings are read only if the id stands somewhere."""
+    named = b" ".join(_BRACKETED.findall(data)).decode().lower().split()
+    return not ids.isdisjoint(named) and any(span.id in ids for span in spans(data))
 
 
 def parse(data: bytes, span: Span) -> Exchange:

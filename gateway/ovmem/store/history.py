@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ovmem.model import Entry, Message, View
 from ovmem.store.background import Background
-from ovmem.store.exchanges import Exchange, Span, rewritten, spans
+from ovmem.store.exchanges import Exchange, Span, holds_any, rewritten, spans
 from ovmem.store.history_index import HistoryIndex, PastSession
 from ovmem.store.history_vectors import HistoryVectors
 from ovmem.store.semantic import Progress, Semantic
@@ -47,10 +47,10 @@ class History:
         if not (ids := {id.lower() for id in exchange_ids}):
             return []
         self._files.note_forgotten(ids)
-        return self._remove(lambda span: span.id in ids)
+        return self._remove(self._holders(ids), lambda span: span.id in ids)
 
     def note_forgotten(self, ids: Iterable[str]) -> None:
-        """Record the ids of memories that are gone for good."""
+        """Record the ids and marks of memories that are gone for good."""
         self._files.note_forgotten(list(ids))
 
     def forget_session(self, *sessions: str) -> list[str]:
@@ -58,9 +58,7 @@ class History:
         holders = [place for session in sessions for place in self._files.named(session)]
         ids = [span.id for place in holders for span in spans(self._files.read(*place))]
         self._files.note_forgotten([*sessions, *ids])
-        removed = self._files.remove(holders, lambda span: True)
-        self._purge(holders)
-        return removed
+        return self._remove(holders, lambda span: True)
 
     def rewrite(self, id: str, change: Callable[[str], str]) -> None:
         """Pass each text of an exchange through ``change``. A message that is left empty is dropped."""
@@ -70,7 +68,7 @@ class History:
                 data = rewritten(data, span, change) if span.id == id else data
             return data
 
-        holders = self._holders(lambda span: span.id == id)
+        holders = self._holders({id})
         for scope, name in holders:
             self._files.change(scope, name, changed)
         self._purge(holders)
@@ -84,7 +82,12 @@ class History:
         if not 0 < days < today.toordinal():
             return []
         oldest = (today - dt.timedelta(days)).isoformat()
-        return self._remove(lambda span: span.at < oldest)
+
+        def is_old(span: Span) -> bool:
+            return span.at < oldest
+
+        sessions = self._files.all(EVERYTHING)
+        return self._remove([s for s in sessions if any(map(is_old, spans(self._files.read(*s))))], is_old)
 
     def get(self, id: str, view: View) -> Entry | None:
         return next((exchange.entry for exchange in self.around(id, view, 0)), None)
@@ -117,21 +120,26 @@ class History:
         """The paths that the newest ``limit`` exchanges of the index edited, repeats included."""
         return self.index.ask(view, lambda shelves: shelves.edited(limit)) if self.index.exists() else []
 
-    def holding(self, text: str, view: View) -> list[Exchange]:
-        """The exchanges that hold every word of ``text``, in any order and letter case."""
+    def holding(self, text: str, view: View, among: Collection[str] | None = None) -> list[Exchange]:
+        """The exchanges that hold every word of ``text``, in any order and letter case.
+
+        With ``among``, only the sessions of these names are read.
+        """
         words = sorted(set(text.casefold().split()), key=len, reverse=True)
 
         def holds(whole: str) -> bool:
             whole = whole.casefold()
             return bool(words) and all(word in whole for word in words)
 
-        return [
-            found
+        likely = (
+            self._files.parse(scope, name, data, span)
             for scope, name in self._files.all(view)
-            if holds(self._files.read(scope, name).decode(errors="replace"))
-            for found in self._read(scope, name)
-            if holds(found.entry.text)
-        ]
+            if among is None or name in among
+            if holds((data := self._files.read(scope, name)).decode(errors="replace"))
+            for span in reversed(list(spans(data)))
+            if holds(data[span.body : span.end].decode(errors="replace"))
+        )
+        return [found for found in likely if holds(found.entry.text)]
 
     def count(self, view: View, *, hurried: bool = False) -> int:
         stored = self.refresh(view, hurried=hurried)
@@ -182,16 +190,15 @@ class History:
         if self.semantic and self.vectors and stored:
             self.semantic.run(self.vectors.make)
 
-    def _remove(self, unwanted: Callable[[Span], bool]) -> list[str]:
-        holders = self._holders(unwanted)
+    def _remove(self, holders: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
         removed = self._files.remove(holders, unwanted)
         self._purge(holders)
         return removed
 
-    def _holders(self, wanted: Callable[[Span], bool]) -> list[tuple[str, str]]:
+    def _holders(self, ids: set[str]) -> list[tuple[str, str]]:
         """By the files themselves, since the index may be behind."""
         sessions = self._files.all(EVERYTHING)
-        return [session for session in sessions if any(map(wanted, spans(self._files.read(*session))))]
+        return [session for session in sessions if holds_any(self._files.read(*session), ids)]
 
     def _purge(self, sessions: Collection[tuple[str, str]]) -> None:
         """Leave nothing in the index of what these files no longer hold."""

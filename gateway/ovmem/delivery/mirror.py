@@ -2,9 +2,11 @@
 
 The Markdown files are the record, so an edit is found by reading them. Only sharing, replacing and
 forgetting have to be reported. A file that is missing, unreadable or put back from a copy deletes nothing.
+A version that ovmem writes or overwrites is noted as a sighting: it may be gone before the files are next
+read, and must still be known as an old one if a copy of the folder brings it back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ovmem.app import Context
@@ -18,6 +20,8 @@ from ovmem.text.plural import counted
 
 FILES = "files"  # The name of the note on what the files were like when they were last read.
 CONFLICT = "conflict:"  # A rival's tag, before the id of the memory that it differs from.
+
+Sighting = tuple[str, str | None, Mapping[str, versions.Past]]  # Key, peer and pasts, as of a first version.
 
 
 @dataclass
@@ -39,14 +43,19 @@ def digest(memory: Entry) -> str:
     )
 
 
-def add(ctx: Context, memories: Sequence[Entry]) -> str | None:
-    """Share these with the server in use, if there is one. Gives its URL."""
+def add(ctx: Context, memories: Sequence[Entry], *, overwritten: Entry | None = None) -> str | None:
+    """Share these, which are in the files, with the server in use, if there is one. Gives its URL."""
     if not (backend := ctx.backend_in_use) or not ctx.settings.sync_memories:
         return None
     login = ctx.outbox.logins.add(backend.server)
+    sightings = [
+        (key_of(memory), memory.peer, versions.changed({}, values_of(memory, ctx.config.secrets)).pasts)
+        for memory in filter(None, (overwritten, *memories))
+    ]
     with ctx.outbox.transaction():
         for memory in memories:
             ctx.copies.share(login, key_of(memory))
+        ctx.copies.amend(FILES, sightings=[*_sightings(ctx.copies), *sightings], read=None)
     ctx.app.wake_delivery()
     return backend.server.url
 
@@ -142,6 +151,7 @@ def look(ctx: Context) -> Local:
     """Read the files, and record what is new in them. Only the holder of the sync lock may."""
     bulk, copies = store_of(ctx).bulk, ctx.copies
     bulk.leave_witness()
+    sightings = _sightings(copies)  # Before the files, so that none is newer than what they show.
     snapshot = bulk.snapshot()
     if names := _names(copies, snapshot):
         bulk.apply(names)
@@ -149,7 +159,10 @@ def look(ctx: Context) -> Local:
     with ctx.outbox.transaction():
         lineages = copies.lineages()
         local = Local(_by_key(snapshot.entries, lineages), snapshot.unreadable)
-        _Comparison(ctx, snapshot, local, lineages).record()
+        comparison = _Comparison(ctx, snapshot, local, lineages)
+        comparison.record()
+        waiting = [each for each in sightings if not comparison.take_in(each)]
+        copies.amend(FILES, sightings=waiting + _sightings(copies)[len(sightings) :])
         earlier = copies.note(FILES).get("stamps", {})
         # What cannot be read now is compared with the earlier stamps when it can.
         stamps = earlier if snapshot.unreadable else snapshot.stamps
@@ -163,6 +176,13 @@ def look(ctx: Context) -> Local:
         rivals = [(first, rival) for first, rival in tagged if first in ids]
         copies.amend(FILES, stamps=stamps, read=None if local.ended else snapshot.stamps, rivals=rivals)
     return local
+
+
+def _sightings(copies: Copies) -> list[Sighting]:
+    return [
+        (key, peer, {name: (*past,) for name, past in pasts.items()})
+        for key, peer, pasts in copies.note(FILES).get("sightings", ())
+    ]
 
 
 def _by_key(entries: Sequence[Entry], lineages: dict[str, Lineage]) -> dict[str, Entry]:
@@ -234,6 +254,25 @@ class _Comparison:
                 f"A file of memories is missing or was put back from a copy. Sync restores the"
                 f" {counted(lost, 'memory')} that it lacks; `ovmem forget` removes one for good."
             )
+
+    def take_in(self, sighting: Sighting) -> bool:
+        """Put it in the past of what has been recorded. False while an unreadable file may still have it."""
+        key, peer, earlier = sighting
+        entry, known = self._local.entries.get(key), self._copies.lineages([key]).get(key)
+        if not entry and self._snapshot.unreadable:
+            return False
+        # In a file that was put back, what is there may be the older. At the first look nothing was.
+        path = entry.source if entry else str(store_of(self._ctx).file_of(peer))
+        if self._went_back(path) and (self._before or not entry):
+            return True
+        if known:
+            values = values_of(entry, self._ctx.config.secrets) if entry and not known.end else {}
+            pasts = versions.passed(known.pasts, earlier, values)
+            if known.pasts and pasts != known.pasts:
+                self._copies.record(key, replace(known, pasts=pasts))
+        elif key not in self._lineages:
+            self._copies.record(key, Lineage(versions.removed(earlier).pasts, end=End.DELETED))
+        return True
 
     def _is_stale(self, entry: Entry, known: Lineage) -> bool:
         if known.end is End.FORGOTTEN:

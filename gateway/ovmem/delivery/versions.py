@@ -56,6 +56,19 @@ def removed(pasts: Mapping[str, Past]) -> Version:
     return Version({}, {"text": _ending(past, _left(past))})
 
 
+def passed(
+    pasts: Mapping[str, Past], earlier: Mapping[str, Past], values: Mapping[str, str]
+) -> dict[str, Past]:
+    """These pasts, with the marks of a first version that has since given way to these values."""
+    after = dict(pasts)
+    for name in earlier.keys() & (values.keys() or {"text"}):
+        first = _mark(values.get(name, ""), 0)
+        if earlier[name] != (first,):
+            past = pasts.get(name) or (first,)
+            after[name] = _ending([*past, *earlier[name]], past[-1])
+    return after
+
+
 def had(pasts: Mapping[str, Past], text: str) -> bool:
     return _mark(text, 0) in pasts.get("text", ())
 

@@ -89,7 +89,7 @@ def update(ctx: Context, old: Entry, new: Entry, *, scope: str | None = None) ->
     if to_team != (old.origin == "team"):
         return replace(_add(ctx, safe, to_team, old), masked=safe != new)
     memory = store_for(ctx, team=to_team).update(old, safe)
-    return Stored(memory, False, safe != new, _queue_copy(ctx, memory), old if memory != old else None)
+    return Stored(memory, False, safe != new, _queue_copy(ctx, memory, old), old if memory != old else None)
 
 
 def pin(ctx: Context, memory: Entry, pinned: bool) -> Stored:
@@ -190,6 +190,6 @@ def _current_turn(ctx: Context) -> str:
         return ""
 
 
-def _queue_copy(ctx: Context, memory: Entry) -> str | None:
+def _queue_copy(ctx: Context, memory: Entry, old: Entry | None = None) -> str | None:
     """Gives the server's URL."""
-    return None if memory.origin == "team" else mirror.add(ctx, [memory])
+    return None if memory.origin == "team" else mirror.add(ctx, [memory], overwritten=old)

@@ -24,7 +24,7 @@ def end(home, server):
 
     def end(transcript, event="SessionEnd", **options):
         assert home.hook(event, **transcript.fields, **options) == {}
-        assert home.run("sync").returncode == 0
+        assert home.command("sync").returncode == 0
         return [text for session in server.sessions.values() for text in session.texts]
 
     return end
@@ -194,7 +194,7 @@ def test_a_killed_session_with_capture_off_is_not_sent_by_one_with_it_on(home, s
     transcript.user("private")
     gateway.kill()
 
-    assert home.run("sync").returncode == 0
+    assert home.command("sync").returncode == 0
     assert not server.sessions
 
 
@@ -204,7 +204,7 @@ def test_a_turn_from_while_the_settings_were_broken_is_sent_once_they_are_mended
     home.hook("SessionEnd", **transcript.fields)
 
     home.connect(server)
-    home.run("sync")
+    home.command("sync")
 
     assert [session.texts for session in server.sessions.values()] == [["kept"]]
 
@@ -285,7 +285,7 @@ def test_a_dry_run_explains_each_message_and_saves_nothing(home, server, transcr
     transcript.turn("ordinary words")
     transcript.user(f"with {TOKEN}")
 
-    rows = json.loads(home.run("capture", transcript.path, "--dry-run", "--json").stdout)["messages"]
+    rows = json.loads(home.command("capture", transcript.path, "--dry-run", "--json").stdout)["messages"]
 
     assert [row["action"] for row in rows] == ["kept", "skipped", "masked"]
     assert "captureAssistantTurns" in rows[1]["why"] and TOKEN not in str(rows)

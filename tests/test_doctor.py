@@ -193,7 +193,7 @@ def test_a_failed_extraction_is_one_finding(home, server, transcript, doctor):
     home.hook("SessionEnd", **transcript.fields)
 
     the_trouble(doctor(), "fail", "model service unavailable", "vlm", "sync --retry")
-    home.run("sync", "--discard")
+    home.command("sync", "--discard")
     the_trouble(doctor(), "fail", "model service unavailable", "vlm")
 
 

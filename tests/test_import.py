@@ -10,9 +10,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from click.testing import CliRunner
 
-from ovmem.cli.main import cli
 from tests.harness import faults
 from tests.harness.gateway import wait_until
 from tests.harness.home import OVMEM
@@ -28,13 +26,9 @@ def run_import(home, project):
 
 
 def command(home, cwd, *arguments):
-    """In this process, which saves most of its time. Gives its JSON."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(cwd)
-        patch.setattr("os.environ", dict(home.env))
-        patch.setattr("signal.signal", lambda *_: None)
-        done = CliRunner().invoke(cli, [*arguments, "--json"], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
+    """Gives its JSON."""
+    done = home.command(*arguments, "--json", cwd=cwd)
+    assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout)
 
 
@@ -102,14 +96,14 @@ def test_a_projects_sessions_reach_the_server_once_masked_and_committed(home, pr
 def test_it_says_how_much_would_be_sent_and_asks_first(home, project, server):
     past(home, project, "We deploy with Nomad.")
 
-    dry = home.run("import", "--dry-run", cwd=project)
-    unanswered = home.run("import", stdin="", cwd=project)
+    dry = home.command("import", "--dry-run", cwd=project)
+    unanswered = home.command("import", stdin="", cwd=project)
 
     assert f"1 message (about 5 tokens) would go to {server.url}" in dry.stdout
     assert unanswered.returncode == 1 and home.files_holding("Nomad") == []
-    assert home.run("import", stdin="n\n", cwd=project).returncode == 0
+    assert home.command("import", stdin="n\n", cwd=project).returncode == 0
     assert "Nomad" in history(home) and sent(server) == []
-    assert home.run("import", stdin="y\n", cwd=project).returncode == 0
+    assert home.command("import", stdin="y\n", cwd=project).returncode == 0
     assert sent(server) == ["We deploy with Nomad."]
 
 
@@ -120,26 +114,26 @@ def test_with_no_server_it_fills_the_diary_and_a_later_server_still_gets_it(
 
     run_import()
 
-    assert "ledger export" in home.run("diary", "2026-03-04", cwd=project).stdout
+    assert "ledger export" in home.command("diary", "2026-03-04", cwd=project).stdout
     assert run_import()["sessions"] == 0
     home.connect(server := start_standin())
     run_import()
     assert sent(server) == ["Why is the ledger export slow?"]
-    assert home.run("diary", "2026-03-04", cwd=project).stdout.count("Asked: Why is") == 1
+    assert home.command("diary", "2026-03-04", cwd=project).stdout.count("Asked: Why is") == 1
 
 
 def test_local_memories_follow_the_user_to_a_server_once_and_masked(home, project, start_standin, run_import):
-    home.run("store", "We deploy with Nomad.", cwd=project)
-    home.run("store", "The blog uses Hugo.", cwd=home.project("blog"))
+    home.command("store", "We deploy with Nomad.", cwd=project)
+    home.command("store", "The blog uses Hugo.", cwd=home.project("blog"))
     home.write(".openviking/memory/MEMORY.md", f"## CI\n\nCI signs in with {TOKEN}\n")
     home.connect(server := start_standin())
 
-    assert home.run("import", stdin="n\n", cwd=project).returncode == 0 and not server.texts
+    assert home.command("import", stdin="n\n", cwd=project).returncode == 0 and not server.texts
     assert [run_import(*options)["stored"] for options in ([], [], ["--all"])] == [2, 0, 1]
 
     [nomad] = [uri for uri, text in server.texts.items() if "Nomad" in text]
     assert f"/peers/{PEER}/" in nomad and len(server.texts) == 3 and TOKEN not in str(server.texts)
-    assert home.run("recall", "how do we deploy", cwd=project).stdout.count("Nomad") == 1
+    assert home.command("recall", "how do we deploy", cwd=project).stdout.count("Nomad") == 1
 
 
 def test_since_leaves_out_older_turns(home, project, server, run_import):
@@ -239,8 +233,8 @@ def test_what_0_1_0_captured_reaches_the_history_but_not_what_was_forgotten(
 def test_a_forget_also_holds_for_transcripts_that_are_imported_later(home, project, run_import):
     past(home, project, "The vault code is 4711. Why is the export slow?")
     past(home, blog := home.project("blog"), "The vault code is 4711.")
-    home.run("store", "The vault code is 4711.", cwd=project)
-    home.run("forget", "The vault code is 4711.", cwd=project)
+    home.command("store", "The vault code is 4711.", cwd=project)
+    home.command("forget", "The vault code is 4711.", cwd=project)
 
     run_import("--all", cwd=blog)
 
@@ -252,7 +246,8 @@ def test_a_forgotten_session_stays_out_though_its_transcript_grows(home, project
     transcript = past(home, project, "Why is the export slow?")
     run_import()
     assert (
-        home.run("forget", "--yes", "--session", f"cc-{transcript.session_id}", cwd=project).returncode == 0
+        home.command("forget", "--yes", "--session", f"cc-{transcript.session_id}", cwd=project).returncode
+        == 0
     )
     transcript.bookkeeping("Anything.")
 
@@ -266,7 +261,7 @@ def test_a_later_rule_retires_an_earlier_one_whatever_the_files_dates(home, proj
     past(home, project, "Always use pnpm, never npm.", timestamp="2026-03-04T11:00:00Z")
     os.utime(later.path, (1e9, 1e9))
 
-    done = home.run("import", "--local", cwd=project)
+    done = home.command("import", "--local", cwd=project)
 
     assert "Learned 1 rule" in done.stdout and server.requests == []
     assert [rule["text"] for rule in stored(home, project)] == ["Always use npm, never pnpm."]
@@ -309,7 +304,7 @@ def test_claude_codes_memory_files_become_memories_once(home, project, run_impor
         ("Build", "fact"),
     }
     assert stored(home, home.project("blog")) == [] and home.files_holding(TOKEN) == []
-    home.run("forget", "tests use a real database", cwd=project)
+    home.command("forget", "tests use a real database", cwd=project)
     assert run_import()["memories"] == 0
     assert [each["title"] for each in stored(home, project)] == ["Build"]
 
@@ -325,7 +320,7 @@ def test_a_note_keeps_its_description_and_date_and_a_change_replaces_its_copy(ho
     assert [text for text, *_ in write("With Argo.")] == ["How releases go out\n\nWith Argo."]
     as_if_by_0_1_0(home)
     assert [text for text, *_ in write("With Nomad.")] == ["How releases go out\n\nWith Nomad."]
-    home.run("forget", stored(home, project)[0]["id"], cwd=project)
+    home.command("forget", stored(home, project)[0]["id"], cwd=project)
     assert write("With Flux.") == []
 
 

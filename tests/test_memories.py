@@ -125,14 +125,14 @@ def test_hand_edits_reach_the_server_and_its_old_copy_is_hidden_meanwhile(
     found = gateway.text("memory_recall", query=QUESTION)
     assert "7000" in found and "6543" not in found
     server.heal()
-    assert home.run("sync").returncode == 0 and on_server(server) == ["Staging port is 7000."]
+    assert home.command("sync").returncode == 0 and on_server(server) == ["Staging port is 7000."]
 
     for unreadable in (lambda: path.write_bytes(b"\xff\xfe"), path.unlink):
         unreadable()
-        home.run("sync")
+        home.command("sync")
         assert server.texts
     path.write_text("# Memory\n")
-    assert home.run("sync").returncode == 0 and not server.texts
+    assert home.command("sync").returncode == 0 and not server.texts
 
 
 def test_replaces_retires_the_older_memory_everywhere(home, gateway, server):
@@ -163,7 +163,7 @@ def test_a_forgotten_fact_leaves_the_file_the_diary_the_queue_and_the_server(
     assert "session archives" in reply and "6543" not in gateway.text("memory_recall", query=QUESTION)
     server.heal()
     home.hook("SessionEnd", last_assistant_message=f"Forgot: {fact}", **transcript.fields)
-    assert home.run("sync").returncode == 0
+    assert home.command("sync").returncode == 0
     assert not server.texts and [session.texts for session in server.sessions.values()] == [["Hello."]]
     gateway.close()
     assert home.files_holding("6543") == []
@@ -189,7 +189,7 @@ def test_remember_this_is_stored_directly_and_not_captured_again(home, gateway, 
         transcript.turn(prompt)
     home.hook("SessionEnd", **transcript.fields)
 
-    listed = json.loads(home.run("list", "--json", cwd=transcript.cwd).stdout)["memories"]
+    listed = json.loads(home.command("list", "--json", cwd=transcript.cwd).stdout)["memories"]
     stored = [memory for memory in listed if memory["origin"] != "server"]
     assert [(memory["text"], memory["peer"]) for memory in stored] == [(FACT, "example.com-acme-shop")]
     assert [session.texts for session in server.sessions.values()] == [[question]]

@@ -113,7 +113,7 @@ def test_the_diary_waits_for_the_delay_but_a_killed_host_loses_nothing(home, pro
     core_of(host).kill()
     host.node.kill()
 
-    assert home.run("sync", cwd=project).returncode == 0
+    assert home.command("sync", cwd=project).returncode == 0
     assert "Rename the billing module." in diary(home) and "Now the ledger." in diary(home)
 
 
@@ -135,7 +135,7 @@ def test_a_turn_fetches_no_more_as_the_conversation_grows(home, server, host):
     host.dispose()
 
     assert host.fetched() <= 20 * len(prompts)
-    assert home.run("sync").returncode == 0 and held(server) == prompts
+    assert home.command("sync").returncode == 0 and held(server) == prompts
 
 
 def test_turns_made_while_the_settings_are_broken_are_saved_once_they_are_mended(home, server, host):
@@ -150,7 +150,7 @@ def test_turns_made_while_the_settings_are_broken_are_saved_once_they_are_mended
 
     [toast] = host.toasts()
     assert "four-mem.jsonc" in toast
-    assert home.run("sync").returncode == 0 and held(server) == prompts
+    assert home.command("sync").returncode == 0 and held(server) == prompts
 
 
 def test_a_core_that_dies_is_started_again(home, server, host):
@@ -161,7 +161,7 @@ def test_a_core_that_dies_is_started_again(home, server, host):
     host.prompt("Rename the billing module.")
     host.dispose()
 
-    assert home.run("sync").returncode == 0 and held(server) == ["Rename the billing module."]
+    assert home.command("sync").returncode == 0 and held(server) == ["Rename the billing module."]
 
 
 def test_a_missing_core_is_named_once_and_fails_nothing(home, project):
@@ -287,7 +287,7 @@ def test_resuming_a_session_that_the_outbox_has_forgotten_sends_only_the_new_tur
     answer = gateway.text("hook", hook_event_name="session.end", session_id="s", messages=messages)
 
     assert json.loads(answer) == {"saved": "Today."}
-    assert home.run("sync").returncode == 0 and held(server) == ["Today."]
+    assert home.command("sync").returncode == 0 and held(server) == ["Today."]
 
 
 def test_a_reply_in_progress_is_read_later_and_a_prompt_typed_meanwhile_at_once():
@@ -310,7 +310,7 @@ def test_an_answer_to_the_agents_question_is_the_users_and_the_question_is_quote
     host.reply("", {"type": "tool", "tool": "question", "state": state})
     host.dispose()
 
-    assert home.run("sync").returncode == 0
+    assert home.command("sync").returncode == 0
     assert held(server) == ["Set up the store.", "> Which database?\nPostgres"]
 
 

@@ -85,8 +85,8 @@ def test_going_local_gets_past_an_unusable_address(home):
 
 
 def test_a_new_computer_has_its_memories_after_setup(home, project, server):
-    home.run("store", "Invoices are rounded half to even.", cwd=project)
-    home.run("sync")
+    home.command("store", "Invoices are rounded half to even.", cwd=project)
+    home.command("sync")
     laptop = {"OPENVIKING_HOME": str(home.path / "laptop")}
 
     done = home.run("setup", "--yes", env=laptop)
@@ -116,9 +116,9 @@ def test_a_broken_file_is_named_and_left_alone(home, conf):
 
 
 def test_uninstalling_what_was_never_installed_is_harmless(home, project):
-    home.run("store", "Invoices are rounded half to even.", cwd=project)
+    home.command("store", "Invoices are rounded half to even.", cwd=project)
 
     assert home.run("setup", "--uninstall").returncode == 0
 
-    assert "half to even" in home.run("list", cwd=project).stdout
+    assert "half to even" in home.command("list", cwd=project).stdout
     assert not (home.path / ".claude").exists()

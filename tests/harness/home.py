@@ -6,7 +6,8 @@
     shop = home.project("shop", origin="git@example.com:acme/shop.git")
     gateway = home.serve(cwd=shop, env={"OPENVIKING_DEBUG": "1"})
     home.hook("SessionEnd", **home.transcript(shop).fields)
-    assert home.run("sync").returncode == 0
+    assert home.run("doctor").returncode == 0
+    assert home.command("sync").returncode == 0  # In this process.
 """
 
 import json
@@ -14,8 +15,9 @@ import os
 import subprocess
 import sys
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from pathlib import Path
+from unittest import mock
 
 from tests.harness.gateway import Gateway, coverage_env
 from tests.harness.transcript import Transcript
@@ -84,6 +86,17 @@ class Home(ExitStack):
             encoding="utf-8",
             timeout=240,
         )
+
+    def command(self, *arguments, stdin="", cwd=None, env=None) -> subprocess.CompletedProcess:
+        """``run`` in this process, at a tenth of the cost. Not for a command that starts other programs."""
+        from click.testing import CliRunner
+
+        from ovmem.cli.main import cli  # The checks under Wine use a home with no ovmem to import.
+
+        environment = mock.patch("os.environ", self.env | (env or {}))
+        with chdir(cwd or self.path), environment, mock.patch("signal.signal"):
+            done = CliRunner().invoke(cli, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+        return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
     def hook(self, event: str, *, env=None, **fields) -> dict:
         """Run ``ovmem hook``, which must exit 0. Returns its JSON answer, or {} if it is silent."""

@@ -17,6 +17,8 @@ def main(packages: str | None = None) -> None:
     """``packages`` is where the plugin's launcher keeps our dependencies; an installed wheel has its own."""
     arguments = sys.argv[1:]
     gc.set_threshold(20_000)  # At the default of 700, collections are a tenth of the time of our imports.
+    # Where pygments is installed, httpx loads it and rich for a command line of its own, in 30 ms.
+    sys.modules.setdefault("pygments", None)  # type: ignore[arg-type]
     host = registry.DEFAULT
     if arguments[1:2] == ["--host"] and arguments[2:3] in ([name] for name in registry.NAMES):
         host, arguments = arguments[2], [arguments[0], *arguments[3:]]

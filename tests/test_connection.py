@@ -42,12 +42,14 @@ def test_a_hosted_style_service_keeps_its_prefix_and_gets_only_bearer(home, serv
     assert all(request.headers["User-Agent"].startswith("ovmem/") for request in server.requests)
 
 
-def test_x_api_key_is_tried_once_after_a_401_and_then_remembered(home, serve):
+def test_x_api_key_is_tried_once_after_a_401_and_then_remembered(home, serve, agent):
     server = serve(key=KEY, auth="x-api-key")
     home.connect(server)
 
+    for _ in range(2):  # One request at a time: a gateway's first ones set out together.
+        agent.portal.call(agent.app.context().backend.probe, 30)
+    assert sum("Authorization" in r.headers and r.path != "/health" for r in server.requests) == 1
     assert works(home.serve())
-    assert sum("Authorization" in request.headers for request in server.requests) == 1
     assert all(("Authorization" in r.headers) != ("X-API-Key" in r.headers) for r in server.requests)
 
 

@@ -22,9 +22,14 @@ OPERATIONS = ("recall", "store", "list", "diary", "forget")
 Call = Callable[[str, str], str]  # From an operation and its one argument to the answer.
 
 
+def scope_for(job: str) -> dict[str, str]:
+    """A new memory goes into the large file, and not into a small one of the project's."""
+    return {"scope": "global"} if job == "store" else {}
+
+
 def as_tools(text: Callable[..., str]) -> Call:
     names = {"recall": "query", "store": "text", "forget": "id"}
-    return lambda job, given: text(f"memory_{job}", **{names[job]: given} if given else {})
+    return lambda job, given: text(f"memory_{job}", **{names[job]: given} if given else {}, **scope_for(job))
 
 
 def tool(home: Home) -> Call:
@@ -39,12 +44,16 @@ def opencode(home: Home) -> Call:
     host = shim.Host(home, home.path)
     modes = {"recall": "search", "store": "add"}
     return lambda job, given: host.memory(
-        {"mode": modes.get(job, job), "query": given, "content": given, "memoryId": given}
+        {"mode": modes.get(job, job), "query": given, "content": given, "memoryId": given} | scope_for(job)
     )
 
 
 def command(home: Home) -> Call:
-    return lambda job, given: home.run(job, *filter(None, [given])).stdout
+    def call(job: str, given: str) -> str:
+        options = (f"--{name}={value}" for name, value in scope_for(job).items())
+        return home.run(job, *options, *filter(None, [given])).stdout
+
+    return call
 
 
 def medians(call: Call, size: int, new_numbers: itertools.count) -> list[float]:

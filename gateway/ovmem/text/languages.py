@@ -125,16 +125,18 @@ def _stop_words(language: str) -> frozenset[str]:
 
 
 @cache
-def _holders() -> dict[str, list[str]]:
+def _holders() -> dict[str, tuple[str, ...]]:
     """The languages that have each stop word and letter. English competes, but loses no word to its list."""
     import stopwordsiso
 
-    holders: dict[str, list[str]] = {}
+    holders: dict[str, tuple[str, ...]] = {}
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}  # A list for each word is 2 MB in every session.
     for language in sorted(stopwordsiso.langs() - {"zh", "ja", "ko", "th"}):
         words = stopwordsiso.stopwords(language)
         for word in words.union(letter for letter in "".join(words) if not letter.isascii()):
             if language != "en" or len(word) > 2 or word in FUNCTION_WORDS:  # It lists every country's code.
-                holders.setdefault(word, []).append(language)
+                own = (*holders.get(word, ()), language)
+                holders[word] = shared.setdefault(own, own)
     return holders
 
 

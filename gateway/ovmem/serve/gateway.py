@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import importlib
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -39,6 +40,9 @@ def run_on_pipes(
     attach: Callable[[Callable[[Message | None], None]], None],
 ) -> None:
     """Serve one client, whose messages come from another thread, until its input ends."""
+
+    # httpx loads click for its own command line if it can: 11 ms and 1.5 MB, for nothing that runs here.
+    sys.modules.setdefault("click", None)  # type: ignore[arg-type]
 
     async def serve() -> None:
         # `client.receive` runs outside any task, where anyio could not tell which loop it is on.

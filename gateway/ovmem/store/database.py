@@ -125,6 +125,8 @@ class IndexFile:
             )
             self._connections[role] = self.generation, db
             db.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
+            if role == "BEGIN":  # The system's cache serves all sessions; this one is a copy in each.
+                db.execute("PRAGMA cache_size=-256")
             return db
 
     def _create(self) -> None:

@@ -64,6 +64,10 @@ def test_a_terse_prompt_is_not_taken_for_another_language(prompt):
     assert other_language(prompt) is None
 
 
+def test_a_polite_request_of_two_words_is_no_small_talk():
+    assert not cues.needs_no_past("Bitte die Rechnungen runden")
+
+
 def test_an_abbreviation_is_no_stop_word(store):
     facts = ["La CI tourne sur Woodpecker.", *SAMPLES["fr"].facts]
 

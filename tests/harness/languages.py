@@ -1,4 +1,4 @@
-"""The same few facts, questions and small talk in twelve languages."""
+"""The same few facts, questions and small talk in thirteen languages."""
 
 from typing import NamedTuple
 
@@ -115,6 +115,17 @@ Dzięki, wygląda dobrze, kontynuuj. | Napisz mi wiersz o jesieni i o morzu. |
 Jaka jest stolica Australii? | tak, zrób to | Dzień dobry, jak się masz?
 
 Czy ostatnim razem nie było tak samo?""",
+    "vi": """
+Cơ sở dữ liệu thử nghiệm chạy ở cổng 6543. | Hóa đơn luôn được làm tròn đến đồng. |
+Bản sao lưu được tạo mỗi đêm lúc ba giờ. | Chúng ta chỉ phát hành vào thứ ba và như vậy là tốt. |
+Mật khẩu máy in do kế toán giữ. | Không được dùng giao diện cũ nữa.
+
+Cơ sở dữ liệu chạy ở cổng nào? | Hóa đơn làm tròn thế nào? | Bản sao lưu được tạo khi nào?
+
+Cảm ơn, tốt lắm, tiếp tục đi. | Viết một bài thơ về biển. |
+Thủ đô của Úc là gì? | ừ, làm đi | Chào buổi sáng, bạn khỏe không?
+
+Lần trước cũng bị vậy phải không?""",
     "ja": """
 ステージングのデータベースはポート6543で動いています。 | 請求書の金額は必ず一円単位で切り捨てます。 |
 バックアップは毎晩三時に実行されます。 | リリースは火曜日だけにしてください。 |

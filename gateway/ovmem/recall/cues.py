@@ -123,9 +123,13 @@ def needs_no_past(prompt: str) -> bool:
     """Small talk, a bare order such as "commit this", or a question about the work at hand."""
     if len(prompt) > SHORT_CHARS:
         return False
-    most = 2 if says(prompt, "courtesy") else 1  # Stop words are all that is known of such a language.
-    bare = _length(prompt) <= most and not (asks_a_question(prompt) or asks_whether_it_recurs(prompt))
-    return bare or asks_about_this_session(prompt)
+    bare = _length(prompt) <= 1 and not (asks_a_question(prompt) or asks_whether_it_recurs(prompt))
+    return bare or only_thanks(prompt) or asks_about_this_session(prompt)
+
+
+def only_thanks(prompt: str) -> bool:
+    """Thanks in another language, with a word or two. Which of its words are everyday ones is not known."""
+    return says(prompt, "thanks") and _length(prompt) <= 2 and not asks_a_question(prompt)
 
 
 def asks_about_this_session(prompt: str) -> bool:
@@ -186,7 +190,7 @@ def search_terms(prompt: str, starting_with: Callable[[str], list[str]] | None =
     """The terms that say what a prompt is about; ``starting_with`` is an index's."""
     if not (language := other_language(prompt)):
         return query_terms(prompt)
-    return asked_terms(without(prompt, "courtesy", "before"), language, starting_with)
+    return asked_terms(without(prompt, "thanks", "courtesy", "before"), language, starting_with)
 
 
 def _length(prompt: str) -> float:

@@ -57,6 +57,7 @@ class Gate:
         if pool.part != "prompt":
             self._whole, self._line = self._whole + PASTE_CAUTION / 2, self._line + PASTE_CAUTION
         self._near = NEAR if total > 1.5 * pool.rarity("") else 2 * NEAR  # One word is near many things.
+        self._least_words = LEAST_WORDS + cues.only_thanks(pool.text)
         # A server's few hits cannot show its embedder's scale, so there a high cosine counts as it is.
         self._near_cosine = 0.5 if evidence == "server" and size < CROWD.stop else math.inf
 
@@ -67,7 +68,7 @@ class Gate:
     def level(self, odds: float, signals: Signals) -> Level:
         # A long prompt alone can raise the odds. Something in the memory itself must speak for it.
         near = signals["meaning"] - signals["misread"] >= self._near or signals["cosine"] >= self._near_cosine
-        if not near and signals["words"] < LEAST_WORDS:
+        if not near and signals["words"] < self._least_words:
             return "none"
         if odds >= self._whole:
             return "whole"

@@ -13,7 +13,9 @@ from typing import Literal
 from ovmem.text.languages import other_language
 from ovmem.text.terms import LONG_CHARS
 
-Phrase = Literal["today", "yesterday", "lately", "before", "resume", "question", "ours", "change", "courtesy"]
+Phrase = Literal[
+    "today", "yesterday", "lately", "before", "resume", "question", "ours", "change", "thanks", "courtesy"
+]
 
 _PHRASES: dict[Phrase, str] = {
     "today": "heute|aujourd.hui|hoy|hoje|oggi|vandaag|dzisiaj|dziś|сегодня|bugün|hôm nay|hari ini"
@@ -44,12 +46,13 @@ _PHRASES: dict[Phrase, str] = {
     "|migr[ée]|ya no|cambiamos|migramos|reemplaza|não mais|mudamos|substitui|non più|sostituisce|niet meer"
     "|overgestapt|już nie|przeszliśmy|больше не|перешли|переехали|теперь|artık|chuyển sang|tidak lagi"
     ";に変更|に移行|に切り替え|廃止|로 (?:변경|바꿨|옮겼|전환)|더 이상|เปลี่ยน(?:เป็น|ไป|มา)|เลิกใช้",
-    "courtesy": r"danke\w*|bitte|sieht \w+ aus|mach weiter|passt|merci|pla[iî]t|continue[zr]?|parfait|gracias"
-    r"|por favor|contin[uú]a|perfe[ck]to?|obrigad[oa]|valeu|perfeito|grazie|per favore|perfetto|bedankt"
-    r"|ga door|dzięk\w+|kontynuuj|спасибо|пожалуйста|продолжай\w*|отлично|выглядит|teşekkür\w*|lütfen|devam"
-    r"|cảm ơn|tiếp tục|terima kasih|lanjut\w*|super|genial"
-    r";धन्यवाद|शुक्रिया|कृपया|お?願い|続けて|進めて|了解|大丈夫|お疲れ様?|(?:감사|고마|고맙|좋[아네습]|계속|부탁)\w*|\w*주세요"
-    "|आगे बढ़|जारी रख|ขอบคุณ|ครับ|ค่ะ|คะ|ดูดี|ดีมาก|ทำต่อ|หน่อย",
+    "thanks": r"danke\w*|merci|gracias|obrigad[oa]|valeu|grazie|bedankt|dzięk\w+|спасибо|дякую|teşekkür\w*"
+    r"|cảm ơn|terima kasih;ありがと|(?:감사[합해]|고마워|고맙)\w*|ขอบคุณ|धन्यवाद|शुक्रिया|شكرا",
+    "courtesy": r"bitte|sieht \w+ aus|mach weiter|passt|pla[iî]t|continue[zr]?|parfait|por favor|contin[uú]a"
+    r"|perfe(?:[ckt]|i)to?|per favore|ga door|kontynuuj|пожалуйста|продолжай\w*|отлично|выглядит|lütfen"
+    r"|devam|tiếp tục|lanjut\w*|genial"
+    r";お?願い|続けて|進めて|了解|大丈夫|お疲れ様?|(?:좋[아네습]|계속|부탁)\w*|주세요"
+    "|ครับ|ค่ะ|ดูดี|ดีมาก|ทำต่อ|หน่อย|कृपया|आगे बढ़|जारी रख",
 }
 
 

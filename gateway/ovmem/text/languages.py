@@ -21,6 +21,7 @@ from ovmem.text.terms import (
     clusters,
     distinct_words,
     fold,
+    has_tones,
     is_cjk,
     query_terms,
     terms,
@@ -78,7 +79,9 @@ def asked_terms(text: str, language: str, starting_with: Callable[[str], list[st
             runs = query_terms(_without(stop_words, word))
             found += [run for run in runs if run.endswith(START) or len(run) <= _LONGEST_WORD]
         elif (word.lower() not in stop_words or _is_name(word, text)) and (own := query_terms(word)):
-            if starting_with and len(text) <= LONG_CHARS and len(own) <= 2 and not is_cjk(word):
+            if has_tones(word):
+                del own[1:]
+            elif starting_with and len(text) <= LONG_CHARS and len(own) <= 2 and not is_cjk(word):
                 own[:1] = _forms(word, language, starting_with) or own[:1]
             found += own
     return list(dict.fromkeys(found))

@@ -39,6 +39,7 @@ _SIGNS = str.maketrans({"#": "sharp", "+": "p", ".": " dot"})
 _PART_BREAK = Lazy(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z]{3})(?=\d)")
 _SENTENCE_END = Lazy(r"\n|(?<=[.?!])\s+(?=.{20})|(?<=[。？！])(?=.{8})")
 _IS_CJK = Lazy(f"[{_CJK}]")
+_VIETNAMESE = Lazy("[\u1ea0-\u1ef9ơưđƠƯĐ]")
 _IS_PIECED = Lazy(f"[{_PIECED}]")
 
 FUNCTION_WORDS = frozenset(
@@ -93,7 +94,9 @@ class _Vocabulary:
                 starts = (
                     f[:START_CHARS] + START for f in forms[word] if _is_letters(f) and len(f) >= START_CHARS
                 )
-                self._known[word] = (*(stems.get(form, form) for form in forms[word]), *starts)
+                # Without their tones, many Vietnamese words are one.
+                exact = [word.lower()[:64]] if has_tones(word) else []
+                self._known[word] = (*exact, *(stems.get(form, form) for form in forms[word]), *starts)
             else:
                 self._known[word] = _grams(word) if is_cjk(word) else _pieces(word)
 
@@ -139,6 +142,11 @@ def everyday_terms() -> frozenset[str]:
 def is_cjk(term: str) -> bool:
     """Whether a term is in Chinese characters, as Japanese has them too."""
     return _IS_CJK.match(term) is not None
+
+
+def has_tones(word: str) -> bool:
+    """Whether a word has Vietnamese letters. Its first term then keeps them."""
+    return _VIETNAMESE.search(word) is not None
 
 
 def is_pieced(term: str) -> bool:

@@ -61,7 +61,18 @@ GATE = [
     "paste",
     "store",
 ]
-REVERSAL = ["bias", "shared", "subject", "change", "now", "same_type", "error", "behind", "candidates"]
+REVERSAL = [
+    "bias",
+    "shared",
+    "subject",
+    "asked",
+    "change",
+    "now",
+    "same_type",
+    "error",
+    "behind",
+    "candidates",
+]
 FOLDS = 3
 SMALL = (1, 3, 12, 30)
 # For each of gate.SIZES: the stores that set its thresholds, and an unhelped prompt's characters.

@@ -147,6 +147,14 @@ def test_a_newer_memory_on_the_same_subject_leads_though_it_announces_no_change(
     assert (first.entry.text, second.entry.text, second.replaced_by) == (new, old, None)
 
 
+def test_a_reversal_need_not_repeat_the_word_that_the_older_memory_opens_with(store):
+    old = "Chat models are served with Triton, one deployment a model, for its continuous batching"
+    new = "We switched serving from Triton to vLLM, whose batching is faster; deployments use its chart"
+    holding(store, "Lunch is at noon", old, new)
+
+    assert rank(store, "how are chat models served?", SHOP, limit=6)[0].entry.text == new
+
+
 @pytest.mark.parametrize("numbers", [range(20), [7, 8]])
 def test_a_newer_look_alike_does_not_displace_an_exact_match(store, numbers):
     holding(store, *(f"The worker {n} now listens on port {8000 + n}" for n in numbers))

@@ -14,13 +14,13 @@ RANKING: dict[str, dict[str, float]] = {
         "kin": 2.41,
     },
     "words": {
-        "coverage": 8.02,
+        "coverage": 8.06,
         "title": 4.63,
-        "length": 0.57,
+        "length": 0.58,
         "preference": 1.78,
-        "time": 2.97,
-        "day": 2.86,
-        "kin": 2.55,
+        "time": 2.96,
+        "day": 2.85,
+        "kin": 2.5,
     },
 }
 
@@ -28,12 +28,12 @@ GATE: dict[str, dict[str, float]] = {
     "words": {
         "bias": -6.68,
         "relevance": 1.05,
-        "best": -0.21,
+        "best": -0.22,
         "crowd": -0.43,
         "most_words": 1.63,
-        "wordy": -1.19,
+        "wordy": -1.2,
         "prompt": 1.37,
-        "known": 0.25,
+        "known": 0.24,
         "foreign": 1.15,
         "textbook": -1.99,
         "task": 1.19,
@@ -43,11 +43,11 @@ GATE: dict[str, dict[str, float]] = {
         "store": -0.63,
     },
     "model": {
-        "bias": -7.27,
+        "bias": -7.26,
         "relevance": 1.03,
         "best": -0.18,
         "crowd": -0.45,
-        "most_words": 0.43,
+        "most_words": 0.42,
         "wordy": -1.08,
         "prompt": 1.74,
         "known": 0.85,
@@ -56,7 +56,7 @@ GATE: dict[str, dict[str, float]] = {
         "task": 1.07,
         "ours": 1.52,
         "edge": -0.55,
-        "paste": -1.77,
+        "paste": -1.76,
         "store": -0.5,
     },
     "server": {
@@ -67,7 +67,7 @@ GATE: dict[str, dict[str, float]] = {
         "most_words": 0.64,
         "wordy": -1.42,
         "prompt": 1.38,
-        "known": 1.37,
+        "known": 1.38,
         "foreign": -0.36,
         "textbook": -2.01,
         "task": 0.85,
@@ -79,20 +79,21 @@ GATE: dict[str, dict[str, float]] = {
 }
 
 REVERSAL: dict[str, float] = {
-    "bias": -10.14,
-    "shared": 5.07,
-    "subject": 4.54,
-    "change": 2.65,
-    "now": 0.91,
-    "same_type": 0.71,
-    "error": -2.63,
-    "behind": -0.29,
-    "candidates": -0.47,
+    "bias": -10.5,
+    "shared": 5.08,
+    "subject": 4.33,
+    "asked": 1.82,
+    "change": 2.78,
+    "now": 0.83,
+    "same_type": 0.78,
+    "error": -2.73,
+    "behind": -0.1,
+    "candidates": -0.66,
 }
 
 # For a whole text, then for a line: the log odds needed, at each of gate.SIZES.
 THRESHOLDS: dict[str, tuple[tuple[float, ...], ...]] = {
-    "words": ((-0.5, 0.1, 0.2), (-4.3, -3.9, -3.8)),
+    "words": ((-0.6, -0.0, 0.1), (-4.3, -3.9, -3.8)),
     "model": ((1.1, 0.5, 0.2), (-4.3, -3.7, -3.7)),
-    "server": ((0.9, 0.8, 0.1), (-3.6, -4.3, -4.3)),
+    "server": ((0.9, 0.8, 0.2), (-3.6, -4.3, -4.3)),
 }

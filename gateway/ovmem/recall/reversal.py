@@ -15,7 +15,7 @@ from ovmem.recall.signals import Signals
 
 CHECKED = 6  # Of the best candidates.
 LEAST_SHARED = 0.5
-LEADS, REPLACES = 0.12, 0.6  # Putting the newer first by mistake costs little; doubting the older, much.
+LEADS, REPLACES = 0.08, 0.6  # Putting the newer first by mistake costs little; doubting the older, much.
 ANSWERED_SHARE = 0.75
 # "Staging port is 6543" and "Staging port is now 7654" have too little in common for the model.
 BRIEF_WORDS = 4
@@ -39,6 +39,7 @@ def reversals(best_first: list[Candidate], query: set[str]) -> list[Reversal]:
             asked = old.wording.subject & query
             answers_too = len(asked & new.wording.all) >= ANSWERED_SHARE * len(asked)
             sure = chance >= REPLACES and bool(announced) and answers_too
+            sure = sure and _names(old, query) <= new.wording.all
             likeliest[old] = chance, Reversal(old, new, sure)
     found = [reversal for _, reversal in likeliest.values()]
     return sorted(found, key=lambda reversal: (reversal.old.entry.date or "", reversal.old.number))
@@ -50,8 +51,8 @@ def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candid
     for old_place, old in enumerate(best_first[:CHECKED]):
         before = old.wording
         rarity = {word: 1 / (holders[word] - 1) for word in before.words if holders[word] > 1}
-        # News of production, or of worker 8, is none to one who asks about staging, or about worker 7.
-        names = {term for term in before.all & query if term == before.first_word or term.isdecimal()}
+        # A longer memory may open with any word, and what reverses it need not repeat that.
+        names = _names(old, query) if _are_brief(old) else set(filter(str.isdecimal, before.all & query))
         for new_place, new in enumerate(best_first):
             after = new.wording
             common = before.words & after.words
@@ -64,6 +65,7 @@ def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candid
                 "bias": 1.0,
                 "shared": math.log1p(shared),
                 "subject": sum(rarity[word] for word in common & before.subject) / (len(before.subject) or 1),
+                "asked": math.log1p(sum(rarity[word] for word in common & query)),
                 "change": float(after.tells_of_a_change),
                 "now": float(after.tells_of_now),
                 "same_type": float(old.entry.type == new.entry.type),
@@ -72,6 +74,11 @@ def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candid
                 "candidates": math.log10(len(best_first)),
             }
             yield old, new, signals
+
+
+def _names(old: Candidate, query: set[str]) -> set[str]:
+    """News of production, or of worker 8, is none to one who asks about staging, or about worker 7."""
+    return {term for term in old.wording.all & query if term == old.wording.first_word or term.isdecimal()}
 
 
 def _are_brief(*candidates: Candidate) -> bool:

@@ -64,7 +64,7 @@ def session(home, project, transcript):
 
 @pytest.fixture
 def ovmem(home, project):
-    return lambda *arguments: home.run(*arguments, cwd=project).stdout
+    return lambda *arguments: home.command(*arguments, cwd=project).stdout
 
 
 def stored(ovmem):

@@ -1,10 +1,10 @@
 """Sync against the real server. Each test has a user of its own there, as a sync takes in all of a user's."""
 
-import io
-import subprocess
-import sys
-import tarfile
+import json
+import shutil
+import sqlite3
 import uuid
+from contextlib import closing
 
 import pytest
 
@@ -16,7 +16,7 @@ from tests.harness.openviking import Client
 
 pytestmark = pytest.mark.real
 
-RELEASED = "7eb866e"
+RELEASED = ROOT / "tests/released-0.1.0"
 FACT = "The staging database listens on port 6543."
 AWKWARD = "Call handlers[kind](event). See viking://resources/a.md\n<!-- MEMORY_FIELDS\n{}\n-->\n商店"
 
@@ -38,11 +38,15 @@ def homes(tmp_path, cleanup, user):
     return homes
 
 
+def stored(home):
+    return "".join(file.read_text() for file in sorted((home.openviking / "memory").rglob("MEMORY.md")))
+
+
 def synced(home):
     """Its files of memories, after `ovmem sync`."""
     done = home.run("sync")
     assert done.returncode == 0, done.stdout + done.stderr
-    return "".join(file.read_text() for file in sorted((home.openviking / "memory").rglob("MEMORY.md")))
+    return stored(home)
 
 
 def found(user, query):
@@ -91,26 +95,23 @@ def test_the_servers_own_edit_and_forget_count_on_every_computer(homes, user):
 
 
 @pytest.mark.parametrize("first", ["the old computer", "the new one"])
-def test_copies_that_0_1_0_made_are_taken_over_without_duplicates(homes, user, tmp_path, first):
+def test_copies_that_0_1_0_made_are_taken_over_without_duplicates(homes, user, first):
     a, b = homes
-    archive = subprocess.run(
-        ["git", "archive", RELEASED, "gateway"], cwd=ROOT, capture_output=True, check=True
-    )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as released:
-        released.extractall(tmp_path, filter="data")
-    project, env = a.project(), {"PYTHONPATH": str(tmp_path / "gateway")}
-    old = a.serve(cwd=project, env=env, command=[sys.executable, "-m", "ovmem", "serve"])
-    old.text("memory_store", text=FACT, title="Port", type="decision", tags=["db"])
-    old.text("memory_store", text="Answer in British English.", type="preference", scope="global")
-    old.text("memory_store", text="The walrus cluster is in Oslo.")
-    old.text("memory_forget", query="The walrus cluster is in Oslo.")
-    old.close()
-    assert a.run("sync", env=env).returncode == 0
-    assert not user.api("GET", "fs/ls", params={"uri": f"{user.memory_folder()}/ovmem"})
-    before = "".join(file.read_text() for file in sorted((a.openviking / "memory").rglob("MEMORY.md")))
+    shutil.copytree(RELEASED / "memory", a.openviking / "memory")
+    dump = (RELEASED / "outbox.sql").read_text(encoding="utf-8")
+    (a.openviking / "ovmem").mkdir(exist_ok=True)
+    with closing(sqlite3.connect(a.openviking / "ovmem/outbox.sqlite", isolation_level=None)) as outbox:
+        outbox.executescript(dump.replace("{HOME}", str(a.path)).replace("{URL}", user.url))
+        # As if 0.1.0 had delivered its queue. The conversations are left out, since they are slow to extract.
+        for target, body in outbox.execute("SELECT target, body FROM queue WHERE kind = 'write'").fetchall():
+            copy = {"uri": f"viking://user/{user.user}/{target}", "mode": "create", **json.loads(body)}
+            user.api("POST", "content/write", json=copy)
+        outbox.executescript("DELETE FROM queue; DELETE FROM sessions")
+    before = stored(a)
+    old_copies = wait_until(lambda: len(hits := found(user, FACT)) == 2 and hits)
 
     if first == "the new one":
         assert synced(b).count("<!-- id:") == 2
 
     assert synced(a) == before and synced(b).split() == before.split()
-    wait_until(lambda: len(found(user, FACT)) == 2)
+    wait_until(lambda: len(hits := found(user, FACT)) == 2 and not hits.keys() & old_copies.keys())

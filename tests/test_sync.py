@@ -211,6 +211,55 @@ def test_a_restored_folder_brings_nothing_back_and_takes_nothing_away(pair, tmp_
     assert a.sync() == b.sync() == [OTHER, "Port 7000."]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "left"),
+    [
+        ("edit", "edit", ["Port 2."]),
+        ("edit", "type", ["Port 2."]),
+        ("type", "edit", ["Port 2."]),
+        ("edit", "delete", []),
+        ("edit", "replace", [OTHER]),
+        ("store", "delete", []),
+        ("pin", "pin", [FACT]),
+    ],
+)
+def test_a_restored_folder_does_not_bring_back_what_came_and_went_between_two_syncs(
+    pair, tmp_path, before, after, left
+):
+    a, b, id = pair
+    texts = iter(["Port 1.", "Port 2."])
+    actions = {
+        "edit": lambda: a.change(id, text=next(texts)),
+        "type": lambda: a.by_hand(a.memories()[0].text, next(texts)),
+        "store": lambda: a.chat.store(OTHER),
+        "pin": lambda: a.change(id, tags=() if a.memories()[0].tags else ("pinned",)),
+        "delete": lambda: a.file.write_text("# Memory\n"),
+        "replace": lambda: a.chat.store(OTHER, replaces=id),
+    }
+    actions[before]()
+    shutil.copytree(a.folder, tmp_path / "backup")
+    actions[after]()
+    a.sync()
+
+    shutil.rmtree(a.folder)
+    shutil.copytree(tmp_path / "backup", a.folder)
+
+    assert a.sync() == b.sync() == left and not any(memory.tags for memory in a.memories())
+
+
+def test_an_edit_made_in_a_restored_folder_before_it_has_synced_is_kept(pair, tmp_path):
+    a, b, id = pair
+    shutil.copytree(a.folder, tmp_path / "backup")
+    a.change(id, text="Port 1.")
+    a.sync()
+    shutil.rmtree(a.folder)
+    shutil.copytree(tmp_path / "backup", a.folder)
+
+    a.by_hand(FACT, "Port 2.")
+
+    assert a.sync() == b.sync() == ["Port 1.", "Port 2."]
+
+
 @pytest.mark.parametrize("content", [None, b"", b"\xff\xfe", b"<<<<<<< HEAD\na\n=======\nb\n>>>>>>> x\n"])
 def test_a_missing_blank_or_unreadable_file_deletes_nothing_and_holds_up_no_other(pair, content, monkeypatch):
     monkeypatch.setattr("ovmem.store.bulk.SAVING_S", 0)

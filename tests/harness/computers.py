@@ -44,6 +44,7 @@ class Computer:
         self.offline = self.dead = self.syncing = False
         self.restored = False  # And has not synced since.
         self.unsure = False  # Killed between a file and its record, so it may think a removed text is news.
+        self.typed: set[str] = set()  # By hand, since it last synced: ovmem has not seen them.
 
     def memories(self) -> list[Entry]:
         return self.ctx.store.bulk.snapshot().entries
@@ -111,6 +112,7 @@ class World:
         if computer.syncing:
             return
         computer.syncing = True
+        computer.typed.clear()
         try:
             outcome = await courier.Courier(computer.app, erase).sync(computer.ctx)
             assert not (self.calm and outcome.error), outcome.error
@@ -144,7 +146,8 @@ class World:
 
     async def edit_by_hand(self, computer, memory) -> None:
         computer.ctx.store.update(memory, replace(memory, text=(text := self._text())))
-        self._drop(computer, memory, text)
+        self._drop(computer, memory, text, by_hand=True)
+        computer.typed.add(text)
 
     async def pin(self, computer, memory) -> None:
         storing.update(computer.ctx, memory, replace(memory, tags=tuple(sorted({*memory.tags} ^ {"pinned"}))))
@@ -154,7 +157,7 @@ class World:
 
     async def delete_by_hand(self, computer, memory) -> None:
         computer.ctx.store.remove(memory)
-        self._drop(computer, memory)
+        self._drop(computer, memory, by_hand=True)
 
     async def forget(self, computer, memory) -> None:
         storing.retire(computer.ctx, memory, forgotten=True)
@@ -195,9 +198,10 @@ class World:
         self.counts["texts"] += 1
         return f"Fact {self.dice.getrandbits(16)} is number {self.counts['texts']}."
 
-    def _drop(self, computer: Computer, memory: Entry, text: str | None = None) -> None:
+    def _drop(self, computer: Computer, memory: Entry, text: str | None = None, *, by_hand=False) -> None:
         self.written.pop(memory.text, None)
-        if not computer.unsure:
+        # In a restored folder, a text that came and went unseen looks like a new edit, which must be kept.
+        if not (computer.unsure or (by_hand and memory.text in computer.typed)):
             self.dropped.add((memory.id, memory.text))
         if text:
             self.written[text] = memory.id

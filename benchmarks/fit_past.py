@@ -22,7 +22,7 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.fit import logistic, named, newton
-from benchmarks.lived import DATA, position
+from benchmarks.lived import DATA, TUNING, position
 from benchmarks.quality import MODEL
 from benchmarks.quality_data import TOP
 from ovmem.model import Message, Speaker, View
@@ -275,11 +275,11 @@ def source() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("sets", nargs="*", metavar="SET", help="by default, all")
+    parser.add_argument("sets", nargs="*", metavar="SET", help="by default, all but the unseen")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--write", action="store_true", help="replace the product's weights")
     options = parser.parse_args()
-    paths = [DATA / f"lived-{name}.json" for name in options.sets] or sorted(DATA.glob("lived-*.json"))
+    paths = [DATA / f"lived-{name}.json" for name in options.sets] or TUNING
     sets = [json.loads(path.read_text(encoding="utf-8")) for path in paths]
     with tempfile.TemporaryDirectory() as folder:
         trials, unseen = trials_of(sets, Path(folder), options.model), []

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.fit import logistic, named
-from benchmarks.lived import DATA, position, turns_of
+from benchmarks.lived import DATA, TUNING, position, turns_of
 from benchmarks.rules import labelled
 from ovmem.text import corrections, fitted_corrections
 from ovmem.text.corrections import Setting
@@ -39,7 +39,7 @@ class Example:
 
 def lived() -> list[Example]:
     found = []
-    for path in sorted(DATA.glob("lived-*.json")):
+    for path in TUNING:
         data = json.loads(path.read_text(encoding="utf-8"))
         rules = {at: p["needles"] for p in data["probes"] if p["kind"] == "rule" for at in p["evidence"]}
         for at, turn in turns_of(data).items():

@@ -31,6 +31,8 @@ from tests.harness.home import Home
 from tests.harness.installs import download_env
 
 DATA = Path(__file__).parent / "data"
+UNSEEN = ("loom", "tide")  # Nothing is fitted or tuned on these.
+TUNING = [path for path in sorted(DATA.glob("lived-*.json")) if not path.stem.endswith(UNSEEN)]
 KINDS = ("decision", "fix", "fact", "rule", "task", "changed", "followup", "resume", "error", "file", "none")
 NEUTRAL_PROMPT = "hello"
 _PREFERENCE = re.compile(r"^<!-- [^\n]*\btype:preference\b[^\n]*\n(.*?)(?=^---$|^<!-- id:|\Z)", re.M | re.S)

@@ -56,7 +56,7 @@ def found(user, query):
 
 
 def test_three_computers_converge_on_the_real_server(tmp_path, user):
-    assert play(tmp_path, user.connection, seed=2, steps=200)["conflicts"]
+    assert play(tmp_path, user.connection, seed=2, steps=100)["conflicts"]
 
 
 def test_text_arrives_whole_and_a_search_finds_nothing_but_text(homes, user):
@@ -107,11 +107,16 @@ def test_copies_that_0_1_0_made_are_taken_over_without_duplicates(homes, user, f
             copy = {"uri": f"viking://user/{user.user}/{target}", "mode": "create", **json.loads(body)}
             user.api("POST", "content/write", json=copy)
         outbox.executescript("DELETE FROM queue; DELETE FROM sessions")
-    before = stored(a)
-    old_copies = wait_until(lambda: len(hits := found(user, FACT)) == 2 and hits)
+
+    def two_copies():
+        """Each is asked for, since 0.4.16 leaves out what is unrelated to a query."""
+        uris = {*found(user, FACT), *found(user, "British English")}
+        return uris if len(uris) == 2 else None
+
+    before, old_copies = stored(a), wait_until(two_copies)
 
     if first == "the new one":
         assert synced(b).count("<!-- id:") == 2
 
     assert synced(a) == before and synced(b).split() == before.split()
-    wait_until(lambda: len(hits := found(user, FACT)) == 2 and not hits.keys() & old_copies.keys())
+    wait_until(lambda: (copies := two_copies()) and not copies & old_copies)

@@ -7,8 +7,10 @@ from functools import cache
 
 import pytest
 import trustme
+from click.testing import CliRunner
 from hypothesis import settings
 
+from ovmem.cli.main import cli
 from tests.harness.agent import Agent
 from tests.harness.faults import Relay
 from tests.harness.home import Home
@@ -65,6 +67,19 @@ def project(home):
 def agent(home):
     with Agent(home) as agent:
         yield agent
+
+
+@pytest.fixture
+def ovmem(home, project, monkeypatch):
+    """Runs a command in this process."""
+
+    def run(*arguments, input=None, at=home, cwd=project, **variables):
+        monkeypatch.chdir(cwd)
+        monkeypatch.setattr("os.environ", at.env | variables)
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        return CliRunner().invoke(cli, list(map(str, arguments)), input=input, catch_exceptions=False)
+
+    return run
 
 
 @pytest.fixture

@@ -6,9 +6,7 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from click.testing import CliRunner
 
-from ovmem.cli.main import cli
 from ovmem.store import given
 from tests.harness.agent import Agent
 from tests.harness.gateway import context_of
@@ -24,19 +22,6 @@ FACT, QUESTION = (
 @pytest.fixture
 def session(agent, project):
     return agent.session(project)
-
-
-@pytest.fixture
-def ovmem(home, project, monkeypatch):
-    """Runs a command in this process."""
-
-    def run(*arguments, input=None, at=home, cwd=project, **variables):
-        monkeypatch.chdir(cwd)
-        monkeypatch.setattr("os.environ", at.env | variables)
-        monkeypatch.setattr("signal.signal", lambda *_: None)
-        return CliRunner().invoke(cli, list(map(str, arguments)), input=input, catch_exceptions=False)
-
-    return run
 
 
 def texts(session, **options):

@@ -37,6 +37,9 @@ def session(agent, project):
         ("Prefer tabs over spaces.", "prefer spaces over tabs", False),
         ("Turn caching off.", "turn caching on", False),
         ("Use Python 3.11.", "use Python 3.1", False),
+        ("Use plan B.", "use plan A", False),
+        ("The seat costs $5.", "the seat costs €5", False),
+        ("यह दिन है", "यह दान है", False),
         ("周五不能发布", "周五能发布", False),
     ],
 )

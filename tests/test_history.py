@@ -148,7 +148,7 @@ def test_rewriting_takes_words_out_of_one_exchange_and_leaves_the_rest(history, 
     history.add("shop", "cc-1", turn(1, "Zanzibar", "Noted Zanzibar.") + turn(2, "next"))
     assert history.count(SHOP) == 2
 
-    history.rewrite("00000001", lambda text: text.replace("Zanzibar", ""))
+    history.rewrite(["00000001"], lambda text: text.replace("Zanzibar", ""))
 
     assert history.get("00000001", SHOP).text == "Assistant: Noted ."
     assert prompts(history) == ["", "next"]

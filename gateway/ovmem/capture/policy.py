@@ -8,7 +8,7 @@ from ovmem.app import Context
 from ovmem.model import Message, Speaker
 from ovmem.text import filters
 from ovmem.text.failures import telling_lines
-from ovmem.text.masking import mask, scan
+from ovmem.text.masking import mask, scan, secrets_in
 from ovmem.text.typed import one_line, own_words, shortened
 
 COMMAND_CHARS = 300
@@ -39,6 +39,8 @@ def judge(ctx: Context, message: Message) -> Verdict:
     words = shortened(own_words(message.text))
     filtered = _filtered(ctx, words, "user" if speaker is Speaker.USER else "assistant")
     text, secrets = scan(filtered, ctx.secrets)  # Before any cut, which could leave half a secret unknown.
+    if message.command:
+        secrets |= secrets_in(shortened(message.command))
     skipped = ""
     if not words:
         skipped = "only injected context" if message.text.strip() else "no text"

@@ -1,8 +1,10 @@
 """Saves a session's new messages and its cursor in one transaction. Everything here blocks."""
 
 import hashlib
+import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -19,6 +21,7 @@ from ovmem.text.masking import secrets_in
 from ovmem.text.typed import fingerprint
 
 OFF, LOCAL = "off", "local"  # The routes that are no login.
+REREAD_BYTES = 5_000_000  # A larger transcript takes too long to read while a prompt waits.
 
 
 def route_for(ctx: Context, *folders: str) -> str | None:
@@ -30,6 +33,22 @@ def route_for(ctx: Context, *folders: str) -> str | None:
     backend = ctx.backend_in_use
     # With its folder gone unseen, we cannot know what the project allowed.
     return ctx.outbox.logins.add(backend.server) if backend and ctx.settled.sure else LOCAL
+
+
+def began_off(ctx: Context) -> bool:
+    """Whether the present turn's prompt was typed with capture off, or in a bypassed folder."""
+    assert ctx.session
+    record = ctx.session.prompt and ctx.outbox.sessions.get(ctx.host.session(ctx.session.id).name)
+    return bool(record and record.route == OFF)
+
+
+def find_secrets(ctx: Context) -> None:
+    """Those of a resumed or forked session, before its first prompt is searched for or stored."""
+    assert ctx.session
+    with suppress(OSError):
+        if 0 < os.path.getsize(ctx.session.transcript) <= REREAD_BYTES:
+            record = _record_of(ctx.app, ctx.host_name, ctx.session, ctx.project.cwd)
+            _session_secrets(ctx, replace(record, has_secrets=record.has_secrets or not record.byte_offset))
 
 
 def hold(app: App, host: str, session: Session, cwd: str, settled: dict[str, object] | None) -> None:
@@ -52,6 +71,7 @@ def register(ctx: Context, route: str, prompt: str) -> None:
             messages, _ = ctx.host.read(record.transcript, _cursor(record))
             for message in messages[: -1 if messages and messages[-1].text == prompt else None]:
                 sessions.meet(message.id, record.name, sessions.fate(message.id) or "off")
+            sessions.meet(_unkept_id(record.name), record.name, "off")
         owner = sessions.presence() if ctx.app.resident else None
         sessions.save(replace(record, route=route, owner=owner, open=True, settled=ctx.settled.as_json()))
 
@@ -179,9 +199,11 @@ class _Taker:
         sessions, name = self._outbox.sessions, self._session.name
         seen = sessions.seen(message.id)
         if self._route == OFF or (seen and (seen.fate == "off" or not self._importing)):
+            if not seen or seen.fate == "off":
+                sessions.meet(_unkept_id(name), name, "off")
             return sessions.meet(message.id, name, seen.fate if seen else "off")
         turn = (seen and seen.turn) or self._place(message)
-        if turn in self._forgotten:
+        if turn in self._forgotten or (message.speaker is Speaker.COMPACTION and self._has_unkept_turns()):
             return sessions.meet(message.id, name, "off")
         safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
         sessions.meet(message.id, name, self._fate if unsent else "queued", turn)
@@ -215,6 +237,12 @@ class _Taker:
     def save_turn(self) -> None:
         if self._turn:
             self._outbox.turns.save(self._session.name, self._turn)
+
+    def _has_unkept_turns(self) -> bool:
+        """A compaction's summary retells the whole conversation, with what was forgotten or not captured."""
+        sessions, name = self._outbox.sessions, self._session.name
+        turns = (*self._outbox.turns.of(name), *sessions.turns_met(name))
+        return bool(sessions.fate(_unkept_id(name))) or not self._forgotten.isdisjoint(turns)
 
     def _place(self, message: Message) -> str:
         opens = message.speaker is Speaker.USER and not message.aside
@@ -257,7 +285,7 @@ def _session_secrets(ctx: Context, record: SessionRecord) -> set[str]:
     secrets = ctx.app.session_secrets.setdefault(record.id, set())
     if record.has_secrets and record.name not in ctx.app.followed:
         for message in ctx.host.read(record.transcript, Cursor())[0]:
-            secrets |= secrets_in(message.text)
+            secrets |= secrets_in(message.text) | secrets_in(message.command)
     ctx.app.followed.add(record.name)
     return secrets
 
@@ -265,6 +293,10 @@ def _session_secrets(ctx: Context, record: SessionRecord) -> set[str]:
 def was_stored(ctx: Context, message: Message) -> bool:
     """Whether it is a request to remember that has been carried out."""
     return message.speaker is Speaker.USER and bool(ctx.outbox.sessions.fate(_stored_id(message.text)))
+
+
+def _unkept_id(session: str) -> str:
+    return f"unkept:{session}"
 
 
 def _stored_id(prompt: str) -> str:

@@ -18,6 +18,7 @@ from ovmem.errors import InputError, OvmemError
 from ovmem.memories import filing, forgetting, storing
 from ovmem.model import Entry, Kind, Scope, View, repeats_start
 from ovmem.system import files
+from ovmem.text.masking import mask
 from ovmem.text.plural import counted
 from ovmem.tools import handlers
 
@@ -49,7 +50,7 @@ def edit(id: str, scope: str | None, as_json: bool, **given: Any) -> None:
         except OvmemError as error:
             if not typed:
                 raise
-            files.replace(draft := ctx.app.data / "unsaved-edit.md", typed.encode())
+            files.replace(draft := ctx.app.data / storing.UNSAVED_EDIT, mask(typed, ctx.secrets).encode())
             raise InputError(str(error), fix=f"What you typed is in {draft}.") from error
         said = (
             f"Changed {stored.memory.id} in {stored.memory.source}" if stored.replaced else "Nothing changed."

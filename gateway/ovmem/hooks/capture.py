@@ -33,6 +33,8 @@ class Capture:
             self._swept = True
             self._app.spawn(self._summarise_left_over)
         try:
+            if name not in self._registered and name not in self._app.followed:
+                await run_sync(recorder.find_secrets, ctx)
             route = recorder.route_for(ctx, hook.event.cwd)
             if route is None:
                 await self.hold(hook)
@@ -55,7 +57,7 @@ class Capture:
         close = moment in (Moment.END, Moment.SUBAGENT_STOP)
 
         def record() -> str | None:
-            if route := recorder.route_for(ctx, event.cwd):
+            if route := recorder.OFF if recorder.began_off(ctx) else recorder.route_for(ctx, event.cwd):
                 recorder.record(
                     ctx,
                     route,

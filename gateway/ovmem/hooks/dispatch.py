@@ -1,6 +1,7 @@
 """Runs one hook event. Whatever goes wrong, the host gets an answer that lets the turn go on."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -159,7 +160,9 @@ class Hooks:
             hook.conversation.told.values()
         )  # Broken settings stop the prompt and the jobs alike.
         if news := [notice for notice in dict.fromkeys(self._app.notices) if notice not in told]:
-            hook.tell("background", " ".join(news[:MOST_NAMED]))
+            # The conversation's file keeps only a checksum, since a notice may quote a rule.
+            notice = " ".join(news[:MOST_NAMED])
+            hook.tell("background", notice, kind=f"{zlib.crc32(notice.encode(errors='replace')):x}")
         self._app.notices.clear()
 
 

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from anyio.to_thread import run_sync
 
@@ -45,7 +46,11 @@ async def note(ctx: Context, hook: Hook) -> None:
 def _write(ctx: Context, hook: Hook, at: float) -> None:
     event, subject = hook.event, ""
     with suppress(StoreError):  # The hooks that matter report a disk that fails.
-        turn = recorder.current_turn(ctx)
+        # A subagent's hook counts under its parent's turn, and so is forgotten with it.
+        session = replace(
+            ctx.host.session(event.session.id), prompt=ctx.session.prompt if ctx.session else ""
+        )
+        turn = recorder.current_turn(replace(ctx, session=session))
         kept = ctx.settings.history == "on" and not (policy.why_off(ctx) or ctx.config.doubt)
         if kept and turn not in ctx.store.history.forgotten():
             words = (
@@ -57,6 +62,6 @@ def _write(ctx: Context, hook: Hook, at: float) -> None:
             subject = one_line(policy.judge(ctx, Message("", speaker, words)).message.text, SUBJECT_CHARS)
         moment, chars = event.moment.name.lower(), len(hook.outcome.context)
         given = Given(
-            at, ctx.project.peer, event.session.name, turn, moment, subject, hook.reason, chars, hook.shown
+            at, ctx.project.peer, session.name, turn, moment, subject, hook.reason, chars, hook.shown
         )
         ctx.app.given.add(given)

@@ -101,7 +101,9 @@ def tidy(app: App) -> None:
     store.remove_drafts()
     if ctx.settings.compaction_enabled:
         store.diary.compact(ctx.settings.compaction_max_diary_age_days, date.today())
-    store.history.expire(ctx.settings.history_days, date.today())
+    if expired := store.history.expire(ctx.settings.history_days, date.today()):
+        app.given.forget(expired)
+        app.outbox.erase_deleted()
 
 
 def _catch_up(app: App, record: SessionRecord, *, close: bool) -> None:

@@ -5,7 +5,9 @@ project that says just the same (``text/statements.py``). Whatever only looks al
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from anyio.to_thread import run_sync
 
@@ -14,11 +16,12 @@ from ovmem.capture.recorder import current_turn
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.memories import filing, storing
-from ovmem.model import Entry, Kind, View
+from ovmem.model import Entry, Kind, Speaker, View
 from ovmem.openviking import uris
 from ovmem.recall import service
 from ovmem.recall.ranking import rank
 from ovmem.store.account import Account
+from ovmem.system import debuglog
 from ovmem.text import terms
 from ovmem.text.masking import mask
 from ovmem.text.statements import Statement
@@ -135,6 +138,7 @@ class _Eraser:
         self._statement = Statement(entry.text if entry and entry.kind is Kind.MEMORY else "")
         self._turns: list[str] = []
         self._holders: set[str] | None = None  # The sessions within its reach that had its words.
+        self._rewritten: set[str] = set()  # The turns that have lost a sentence.
 
     def erase(self, twins: Sequence[Entry], view: View) -> None:
         entry = self._entry
@@ -153,14 +157,16 @@ class _Eraser:
             if entry.kind is Kind.DIARY:
                 self._try(lambda: self._store.history.note_forgotten([entry.id]))
                 self._try(lambda: self._drop_unsummarised(entry))
+            if entry.kind is Kind.EXCHANGE:
+                self._try(lambda: self._outcome.alike.extend(self._retellings(view)))
             self._drop_turns()
-            gone = [entry.id, *(twin.id for twin in twins), *self._turns]
-            self._try(lambda: self._ctx.app.given.forget(gone, self._without))
             if entry.kind is Kind.MEMORY and entry.text:
                 for step in (self._from_history, self._from_diary, self._from_outbox):
                     self._try(step)
                 self._try(lambda: self._outcome.alike.extend(self._alike(view)))
-            self._try(self._outbox.erase_deleted)
+            gone = [entry.id, *(twin.id for twin in twins), *self._turns, *self._rewritten]
+            self._try(lambda: self._ctx.app.given.forget(gone, self._without))
+            self._clear_leftovers([entry])
 
     def erase_session(self, name: str) -> None:
         self._try(lambda: filing.catch_up(self._ctx.app, name))
@@ -171,7 +177,7 @@ class _Eraser:
             self._drop_turns()
             self._try(lambda: self._outbox.drop_session(name))
             self._try(lambda: self._ctx.app.given.forget([name, *self._turns]))
-            self._try(self._outbox.erase_deleted)
+            self._clear_leftovers([])
 
     def erase_project(self) -> None:
         ctx, history, peers = self._ctx, self._store.history, self._ctx.view().peers
@@ -185,7 +191,13 @@ class _Eraser:
                 self._outcome.queued = any(queued)
                 self._outbox.queue.rewrite_messages(elsewhere)
                 self._outbox.unsummarised.rewrite(elsewhere)
-            self._outbox.erase_deleted()
+
+        def sessions_in_outbox() -> None:
+            """With the history off, only the outbox knows them, and an import would send them."""
+            names = self._outbox.sessions.of_projects(peers)
+            turns = [turn for name in names for turn in self._outbox.turns.of(name)]
+            history.note_forgotten({*names, *turns} - history.forgotten())
+            self._outbox.drop_turns(turns)
 
         self._try(lambda: filing.catch_up_all(ctx.app))
         with filing.alone(ctx.app):
@@ -194,7 +206,9 @@ class _Eraser:
             self._try(lambda: history.forget_session(*(each.name for each in history.sessions(View(peers)))))
             self._try(lambda: history.note_forgotten(self._store.diary.remove(peers=peers)))
             self._try(lambda: ctx.app.given.forget([*peers, *(memory.id for memory in memories)]))
+            self._try(sessions_in_outbox)
             self._try(from_outbox)
+            self._clear_leftovers(memories)
         ctx.app.wake_delivery()
 
     def _try(self, step: Callable[[], object]) -> None:
@@ -203,6 +217,16 @@ class _Eraser:
         except StoreError as error:
             if str(error) not in self._outcome.failures:
                 self._outcome.failures.append(str(error))
+
+    def _clear_leftovers(self, entries: Sequence[Entry]) -> None:
+        """The outbox's log, the debug log, and an edit of one of ``entries`` that could not be saved."""
+        self._try(self._outbox.erase_deleted)
+        debuglog.drop_queries(self._ctx.config.debug_log_path)
+        with suppress(OSError):
+            draft = self._ctx.app.data / storing.UNSAVED_EDIT
+            typed = draft.read_text(encoding="utf-8", errors="replace")
+            if any(Statement(entry.text).looks_like(typed) for entry in entries):
+                draft.unlink()
 
     def _retire(self, memory: Entry) -> None:
         self._outcome.queued |= storing.retire(self._ctx, memory, forgotten=True)
@@ -229,17 +253,27 @@ class _Eraser:
         assert self._entry
         history = self._store.history
         history.note_forgotten([self._statement.mark(self._entry.peer)])
-        exchanges = history.holding(self._statement.telling_words(), self._reach())
-        self._holders = {exchange.session for exchange in exchanges}
-        for exchange in exchanges:
+        self._holders, words = set(), self._statement.telling_words().casefold().split()
+        for exchange in history.holding(self._statement.key_words(), self._reach(), share=0.5):
+            self._holders.add(exchange.session)
+            if not all(map(exchange.entry.text.casefold().__contains__, words)):
+                continue
             if any(
                 self._statement.removed_from(message.text) != message.text for message in exchange.messages
             ):
-                history.rewrite(exchange.id, self._statement.removed_from)
+                self._rewritten.add(exchange.id)
+        history.rewrite(self._rewritten, self._statement.removed_from)
 
     def _from_diary(self) -> None:
         def change(account: Account, entry: Entry) -> None:
             account.rewrite(lambda words: self._without(words, entry.peer))
+            account.drop_turns(self._rewritten, still_says_it)
+
+        def still_says_it(line: str) -> bool:
+            """The diary joins a message's lines and cuts it short, so the sentence may not stand alone."""
+            return self._statement.looks_like(line) or (
+                line.endswith("…") and self._statement.shared(line) > 0
+            )
 
         self._store.diary.edit_all(self._statement.telling_words().split(), change)
 
@@ -272,9 +306,12 @@ class _Eraser:
             for item in rank(store, query, view, limit=SEARCHED)
         ]
         among = self._holders if self._reach().everything or self._reach() == view else None
-        exchanges = self._store.history.holding(self._statement.telling_words(), view, among)[:SEARCHED]
+        past = (
+            each.entry for each in self._store.history.holding(self._statement.key_words(), view, among, 0.5)
+        )
+        exchanges = islice((each for each in past if self._statement.looks_like(each.text)), SEARCHED)
         listed = set()
-        for entry in (*found, *(exchange.entry for exchange in exchanges)):
+        for entry in (*found, *exchanges):
             if entry.id not in listed and (line := self._line_alike(entry.text)):
                 listed.add(entry.id)
                 yield Alike(entry.id, "team" if entry.origin == "team" else places[entry.kind], line)
@@ -283,6 +320,16 @@ class _Eraser:
             if visible and message.turn not in listed and (line := self._line_alike(message.text)):
                 listed.add(message.turn or message.text)
                 yield Alike(message.turn or message.session, "outbox", line)
+
+    def _retellings(self, view: View) -> Iterator[Alike]:
+        """The compaction summaries that followed an exchange in its session."""
+        assert self._entry
+        for own in self._store.history.around(self._entry.id, view, 0):
+            for other in self._store.history.exchanges(own.session):
+                summary = other.said(Speaker.COMPACTION)
+                if summary and other.at >= own.at and other.id not in self._turns:
+                    line = max(summary.splitlines(), key=Statement(self._entry.text).shared)
+                    yield Alike(other.id, "history", one_line(line, QUOTED_CHARS))
 
     def _line_alike(self, text: str) -> str:
         if not self._statement.looks_like(text):

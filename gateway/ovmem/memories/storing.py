@@ -15,6 +15,7 @@ from ovmem.store import Store
 from ovmem.text.masking import mask
 
 MAX_TEXT_CHARS = 100_000
+UNSAVED_EDIT = "unsaved-edit.md"  # In the data folder.
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,6 +74,15 @@ class Sessions:
 
     def note_diary_day(self, name: str, day: str) -> None:
         self._db.run("UPDATE sessions SET diary_day = ? WHERE name = ?", day, name)
+
+    def of_projects(self, peers: Sequence[str]) -> list[str]:
+        """The names of their sessions."""
+        theirs = "json_extract(settled, '$.project.peer') IN (SELECT value FROM json_each(?))"
+        return [record.name for record in self._select(theirs, json.dumps(peers))]
+
+    def turns_met(self, name: str) -> list[str]:
+        """Those that a fork has copied are among them."""
+        return [turn for (turn,) in self._db.rows("SELECT DISTINCT turn FROM seen WHERE session = ?", name)]
 
     def unfinished(self) -> list[SessionRecord]:
         """Those that are open, or have messages to file."""

@@ -16,6 +16,7 @@ from ovmem.model import MODEL_MADE, PINNED, Entry, Shown, View, repeats_start
 from ovmem.recall import extracted
 from ovmem.recall.unfinished import Standing, is_real_work, standing
 from ovmem.store import Store
+from ovmem.store.account import HISTORY
 from ovmem.store.history import History
 from ovmem.store.history_index import PastSession
 from ovmem.text.plural import counted
@@ -201,7 +202,7 @@ def _session_lines(ctx: Context, used: int) -> list[_Line]:
     """From the history, or else the diary. ``used`` is how much of the budget has gone."""
     here, history, days = ctx.view("project"), ctx.store.history, ctx.settings.injection_diary_lookback_days
     room = MOST_CHARS - used - len(_DATA) - 2
-    past = history.sessions(here, LISTED_SESSIONS, hurried=True) if ctx.settings.history == "on" else []
+    past = _past_sessions(ctx.store, here, days) if ctx.settings.history == "on" else []
     if not (past := [session for session in past if not ctx.session or session.name != ctx.session.name]):
         diary = ctx.store.diary.recent(here, days)[:DIARY_ENTRIES]
         return _fitting(
@@ -212,6 +213,27 @@ def _session_lines(ctx: Context, used: int) -> list[_Line]:
     used += len(_text(lines)) + len(heading) + 2
     spare = min(max(USUAL_CHARS - used, OUTLINE_CHARS // 3), OUTLINE_CHARS, MOST_CHARS - used)
     return [*lines, _Line(heading + _outline(past, history.edited(here), spare))]
+
+
+def _past_sessions(store: Store, view: View, days: int) -> list[PastSession]:
+    """While the index is being built, the diary names the latest, and their own files are read."""
+    if past := store.history.sessions(view, LISTED_SESSIONS, hurried=True):
+        return past
+    for entry in store.diary.recent(view, days)[:OPENED_SESSIONS]:
+        name = entry.text.rpartition(f"{HISTORY}ovmem sessions ")[2].partition("\n")[0]
+        if (own := store.history.exchanges(name)) and own[0].peer == entry.peer:
+            first, last = own[0], own[-1]
+            past.append(
+                PastSession(
+                    name,
+                    first.peer,
+                    exchanges=len(own),
+                    first_at=first.at,
+                    last_at=last.at,
+                    title=first.title,
+                )
+            )
+    return sorted(past, key=lambda session: session.last_at, reverse=True)
 
 
 def _work_lines(history: History, past: Sequence[PastSession], days: int, room: int) -> list[_Line]:

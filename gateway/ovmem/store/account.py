@@ -81,11 +81,17 @@ class Account:
         start, end = self._summary_span()
         self.lines[start:end] = [f"{SUMMARY}{model}:", *(SUMMARY_LINE + sentence for sentence in sentences)]
 
-    def drop_turns(self, turns: Collection[str]) -> bool:
-        """Remove their lines. Whether it had any."""
-        gone = {mark for turn, mark in self.marks if turn in turns}
-        self._erase([line for line in self.lines if _mark(line) in gone])
-        return bool(gone)
+    def drop_turns(self, turns: Collection[str], only: Callable[[str], bool] = bool) -> bool:
+        """Remove their lines, or ``only`` some. Whether it had any."""
+        theirs = [pair for pair in self.marks if pair[0] in turns]
+        for pair in theirs:
+            if (line := next((each for each in self.lines if _mark(each) == pair[1]), "")) and only(line):
+                # Another turn may have the same words, and its mark must be the one that stays.
+                self.marks.remove(pair)
+                others = list(self.marks)
+                self._erase([line])
+                self.marks = others
+        return bool(theirs)
 
     def drop_from_summary(self, echoes: Callable[[str], bool]) -> None:
         start, end = self._summary_span()

@@ -12,15 +12,18 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, View
 from ovmem.store import exchanges, markdown
+from ovmem.store.account import Account
 from ovmem.store.layout import UNKNOWN_PROJECT, USER, Layout, MarkdownFile, append, content_id, scope_of
 from ovmem.store.markdown import Section
 from ovmem.store.sessions import FORGOTTEN, SessionFiles, peer_of
 from ovmem.system import files
+from ovmem.text.statements import Marked
 
 FORMAT = 1
 MANIFEST = "ovmem-export.json"
@@ -80,6 +83,7 @@ class Merger:
         self._dry_run, self._with_history = dry_run, with_history
         self._merged = Merged()
         self._forgotten = history.forgotten()
+        self._marked = cache(lambda peer: Marked(self._forgotten, (None, peer)))
         self._here = {
             entry.id: entry for source in layout.sources() for _, entry in source.scan(source.read())
         }
@@ -92,7 +96,7 @@ class Merger:
             elif match := _HISTORY.fullmatch(name):
                 self._exchanges(match["scope"], match["session"], data)
             elif not self._dry_run:  # The list of what was forgotten, which comes last.
-                ids = re.findall(r"(?m)^[0-9a-f]{12}$", data.decode())
+                ids = data.decode().split()
                 self._history.note_forgotten([id for id in ids if id not in self._forgotten])
         return self._merged
 
@@ -131,7 +135,8 @@ class Merger:
         source = MarkdownFile(member[0], scope, kind, bool(member["theirs"]))
         due: dict[MarkdownFile, list[str]] = {}
         for section, found in source.scan(data):
-            if entry := self._if_new(found):
+            kept = self._without_forgotten(found, section) if kind is Kind.DIARY else found
+            if entry := kept and self._if_new(kept):
                 day = entry.date or member["day"]
                 target = self._layout.diary(day) if kind is Kind.DIARY else self._layout.memories(entry.peer)
                 due.setdefault(target, []).append(_rendered(entry, section))
@@ -140,6 +145,16 @@ class Merger:
             heading = f"{Path(target.path).stem} — Diary" if kind is Kind.DIARY else "Memory"
             with self._layout.changing(target) as there:
                 append(target, there, markdown.addition(there, "\n".join(rendered), heading=heading))
+
+    def _without_forgotten(self, entry: Entry, section: Section) -> Entry | None:
+        """None for a diary entry of which nothing is left."""
+        account = Account.parse(entry.title, entry.text, section.fields.get("lines", ""))
+        account.drop_turns(self._forgotten)
+        if marked := self._marked(entry.peer):
+            account.rewrite(marked.removed_from)
+        if (text := "\n".join(account.lines)) == entry.text:
+            return entry
+        return None if account.is_empty() else replace(entry, title=account.heading, text=text)
 
     def _if_new(self, entry: Entry) -> Entry | None:
         id = entry.id if _TOKEN.fullmatch(entry.id) else content_id(entry.id)
@@ -172,12 +187,13 @@ class Merger:
             if span.id not in known and span.id not in self._forgotten and span.at > until
             if re.fullmatch(r"[0-9a-z]{4,40}", span.id)
         ]
+        marked = self._marked(peer_of(scope))
         messages = [
             replace(
                 message,
                 turn=each.id,
                 at=each.at,
-                text=self._mask(message.text),
+                text=self._mask(marked.removed_from(message.text) if marked else message.text),
                 command=self._mask(message.command),
             )
             for each in new

@@ -6,7 +6,7 @@ Every method is synchronous and thread-safe, and several processes may share the
 import datetime as dt
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -60,15 +60,15 @@ class History:
         self._files.note_forgotten([*sessions, *ids])
         return self._remove(holders, lambda span: True)
 
-    def rewrite(self, id: str, change: Callable[[str], str]) -> None:
-        """Pass each text of an exchange through ``change``. A message that is left empty is dropped."""
+    def rewrite(self, ids: Collection[str], change: Callable[[str], str]) -> None:
+        """Pass each text of these exchanges through ``change``. A message that is left empty is dropped."""
 
         def changed(data: bytes) -> bytes:
             for span in spans(data):
-                data = rewritten(data, span, change) if span.id == id else data
+                data = rewritten(data, span, change) if span.id in ids else data
             return data
 
-        holders = self._holders({id})
+        holders = self._holders(set(ids)) if ids else []
         for scope, name in holders:
             self._files.change(scope, name, changed)
         self._purge(holders)
@@ -120,26 +120,27 @@ class History:
         """The paths that the newest ``limit`` exchanges of the index edited, repeats included."""
         return self.index.ask(view, lambda shelves: shelves.edited(limit)) if self.index.exists() else []
 
-    def holding(self, text: str, view: View, among: Collection[str] | None = None) -> list[Exchange]:
-        """The exchanges that hold every word of ``text``, in any order and letter case.
+    def holding(
+        self, text: str, view: View, among: Collection[str] | None = None, share: float = 1.0
+    ) -> Iterator[Exchange]:
+        """The exchanges that hold this ``share`` of the words of ``text``, in any order and letter case.
 
         With ``among``, only the sessions of these names are read.
         """
-        words = sorted(set(text.casefold().split()), key=len, reverse=True)
+        words = set(text.casefold().split())
 
-        def holds(whole: str) -> bool:
-            whole = whole.casefold()
-            return bool(words) and all(word in whole for word in words)
+        def holds(data: bytes) -> bool:
+            whole = data.decode(errors="replace").casefold()
+            return sum(word in whole for word in words) >= share * len(words)
 
-        likely = (
+        return (
             self._files.parse(scope, name, data, span)
             for scope, name in self._files.all(view)
-            if among is None or name in among
-            if holds((data := self._files.read(scope, name)).decode(errors="replace"))
+            if words and (among is None or name in among)
+            if holds(data := self._files.read(scope, name))
             for span in reversed(list(spans(data)))
-            if holds(data[span.body : span.end].decode(errors="replace"))
+            if holds(data[span.body : span.end])
         )
-        return [found for found in likely if holds(found.entry.text)]
 
     def count(self, view: View, *, hurried: bool = False) -> int:
         stored = self.refresh(view, hurried=hurried)

@@ -41,6 +41,11 @@ _ASKS_AFTER = Lazy(
     r"|请?记住了?|记一下)[.!。！]*$",
     re.I,
 )
+_ASKS_TO_FORGET = Lazy(
+    rf"{_POLITE}(?:forget that \w|(?:forget(?: about)?|delete|drop|remove) (?:the|that|this|my|your)"
+    r" (?:\S+ )?(?:rule|memory|preference)\b|请?(?:帮我)?(?:忘掉|忘记))",
+    re.I,
+)
 _OPENS_A_STATEMENT = Lazy(r"(?:the|a|an|i|we|you|my|our|all|every|no|it|there|this|in|on|for|when|if)\b")
 _FINITE = Lazy(r"is|are|has|have|must|should|can|can't|cannot|will|won't|doesn't|don't|only|\w+[^s']s")
 _LOOKS_BACK = Lazy(r"\b(?:we|i|you) (?:had|did|saw|hit|\w+ed)\b|\blast (?:week|time|month)\b|^the time\b")
@@ -82,7 +87,7 @@ def lessons(prompt: str, setting: Setting | None = None) -> list[Lesson]:
     if dictated := to_remember(prompt):
         said = sentences(dictated)
         return [_requested(dictated, said, prompt[: -len(dictated)])]
-    said = sentences(prompt)
+    said = [sentence for sentence in sentences(prompt) if not _ASKS_TO_FORGET.match(sentence.text)]
     protest = directives.protest([sentence.plain for sentence in said])
     found: list[Lesson] = []
     place = taken = 0

@@ -22,9 +22,9 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 # C#, C++, .env, 3.11 and >= are words of their own.
 _WORD = Lazy(
     rf"[{_UNSPACED}]|(?:(?<!\S)[.-])?[^\W{_UNSPACED}]+(?:[.'][^\W{_UNSPACED}]+)*[#+%?]*|[<>!]?=|[<>？]"
+    r"|[$€£¥\u0900-\u0963\u0966-\u0eff]"  # So are currencies, and the vowel signs of Indic scripts and Thai.
 )
 _SENTENCE = Lazy(r"(?:[^.!?。！？\n]|[.!?](?=\S))*+(?:[.!?。！？]+[ \t]*|\n|\Z)")
-_ARTICLES = frozenset(("a", "an", "the"))
 _NEGATION = Lazy(
     r"no|not|never|cannot|without|dont|avoid|stop|except|unless|\w+n't|[不没别勿未非无禁]"
     r"|nicht|nie|kein\w*|ne|pas|jamais|nunca|non|mai|não|не|нет|никогда"
@@ -75,6 +75,11 @@ class Statement:
         """A few words that any text which says the same must hold, for finding such texts quickly."""
         words = re.findall(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+", self._text[:150])
         return " ".join(sorted(words, key=len, reverse=True)[:3])
+
+    def key_words(self) -> str:
+        """Those of which a rewording has about half."""
+        words = re.findall(rf"[{_UNSPACED}]{{2}}|[^\W{_UNSPACED}]+", self._text[:150])
+        return " ".join(filter(terms.terms, words)) or " ".join(words)
 
     def holds(self, query: str) -> bool:
         """Whether it has every word of ``query``."""
@@ -135,7 +140,7 @@ def _digest(value: object) -> str:
 
 def _words(text: str) -> list[str]:
     plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
-    return [word for word in _WORD.findall(plain) if word not in _ARTICLES]
+    return [word for word in _WORD.findall(plain) if word != "the"]  # "A" may be a name, as in plan A.
 
 
 def _sentences(text: str) -> list[str]:

@@ -19,7 +19,7 @@ _MACHINE_MADE = re.compile(
     r"\s*(?:<(?:task-notification|local-command-\w+|bash-(?:input|stdout|stderr)|user-prompt-submit-hook)>"
     r"|\[Request interrupted by user)"
     # Another agent's message may come with a line or two that introduce it.
-    r"|(?:.{0,200}\n){0,3}\s*<(?:(?:teammate|cross-session|agent)-message|channel)[\s>]"
+    r"|(?:.{0,200}\n){0,3}\s*<(?:(?:teammate|cross-session|agent)-message[\s>]|channel\s[^<>]{0,200}\bsource=)"
 )
 _EDITOR_TAG = re.compile(r"<(ide_\w+)(?:\s[^<>]{0,200})?>")
 _COMMAND = re.compile(r"\s*<command-(name|message)>")

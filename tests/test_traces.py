@@ -231,3 +231,72 @@ def test_the_briefing_tells_of_the_last_session_while_the_index_is_busy(agent, p
     briefing = context_of(agent.session(project).prompt("hi"))
 
     assert 'User: "Fix the invoice rounding"' in briefing and "Asked:" not in briefing
+
+
+def test_turns_held_for_a_broken_file_are_not_kept_when_its_folder_vanishes(
+    home, agent, project, server, session
+):
+    session.turn("Now the ledger")
+    home.write(project / ".openviking/config.json", '{"version":1,"capture":{"enabled":false},}')
+    session.turn("Open the walrus safe")
+    project.rename(project.with_name("renamed"))
+    session.turn("Close the walrus safe")
+
+    assert agent.sync(server) == ["Now the ledger"] and home.files_holding("walrus") == []
+
+
+def test_a_memory_knows_its_turn_after_an_interrupted_one_with_the_same_words(home, agent, project, session):
+    session.prompt("go on")
+    session.transcript.assistant("Working on the ledger")
+    session.prompt("go on")
+    id = session.store(CODE)
+    session.stop("Noted the walrus code.")
+
+    agent.session(project).text("memory_forget", id=id)
+
+    assert home.files_holding("walrus") == [] and home.files_holding("Working on the ledger")
+
+
+def test_an_earlier_turn_that_shares_only_a_phrase_is_listed(agent, project, session):
+    session.turn("I live at 12 Elm Street")
+    session.turn("There are 12 of them on the street")
+    id = session.store("User resides at 12 Elm Street, flat 3")
+
+    alike = session.call("memory_forget", id=id).data["alike"]
+
+    assert [each["text"] for each in alike if each["place"] == "history"] == ["User: I live at 12 Elm Street"]
+
+
+def test_the_files_that_only_a_forgotten_turn_touched_leave_the_diary(home, agent, project, session, ovmem):
+    for name in ("ledger.py", "walrus.md"):
+        session.prompt(f"Edit {name}")
+        session.transcript.tool("Edit", {"file_path": str(project / name)})
+        session.stop()
+
+    ovmem("forget", agent.app.outbox.turns.of(session.name)[1], "--yes")
+
+    assert home.files_holding("walrus") == [] and "Files: ledger.py" in session.text("memory_diary")
+
+
+def test_a_zip_brings_back_no_history_that_has_expired(home, tmp_path, session, ovmem):
+    session.transcript.user("Open the walrus safe", timestamp="2020-01-01T00:00:00Z")
+    session.stop()
+    ovmem("export", tmp_path / "all.zip")
+
+    with Home(tmp_path / "other") as other:
+        ovmem("import", tmp_path / "all.zip", at=other, OPENVIKING_HISTORY_DAYS="5")
+        assert {path.parent.name for path in other.files_holding("walrus")} == {"diary"}
+
+
+@pytest.mark.parametrize("why", ["forgotten", "capture off"])
+def test_an_import_sends_no_subagent_of_a_session_that_is_not_kept(home, session, ovmem, start_standin, why):
+    home.ovcli(plugin={"autoCapture": why == "forgotten"})
+    session.prompt("Have a helper open the walrus safe")
+    session.transcript.subagent().turn("Open the walrus safe", "It is open.")
+    session.stop()
+    session.hook("SessionEnd")
+    if why == "forgotten":
+        ovmem("forget", "--session", session.name, "--yes")
+    home.connect(server := start_standin(), captureAssistantTurns=True)
+
+    assert ovmem("import", "--yes").exit_code == 0 and not server.sessions

@@ -87,6 +87,22 @@ def current_turn(ctx: Context) -> str:
     return prompt and ctx.outbox.turns.following(name, prompt).id
 
 
+def end_interrupted(ctx: Context, route: str) -> None:
+    """End a turn that had no Stop, or a second one with the same words would be taken for it."""
+    assert ctx.session
+    record(ctx, route)
+    with ctx.outbox.transaction():
+        if (last := ctx.outbox.turns.last(ctx.session.name)) and last.answered:
+            ctx.outbox.turns.save(ctx.session.name, replace(last, ended=True))
+
+
+def has_unkept_turns(ctx: Context, name: str, forgotten: set[str]) -> bool:
+    """Whether any was forgotten or not captured. A compaction's summary or a subagent may retell it."""
+    sessions = ctx.outbox.sessions
+    turns = (name, *ctx.outbox.turns.of(name), *sessions.turns_met(name))
+    return bool(sessions.fate(_unkept_id(name))) or not forgotten.isdisjoint(turns)
+
+
 def note_stored(ctx: Context, prompt: str) -> None:
     """A request to remember that has been carried out is neither sent nor carried out again."""
     ctx.outbox.sessions.meet(_stored_id(prompt), ctx.session.name if ctx.session else "", "off")
@@ -203,7 +219,8 @@ class _Taker:
                 sessions.meet(_unkept_id(name), name, "off")
             return sessions.meet(message.id, name, seen.fate if seen else "off")
         turn = (seen and seen.turn) or self._place(message)
-        if turn in self._forgotten or (message.speaker is Speaker.COMPACTION and self._has_unkept_turns()):
+        retells = message.speaker is Speaker.COMPACTION and has_unkept_turns(self._ctx, name, self._forgotten)
+        if turn in self._forgotten or retells:
             return sessions.meet(message.id, name, "off")
         safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
         sessions.meet(message.id, name, self._fate if unsent else "queued", turn)
@@ -237,12 +254,6 @@ class _Taker:
     def save_turn(self) -> None:
         if self._turn:
             self._outbox.turns.save(self._session.name, self._turn)
-
-    def _has_unkept_turns(self) -> bool:
-        """A compaction's summary retells the whole conversation, with what was forgotten or not captured."""
-        sessions, name = self._outbox.sessions, self._session.name
-        turns = (*self._outbox.turns.of(name), *sessions.turns_met(name))
-        return bool(sessions.fate(_unkept_id(name))) or not self._forgotten.isdisjoint(turns)
 
     def _place(self, message: Message) -> str:
         opens = message.speaker is Speaker.USER and not message.aside

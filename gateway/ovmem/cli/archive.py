@@ -1,6 +1,7 @@
 """``ovmem export``, and ``ovmem import`` of its zip."""
 
 from collections import Counter
+from datetime import date
 from pathlib import Path
 
 import click
@@ -46,6 +47,8 @@ def import_zip(source: Path, *, dry_run: bool, as_json: bool) -> None:
                 *_files(ctx), lambda text: mask(text, ctx.secrets), dry_run=dry_run, with_history=with_history
             )
             merged = merger.merge(source)
+            if not dry_run:
+                ctx.store.history.expire(ctx.settings.history_days, date.today())
         lines = [f"{'Would import' if dry_run else 'Imported'} {_in_words(merged.added)}."]
         lines += [] if with_history else ["Its history was left out, since history is off."]
         if merged.differing:

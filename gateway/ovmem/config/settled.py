@@ -10,6 +10,7 @@ from typing import Any
 
 from ovmem.config.loader import Config
 from ovmem.config.project import Project
+from ovmem.config.warning import WarningKind
 
 # Each switch that restricts a session, and its restricting value.
 SWITCHES = {
@@ -66,6 +67,12 @@ def _limits(config: Config) -> dict[str, list[str]]:
         for name, strict in SWITCHES.items()
         if getattr(settings, name) == strict and sources[name] in config.files
     }
+    if config.doubt and (
+        any(path in config.files for path in config.workspace_files)
+        or any(each.kind is WarningKind.UNREADABLE_FILE for each in config.warnings)
+    ):
+        # The faulty file may have said "off", and cannot be mended once its folder is gone.
+        limits.setdefault("auto_capture", [config.project.cwd])
     if settings.bypass_session_patterns and config.bypassed("", config.project.cwd):
         # The patterns of several files add up, and a folder that is gone can no longer be matched by a link.
         files = (sources["bypass_session_patterns"], *config.workspace_files)

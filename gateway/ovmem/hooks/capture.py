@@ -26,7 +26,8 @@ class Capture:
         self._summarised_at: dict[str, float] = {}
         self._swept = False
 
-    async def on_prompt(self, ctx: Context, hook: Hook) -> None:
+    async def on_prompt(self, ctx: Context, hook: Hook, *, repeated: bool) -> None:
+        """A ``repeated`` prompt has the words of the turn that is under way."""
         name = hook.event.session.name
         self._summaries.cancel(name)
         if self._app.resident and not self._swept and ctx.host.summary_model(ctx.settings):
@@ -41,6 +42,8 @@ class Capture:
             elif self._registered.get(name) != route:
                 await run_sync(recorder.register, ctx, route, hook.event.text)
                 self._registered[name] = route
+            if route and repeated:
+                await run_sync(recorder.end_interrupted, ctx, route)
         except StoreError as error:
             hook.tell("disk", str(error), kind="failing")
 

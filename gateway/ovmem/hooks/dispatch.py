@@ -50,12 +50,14 @@ class Hooks:
             return ""
         conversation = self._conversations.get(event.session.id, event.cwd or self._app.cwd)
         hook, settings, topic = Hook(event, conversation), Settings(), f"error at {event.moment.name}"
+        repeated = False
         if event.moment is Moment.PROMPT and event.text:
+            repeated = conversation.prompt == fingerprint(event.text)
             conversation.prompt = fingerprint(event.text)
         try:
             if ctx := await self._context_or_hold(hook):
                 settings = ctx.settings
-                await self._handle(ctx, hook, late)
+                await self._handle(ctx, hook, late, repeated)
                 if not late and event.moment is not Moment.COMPACT:
                     await given.note(ctx, hook)
             hook.tell(topic, "")
@@ -112,7 +114,7 @@ class Hooks:
             self._own = conversation
         return ctx
 
-    async def _handle(self, ctx: Context, hook: Hook, late: bool) -> None:
+    async def _handle(self, ctx: Context, hook: Hook, late: bool, repeated: bool) -> None:
         event = hook.event
         if event.moment in SAVING:
             await self.capture.save(ctx, hook)
@@ -122,7 +124,7 @@ class Hooks:
                     self._app.session_secrets.setdefault(event.session.id, set()).update(secrets)
                 if event.compacted_at > hook.conversation.compacted_at:
                     _note_start(ctx, hook, "compact")
-                await self.capture.on_prompt(ctx, hook)
+                await self.capture.on_prompt(ctx, hook, repeated=repeated)
                 await _learn(ctx, hook)
                 if not late:
                     await recall.on_prompt(ctx, hook)

@@ -29,6 +29,7 @@ from ovmem.text.typed import one_line
 
 CANDIDATES = 6
 SEARCHED = 50
+LIKELY_SHARE = 0.4  # An exchange with fewer of a memory's words is not looked at.
 LOOKUP_S = 3.0
 QUOTED_CHARS = 160
 
@@ -239,8 +240,11 @@ class _Eraser:
             self._try(lambda: self._store.diary.edit_all(turns, self._drop_from_diary))
 
     def _drop_from_diary(self, account: Account, entry: Entry) -> None:
+        had_any = account.drop_turns(self._turns)
+        if had_any and (left := self._store.history.exchanges(account.session)):
+            account.keep_files({path for exchange in left for path in (*exchange.read, *exchange.edited)})
         # A summary of the very session that it came from has it in a model's words.
-        if account.drop_turns(self._turns) or entry.id in self._turns:
+        if had_any or entry.id in self._turns:
             account.drop_from_summary(Statement(self._entry.text if self._entry else "").looks_like)
 
     def _drop_unsummarised(self, entry: Entry) -> None:
@@ -254,7 +258,7 @@ class _Eraser:
         history = self._store.history
         history.note_forgotten([self._statement.mark(self._entry.peer)])
         self._holders, words = set(), self._statement.telling_words().casefold().split()
-        for exchange in history.holding(self._statement.key_words(), self._reach(), share=0.5):
+        for exchange in history.holding(self._statement.key_words(), self._reach(), share=LIKELY_SHARE):
             self._holders.add(exchange.session)
             if not all(map(exchange.entry.text.casefold().__contains__, words)):
                 continue
@@ -307,9 +311,10 @@ class _Eraser:
         ]
         among = self._holders if self._reach().everything or self._reach() == view else None
         past = (
-            each.entry for each in self._store.history.holding(self._statement.key_words(), view, among, 0.5)
+            each.entry
+            for each in self._store.history.holding(self._statement.key_words(), view, among, LIKELY_SHARE)
         )
-        exchanges = islice((each for each in past if self._statement.looks_like(each.text)), SEARCHED)
+        exchanges = islice((each for each in past if self._statement.is_echoed_by(each.text)), SEARCHED)
         listed = set()
         for entry in (*found, *exchanges):
             if entry.id not in listed and (line := self._line_alike(entry.text)):
@@ -332,7 +337,7 @@ class _Eraser:
                     yield Alike(other.id, "history", one_line(line, QUOTED_CHARS))
 
     def _line_alike(self, text: str) -> str:
-        if not self._statement.looks_like(text):
+        if not self._statement.is_echoed_by(text):
             return ""
         return one_line(max(text.splitlines(), key=self._statement.shared), QUOTED_CHARS)
 

@@ -190,6 +190,9 @@ class Importer:
             raise InputError("The session is still open, and is captured as it goes.")
         if self._unwanted.has_session(past.session.name):
             raise InputError("The session was forgotten.")
+        parent, forgotten = past.host.session(past.session.id).name, self._here.store.history.forgotten
+        if past.session.subagent and recorder.has_unkept_turns(ctx, parent, forgotten()):
+            raise InputError("A subagent's session has turns that were forgotten or not captured.")
         messages, calls = self._messages(past), past.memory_calls()
         if record:
             self._unwanted.infer(ctx, messages, calls)

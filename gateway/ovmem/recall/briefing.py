@@ -16,7 +16,7 @@ from ovmem.model import MODEL_MADE, PINNED, Entry, Shown, View, repeats_start
 from ovmem.recall import extracted
 from ovmem.recall.unfinished import Standing, is_real_work, standing
 from ovmem.store import Store
-from ovmem.store.account import HISTORY
+from ovmem.store.account import Account
 from ovmem.store.history import History
 from ovmem.store.history_index import PastSession
 from ovmem.text.plural import counted
@@ -220,7 +220,7 @@ def _past_sessions(store: Store, view: View, days: int) -> list[PastSession]:
     if past := store.history.sessions(view, LISTED_SESSIONS, hurried=True):
         return past
     for entry in store.diary.recent(view, days)[:OPENED_SESSIONS]:
-        name = entry.text.rpartition(f"{HISTORY}ovmem sessions ")[2].partition("\n")[0]
+        name = Account.parse(entry.title, entry.text, "").session
         if (own := store.history.exchanges(name)) and own[0].peer == entry.peer:
             first, last = own[0], own[-1]
             past.append(

@@ -56,6 +56,11 @@ class Account:
         start, end = self._summary_span()
         return [line.removeprefix(SUMMARY_LINE) for line in self.lines[start + 1 : end]]
 
+    @property
+    def session(self) -> str:
+        """The name of its history; empty if it has none."""
+        return next((line.rpartition(" ")[2] for line in self.lines if line.startswith(HISTORY)), "")
+
     def is_empty(self) -> bool:
         return all(line.startswith((FILES, HISTORY)) or not line for line in self.lines)
 
@@ -92,6 +97,12 @@ class Account:
                 self._erase([line])
                 self.marks = others
         return bool(theirs)
+
+    def keep_files(self, paths: Collection[str]) -> None:
+        for line in [each for each in self.lines if each.startswith(FILES)]:
+            kept = [name for name in line.removeprefix(FILES).split(", ") if name in paths]
+            at = self.lines.index(line)
+            self.lines[at : at + 1] = [FILES + ", ".join(kept)] if kept else []
 
     def drop_from_summary(self, echoes: Callable[[str], bool]) -> None:
         start, end = self._summary_span()

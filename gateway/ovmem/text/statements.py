@@ -16,6 +16,7 @@ from ovmem.text.rules import to_remember
 
 ALIKE_SHARE = 0.6
 CUT_WORDS = 8  # A sentence that was cut short must have this much of a text's start.
+PHRASED_WORDS = 40
 
 _MARK = "said"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -67,6 +68,10 @@ class Statement:
         """Whether ``text`` has most of the same terms, as a rewording does."""
         return self.shared(text) >= ALIKE_SHARE * len(self._terms)
 
+    def is_echoed_by(self, text: str) -> bool:
+        """Whether ``text`` looks like it, or has one of its phrases, such as an address."""
+        return self.looks_like(text) or not self._phrases.isdisjoint(_runs(_words(text)))
+
     def shared(self, text: str) -> int:
         """How many of its terms ``text`` has."""
         return len(self._terms.intersection(terms.terms(text)))
@@ -95,6 +100,12 @@ class Statement:
             return False
         rest = self._words[:start] + self._words[start + len(asked) :]
         return not any(map(_NEGATION.fullmatch, rest)) and 2 * _telling(rest) <= _telling(asked)
+
+    @cached_property
+    def _phrases(self) -> set[tuple[str, ...]]:
+        """Runs of telling words. A character of a script without spaces is too little for one."""
+        runs = _runs(self._words[:PHRASED_WORDS])
+        return {run for run in runs if _telling(list(run)) == len(run) < len("".join(run))}
 
     @cached_property
     def _terms(self) -> set[str]:
@@ -152,6 +163,10 @@ def _sentences(text: str) -> list[str]:
         else:
             pieces.append(piece)
     return pieces
+
+
+def _runs(words: list[str]) -> Iterable[tuple[str, ...]]:
+    return zip(words, words[1:], words[2:], strict=False)
 
 
 def _telling(words: list[str]) -> int:

@@ -300,3 +300,15 @@ def test_an_import_sends_no_subagent_of_a_session_that_is_not_kept(home, session
     home.connect(server := start_standin(), captureAssistantTurns=True)
 
     assert ovmem("import", "--yes").exit_code == 0 and not server.sessions
+
+
+def test_a_hand_edit_of_a_reply_survives_its_late_arrival_in_the_transcript(home, session):
+    session.prompt("How does it open?")
+    session.hook("Stop", last_assistant_message=CODE)
+    [file] = (home.openviking / "history").rglob("*.md")
+    file.write_text(file.read_text(encoding="utf-8").replace("4711", "a code"), encoding="utf-8")
+
+    session.transcript.assistant(CODE)
+    session.turn("Now the ledger")
+
+    assert "4711" not in (kept := file.read_text(encoding="utf-8")) and "Now the ledger" in kept

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -203,7 +204,7 @@ class _Taker:
 
     def __init__(self, ctx: Context, route: str, importing: bool, learning: bool) -> None:
         assert ctx.session
-        self.queued = 0
+        self.queued, self._last_reply = 0, ""
         self._ctx, self._session, self._outbox = ctx, ctx.session, ctx.outbox
         self._route, self._importing, self._learning = route, importing, learning
         self._fate: Fate = "off" if route == OFF else "local" if route == LOCAL else "queued"
@@ -225,7 +226,11 @@ class _Taker:
         safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
         sessions.meet(message.id, name, self._fate if unsent else "queued", turn)
         if not (seen and seen.turn):
-            self._file(safe, new=not seen, learn=self._learning and not was_stored(self._ctx, message))
+            self._file(
+                self._unless_filed(safe),
+                new=not seen,
+                learn=self._learning and not was_stored(self._ctx, message),
+            )
         if unsent and self._fate == "queued" and not why_not_sent(self._ctx, message, verdict):
             extra = {"peer_id": self._ctx.project.peer, "created_at": _time(safe.at)}
             body = {"role": safe.speaker, "content": safe.text} | {k: v for k, v in extra.items() if v}
@@ -238,7 +243,9 @@ class _Taker:
         if turn and self._route != OFF and self._session.prompt in ("", turn.prompt):
             turn.ended = True
             if turn.id not in self._forgotten:
-                self._file(replace(reply, turn=turn.id), new=True)
+                self._file(early := replace(reply, turn=turn.id), new=True)
+                if reply.text and _early_id(early) != self._last_reply:
+                    self._outbox.sessions.meet(_early_id(early), self._session.name, "off")
 
     def report_to_parent(self, messages: list[Message]) -> None:
         """A subagent's last words join the turn that its parent is in."""
@@ -254,6 +261,16 @@ class _Taker:
     def save_turn(self) -> None:
         if self._turn:
             self._outbox.turns.save(self._session.name, self._turn)
+
+    def _unless_filed(self, message: Message) -> Message:
+        """A reply that came with Stop is not written again, which would undo an edit by hand."""
+        if message.speaker is not Speaker.ASSISTANT or not message.text:
+            return message
+        self._last_reply = _early_id(message)
+        if not self._outbox.sessions.fate(self._last_reply):
+            return message
+        waiting = (each.message for each in self._outbox.unfiled.of(self._session.name))
+        return message if self._last_reply in map(_early_id, waiting) else replace(message, text="")
 
     def _place(self, message: Message) -> str:
         opens = message.speaker is Speaker.USER and not message.aside
@@ -304,6 +321,10 @@ def _session_secrets(ctx: Context, record: SessionRecord) -> set[str]:
 def was_stored(ctx: Context, message: Message) -> bool:
     """Whether it is a request to remember that has been carried out."""
     return message.speaker is Speaker.USER and bool(ctx.outbox.sessions.fate(_stored_id(message.text)))
+
+
+def _early_id(reply: Message) -> str:
+    return f"early:{reply.turn}:{zlib.crc32(reply.text.encode(errors='replace')):x}"
 
 
 def _unkept_id(session: str) -> str:

@@ -120,7 +120,9 @@ class Api:
         if scores.must_be_plain(release, [hit.score for hit in found]):
             self._scale = Scale.PLAIN
         self._scale = scale = self._scale or await self._measure_scale(targets, peer)
-        return [replace(hit, score=scale.cosine(hit.score)) for hit in found]
+        return (
+            found if scale is Scale.PLAIN else [replace(hit, score=scale.cosine(hit.score)) for hit in found]
+        )
 
     async def read(self, uri: str, *, lines: int | None = None, raw: bool = False) -> str | None:
         """``raw`` keeps the comment in which a memory's fields are."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ovmem.model import Entry, View
@@ -17,6 +18,7 @@ DOCUMENT_TYPES = {"resources": "resource", "skills": "skill"}
 _FILE = re.compile(
     r"viking://(?:user/[^/]+/(?:peers/(?P<peer>[^/]+)/)?|agent/|~/(?:peers/[^/]+/)?)?(?P<shelf>memories|resources|skills)/(?P<path>.+)"
 )
+_file = lru_cache(maxsize=512)(_FILE.fullmatch)  # A search gives a hundred, and mostly the same again.
 _OWN_FOLDER = re.compile(r"^viking://user/[^/]+")
 _SKILL_BLURB = re.compile(r"(.+?/skills/[^/]+)/\.abstract\.md")
 _BLURBS = ("/.overview.md", "/.abstract.md")
@@ -38,13 +40,13 @@ def document_folders(identity: Identity, view: View) -> list[str]:
 
 def is_inside(uri: str, folders: Sequence[str]) -> bool:
     """Whether it is a memory, a resource or a skill's file in one of these folders."""
-    plain = bool(_FILE.fullmatch(uri)) and "/../" not in uri and not uri.endswith(_BLURBS)
-    return plain and uri.startswith(tuple(f"{folder}/" for folder in folders))
+    plain = bool(_file(uri)) and "/../" not in uri and not uri.endswith(_BLURBS)
+    return plain and uri.startswith(tuple([f"{folder}/" for folder in folders]))
 
 
 def is_document(uri: str) -> bool:
     """A resource or a skill. Others may share it, so it is recalled and never forgotten or replaced."""
-    file = _FILE.fullmatch(uri)
+    file = _file(uri)
     return bool(file and file["shelf"] in DOCUMENT_TYPES)
 
 
@@ -55,9 +57,10 @@ def is_excluded(uri: str, folders: Sequence[str]) -> bool:
 
 def file_of(uri: str) -> str:
     """A skill is found by its blurb, and read from its SKILL.md."""
-    blurb = _SKILL_BLURB.fullmatch(uri)
-    file = f"{blurb[1]}/SKILL.md" if blurb else uri
-    return file if (named := _FILE.fullmatch(file)) and named["shelf"] == "skills" else uri
+    if not (blurb := uri.endswith(_BLURBS) and _SKILL_BLURB.fullmatch(uri)):
+        return uri
+    file = f"{blurb[1]}/SKILL.md"
+    return file if (named := _file(file)) and named["shelf"] == "skills" else uri
 
 
 def says_the_same(found: str, text: str) -> bool:
@@ -67,7 +70,7 @@ def says_the_same(found: str, text: str) -> bool:
 
 def to_entry(uri: str, content: str) -> Entry:
     """For a URI that ``is_inside`` some folder."""
-    file, date, heading = _FILE.fullmatch(uri), _DATE.search(uri), _HEADING.match(content)
+    file, date, heading = _file(uri), _DATE.search(uri), _HEADING.match(content)
     assert file, uri
     name = file["path"].removesuffix("/SKILL.md").rpartition("/")[2].removesuffix(".md")
     plain = "preference" if file["path"].startswith("preferences/") else "fact"

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 import anyio
 
@@ -29,6 +30,8 @@ PROBE_PAUSES_S = (0.5, 1, 2, 4, 8)
 LIKELY_DOCUMENTS, LIKELY_COSINE = 3, 0.25
 DOCUMENT_LINES, DOCUMENT_CHARS = 400, 20_000
 ALIKE = 20
+
+_entry = lru_cache(maxsize=2 * CANDIDATES)(uris.to_entry)
 
 
 class Search:
@@ -134,6 +137,7 @@ async def _find(
         others = uris.document_folders(identity, view) if documents else []
         found = await _find_both(backend, query, memories, others, peer)
     best: dict[str, Hit] = {}
+    excluded = settings.recall_exclude_uris
     for hit in sorted(found, key=lambda hit: -hit.score):
         uri = uris.file_of(hit.uri)
         if (
@@ -141,9 +145,9 @@ async def _find(
             and hit.score >= settings.score_threshold
             and (documents if uris.is_document(uri) else hit.abstract.strip())
             and uris.is_inside(uri, memories + others)
-            and not uris.is_excluded(uri, settings.recall_exclude_uris)
+            and not (excluded and uris.is_excluded(uri, excluded))
         ):
-            best[uri] = Hit(uris.to_entry(uri, hit.abstract), hit.score)
+            best[uri] = Hit(_entry(uri, hit.abstract), hit.score)
     return list(best.values())
 
 

@@ -7,6 +7,7 @@ the other candidates lack. A logistic model weighs that, and whether the newer o
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from ovmem.recall import fitted
@@ -47,19 +48,22 @@ def reversals(best_first: list[Candidate], query: set[str]) -> list[Reversal]:
 
 def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candidate, Candidate, Signals]]:
     """Each leading memory with each later one that may reverse it, and what speaks for that."""
-    holders = Counter(word for candidate in best_first for word in candidate.wording.words)
+    holders: Counter[str] = Counter()
     for old_place, old in enumerate(best_first[:CHECKED]):
+        if not (later := [(place, new) for place, new in enumerate(best_first) if _is_later(new, old)]):
+            continue
+        holders = holders or Counter(chain.from_iterable(each.wording.words for each in best_first))
         before = old.wording
         rarity = {word: 1 / (holders[word] - 1) for word in before.words if holders[word] > 1}
         # A longer memory may open with any word, and what reverses it need not repeat that.
         names = _names(old, query) if _are_brief(old) else set(filter(str.isdecimal, before.all & query))
-        for new_place, new in enumerate(best_first):
+        for new_place, new in later:
             after = new.wording
             common = before.words & after.words
-            shared = sum(map(rarity.__getitem__, common)) if new is not old else 0.0
+            shared = sum(map(rarity.__getitem__, common))
             # "We use vLLM" and "We moved to SGLang" have only the question in common.
             rivals = not common and {before.first_word, after.first_word} <= query and _are_brief(old, new)
-            if not ((rivals or (shared >= LEAST_SHARED and names <= after.all)) and _is_later(new, old)):
+            if not (rivals or (shared >= LEAST_SHARED and names <= after.all)):
                 continue
             signals = {
                 "bias": 1.0,

@@ -176,7 +176,8 @@ def _current(ctx: Context, hits: list[Hit]) -> list[Hit]:
     stored = {peer: ctx.store.lookup(peer, ids) for peer, ids in wanted.items()}
     kept = []
     for hit, key in zip(hits, keys, strict=True):
-        if {hit.memory.source, target_of(hit.memory.source)} & deleted or (key in known and known[key].end):
+        is_deleted = deleted and {hit.memory.source, target_of(hit.memory.source)} & deleted
+        if is_deleted or (key in known and known[key].end):
             continue
         if not key or (memories := stored[hit.memory.peer]) is None:
             kept.append(hit)

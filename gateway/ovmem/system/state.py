@@ -39,12 +39,9 @@ def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> No
     takes three times as long.
     """
     from contextlib import suppress
-    from pathlib import Path
-
-    from ovmem.system import files
 
     data = json.dumps({**fields, "ts": int(time.time() * 1000)}).encode()
-    with suppress(OSError), files.private_file(Path(_path(env, name))).open("r+b", buffering=0) as file:
+    with suppress(OSError), open(_existing(_path(env, name)), "r+b", buffering=0) as file:
         file.write(data.ljust(os.fstat(file.fileno()).st_size))
 
 
@@ -57,6 +54,16 @@ def write_for(env: Mapping[str, str], session_id: str, name: str, fields: Mappin
 def of_session(session_id: str, name: str) -> str:
     """The name under which ``write_for`` keeps a session's own record."""
     return f"{SESSIONS}/{zlib.crc32(session_id.encode(errors='replace')):08x}-{name}"
+
+
+def _existing(path: str) -> str:
+    if not os.path.exists(path):
+        from pathlib import Path
+
+        from ovmem.system import files
+
+        files.private_file(Path(path))
+    return path
 
 
 def _path(env: Mapping[str, str], name: str) -> str:

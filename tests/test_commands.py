@@ -242,6 +242,17 @@ def test_a_zip_from_elsewhere_writes_nothing_outside_the_store(home, tmp_path, s
     assert not (home.openviking / "memory/MEMORY.md").exists() and home.files_holding("butterfly") == []
 
 
+def test_a_zip_that_unpacks_past_the_limit_is_refused(tmp_path, ovmem):
+    with zipfile.ZipFile(tmp_path / "large.zip", "w") as zip:
+        zip.writestr("ovmem-export.json", '{"format": 1}')
+        zip.writestr("memory/MEMORY.md", "")
+        zip.getinfo("memory/MEMORY.md").file_size = 300 << 20
+
+    done = ovmem("import", tmp_path / "large.zip")
+
+    assert done.exit_code == 1 and "256 MB a file" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("manifest", "cause"), [(None, "as a zip"), ("", "not an export"), ('{"format": 2}', "newer")]
 )

@@ -67,6 +67,11 @@ def test_nothing_is_served_without_the_token(page, path):
     assert answer.status_code == 401 and "ovmem ui" in answer.text and "set-cookie" not in answer.headers
 
 
+def test_a_form_past_the_limit_is_refused(page):
+    assert "limit of 4 MB" in page.post("save", text="x" * 5_000_000)["error"]
+    assert page.ids() == []
+
+
 def test_the_url_on_the_browsers_command_line_works_once(page):
     url = f"/?token={page.secrets.ticket}"
     assert page.request("GET", url).status_code == 303

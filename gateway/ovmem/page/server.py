@@ -29,6 +29,7 @@ from ovmem.page.visit import Handler, Site, Visit
 from ovmem.serve import http_guard
 
 LAST_CALLS_S = 3
+MAX_FORM_BYTES = 4 << 20
 LAST_DELIVERY_S = 3
 
 VIEWS: dict[str, Handler] = {
@@ -110,6 +111,8 @@ async def _view(site: Site, view: Handler, request: Request) -> Response:
 async def _act(site: Site, action: Handler, request: Request) -> Response:
     """The answer has a sentence for the user, under ``said`` or ``error``."""
     try:
+        if int(request.headers.get("content-length", 0)) > MAX_FORM_BYTES:  # A browser always sends it.
+            raise InputError(f"The form is over the limit of {MAX_FORM_BYTES >> 20} MB.", fix="Shorten it.")
         fields = QueryParams(await request.body())
         return JSONResponse({"said": await action(await run_sync(Visit, site, fields))})
     except actions.ChangedMeanwhile as conflict:

@@ -18,7 +18,7 @@ from ovmem.serve import handover, hook_command
 from ovmem.serve.client import Client
 from ovmem.serve.handshake import HOOK_TOOL
 from ovmem.system import sockets
-from ovmem.text.jsonrpc import Message
+from ovmem.text.jsonrpc import MAX_MESSAGE_BYTES, Message
 
 
 class HookSocket:
@@ -43,6 +43,8 @@ class HookSocket:
         with closing(connection), suppress(OSError, EOFError, ValueError, TypeError):
             while data := await loop.sock_recv(connection, 1 << 16):
                 request += data
+                if len(request) > MAX_MESSAGE_BYTES:
+                    return
             version, env, is_last, raw = marshal.loads(request)
             if version != __version__ or variables.lacking(self._app.env, env):
                 return

@@ -30,7 +30,7 @@ _DICTATED = Lazy(
 _ASKS = Lazy(
     rf"{_POLITE}(?:(?:remember|keep in mind(?= for later)|make a note|note for later)(?: for later"
     rf"| for next time)?{_SCOPE}(?:(?P<that> that)\s|[,:]\s|\s(?=(?:i|we|my|our|the) ))"
-    r"|please remember (?!what|when|how|why|where|whether|if|who|that\b)"
+    r"|please remember (?:to )?(?!what|when|how|why|where|whether|if|who|that\b)"
     r"|merke? dir,? (?:bitte,? )?(?:dass )?|recuerda que |(?:retiens|souviens-toi) que |запомни,? (?:что )?"
     r"|(?:对了|另外)?[，,]?(?:(?:请你?|帮我|麻烦你?)(?:记住|记一下|记下)[，,：:\s]*"
     r"|(?:记住|记一下)[，,：:\s]+))",
@@ -131,7 +131,7 @@ def _leans_back(text: str) -> bool:
 
 def _requested(text: str, said: list[Sentence], request: str) -> Lesson:
     plain = [sentence.plain for sentence in said]
-    prefers = any(
+    prefers = request.lower().endswith(" to ") or any(
         directives.is_directive(part) or directives.points(part) >= directives.RULE for part in plain[:2]
     )
     everywhere = any(cues.EVERYWHERE.search(part) for part in (request.lower(), *plain))

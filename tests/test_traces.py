@@ -169,6 +169,24 @@ def test_a_turn_that_began_in_a_bypassed_folder_is_not_kept_when_it_ends_outside
     assert home.files_holding("walrus") == [] and agent.sync(server) == ["Now the ledger", "Now the refunds"]
 
 
+def test_a_turn_held_in_a_folder_that_the_mended_settings_bypass_is_not_kept(
+    home, agent, session, project, server
+):
+    (project / "private").mkdir()
+    session.turn("Now the ledger")
+    assert agent.sync(server) == ["Now the ledger"]
+    home.write(".openviking/ovcli.conf", "{broken")
+    session.hook("UserPromptSubmit", prompt="Open the walrus safe", cwd=str(project / "private"))
+    session.transcript.user("Open the walrus safe")
+    session.stop("The walrus safe is open.")
+
+    home.connect(server, bypassSessionPatterns=["**/private"])
+    assert agent.sync(server) == ["Now the ledger"]
+    session.turn("Now the refunds")
+
+    assert home.files_holding("walrus") == [] and agent.sync(server) == ["Now the ledger", "Now the refunds"]
+
+
 def test_history_days_expires_the_record_of_prompts_too(home, agent, session):
     home.ovcli(plugin={"historyDays": 2})
     session.turn("Look at the ledger")

@@ -27,7 +27,7 @@ REREAD_BYTES = 5_000_000  # A larger transcript takes too long to read while a p
 
 def route_for(ctx: Context, *folders: str) -> str | None:
     """Where the session's messages go now: a login, LOCAL or OFF. None holds them until we can tell."""
-    if why_off(ctx, *folders):
+    if why_off(ctx, *folders, *_held_in(ctx)):
         return OFF
     if ctx.config.doubt:
         return None
@@ -52,9 +52,15 @@ def find_secrets(ctx: Context) -> None:
             _session_secrets(ctx, replace(record, has_secrets=record.has_secrets or not record.byte_offset))
 
 
-def hold(app: App, host: str, session: Session, cwd: str, settled: dict[str, object] | None) -> None:
-    """Leave a session open and unread, so that it is read once the settings are mended."""
+def hold(
+    app: App, host: str, session: Session, cwd: str, settled: dict[str, object] | None, folder: str
+) -> None:
+    """Leave a session open and unread until the settings are mended. They may then bypass ``folder``."""
     with app.outbox.transaction():
+        if folder not in ("", cwd, *(known := _folders_held(app, session))):
+            app.outbox.sessions.meet(
+                f"held-in:{session.name}", session.name, "off", "\n".join([*known, folder])
+            )
         record = _record_of(app, host, session, cwd)
         record.route, record.open, record.settled = None, True, settled or record.settled
         record.owner = app.outbox.sessions.presence() if app.resident else None
@@ -297,6 +303,19 @@ class _Taker:
         if uses := [use for use, due in wanted.items() if due]:
             dated = replace(message, at=_time(message.at) or datetime.now(UTC).isoformat())
             self._outbox.unfiled.add(self._session.name, dated, uses)
+
+
+def _held_in(ctx: Context) -> list[str]:
+    """The other folders in which the turns that are held now may have been typed."""
+    if not (ctx.session and ctx.outbox.exists() and (folders := _folders_held(ctx.app, ctx.session))):
+        return []
+    record = ctx.outbox.sessions.get(ctx.session.name)
+    return folders if record and record.route is None else []
+
+
+def _folders_held(app: App, session: Session) -> list[str]:
+    mark = app.outbox.sessions.seen(f"held-in:{session.name}")
+    return mark.turn.split("\n") if mark else []
 
 
 def _record_of(app: App, host: str, session: Session, cwd: str) -> SessionRecord:

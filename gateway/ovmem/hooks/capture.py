@@ -51,8 +51,10 @@ class Capture:
         """While the settings cannot tell what may be kept, the session is left to be read later."""
         session, conversation = hook.event.session, hook.conversation
         self._registered.pop(session.name, None)
-        app = self._app
-        await run_sync(recorder.hold, app, app.host_name, session, conversation.cwd, conversation.settled)
+        app, folder = self._app, hook.event.cwd
+        await run_sync(
+            recorder.hold, app, app.host_name, session, conversation.cwd, conversation.settled, folder
+        )
 
     async def save(self, ctx: Context, hook: Hook) -> None:
         """Put what has been said on disk. The history, the diary and delivery follow in the background."""

@@ -32,8 +32,11 @@ def alone(app: App) -> Iterator[None]:
         lock.release()
 
 
-def file(ctx: Context) -> None:
-    """File what the session has recorded. Each step can be repeated, should we be killed before the last."""
+def file(ctx: Context, *, tell: bool = True) -> None:
+    """File what the session has recorded. Each step can be repeated, should we be killed before the last.
+
+    Unless we ``tell`` of a learned rule now, its project's next session does.
+    """
     assert ctx.session
     outbox, name, peer = ctx.outbox, ctx.session.name, ctx.project.peer
     if not outbox.unfiled.has(name):
@@ -57,9 +60,8 @@ def file(ctx: Context) -> None:
 
             setting = learning.setting_of(ctx, message, [each.message for each in filings])
             try:
-                ctx.app.notices += learning.learn(
-                    ctx, message.text, turn=message.turn, at=message.at, setting=setting
-                )
+                notices = learning.learn(ctx, message.text, turn=message.turn, at=message.at, setting=setting)
+                ctx.app.notices += notices if tell else []
             except InputError as error:  # Trying again would not help.
                 ctx.app.notices.append(f"That was not remembered. {error}")
         with outbox.transaction():
@@ -88,7 +90,7 @@ def finish_abandoned(app: App) -> None:
     sessions = app.outbox.sessions
     for record in sessions.unfinished():
         if not (record.open and record.owner and sessions.is_present(record.owner)):
-            _catch_up(app, record, close=True)
+            _catch_up(app, record, close=True, abandoned=True)
 
 
 def tidy(app: App) -> None:
@@ -106,13 +108,13 @@ def tidy(app: App) -> None:
         app.outbox.erase_deleted()
 
 
-def _catch_up(app: App, record: SessionRecord, *, close: bool) -> None:
+def _catch_up(app: App, record: SessionRecord, *, close: bool, abandoned: bool = False) -> None:
     try:
         ctx = context_of(app, record)
         # Its own route, not this process's: the two may have had different variables.
         route = record.route or recorder.route_for(ctx)
         if route and (route == recorder.OFF or not ctx.config.doubt):
             recorder.record(ctx, route, close=close)
-        file(ctx)
+        file(ctx, tell=not abandoned or ctx.project.peer == app.context().project.peer)
     except Exception as error:  # It stays unfinished, and holds up no other.
         app.notices.append(app.explain(error))

@@ -97,9 +97,11 @@ def whole_session(plugin: Plugin, server: Instant) -> Samples:
         session.end()
         plugin.wait_for_workers()
         assert server.session(session.server_session)["commit_count"], f"{plugin.name} did not commit"
-        yield processes.cpu_ms(plugin.home.path) - before_ms
-        plugin.kill()  # So that the next session has to load the model too.
+        used_ms = processes.cpu_ms(plugin.home.path) - before_ms
+        # The next session has to load the model too. And a helper that ended later would count for another.
+        plugin.kill()
         processes.wait_until_quiet(plugin.home.path)
+        yield used_ms
 
 
 def start(plugin: Plugin, server: Instant, *, forward: bool) -> Samples:

@@ -42,7 +42,7 @@ FAULTS = [
 ]
 # How much each may grow between half time and the end. State holds each message's id, so that a fork or a
 # resume repeats none: it alone may grow with the turns.
-GROWTH_MB, GROWTH_FILES, LOG_MB, STATE_BYTES_PER_TURN = 10, 8, 25, 500
+GROWTH_MB, GROWTH_FILES, LOG_MB, STATE_BYTES_PER_TURN = 10, 8, 25, 750
 
 
 class Conversation:

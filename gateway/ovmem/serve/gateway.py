@@ -17,6 +17,7 @@ from ovmem.hosts import registry
 from ovmem.serve import handover
 from ovmem.serve.client import Client, Send
 from ovmem.serve.handshake import Handshake
+from ovmem.system import heap
 from ovmem.text.jsonrpc import Message
 
 # The background job's imports would hold up the first call.
@@ -43,6 +44,7 @@ def run_on_pipes(
 
     # httpx loads click for its own command line if it can: 11 ms and 1.5 MB, for nothing that runs here.
     sys.modules.setdefault("click", None)  # type: ignore[arg-type]
+    heap.share_one_arena()
 
     async def serve() -> None:
         # `client.receive` runs outside any task, where anyio could not tell which loop it is on.

@@ -26,10 +26,9 @@ CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated excha
 FITTED_SIZE = 500  # The gate has seen no larger history.
 RARITY_GROWTH = 2.0  # Chosen on the sets mixed into one history.
 HELPED = 0.38  # With less of a chance that anything helps, a prompt gets nothing.
-ANSWERING, STANDING_OUT = (
-    1.7,
-    2.5,
-)  # The best exchange's chance counts so many times: for a question, at most.
+# The best exchange's chance counts so many times: for a question, and at most.
+ANSWERING, STANDING_OUT = 1.7, 2.5
+NEARLY_ALL, TELLING_WORDS = 0.9, 1.0
 LISTED_WIDTH = 1_200  # Of one exchange in a list.
 SEQUEL_WIDTH = 650
 FOLLOWED = 2  # So many of the best are followed to their sequels. Each takes a search.
@@ -94,6 +93,8 @@ class _Answer:
     def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
         search, text = self._search, self._search.prompt
         matches = judge(search)
+        if cues.asks_a_question(text) and _alone_has_it(matches):
+            matches[0].chance = max(matches[0].chance, HELPED)
         chances = [match.chance for match in matches] or [0.0]
         # The gate doubts a short prompt. But one exchange may stand out for a question, or from very many.
         factor = (ANSWERING if cues.asks_a_question(text) else 1) + _growth(search)
@@ -190,6 +191,13 @@ class _Answer:
 
 def _score(item: Ranked | Match) -> float:
     return item.score if isinstance(item, Ranked) else item.chance
+
+
+def _alone_has_it(matches: list[Match]) -> bool:
+    """Whether only the best has the query's rare words. To the model, a made-up name means nothing."""
+    best, rest = matches[:1], (match.signals["coverage"] for match in matches[1:])
+    has_it = any(m.signals["coverage"] >= NEARLY_ALL and m.signals["words"] >= TELLING_WORDS for m in best)
+    return has_it and max(rest, default=0.0) <= NEARLY_ALL * 2 / 3
 
 
 def _with_diary_behind(ranked: list[Ranked]) -> list[Ranked]:

@@ -70,6 +70,10 @@ async def recall(
     asked = Question(question) if isinstance(question, str) else question
     query, for_prompt = asked.text, asked.for_prompt
     backend, asking, hits, failure = ctx.backend, None, [], None
+    store = ctx.store
+    if for_prompt and ctx.app.resident and store.semantic.model and len(query) <= terms.LONG_CHARS:
+        # The model's process works on it while we ask the server and search by words.
+        ctx.app.spawn(run_sync, store.semantic.query_vector, query)
     if (
         backend
         and view.own
@@ -83,7 +87,6 @@ async def recall(
             hits = await asking.hits(short, view)
         except ServerError as error:
             failure = error if backend.in_use else None
-    store = ctx.store
 
     def search(asked: Question) -> list[Ranked]:
         words = asked.context or query

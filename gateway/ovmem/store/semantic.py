@@ -8,6 +8,7 @@ The diary has no vectors: it changes at every turn.
 import math
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -49,6 +50,7 @@ class Semantic:
         self._feed = Feed(self.link, index.database, "memories") if self.link else None
         self._failure, self._retry_at = "", 0.0
         self._last_query: tuple[str, bytes] | None = None
+        self._asking = threading.Lock()
 
     @property
     def model(self) -> Link | None:
@@ -122,9 +124,9 @@ class Semantic:
 
     def query_vector(self, query: str) -> bytes | None:
         """Made once for the memories and the history. None when the model does not answer."""
-        if (last := self._last_query) and last[0] == query:
-            return last[1]
-        with suppress(LostError):
+        with self._asking, suppress(LostError):
+            if (last := self._last_query) and last[0] == query:
+                return last[1]
             if self.link:
                 self._last_query = last = query, self.link.embed(query, QUERY_TOKENS)
                 return last[1]

@@ -42,9 +42,11 @@ _VERSION_2 = """
     CREATE TABLE turns (
         number INTEGER PRIMARY KEY, session TEXT NOT NULL, id TEXT NOT NULL, prompt TEXT NOT NULL,
         answered INTEGER NOT NULL, ended INTEGER NOT NULL, UNIQUE (session, id));
+    CREATE INDEX turns_by_prompt ON turns (session, prompt);
     CREATE TABLE unfiled (
         number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, turn TEXT NOT NULL,
         uses TEXT NOT NULL, message TEXT NOT NULL);
+    CREATE INDEX unfiled_by_turn ON unfiled (session, turn);
     CREATE TABLE unsummarised (
         number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, peer TEXT, turn TEXT NOT NULL,
         line TEXT NOT NULL);

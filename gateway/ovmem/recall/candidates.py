@@ -132,6 +132,7 @@ def words_in(term: str, prompt: str, *, known: bool) -> float:
     return share(term, known=known)
 
 
+@lru_cache(maxsize=1024)
 def share(term: str, *, known: bool) -> float:
     """What part of a word a term is. A Chinese word gives about three, and an unknown pair is seldom one."""
     part = EVERYDAY_SHARE if term in everyday_terms() else 1.0

@@ -3,10 +3,9 @@
 import datetime as dt
 import math
 import re
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, compress
 
 from ovmem.model import Speaker
 from ovmem.recall import cues, fitted_past
@@ -78,6 +77,10 @@ def weight(term: str, count: int, size: int) -> float:
     """How much a term says that ``count`` of ``size`` exchanges hold: 1 for a telling word that none does."""
     size += IMAGINED_ENTRIES
     return share(term, known=count > 0) * math.log(size / (count + 0.5)) / math.log(2 * size)
+
+
+def _saturated(repeats: int) -> float:
+    return repeats * (1 + SATURATION) / (repeats + SATURATION)
 
 
 class Search:
@@ -167,24 +170,26 @@ class Search:
         weights, scale, passages = self.weights, math.sqrt(self.total), match.passages
         matched = match.terms.intersection(weights)
         hits = [own & matched for _, _, own in passages]
-        repeats = Counter(chain(*hits)) | Counter(matched)
-        bm25 = sum(weights[term] * n * (1 + SATURATION) / (n + SATURATION) for term, n in repeats.items())
+        every = [*chain(*hits)]
+        bm25 = sum([weights[term] * _saturated(every.count(term) or 1) for term in matched])
+        coverage = sum(map(weights.__getitem__, matched)) / self.total
         cosines, gist = [0.0] * len(passages), 0.0
         if close:
             cosines, gist, match.gist = close
         elif self._vector is not None:  # It is too new to have vectors, so its words stand in.
-            gist = sum(map(weights.__getitem__, matched)) / self.total / 2
+            gist = coverage / 2
             cosines = [gist] * len(passages)
-        asked = sum(width for speaker, width, _ in passages if speaker is Speaker.USER)
+        speakers, widths, _ = zip(*passages, strict=True)
+        asked = sum(compress(widths, map(Speaker.USER.__eq__, speakers)))
         match.cosines, match.words = cosines, [sum(map(weights.__getitem__, own)) / scale for own in hits]
         match.signals = {
             "words": bm25 / scale * (2 * USUAL_TERMS / (len(match.terms) + USUAL_TERMS)) ** 0.5,
             "subject": match.words[0] if passages[0][0] is Speaker.USER else 0.0,
-            "coverage": sum(map(weights.__getitem__, matched)) / self.total,
+            "coverage": coverage,
             "meaning": (max(cosines) + gist) / 2,
             "asked": math.log(min(max(asked, 10), 150) / 150),
-            "length": math.log(min(sum(width for _, width, _ in passages) + 50, FULL_WIDTH) / FULL_WIDTH),
+            "length": math.log(min(sum(widths) + 50, FULL_WIDTH) / FULL_WIDTH),
             "time": float(bool(self._period and self._period.match(match.row.at))),
-            "failure": float(any(speaker is Speaker.FAILURE for speaker, _, _ in passages)),
+            "failure": float(Speaker.FAILURE in speakers),
         }
         match.relevance = dot(fitted_past.RANKING[self.evidence], match.signals)

@@ -7,6 +7,7 @@ as what it changes: the two are near in meaning, share words that the other cand
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 
 from ovmem.model import Speaker
@@ -95,9 +96,14 @@ def candidates(earlier: Earlier, search: Search) -> list[tuple[Match, Signals]]:
 def _edits_of_its_files(earlier: Earlier, later: list[Match], search: Search) -> dict[str, float]:
     """What a later edit says, for each file that ``earlier`` touched or named: less, the more it had."""
     paths = {path for match in later for path in match.row.edited.splitlines()}
-    paths = {path for path in paths if earlier.terms.issuperset(terms(path.rpartition("/")[2]))}
-    counts = search.shelves.counts(list(map(edit_term, paths)))
+    paths = {path for path in paths if earlier.terms.issuperset(_name_terms(path))}
+    counts = search.shelves.counts(list(map(edit_term, paths))) if paths else {}
     return {path: min(FEW_EDITS / counts.get(edit_term(path), 1), 1.0) for path in paths}
+
+
+@lru_cache(maxsize=512)
+def _name_terms(path: str) -> tuple[str, ...]:
+    return tuple(terms(path.rpartition("/")[2]))
 
 
 def _announced(earlier: Earlier, search: Search, later: list[Match]) -> Match | None:

@@ -70,6 +70,9 @@ class PastSession:
     exchanges: int
 
 
+_SPEAKERS = {speaker.value: speaker for speaker in Speaker}  # Many times faster than calling the enum.
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Row:
     """What the index knows of an exchange."""
@@ -89,7 +92,7 @@ class Row:
 
     def passages(self) -> list[tuple[Speaker, int, set[str]]]:
         lines = map(str.split, self.packed.splitlines())
-        return [(Speaker(words[0]), int(words[1]), set(words[2:])) for words in lines]
+        return [(_SPEAKERS[words[0]], int(words[1]), set(words[2:])) for words in lines]
 
     def terms(self) -> set[str]:
         return set(self.other_terms.split()).union(*(own for _, _, own in self.passages()))

@@ -90,6 +90,12 @@ class Host(ABC):
             clean += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
         return Session(clean, id, bool(agent_id), transcript)
 
+    def subagent_stop(self, payload: Json) -> Event:
+        """For the hosts whose SubagentStop names the agent and its own transcript."""
+        agent, file = text_at(payload, "agent_id"), text_at(payload, "agent_transcript_path")
+        session = self.session(text_at(payload, "session_id"), agent_id=agent or "unknown", transcript=file)
+        return Event(Moment.SUBAGENT_STOP, session, text_at(payload, "cwd"))
+
     @abstractmethod
     def event(self, payload: Json) -> Event | None:
         """What a hook's payload reports; None for something that we do not act on."""

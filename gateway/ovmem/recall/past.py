@@ -93,7 +93,7 @@ class _Answer:
     def among(self, ranked: list[Ranked], limit: int) -> list[Ranked]:
         search, text = self._search, self._search.prompt
         matches = judge(search)
-        if cues.asks_a_question(text) and _alone_has_it(matches):
+        if matches and cues.asks_a_question(text) and _alone_has_it(matches):
             matches[0].chance = max(matches[0].chance, HELPED)
         chances = [match.chance for match in matches] or [0.0]
         # The gate doubts a short prompt. But one exchange may stand out for a question, or from very many.
@@ -195,9 +195,9 @@ def _score(item: Ranked | Match) -> float:
 
 def _alone_has_it(matches: list[Match]) -> bool:
     """Whether only the best has the query's rare words. To the model, a made-up name means nothing."""
-    best, rest = matches[:1], (match.signals["coverage"] for match in matches[1:])
-    has_it = any(m.signals["coverage"] >= NEARLY_ALL and m.signals["words"] >= TELLING_WORDS for m in best)
-    return has_it and max(rest, default=0.0) <= NEARLY_ALL * 2 / 3
+    best, *rest = (match.signals for match in matches)
+    has_it = best["coverage"] >= NEARLY_ALL and best["words"] >= TELLING_WORDS
+    return has_it and all(other["coverage"] <= NEARLY_ALL * 2 / 3 for other in rest)
 
 
 def _with_diary_behind(ranked: list[Ranked]) -> list[Ranked]:

@@ -54,10 +54,9 @@ class Store:
         memory = checked(
             Entry("", title, text, "store", source.path, peer, date or today, type, (*tags,), turn)
         )
-        titles = (memory.title, markdown.title_of(memory.text))
         with self._layout.changing(source) as data:
             for _, old in source.scan(data, holding=memory.text):
-                if old.text == memory.text and (not title.strip() or old.title in titles):
+                if is_repeat(memory, old, title):
                     return old, False
             while (id := os.urandom(4).hex()).encode() in data:
                 pass
@@ -245,3 +244,10 @@ def _sections_of(memory: Entry, source: MarkdownFile, data: bytes) -> list[markd
     if same:
         return [section for section, id in same if id == memory.id] or [same[-1][0]]
     return [section for section, found in source.scan(data, holding=memory.id) if found.id == memory.id][:1]
+
+
+def is_repeat(memory: Entry, old: Entry, given_title: str) -> bool:
+    """Whether it says just what ``old`` does. Under a title of its own, the same text is another memory."""
+    return old.text == memory.text and (
+        not given_title.strip() or old.title in (memory.title, markdown.title_of(memory.text))
+    )

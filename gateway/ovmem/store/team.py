@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, View
-from ovmem.store import Store, conflicts, markdown
+from ovmem.store import Store, conflicts, is_repeat, markdown
 from ovmem.store.background import Background
 from ovmem.store.index import Index
 from ovmem.store.indexing import CLOCK_TICK_NS, stamp_of
@@ -158,10 +158,9 @@ class TeamStore(Store):
         """Store a memory in a new file. The peer and the turn are one person's, and are left out."""
         date = date or dt.datetime.now(dt.UTC).date().isoformat()
         memory = checked(Entry(os.urandom(5).hex(), title, text, "team", "", None, date, type, (*tags,)))
-        titles = (memory.title, markdown.title_of(memory.text))
         self.catch_up()
         for old in self.entries(View()):
-            if old.text == memory.text and (not title.strip() or old.title in titles):
+            if is_repeat(memory, old, title):
                 return old, False
         words = "-".join(re.findall(r"[^\W_]+", memory.title.lower()))[:NAME_CHARS].strip("-")
         path = self._folder.root / f"{words or 'memory'}-{memory.id}.md"

@@ -47,9 +47,7 @@ class ClaudeCodeHost(Host):
             case "UserPromptSubmit":
                 return Event(Moment.PROMPT, session, cwd, transcript.typed(text_at(payload, "prompt")))
             case "SubagentStop":
-                agent, file = text_at(payload, "agent_id"), text_at(payload, "agent_transcript_path")
-                session = self.session(id, agent_id=agent or "unknown", transcript=file)
-                return Event(Moment.SUBAGENT_STOP, session, cwd)
+                return self.subagent_stop(payload)
             case "PreToolUse" if tool.startswith("mcp__"):
                 return Event(Moment.TOOL_CALL, session, cwd, text_at(payload, "tool_use_id"))
             case "PreToolUse" | "PostToolUse" if path:

@@ -39,9 +39,7 @@ class CodexHost(Host):
             case "UserPromptSubmit" if not session.subagent:  # A subagent's task was written by the model.
                 return Event(Moment.PROMPT, session, cwd, transcript.typed(text_at(payload, "prompt")))
             case "SubagentStop":
-                agent, file = text_at(payload, "agent_id"), text_at(payload, "agent_transcript_path")
-                session = self.session(session.id, agent_id=agent or "unknown", transcript=file)
-                return Event(Moment.SUBAGENT_STOP, session, cwd)
+                return self.subagent_stop(payload)
             case "PreToolUse" if paths := _patched(payload):
                 return Event(Moment.FILE, session, cwd, "\n".join(os.path.join(cwd, each) for each in paths))
             case "PostToolUse":

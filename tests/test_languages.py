@@ -4,9 +4,11 @@ import subprocess
 import sys
 
 import pytest
+import stopwordsiso
 
 from ovmem.recall import cues
 from ovmem.store import Store
+from ovmem.text import languages
 from ovmem.text.languages import other_language
 from tests.harness.languages import SAMPLES, from_history, from_memories, with_facts, with_talk
 
@@ -77,7 +79,13 @@ def test_an_abbreviation_is_no_stop_word(store):
 def test_an_english_prompt_loads_no_word_lists():
     code = (
         "import sys; from ovmem.recall.cues import search_terms; search_terms('why is the build so slow?');"
-        "print({'stopwordsiso', 'Stemmer'} & set(sys.modules))"
+        "from ovmem.text.languages import _signs; print(_signs.cache_info().misses, 'Stemmer' in sys.modules)"
     )
 
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "0 False"
+
+
+def test_the_stop_words_are_those_that_their_package_gives():
+    given = {language: stopwordsiso.stopwords(language) for language in stopwordsiso.langs()}
+
+    assert {language: set(words) for language, words in languages._stop_lists()} == given

@@ -43,7 +43,8 @@ class App:
         self.cwd = os.getcwd()
         self.data = Path(paths.data(env))
         self.notices: list[str] = []  # From background jobs, for the user's next prompt.
-        self.queued = anyio.Event()  # Set when there is something new to deliver.
+        self.queued = asyncio.Event()  # Set when there is something new to deliver,
+        self.unsynced = asyncio.Event()  # and this too if it may be a change to the memories.
         # By the host's session id: the values that were masked in it, so that a repeat is masked too.
         self.session_secrets: dict[str, set[str]] = {}
         self.followed: set[str] = set()  # The sessions for which those are complete, by name.
@@ -132,8 +133,9 @@ class App:
         return GivenLog(self.data)
 
     def wake_delivery(self) -> None:
-        """Say that there is something new to deliver. Safe on any thread."""
-        self._loop.call_soon_threadsafe(lambda: self.queued.set())
+        """Say that a memory was stored or removed. Safe on any thread."""
+        for event in (self.queued, self.unsynced):
+            self._loop.call_soon_threadsafe(event.set)
 
     def spawn(self, job: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Run a job in the background. Its failure is recorded, and harms nothing else."""

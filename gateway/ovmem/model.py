@@ -48,8 +48,7 @@ class Entry:
         return "team" if self.origin == "team" else "global" if self.peer is None else "project"
 
 
-@dataclass(frozen=True, slots=True)
-class Hit:
+class Hit(NamedTuple):
     """A candidate from the server, with its score as a plain cosine."""
 
     memory: Entry

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 from ovmem.app import App, Context
 from ovmem.capture.policy import Verdict, judge, why_off
+from ovmem.config.settled import Settled
 from ovmem.hosts import registry
 from ovmem.hosts.interface import Cursor
 from ovmem.hosts.json_lines import TOO_LONG
@@ -52,9 +53,7 @@ def find_secrets(ctx: Context) -> None:
             _session_secrets(ctx, replace(record, has_secrets=record.has_secrets or not record.byte_offset))
 
 
-def hold(
-    app: App, host: str, session: Session, cwd: str, settled: dict[str, object] | None, folder: str
-) -> None:
+def hold(app: App, host: str, session: Session, cwd: str, settled: Settled | None, folder: str) -> None:
     """Leave a session open and unread until the settings are mended. They may then bypass ``folder``."""
     with app.outbox.transaction():
         if folder not in ("", cwd, *(known := _folders_held(app, session))):
@@ -62,7 +61,11 @@ def hold(
                 f"held-in:{session.name}", session.name, "off", "\n".join([*known, folder])
             )
         record = _record_of(app, host, session, cwd)
-        record.route, record.open, record.settled = None, True, settled or record.settled
+        record.route, record.open, record.settled = (
+            None,
+            True,
+            settled.as_json() if settled else record.settled,
+        )
         record.owner = app.outbox.sessions.presence() if app.resident else None
         app.outbox.sessions.save(record)
 

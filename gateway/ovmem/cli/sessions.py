@@ -44,7 +44,7 @@ def sessions(name: str | None, limit: int, scope: str | None, as_json: bool) -> 
         ]
         empty = "No session is in the history here. `ovmem import` brings in earlier ones."
         text = table(("SESSION", "LAST TURN", "TURNS", "PROJECT", "FIRST PROMPT"), rows) if rows else empty
-        report(text, {"sessions": list(map(asdict, past))}, as_json)
+        report(text, {"sessions": [session._asdict() for session in past]}, as_json)
 
     run(job)
 

@@ -5,8 +5,8 @@ would be another project, with none of its restrictions.
 """
 
 import os
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ovmem.config.loader import Config
 from ovmem.config.project import Project
@@ -23,8 +23,7 @@ SWITCHES = {
 }
 
 
-@dataclass(frozen=True)
-class Settled:
+class Settled(NamedTuple):
     project: Project
     sure: bool  # False if the folder was gone, or its settings unreadable, whenever we looked.
     limits: dict[str, list[str]]  # Each switch that restricts it, with the paths that this depends on.

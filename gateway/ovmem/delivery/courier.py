@@ -1,11 +1,12 @@
 """When to deliver: one process at a time, with backoff, and following each commit to its end."""
 
+import asyncio
 import random
 import time
 import zlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import anyio
 from anyio.to_thread import run_sync
@@ -32,8 +33,7 @@ NEWS_POLL_S = 15.0  # For what other computers have changed.
 TOLD_CONFLICTS = 3
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(NamedTuple):
     again_in_s: float | None = None  # None when nothing more can be done for now.
     unsent: bool = False
     error: ServerError | None = None
@@ -80,8 +80,8 @@ class Courier:
 
     async def run(self) -> None:
         """Deliver and sync for as long as the process lives. Neither waits for the other."""
-        self._app.spawn(self._repeat, self.sync)
-        await self._repeat(self._deliver_queue)
+        self._app.spawn(self._repeat, self.sync, self._app.unsynced)
+        await self._repeat(self._deliver_queue, self._app.queued)
 
     async def finish(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
         """Deliver until nothing is left, or until the server fails in a way that waiting will not mend."""
@@ -133,12 +133,10 @@ class Courier:
             return Round(BUSY_POLL_S, unsent=asking or await run_sync(has_work))
         return Round()
 
-    async def _repeat(self, job: Callable[[Context], Awaitable[Round]]) -> None:
+    async def _repeat(self, job: Callable[[Context], Awaitable[Round]], news: asyncio.Event) -> None:
         app = self._app
         while True:
-            if app.queued.is_set():
-                app.queued = anyio.Event()
-            queued = app.queued
+            news.clear()
             try:
                 outcome = await job(app.context())
             except Exception as error:
@@ -147,7 +145,7 @@ class Courier:
                 continue
             with anyio.move_on_after(min(outcome.again_in_s or IDLE_POLL_S, 60)):
                 # New work is no reason to try a failing server sooner.
-                await (anyio.sleep_forever() if outcome.error else queued.wait())
+                await (anyio.sleep_forever() if outcome.error else news.wait())
 
     async def _finish(self, job: Callable[[], Awaitable[Round]]) -> ServerError | None:
         while (outcome := await job()).unsent:
@@ -266,8 +264,8 @@ class Courier:
         else:
             return True
         if task:
-            state.write(self._app.env, "last-extraction", vars(task))
-            ctx.log("delivery", "extraction", **vars(task))
+            state.write(self._app.env, "last-extraction", task._asdict())
+            ctx.log("delivery", "extraction", **task._asdict())
         return False
 
     async def _failed(self, ctx: Context, backend: Backend, name: str, error: ServerError) -> Round:

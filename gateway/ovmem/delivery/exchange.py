@@ -5,7 +5,7 @@ then delete the copies that it follows. Having written anything, we owe the othe
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from anyio.to_thread import run_sync
@@ -138,7 +138,7 @@ class Exchange:
                     if isinstance(error, ServerError) and error.status not in REFUSALS:
                         raise
                     await self._server.signals()  # An outage must set nothing aside.
-                    copy = replace(self._shared.get(key, Copy()), due=True)
+                    copy = self._shared.get(key, Copy())._replace(due=True)
                     await run_sync(self._copies.settle, self._login, key, copy, error.cause)
         finally:
             await run_sync(self._keep, plans)

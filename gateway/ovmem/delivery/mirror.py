@@ -98,7 +98,7 @@ def forget(ctx: Context, keys: Sequence[str]) -> None:
     with ctx.outbox.transaction():
         known = ctx.copies.lineages(keys)
         for key in keys:
-            ctx.copies.record(key, replace(known.get(key, Lineage({})), pasts={}, end=End.FORGOTTEN))
+            ctx.copies.record(key, known.get(key, Lineage({}))._replace(pasts={}, end=End.FORGOTTEN))
             ctx.copies.share(login, key)
         ctx.copies.amend(FILES, read=None)
 
@@ -227,7 +227,7 @@ class _Comparison:
                 if not last.digest:
                     self._revived.add(entries[key].source)
                 if last.end is End.DELETED:  # The next look will see no sign of the restoring.
-                    self._copies.record(key, replace(last, end=End.REMOVED))
+                    self._copies.record(key, last._replace(end=End.REMOVED))
         stale, ids = {key_of(entry) for entry, _ in self._local.ended}, {id_in(key): key for key in entries}
         lost = 0
         for key in (shared.keys() | self._lineages.keys()) - stale:
@@ -269,7 +269,7 @@ class _Comparison:
             values = values_of(entry, self._ctx.config.secrets) if entry and not known.end else {}
             pasts = versions.passed(known.pasts, earlier, values)
             if known.pasts and pasts != known.pasts:
-                self._copies.record(key, replace(known, pasts=pasts))
+                self._copies.record(key, known._replace(pasts=pasts))
         elif key not in self._lineages:
             self._copies.record(key, Lineage(versions.removed(earlier).pasts, end=End.DELETED))
         return True

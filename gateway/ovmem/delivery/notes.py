@@ -9,9 +9,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from ovmem.config import ids
 from ovmem.delivery import versions
@@ -37,14 +37,12 @@ _SPECIAL = r"(?i)(MEMORY(?=\\*_FIELDS)|viking(?=\\*://))"
 _HEADING = re.compile(r"# (.*)\n+")
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     path: str  # Under the user's folder.
     stamp: str = ""
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     file: File
     version: Version
     ours: bool  # It has our fields, which a copy made by 0.1.0 lacks.

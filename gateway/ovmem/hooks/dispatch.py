@@ -84,16 +84,13 @@ class Hooks:
         return self._context(conversation, self._host.session(conversation.session_id))
 
     def _context(self, conversation: Conversation, session: Session) -> Context:
-        session, settled = (
-            replace(session, prompt=conversation.prompt),
-            Settled.from_json(conversation.settled),
-        )
+        session, settled = replace(session, prompt=conversation.prompt), conversation.settled
         if not settled and not conversation.turn:  # Its own file may have been deleted.
             with suppress(StoreError):
                 record = self._app.outbox.sessions.get(self._host.session(session.id).name)
                 settled = Settled.from_json(record and record.settled)
         ctx = self._app.context(conversation.cwd, session=session, settled=settled)
-        conversation.settled = ctx.settled.as_json()
+        conversation.settled = ctx.settled
         return ctx
 
     async def _context_or_hold(self, hook: Hook) -> Context | None:
@@ -109,7 +106,7 @@ class Hooks:
             if moment is Moment.PROMPT:
                 raise
             return None
-        own = Settled.from_json(self._own.settled)
+        own = self._own.settled
         if moment is Moment.PROMPT and (not own or own.project.peer == ctx.project.peer):
             self._own = conversation
         return ctx

@@ -94,9 +94,8 @@ async def on_skill(ctx: Context, hook: Hook) -> None:
     name = service.query_of(ctx, hook.event.text.rpartition(":")[2]).casefold()
     if not name or not ctx.settings.skill_experience or _why_silent(ctx, hook):
         return
-    recalled = await service.recall(
-        ctx, Question(f"{name} skill", for_prompt=True), ctx.view(), 20, history=False
-    )
+    question = Question(f"{name} skill", for_prompt=True, with_misses=True)
+    recalled = await service.recall(ctx, question, ctx.view(), 20, history=False)
     known = [
         replace(item, level="whole")
         for item in recalled.ranked

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ovmem.config import Settings
 from ovmem.model import Message, Session
@@ -36,8 +36,7 @@ class Moment(Enum):
     SUMMARY = auto()  # The host waits while the ended session is summarised.
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     moment: Moment
     session: Session
     cwd: str  # Where the session is now. Empty if the host does not say.
@@ -60,16 +59,14 @@ class Outcome:
     summary_due: bool = False
 
 
-@dataclass(frozen=True)
-class Cursor:
+class Cursor(NamedTuple):
     """How far a transcript has been read."""
 
     byte_offset: int = 0
     anchor: int = 0  # A checksum of the bytes before the offset: it tells a rewritten file.
 
 
-@dataclass(frozen=True)
-class ModelCall:
+class ModelCall(NamedTuple):
     """A command that puts its standard input to the host's model, and prints the answer."""
 
     command: list[str]

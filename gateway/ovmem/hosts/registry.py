@@ -13,11 +13,15 @@ NAMES = (
 )  # Each has a folder here, whose host.py defines HOST.
 DEFAULT = NAMES[0]
 
+_loaded: "dict[str, Host]" = {}
+
 
 def named(name: str) -> "Host":
-    from importlib import import_module
+    if name not in _loaded:
+        from importlib import import_module
 
-    return import_module(f"ovmem.hosts.{name.replace('-', '_')}.host").HOST  # type: ignore[no-any-return]
+        _loaded[name] = import_module(f"ovmem.hosts.{name.replace('-', '_')}.host").HOST
+    return _loaded[name]
 
 
 def every() -> "list[Host]":

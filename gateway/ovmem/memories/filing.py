@@ -54,7 +54,8 @@ def file(ctx: Context, *, tell: bool = True) -> None:
         if due[Use.DIARY]:
             was_on = record.diary_day if record else ""
             day = store.diary.add(name, peer, due[Use.DIARY], was_on=was_on, history=bool(due[Use.HISTORY]))
-            outbox.sessions.note_diary_day(name, day)
+            if day != was_on:
+                outbox.sessions.note_diary_day(name, day)
         for message in due[Use.LEARNING]:
             from ovmem.memories import learning  # A command seldom has a turn to file.
 

@@ -72,5 +72,5 @@ class PastProjects:
 
 def _with(ctx: Context, *, root: str | None = None, peer: str | None = None) -> Context:
     project = replace(ctx.project, root=root or ctx.project.root, peer=peer or ctx.project.peer)
-    settled = replace(ctx.settled, project=project, sure=False)
+    settled = ctx.settled._replace(project=project, sure=False)
     return replace(ctx, config=replace(ctx.config, project=project), settled=settled)

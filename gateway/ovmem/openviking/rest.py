@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import anyio
@@ -29,8 +28,7 @@ MAX_LISTED = 100_000
 MESSAGES = "/messages.jsonl"
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(NamedTuple):
     version: str
     auth_mode: str
     account: str
@@ -56,23 +54,20 @@ class Identity:
         return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     uri: str
     abstract: str  # A memory's text with all that looks like a link stripped, or a document's summary.
     score: float
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(NamedTuple):
     uri: str
     is_folder: bool
     changed: str  # ISO 8601
     size: int
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     id: str
     status: str
     error: str
@@ -120,9 +115,7 @@ class Api:
         if scores.must_be_plain(release, [hit.score for hit in found]):
             self._scale = Scale.PLAIN
         self._scale = scale = self._scale or await self._measure_scale(targets, peer)
-        return (
-            found if scale is Scale.PLAIN else [replace(hit, score=scale.cosine(hit.score)) for hit in found]
-        )
+        return [Found(uri, abstract, scale.cosine(score)) for uri, abstract, score in found]
 
     async def read(self, uri: str, *, lines: int | None = None, raw: bool = False) -> str | None:
         """``raw`` keeps the comment in which a memory's fields are."""

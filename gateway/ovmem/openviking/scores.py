@@ -7,7 +7,6 @@ version give a plain cosine, or something like one. What unrelated texts get tel
 
 from collections.abc import Sequence
 from enum import Enum
-from statistics import median
 
 SHIFTED_SINCE = (0, 4, 22)
 UNRELATED = "the otter hums beside a purple glacier"
@@ -30,6 +29,6 @@ def must_be_plain(release: tuple[int, ...], scores: Sequence[float]) -> bool:
 
 def from_unrelated(scores: Sequence[float]) -> Scale | None:
     """The scale that a search for ``UNRELATED`` shows; None when its scores fit both."""
-    if not scores or median(scores) < LOWEST_SHIFTED_MEDIAN:
+    if not scores or sorted(scores)[len(scores) // 2] < LOWEST_SHIFTED_MEDIAN:
         return Scale.PLAIN
     return Scale.SHIFTED if max(scores) >= 0.5 else None

@@ -40,10 +40,15 @@ def document_folders(identity: Identity, view: View) -> list[str]:
 
 def is_inside(uri: str, folders: Sequence[str]) -> bool:
     """Whether it is a memory, a resource or a skill's file in one of these folders."""
-    plain = bool(_file(uri)) and "/../" not in uri and not uri.endswith(_BLURBS)
-    return plain and uri.startswith(tuple([f"{folder}/" for folder in folders]))
+    return is_file(uri) and uri.startswith(tuple(f"{folder}/" for folder in folders))
 
 
+def is_file(uri: str) -> bool:
+    """Whether it is a memory, a resource or a skill's file, in whichever folder."""
+    return bool(_file(uri)) and "/../" not in uri and not uri.endswith(_BLURBS)
+
+
+@lru_cache(maxsize=512)
 def is_document(uri: str) -> bool:
     """A resource or a skill. Others may share it, so it is recalled and never forgotten or replaced."""
     file = _file(uri)

@@ -7,9 +7,8 @@ Its copy says that it is shared with one login's server, and which file there ag
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from ovmem.model import Entry
 from ovmem.outbox.database import OutboxFile, among
@@ -30,16 +29,14 @@ class End(StrEnum):
     FORGOTTEN = "forgotten"
 
 
-@dataclass(frozen=True)
-class Lineage:
+class Lineage(NamedTuple):
     pasts: Mapping[str, tuple[str, ...]]
     peer: str | None = None
     digest: str = ""  # Of the entry as the file had it. Empty once it has left the file.
     end: End = End.NONE
 
 
-@dataclass(frozen=True)
-class Copy:
+class Copy(NamedTuple):
     path: str = ""  # Under the user's folder.
     stamp: str = ""  # Its size and time, once it has been listed and read.
     due: bool = False

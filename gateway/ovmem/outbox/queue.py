@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ovmem.outbox.database import OutboxFile, among
 
@@ -58,8 +58,7 @@ BATCH_MESSAGES = 100  # The server's limit.
 BATCH_TOKENS = 200_000  # Under the 1 MB that proxies commonly allow.
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
     id: int
     kind: Action
     target: str  # A message's uuid; a file's URI, or its path under the user's folder.
@@ -78,8 +77,7 @@ class Backlog:
     count: int
 
 
-@dataclass(frozen=True)
-class KeptMessage:
+class KeptMessage(NamedTuple):
     session: str
     turn: str
     peer: str | None

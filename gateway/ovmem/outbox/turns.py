@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from ovmem.model import Message, Speaker
 from ovmem.outbox.database import OutboxFile
@@ -27,8 +28,7 @@ class Use(StrEnum):
     SUMMARY = "summary"
 
 
-@dataclass(frozen=True)
-class Filing:
+class Filing(NamedTuple):
     number: int
     message: Message
     uses: frozenset[Use]

@@ -143,7 +143,9 @@ def share(term: str, *, known: bool) -> float:
     return part * START_SHARE if term.endswith(START) else part
 
 
-def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: int) -> list[Pool]:
+def gather(
+    store: Store, query: str, view: View, remote: Sequence[Hit], limit: int, *, for_prompt: bool = False
+) -> list[Pool]:
     """One pool; or three for a long prompt, whose request may be before a paste, after it or the paste."""
     if len(query) <= LONG_CHARS:
         pools = [Pool(query, cues.search_terms(query))]
@@ -152,15 +154,18 @@ def gather(store: Store, query: str, view: View, remote: Sequence[Hit], limit: i
         pools.append(
             Pool("", [term for term in cues.search_terms(query) if not term.endswith(START)], "paste")
         )
-    stored = store.refresh()
+    # The diary interrupts no other prompt.
+    diary = not for_prompt or any(cues.asks_about_the_past(pool.text) for pool in pools)
+    stored = store.refresh(diary=diary)
     semantic = store.semantic if stored and store.semantic.is_ready() else None
     hits = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in remote]
     for pool in pools:
         if stored:
             store.index.ask(view, partial(_search, pool, hits, semantic, limit))
-            store.index.ask(view, partial(_search_diary, pool), Kind.DIARY)
         else:
             pool.weigh(hits, 0, {})
+        if stored and diary:
+            store.index.ask(view, partial(_search_diary, pool), Kind.DIARY)
         pool.candidates += hits
     return pools
 

@@ -7,12 +7,11 @@ it takes to be shown whole depends on the size of the store.
 
 import math
 from itertools import pairwise
-from statistics import fmean
 from typing import Literal
 
 from ovmem.recall import cues, fitted
 from ovmem.recall.candidates import LEAST_WORDS, Evidence, Pool
-from ovmem.recall.signals import Signals
+from ovmem.recall.signals import Signals, mean
 
 Level = Literal["whole", "line", "none"]
 
@@ -36,10 +35,10 @@ class Gate:
             [measured[place] for place in places[:LEADERS]],
         )
         self.context = {
-            "crowd": fmean([*ordered, *[0.0] * CROWD.stop][CROWD]),
+            "crowd": mean([*ordered, *[0.0] * CROWD.stop][CROWD]),
             "best": ordered[0],
             "most_words": math.log1p(max(signals["words"] for signals in leaders)),
-            "wordy": fmean(signals["length"] for signals in leaders),
+            "wordy": mean([signals["length"] for signals in leaders]),
             "prompt": math.log1p(total / pool.rarity("")),
             "known": sum(w for term, w in pool.weights.items() if term in pool.counts) / total,
             "foreign": sum(w for term, w in pool.weights.items() if not term.isascii()) / total,

@@ -6,9 +6,10 @@ A gate gives the chance that anything in the history helps, and the candidates s
 import datetime as dt
 import heapq
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
+from dataclasses import replace
+from typing import NamedTuple
 
 from ovmem.model import Entry, Kind, View
 from ovmem.recall import cues, fitted_past, incidents
@@ -16,7 +17,7 @@ from ovmem.recall.excerpts import excerpt, listed, worth_showing
 from ovmem.recall.past_signals import Match, Present, Search
 from ovmem.recall.ranking import Ranked
 from ovmem.recall.sequels import Earlier, sequels_of
-from ovmem.recall.signals import Signals, dot, logistic, softmax
+from ovmem.recall.signals import Signals, dot, logistic, mean, softmax
 from ovmem.recall.unfinished import standing
 from ovmem.store.history import History
 from ovmem.store.history_index import HistoryShelves
@@ -43,10 +44,9 @@ LAST_EXCHANGES = 2  # Listed for "where were we?": first those that left work op
 LAST_SESSIONS = 5  # in so many sessions.
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(NamedTuple):
     text: str
-    present: Present = Present()  # noqa: RUF009 (It is frozen.)
+    present: Present = Present()
     turns: Sequence[tuple[str, str]] = ()  # The prompts and replies just before it.
     for_prompt: bool = False  # Rather than for a list that was asked for.
     with_misses: bool = False  # What a prompt would not be given fills the rest of the list.
@@ -216,8 +216,8 @@ def prospects(search: Search, relevances: list[float]) -> Signals:
         "bias": 1.0,
         "best": ordered[0],
         # Work that only resembles a routine turn is routine too.
-        "substance": fmean(lengths, softmax(relevances)) - fmean(lengths),
-        "crowd": fmean([*ordered, *[min(ordered[-1], 0.0)] * CROWD.stop][CROWD]),
+        "substance": sum(map(operator.mul, lengths, softmax(relevances))) - mean(lengths),
+        "crowd": mean([*ordered, *[min(ordered[-1], 0.0)] * CROWD.stop][CROWD]),
         "prompt": math.log(min(search.total, 6.0) + 0.2),
         "size": math.log10(min(search.shelves.size, FITTED_SIZE)),
         "textbook": float(cues.asks_a_textbook_question(prompt)),

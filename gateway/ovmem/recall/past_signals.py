@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import chain, compress
+from typing import NamedTuple
 
 from ovmem.model import Speaker
 from ovmem.recall import cues, fitted_past
@@ -29,8 +30,7 @@ SATURATION = 1.2  # BM25's k1, for a term that stands in several passages.
 _LOOKING_BACK = re.compile(r"(?i)\b(?:why|reason|was|were|did)\b|为什么|为啥|原因")
 
 
-@dataclass(frozen=True, slots=True)
-class Present:
+class Present(NamedTuple):
     """What the model has before it already: the turns of this session, and those that it was forked from."""
 
     session: str = ""

@@ -33,9 +33,11 @@ class Ranked:
     changed_in: str | None = None  # The id of a later exchange that may have changed it.
 
 
-def rank(store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, limit: int) -> list[Ranked]:
+def rank(
+    store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, limit: int, for_prompt: bool = False
+) -> list[Ranked]:
     """The best ``limit`` of the local memories that ``view`` sees and the server's hits."""
-    return rank_pools(gather(store, query, view, remote, limit))[:limit]
+    return rank_pools(gather(store, query, view, remote, limit, for_prompt=for_prompt))[:limit]
 
 
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:

@@ -59,6 +59,8 @@ class Search:
         likely = [
             hit.memory for hit in hits if hit.cosine >= LIKELY_COSINE and uris.is_document(hit.memory.id)
         ]
+        if not likely:
+            return hits
         await self._read(likely[:LIKELY_DOCUMENTS])
         return [Hit(self._true.get(hit.memory.id, hit.memory), hit.cosine) for hit in hits]
 
@@ -137,14 +139,15 @@ async def _find(
         others = uris.document_folders(identity, view) if documents else []
         found = await _find_both(backend, query, memories, others, peer)
     best: dict[str, Hit] = {}
-    excluded = settings.recall_exclude_uris
+    excluded, folders = settings.recall_exclude_uris, tuple(f"{folder}/" for folder in memories + others)
     for hit in sorted(found, key=lambda hit: -hit.score):
         uri = uris.file_of(hit.uri)
         if (
             uri not in best
             and hit.score >= settings.score_threshold
+            and uri.startswith(folders)
+            and uris.is_file(uri)
             and (documents if uris.is_document(uri) else hit.abstract.strip())
-            and uris.is_inside(uri, memories + others)
             and not (excluded and uris.is_excluded(uri, excluded))
         ):
             best[uri] = Hit(_entry(uri, hit.abstract), hit.score)

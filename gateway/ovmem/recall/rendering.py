@@ -108,7 +108,8 @@ def _source(memory: Entry) -> str:
 
 
 def defused(text: str) -> str:
-    return _FORGED_TAG.sub("&lt;", _CONTROL.sub("\ufffd", text))
+    text = _CONTROL.sub("\ufffd", text)
+    return _FORGED_TAG.sub("&lt;", text) if "<" in text or "＜" in text else text
 
 
 def _units(text: str) -> int:

@@ -6,9 +6,9 @@ as what it changes: the two are near in meaning, share words that the other cand
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
+from typing import NamedTuple
 
 from ovmem.model import Speaker
 from ovmem.recall import fitted_past
@@ -28,8 +28,7 @@ FAR_BEHIND = -8.0  # In relevance. A change in other words than the query's is n
 IMAGINED_CANDIDATES = 40  # Among fewer, a shared word is less of a coincidence than it seems.
 
 
-@dataclass(frozen=True, slots=True)
-class Earlier:
+class Earlier(NamedTuple):
     """What may have been changed."""
 
     at: str  # A day, or YYYY-MM-DDTHH:MM:SSZ.

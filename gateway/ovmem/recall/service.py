@@ -90,7 +90,10 @@ async def recall(
 
     def search(asked: Question) -> list[Ranked]:
         words = asked.context or query
-        ranked = rank(store, words, view, current(ctx, hits), limit=limit) if view.own else []
+        ranked: list[Ranked] = []
+        if view.own:
+            only_shown = for_prompt and not asked.with_misses
+            ranked = rank(store, words, view, current(ctx, hits), limit=limit, for_prompt=only_shown)
         if history and view.own and ctx.settings.history == "on":
             ranked = with_history(ranked, store.history, asked, view, limit)
         return with_team(ctx, ranked, words, view, limit)
@@ -116,7 +119,7 @@ def _with_turns_before(
     search: Callable[[Question], list[Ranked]], asked: Question, limit: int
 ) -> list[Ranked]:
     """A short question may only seem vague, so it is first searched by its own words."""
-    own = search(replace(asked, turns=()))
+    own = search(asked._replace(turns=()))
     if not asked.context or any(item.level != "none" and item.score >= ANSWERED for item in own):
         return own
     own = [item for item in own if item.level != "none" or item.entry.kind is Kind.MEMORY]

@@ -4,7 +4,6 @@ import datetime as dt
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import median
 
 from ovmem.recall import cues
 from ovmem.recall.candidates import Candidate, Pool, words_in
@@ -19,6 +18,11 @@ CLOSEST_KIN = 0.5
 
 def dot(weights: Mapping[str, float], signals: Signals) -> float:
     return sum([weight * signals[name] for name, weight in weights.items()])
+
+
+def mean(values: Sequence[float]) -> float:
+    """The statistics module would bring decimal and fractions into every session."""
+    return sum(values) / len(values)
 
 
 def logistic(odds: float) -> float:
@@ -71,7 +75,8 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
 def _floor(hits: list[Candidate]) -> float:
     """Some embedders give any two texts 0.7. The hits behind the best one show where this one starts."""
     cosines = sorted(hit.cosine for hit in hits)
-    background = min(median(cosines[:-1] or cosines), 0.95)
+    behind = cosines[:-1] or cosines
+    background = min(mean(behind[(len(behind) - 1) // 2 : len(behind) // 2 + 1]), 0.95)  # Their median.
     return max(background - BACKGROUND_COSINE, 0.0) / (1 - BACKGROUND_COSINE)
 
 

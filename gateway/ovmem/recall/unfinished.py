@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ovmem.model import Speaker
 from ovmem.store.exchanges import Exchange
@@ -38,8 +38,7 @@ _SENTENCE_START = Lazy(r"(?<=[.!?] )|(?<=[。！？\n])")
 _FENCED = Lazy(r"```.*?(?:```|\Z)", re.S)
 
 
-@dataclass(frozen=True, slots=True)
-class Standing:
+class Standing(NamedTuple):
     exchange: Exchange  # The one that ``said`` is from.
     asked: str  # What the person wanted.
     said: str

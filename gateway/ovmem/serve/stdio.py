@@ -110,7 +110,7 @@ def serve(host: str, packages: str | None) -> None:
     if not packages or _install(packages, pipes):
         from ovmem.serve.gateway import run_on_pipes
 
-        run_on_pipes(os.environ, host, handshake, pipes.send, pipes.attach)
+        run_on_pipes(dict(os.environ), host, handshake, pipes.send, pipes.attach)
     reader.join()
     processes.leave(0)
 

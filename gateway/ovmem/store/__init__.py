@@ -171,7 +171,7 @@ class Store:
             status = os.stat(source.path)
             if not status.st_size and abs(time.time() - status.st_mtime) < SAVING_S:
                 return None
-            if self.refresh() and self.index.is_current(source):
+            if self.refresh(diary=False) and self.index.is_current(source):
                 found = self.index.ask(View(everything=True), lambda shelves: shelves.with_ids(wanted))
                 found = [memory for memory in found if memory.source == source.path]
                 if len(found) == len(wanted):
@@ -193,9 +193,9 @@ class Store:
         if any(os.path.exists(source.path) for source in self._layout.sources()):
             self._indexer.wake()
 
-    def refresh(self) -> bool:
+    def refresh(self, *, diary: bool = True) -> bool:
         """Index what changed, as far as a prompt can wait. False while nothing is stored."""
-        done = self.index.refresh(self.index.patience_s)
+        done = self.index.refresh(self.index.patience_s, diary=diary)
         if done is False:
             self._indexer.wake()
         elif done and self.semantic.has_work():

@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ovmem.model import Message, Speaker, repeats_start
 from ovmem.text import terms
@@ -127,10 +128,10 @@ class Account:
         line, ours = ENDED + one_line(reply.text, ENDING_CHARS), self._ours(ENDED)
         if (reply.turn, _mark(line)) in self.marks:
             return
-        earlier = [each for each in ours if (reply.turn, _mark(each)) in self.marks]
+        earlier = self._ours(ENDED, reply.turn)
         slight = [each for each in ours if _weight(each) < CONCLUDING_TERMS]
         if not (changed_files or _weight(line) >= CONCLUDING_TERMS):
-            asks = [each for each in self._ours(ASKED) if (reply.turn, _mark(each)) in self.marks]
+            asks = self._ours(ASKED, reply.turn)
             if len(slight) < len(ours) or (ours and not earlier and sum(map(_weight, asks)) < 2):
                 return
         elif ours and not changed_files and self._is_small_talk(reply.turn):
@@ -140,7 +141,7 @@ class Account:
         self._drop(self._ours(ENDED)[:-CONCLUSIONS])
 
     def _is_small_talk(self, turn: str) -> bool:
-        asks = [each for each in self._ours(ASKED) if (turn, _mark(each)) in self.marks]
+        asks = self._ours(ASKED, turn)
         return bool(asks) and all(_THANKS.match(ask, len(ASKED)) and _weight(ask) < 3 for ask in asks)
 
     def _insert(self, line: str, turn: str) -> None:
@@ -158,15 +159,16 @@ class Account:
         names = [*(name for name in known if name not in paths), *dict.fromkeys(paths)]
         self.lines[at : at + listed] = [FILES + ", ".join(names[-MAX_FILES:])]
 
-    def _ours(self, label: str) -> list[str]:
-        marks = {mark for _, mark in self.marks}
+    def _ours(self, label: str, turn: str | None = None) -> list[str]:
+        marks = {mark for own, mark in self.marks if turn in (None, own)}
         return [line for line in self.lines if line.startswith(label) and _mark(line) in marks]
 
     def _drop(self, lines: list[str]) -> None:
         """Each once: two turns may have the same words."""
         for line in dict.fromkeys(lines):
             self.lines.remove(line)
-            if pair := next((pair for pair in self.marks if pair[1] == _mark(line)), None):
+            mark = _mark(line)
+            if pair := next((pair for pair in self.marks if pair[1] == mark), None):
                 self.marks.remove(pair)
 
     def _erase(self, lines: list[str]) -> None:
@@ -191,6 +193,7 @@ def _mark(line: str) -> str:
     return f"{zlib.crc32(line.rstrip().encode(errors='replace')) & 0xFFFF:04x}"
 
 
+@lru_cache(maxsize=32)
 def _weight(line: str) -> int:
     """How many telling words a line has. Chinese gives about three terms for one."""
     found = set(terms.terms(line.partition(": ")[2])) - terms.everyday_terms()

@@ -9,6 +9,7 @@ from ovmem.errors import StoreError
 from ovmem.system import heap
 
 PAUSE_S = 0.05  # Lets the caller finish first, and turns a burst of writes into one run.
+LONG_S = 0.01  # A shorter job leaves little memory behind.
 
 
 class Background:
@@ -31,7 +32,8 @@ class Background:
             while self._next():
                 with suppress(StoreError):  # The next search meets the same fault, and reports it.
                     self._job()
-            heap.trim()
+            if time.thread_time() > LONG_S:
+                heap.trim()
         except BaseException:
             self._running = False
             raise

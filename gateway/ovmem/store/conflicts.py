@@ -115,7 +115,7 @@ def copy_problem(path: str) -> str:
 
 def is_merged_by_git(path: str) -> bool:
     """Whether this is a file of the user's own store, inside a repository."""
-    return bool(_OURS.fullmatch(os.path.basename(path))) and _in_repository(Path(path).parent)
+    return bool(_OURS.fullmatch(os.path.basename(path))) and _in_repository(os.path.dirname(path))
 
 
 def end_line(path: str, added: bytes) -> bytes:
@@ -127,9 +127,10 @@ def end_line(path: str, added: bytes) -> bytes:
 
 def prepare_for_git(root: Path) -> None:
     """The lock is ignored before there is a repository, since the first commit takes all that is there."""
-    if not os.path.lexists(root / ".gitignore") or _in_repository(root):
+    tracked = _in_repository(str(root))
+    if tracked or not os.path.lexists(root / ".gitignore"):
         _include(root / ".gitignore", _IGNORE, unless=b".lock")
-    if _in_repository(root):
+    if tracked:
         _include(root / ".gitattributes", _ATTRIBUTES, unless=b"MEMORY.md")
 
 
@@ -140,6 +141,11 @@ def _include(file: Path, lines: str, *, unless: bytes) -> None:
             files.replace(file, (old.rstrip() + b"\n").lstrip() + markdown.encode_like(old, lines))
 
 
-def _in_repository(folder: Path) -> bool:
-    real = folder.resolve()
-    return any(os.path.lexists(each / ".git") for each in (real, *real.parents))
+def _in_repository(folder: str) -> bool:
+    """This runs at every turn, hence plain strings."""
+    folder, inner = os.path.realpath(folder), ""
+    while folder != inner:
+        if os.access(f"{folder}{os.sep}.git", os.F_OK):
+            return True
+        folder, inner = os.path.dirname(folder), folder
+    return False

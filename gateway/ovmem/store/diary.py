@@ -4,6 +4,7 @@ import datetime as dt
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
@@ -55,7 +56,7 @@ class Diary:
         return day
 
     def account(self, session: str, day: str) -> Account | None:
-        found = self._find(self.id_of(session), day) if day else None
+        found = self._find(partial(_section, id=self.id_of(session)), day) if day else None
         return _account(found[1]) if found else None
 
     def set_summary(self, session: str, peer: str | None, day: str, model: str, sentences: list[str]) -> None:
@@ -142,14 +143,15 @@ class Diary:
         change: Callable[[Account | None], Account | None],
     ) -> None:
         id = self.id_of(session)
+        section_in = cache(partial(_section, id=id))
         with self._layout.changing(self._layout.diary(day)):
-            found = self._find(id, day) or self._find(id, was_on)
+            found = self._find(section_in, day) or self._find(section_in, was_on)
             moves = found and found[1].fields.get("date") != day
             target = found[0] if found and not moves else self._layout.diary(day)
             fields = {"id": id, "date": day, "type": "diary", "peer": scope_of(peer)}
 
             def changed(data: bytes) -> bytes:
-                section = _section(target, data, id)
+                section = section_in(target, data)
                 known = section or (found[1] if found and moves else None)
                 account = change(_account(known) if known else None)
                 if section and account:
@@ -164,13 +166,15 @@ class Diary:
                 rewrite_locked(
                     old,
                     old.read(),
-                    lambda data: markdown.without(data, s) if (s := _section(old, data, id)) else data,
+                    lambda data: markdown.without(data, s) if (s := section_in(old, data)) else data,
                 )
 
-    def _find(self, id: str, day: str) -> tuple[MarkdownFile, Section] | None:
+    def _find(
+        self, section_in: Callable[[MarkdownFile, bytes], Section | None], day: str
+    ) -> tuple[MarkdownFile, Section] | None:
         """An entry in that day's file, or in its month's."""
         for source in map(self._layout.diary, (day, day[:7])):
-            if section := _section(source, source.read(), id):
+            if section := section_in(source, source.read()):
                 return source, section
         return None
 

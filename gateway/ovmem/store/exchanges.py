@@ -9,6 +9,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ovmem.model import Entry, Message, Speaker
 from ovmem.store import markdown
@@ -72,8 +73,7 @@ class Exchange:
         return Entry(self.id, self.title, text, "history", self.source, self.peer, self.at[:10], "exchange")
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     """Where an exchange is in its file."""
 
     id: str

@@ -38,9 +38,9 @@ class History:
 
     def add(self, peer: str | None, session: str, messages: Sequence[Message]) -> None:
         """Keep messages durably, each in the exchange that its ``turn`` names. Repeats are skipped."""
-        if messages:
-            self._files.add(peer, session, messages)
-            self._indexer.wake()
+        if addition := messages and self._files.add(peer, session, messages):
+            followed = self._swept and self.index.follow(addition)
+            (self._embedder if followed else self._indexer).wake()
 
     def forget(self, exchange_ids: Iterable[str]) -> list[str]:
         """Remove exchanges for good, also those that are yet to be added. Gives those that were there."""
@@ -148,7 +148,7 @@ class History:
 
     def start_background(self) -> None:
         """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
-        self._indexer.enabled = self._embedder.enabled = True
+        self._indexer.enabled, self._embedder.enabled = True, self.vectors is not None
         if self.semantic and self.semantic.link:
             self.semantic.link.watchers.add(self._embedder)
         if os.path.isdir(self._files.root) or self.index.exists():

@@ -12,10 +12,9 @@ import sqlite3
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ovmem.errors import StoreError
 from ovmem.model import Speaker, View
@@ -26,7 +25,7 @@ from ovmem.store.indexing import CLOCK_TICK_NS, digest, stamp_of
 from ovmem.store.layout import content_id
 from ovmem.store.passages import passages, warnings, width
 from ovmem.store.postings import Postings, PostingsWriter
-from ovmem.store.sessions import SessionFiles
+from ovmem.store.sessions import Addition, SessionFiles
 from ovmem.text.terms import terms
 
 T = TypeVar("T")
@@ -60,8 +59,7 @@ _ROW = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class PastSession:
+class PastSession(NamedTuple):
     name: str
     peer: str | None
     first_at: str  # YYYY-MM-DDTHH:MM:SSZ
@@ -73,8 +71,7 @@ class PastSession:
 _SPEAKERS = {speaker.value: speaker for speaker in Speaker}  # Many times faster than calling the enum.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Row:
+class Row(NamedTuple):
     """What the index knows of an exchange."""
 
     number: int
@@ -206,6 +203,22 @@ class HistoryIndex:
             if not self._refresh_folder(scope, stamp, deadline, hurried=budget_s < 1):
                 return False
         return True
+
+    def follow(self, addition: Addition) -> bool:
+        """Index an addition without a look at any other file. False if the folder needs one after all."""
+
+        def step(db: sqlite3.Connection) -> bool:
+            if self._step(addition.scope, [addition.session], HURRIED_STEP_EXCHANGES, db):
+                return False
+            values = repr(addition.after), addition.scope, repr(addition.before)
+            return (
+                db.execute("UPDATE shelves SET stamp = ? WHERE scope = ? AND stamp = ?", values).rowcount > 0
+            )
+
+        try:
+            return self.database.write(step)
+        except StoreError:
+            return False
 
     def sync(
         self, scope: str, sessions: list[str], deadline: float = math.inf, *, hurried: bool = False

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ovmem.errors import ConfigError, InstallError
 from ovmem.system import files
@@ -16,8 +16,7 @@ CONNECT_LIMIT_S = 30
 SILENCE_LIMIT_S = 300  # A mirror may fetch the whole file before it answers.
 
 
-@dataclass(frozen=True)
-class Pin:
+class Pin(NamedTuple):
     revision: str
     sha256: Mapping[str, str]
 

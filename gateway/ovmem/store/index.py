@@ -9,9 +9,8 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ovmem.model import Entry, Kind, View
 from ovmem.store.database import BusyError, IndexFile
@@ -21,11 +20,11 @@ from ovmem.store.postings import Postings
 
 T = TypeVar("T")
 
-VERSION = 8  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+VERSION = 9  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
 
 _SCHEMA = """
-CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem BLOB);
+CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, kind TEXT, stamp TEXT, problem BLOB);
 CREATE TABLE pages (file INTEGER, digest INTEGER, PRIMARY KEY (file, digest)) WITHOUT ROWID;
 CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, kind TEXT, size INTEGER, UNIQUE (scope, kind));
 CREATE TABLE entries (
@@ -46,8 +45,7 @@ _ROW = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Indexed:
+class Indexed(NamedTuple):
     number: int  # Larger for one that was indexed later.
     terms: str
     entry: Entry
@@ -61,13 +59,19 @@ class Index:
         self._layout = layout
         self._deferred: dict[str, object] = {}  # Files too big for a prompt's time, with their stamps.
 
-    def refresh(self, budget_s: float = math.inf) -> bool | None:
-        """Index what changed. True when done, False when the time ran out, None with nothing stored."""
+    def refresh(self, budget_s: float = math.inf, *, diary: bool = True) -> bool | None:
+        """Index what changed. True when done, False when the time ran out, None with nothing stored.
+
+        Each turn changes the diary, so a caller that will not read it can leave it out.
+        """
         deadline = time.monotonic() + budget_s
-        present = {s.path: (s, stamp) for s in self._layout.sources() if (stamp := stamp_of(s.path))}
+        present = {
+            s.path: (s, stamp) for s in self._layout.sources(diary=diary) if (stamp := stamp_of(s.path))
+        }
         if not present and not self.database.path.exists():
             return None
-        known = self.database.read(lambda db: db.execute("SELECT path, stamp FROM files").fetchall())
+        query = "SELECT path, stamp FROM files" + ("" if diary else f" WHERE kind = '{Kind.MEMORY}'")
+        known = self.database.read(lambda db: db.execute(query).fetchall())
         generation = self.database.generation
         stamps = {os.fsdecode(path): stamp for path, stamp in known}
         stale = [(MarkdownFile(path, UNKNOWN_PROJECT), None) for path in stamps if path not in present]
@@ -83,7 +87,7 @@ class Index:
                 self._deferred.pop(source.path, None)
         if self.database.generation != generation:  # It was found damaged, and is empty again.
             self._deferred.clear()
-            return self.refresh(deadline - time.monotonic())
+            return self.refresh(deadline - time.monotonic(), diary=diary)
         return done
 
     def is_current(self, source: MarkdownFile) -> bool:

@@ -128,16 +128,16 @@ class Layout:
     def diary(self, day_or_month: str) -> MarkdownFile:
         return MarkdownFile(str(self.root / "diary" / f"{day_or_month}.md"), UNKNOWN_PROJECT, Kind.DIARY)
 
-    def sources(self) -> Iterator[MarkdownFile]:
+    def sources(self, *, diary: bool = True) -> Iterator[MarkdownFile]:
         """Every file that may hold entries. This runs for each prompt, hence plain strings."""
         for four_mem, root in enumerate(dict.fromkeys(map(str, (self.root, self.four_mem)))):
             yield MarkdownFile(f"{root}{os.sep}MEMORY.md", USER, four_mem=bool(four_mem))
-            projects, diary = f"{root}{os.sep}projects{os.sep}", f"{root}{os.sep}diary{os.sep}"
+            projects, days = f"{root}{os.sep}projects{os.sep}", f"{root}{os.sep}diary{os.sep}"
             for name in _names(projects):
                 if not conflicts.is_copy_of_folder(name):
                     yield MarkdownFile(f"{projects}{name}{os.sep}MEMORY.md", name, four_mem=bool(four_mem))
-            for name in filter(_DIARY_NAME.fullmatch, _names(diary)):
-                yield MarkdownFile(diary + name, UNKNOWN_PROJECT, Kind.DIARY, four_mem=bool(four_mem))
+            for name in filter(_DIARY_NAME.fullmatch, _names(days) if diary else ()):
+                yield MarkdownFile(days + name, UNKNOWN_PROJECT, Kind.DIARY, four_mem=bool(four_mem))
 
     def broken_links(self, peer: str | None) -> list[str]:
         """A sentence for each link that leads nowhere and each conflicted copy, that concern this project."""

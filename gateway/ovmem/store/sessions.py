@@ -2,10 +2,12 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from ovmem.errors import InputError, StoreError
@@ -22,6 +24,15 @@ FORGOTTEN = "forgotten.txt"
 _FORGOTTEN_HEAD = "# ovmem forgotten format:1. These ids are never added to the history again.\n"
 _NAME = re.compile(r"\w[\w.@+%-]{0,200}")
 _ID = re.compile(r"[0-9a-z]{4,40}")
+
+
+class Addition(NamedTuple):
+    """To one session's file, with its folder's stamp on either side. No other writer came between."""
+
+    scope: str
+    session: str
+    before: object
+    after: object
 
 
 class SessionFiles:
@@ -56,7 +67,7 @@ class SessionFiles:
         exchange = exchanges.parse(data, span)
         return replace(exchange, session=session, peer=peer_of(scope), source=self.path(scope, session))
 
-    def add(self, peer: str | None, session: str, messages: Sequence[Message]) -> None:
+    def add(self, peer: str | None, session: str, messages: Sequence[Message]) -> Addition | None:
         turns: dict[str, list[Message]] = {}
         for message in messages:
             turns.setdefault(message.turn, []).append(message)
@@ -71,12 +82,14 @@ class SessionFiles:
                 if id not in forgotten and exchanges.moment(own[0].at) > until:
                     data = exchanges.with_messages(data, session, id, own)
             if data == old:
-                return
+                return None
+            before = stamp_of(folder := f"{self.root}{os.sep}{scope}")
             if data.startswith(old):
                 append(MarkdownFile(self.path(scope, session), scope), old, data[len(old) :])
-                os.utime(self.root / scope)  # The index watches the folder, not each file.
             else:
                 files.replace(Path(self.path(scope, session)), data)
+            _touch(folder)
+            return Addition(scope, session, before, stamp_of(folder))
 
     def remove(self, sessions: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
         """Take exchanges out of these sessions, and give their ids."""
@@ -135,6 +148,14 @@ class SessionFiles:
 
 def peer_of(scope: str) -> str | None:
     return None if scope == NO_PEER else unquote(scope)
+
+
+def _touch(folder: str) -> None:
+    """The index watches the folder, and the file system's own clock may not tell two changes apart."""
+    try:
+        os.utime(folder, ns=(time.time_ns(),) * 2)
+    except PermissionError:  # Only its owner may choose the time.
+        os.utime(folder)
 
 
 def _read(path: str) -> bytes:

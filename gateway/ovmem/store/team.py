@@ -69,7 +69,7 @@ class TeamFolder(Layout):
         self.left_out: list[str] = []  # What the latest look did not read, and why.
         self.watched: list[str] = []  # The folders and files on which that look depended.
 
-    def sources(self) -> Iterator[MarkdownFile]:
+    def sources(self, *, diary: bool = True) -> Iterator[MarkdownFile]:
         found: list[MarkdownFile] = []
         left_out: list[str] = []
         watched = [str(self.root.parent), str(self.root)]
@@ -241,7 +241,7 @@ class _WatchingIndex(Index):
         self._folder = folder
         self._indexed: object = None  # The stamps of what it is known to be in line with.
 
-    def refresh(self, budget_s: float = math.inf) -> bool | None:
+    def refresh(self, budget_s: float = math.inf, *, diary: bool = True) -> bool | None:
         watched = self._folder.watched
         stamps = list(map(stamp_of, watched))
         if (stamps, self.database.generation) == self._indexed and self.database.path.exists():

@@ -26,7 +26,7 @@ def read(env: Mapping[str, str], name: str) -> dict[str, Any]:
 
 def load(path: str) -> dict[str, Any]:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return {**json.load(file)}
     except (OSError, ValueError, TypeError):
         return {}
@@ -38,11 +38,15 @@ def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> No
     In place and in one write, padded to cover what was there: on ext4 a rename starts a flush, and
     takes three times as long.
     """
-    from contextlib import suppress
-
     data = json.dumps({**fields, "ts": int(time.time() * 1000)}).encode()
-    with suppress(OSError), open(_existing(_path(env, name)), "r+b", buffering=0) as file:
-        file.write(data.ljust(os.fstat(file.fileno()).st_size))
+    try:
+        descriptor = _opened(_path(env, name))
+        try:
+            os.write(descriptor, data.ljust(os.fstat(descriptor).st_size))
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass
 
 
 def write_for(env: Mapping[str, str], session_id: str, name: str, fields: Mapping[str, object]) -> None:
@@ -56,14 +60,15 @@ def of_session(session_id: str, name: str) -> str:
     return f"{SESSIONS}/{zlib.crc32(session_id.encode(errors='replace')):08x}-{name}"
 
 
-def _existing(path: str) -> str:
-    if not os.path.exists(path):
+def _opened(path: str) -> int:
+    try:
+        return os.open(path, os.O_WRONLY)
+    except FileNotFoundError:
         from pathlib import Path
 
         from ovmem.system import files
 
-        files.private_file(Path(path))
-    return path
+        return os.open(files.private_file(Path(path)), os.O_WRONLY)
 
 
 def _path(env: Mapping[str, str], name: str) -> str:

@@ -5,7 +5,7 @@ The assistant then gives way, and does the work again. No one of these is enough
 slip is also put right. So a logistic model weighs them. The reply is only evidence, and is never quoted.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ovmem.text import directives, fitted_corrections
 from ovmem.text import rule_cues as cues
@@ -124,8 +124,7 @@ _HOLDS = Lazy(
 _POLITE_REQUEST = Lazy(r"(?:please|(?:can|could|would|will) (?:you|u|we|the)|might|i should like)\b|帮我")
 
 
-@dataclass(frozen=True, slots=True)
-class Setting:
+class Setting(NamedTuple):
     """What surrounded a prompt."""
 
     reply: str = ""

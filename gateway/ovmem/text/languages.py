@@ -4,12 +4,18 @@ A guess may be wrong, so no index depends on one: it only chooses among the term
 Recall is fitted on English and Chinese, and "another language" here means any but those two.
 """
 
+import json
 import re
 import unicodedata
+from array import array
+from bisect import bisect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 
+from ovmem.text.patterns import Lazy
 from ovmem.text.terms import (
     FUNCTION_WORDS,
     HANGUL,
@@ -37,14 +43,14 @@ FORMS = 3
 
 _WIDESPREAD = ("de", "es", "fr", "hi", "id", "it", "nl", "pl", "pt", "ru", "tr")  # These win a tie.
 _SCRIPTS = (("ja", HIRAGANA + KATAKANA), ("ko", HANGUL), ("th", UNSPACED))
-_SCRIPT = re.compile("|".join(f"(?P<{code}>[{letters}]{{2}})" for code, letters in _SCRIPTS))
-_JAPANESE = re.compile(f"[{HIRAGANA}]")
-_IS_UNSPACED = re.compile(f"[{UNSPACED}]")
+_SCRIPT = Lazy("|".join(f"(?P<{code}>[{letters}]{{2}})" for code, letters in _SCRIPTS))
+_JAPANESE = Lazy(f"[{HIRAGANA}]")
+_IS_UNSPACED = Lazy(f"[{UNSPACED}]")
 # Japanese writes its grammar in hiragana, and Korean in particles, auxiliaries and endings.
-_GRAMMAR = re.compile(
+_GRAMMAR = Lazy(
     rf"[{HIRAGANA}]+|(?<=[A-Za-z0-9])[{HANGUL}]+|\b[있없않했됐]\w*|[습합입됩]?니[다까]|하?[세나까어해예에]요\b"
 )
-_CODE = re.compile(r"`[^`]*`|\S*\w[./_=\\]\w\S*|(?<!\S)--?\w+")
+_CODE = Lazy(r"`[^`]*`|\S*\w[./_=\\]\w\S*|(?<!\S)--?\w+")
 _LONGEST_WORD = 8
 
 
@@ -57,10 +63,11 @@ def other_language(text: str) -> str | None:
     plain = all(word.isascii() or is_cjk(word) for word in words)
     if plain and (english >= ENGLISH_SHARE * len(words) + 1 or _mostly_han(words)):
         return None
-    if english <= 2 and (script := _SCRIPT.search(text)):
-        return script.lastgroup
-    if english <= 2 and _JAPANESE.search(text):
-        return "ja"
+    if english <= 2 and not text.isascii():
+        if script := _SCRIPT.search(text):
+            return script.lastgroup
+        if _JAPANESE.search(text):
+            return "ja"
     if plain and english >= ENGLISH_SHARE * len(words) and (english > 1 or len(words) < 2):
         return None
     return _by_stop_words(words, english, plain=plain)
@@ -104,14 +111,13 @@ def _mostly_han(words: list[str]) -> bool:
 
 def _by_stop_words(words: list[str], english: int, *, plain: bool) -> str | None:
     """Each stop word votes for its languages, and so does each letter outside ASCII."""
-    holders = _holders()
     strange = [word for word in words if not word.isascii() and not is_cjk(word)]
     letters = {letter for word in strange for letter in word if not letter.isascii()}
-    votes = Counter(language for sign in (*words, *letters) for language in holders.get(sign, ()))
+    votes = Counter(language for sign in (*words, *letters) for language in _holders(sign))
     best = max(votes, key=lambda language: (votes[language], language in _WIDESPREAD), default=UNKNOWN)
     if len(strange) > english and 4 * len(strange) >= len(words):
         return UNKNOWN if best == "en" else best
-    stop_words = [word for word in words if best in holders.get(word, ())]
+    stop_words = [word for word in words if best in _holders(word)]
     signs = [word for word in stop_words if word not in FUNCTION_WORDS]
     # In plain letters one alone is too little: "tag", "stop" and "unique" are among them.
     longest = max(map(len, signs), default=0)
@@ -120,27 +126,38 @@ def _by_stop_words(words: list[str], english: int, *, plain: bool) -> str | None
     return best if enough and votes[best] > votes["en"] else None
 
 
+def _stop_lists() -> Iterator[tuple[str, list[str]]]:
+    """From the package's file, a language at a time. Importing it would keep 3 MB in every session."""
+    package = find_spec("stopwordsiso")
+    assert package and package.origin
+    text = Path(package.origin).with_name("stopwords-iso.json").read_text(encoding="utf-8")
+    for name in re.finditer(r'"([a-z]{2})": ?(?=\[)', text):
+        yield name[1], json.JSONDecoder().raw_decode(text, name.end())[0]
+
+
 @cache
 def _stop_words(language: str) -> frozenset[str]:
-    import stopwordsiso  # 15 ms, which a plainly English prompt is spared.
+    own = next((words for name, words in _stop_lists() if name == language), ())
+    return frozenset(unicodedata.normalize("NFKC", word) for word in own)
 
-    return frozenset(unicodedata.normalize("NFKC", word) for word in stopwordsiso.stopwords(language))
+
+@lru_cache(maxsize=1024)
+def _holders(sign: str) -> list[str]:
+    """The languages that have a stop word or a letter. English competes, but loses no word to its list."""
+    key, english = hash(sign), len(sign) > 2 or sign in FUNCTION_WORDS  # It lists every country's code.
+    found = [language for language, keys in _signs() if keys[bisect(keys, key) - 1] == key]
+    return [language for language in found if english or language != "en"]
 
 
 @cache
-def _holders() -> dict[str, tuple[str, ...]]:
-    """The languages that have each stop word and letter. English competes, but loses no word to its list."""
-    import stopwordsiso
-
-    holders: dict[str, tuple[str, ...]] = {}
-    shared: dict[tuple[str, ...], tuple[str, ...]] = {}  # A list for each word is 2 MB in every session.
-    for language in sorted(stopwordsiso.langs() - {"zh", "ja", "ko", "th"}):
-        words = stopwordsiso.stopwords(language)
-        for word in words.union(letter for letter in "".join(words) if not letter.isascii()):
-            if language != "en" or len(word) > 2 or word in FUNCTION_WORDS:  # It lists every country's code.
-                own = (*holders.get(word, ()), language)
-                holders[word] = shared.setdefault(own, own)
-    return holders
+def _signs() -> list[tuple[str, Sequence[int]]]:
+    """Each language with the sorted hashes of its stop words, and of their letters outside ASCII."""
+    found: list[tuple[str, Sequence[int]]] = []
+    for language, words in _stop_lists():
+        if language not in ("zh", "ja", "ko", "th"):
+            letters = [letter for letter in set("".join(words)) if not letter.isascii()]
+            found.append((language, array("q", sorted(map(hash, words + letters)))))
+    return sorted(found)
 
 
 def _without(stop_words: frozenset[str], run: str) -> str:

@@ -4,8 +4,8 @@ A wrong rule is followed in every session, and a missed one is still in the hist
 """
 
 import re
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from ovmem.model import MemoryType
 from ovmem.text import corrections, directives
@@ -67,8 +67,7 @@ _MOVES_ON = Lazy(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Lesson:
+class Lesson(NamedTuple):
     text: str  # The person's own words.
     type: MemoryType = "preference"
     asked: bool = False  # They asked us to remember it.

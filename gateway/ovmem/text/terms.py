@@ -33,6 +33,7 @@ _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff"
 _LETTER = rf"[^\W{_CJK}{_PIECED}]"
 _RUNS = "|".join(f"[{script}]+" for script in (_CJK, HIRAGANA, KATAKANA, HANGUL, UNSPACED))
 _WORD = Lazy(rf"{_LETTER}+(?:[{_MARKS}]+{_LETTER}*)*|{_RUNS}")
+_ASCII_WORD = Lazy(r"[A-Za-z0-9_]+")  # The same for ASCII text, and three times as fast.
 # Names that only their signs tell apart: C#, F#, C++ and .NET.
 _SIGNED = Lazy(r"(?<![A-Za-z0-9_])(?:[A-Za-z](?:#|\+\+)(?![A-Za-z#+])|\.[Nn]et\b)|\.NET(?![A-Za-z])")
 _SIGNS = str.maketrans({"#": "sharp", "+": "p", ".": " dot"})
@@ -141,17 +142,17 @@ def everyday_terms() -> frozenset[str]:
 
 def is_cjk(term: str) -> bool:
     """Whether a term is in Chinese characters, as Japanese has them too."""
-    return _IS_CJK.match(term) is not None
+    return not term.isascii() and _IS_CJK.match(term) is not None
 
 
 def has_tones(word: str) -> bool:
     """Whether a word has Vietnamese letters. Its first term then keeps them."""
-    return _VIETNAMESE.search(word) is not None
+    return not word.isascii() and _VIETNAMESE.search(word) is not None
 
 
 def is_pieced(term: str) -> bool:
     """Whether a term is in a script that is searched by pieces, which may reach across words."""
-    return _IS_PIECED.match(term) is not None
+    return not term.isascii() and _IS_PIECED.match(term) is not None
 
 
 def edges(text: str) -> tuple[str, str]:
@@ -183,7 +184,7 @@ def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text)
     if any(sign in text for sign in ("#", "++", ".N", ".net")):
         text = _SIGNED.sub(lambda name: name[0].lower().translate(_SIGNS), text)
-    return _WORD.findall(text)
+    return (_ASCII_WORD if text.isascii() else _WORD).findall(text)
 
 
 def _forms(word: str) -> list[str]:

@@ -265,3 +265,7 @@ def test_a_file_that_is_no_export_is_named(tmp_path, ovmem, manifest, cause):
     done = ovmem("import", path)
 
     assert done.exit_code == 1 and cause in done.stderr
+
+
+def test_sync_names_the_servers_user_in_its_json(ovmem, server):
+    assert json.loads(ovmem("sync", "--json").stdout)["identity"]["user"] == server.user

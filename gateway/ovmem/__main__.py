@@ -16,7 +16,7 @@ PASSED = "OVMEM_PASSED_"
 def main(packages: str | None = None) -> None:
     """``packages`` is where the plugin's launcher keeps our dependencies; an installed wheel has its own."""
     arguments = sys.argv[1:]
-    gc.set_threshold(20_000)  # At the default of 700, collections are a tenth of the time of our imports.
+    gc.set_threshold(100_000)  # At the default of 700, collections are a tenth of the time of our imports.
     # Where pygments is installed, httpx loads it and rich for a command line of its own, in 30 ms.
     sys.modules.setdefault("pygments", None)  # type: ignore[arg-type]
     host = registry.DEFAULT
@@ -57,6 +57,7 @@ def main(packages: str | None = None) -> None:
         print(error, file=sys.stderr)
         sys.exit(0 if is_hook else NO_PACKAGES_STATUS)
     if is_hook:
+        sys.modules.setdefault("click", None)  # type: ignore[arg-type]  # Or httpx loads it, in 11 ms.
         from ovmem.serve import hook_command
 
         return hook_command.main(os.environ, host, event, awaited=awaited)

@@ -169,7 +169,11 @@ def record(
         if message.speaker is not Speaker.HOST:
             judged.append((message, verdict := judge(ctx, message)))
             secrets |= verdict.secrets
-    last_words = judge(ctx, Message("", Speaker.ASSISTANT, reply or "")).message
+    last_words = Message("", Speaker.ASSISTANT, reply or "")
+    if judged and (judged[-1][0].speaker, judged[-1][0].text) == (Speaker.ASSISTANT, reply):
+        last_words = replace(last_words, text=judged[-1][1].message.text)
+    elif reply:
+        last_words = judge(ctx, last_words).message
     # One transaction: a cursor that moved without its messages would lose them for good.
     with outbox.transaction():
         taker = _Taker(ctx, route, importing, learning)

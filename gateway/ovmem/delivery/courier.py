@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import anyio
 from anyio.to_thread import run_sync
@@ -23,6 +23,8 @@ from ovmem.openviking.backend import Backend
 from ovmem.outbox.queue import by_state
 from ovmem.system import files, state
 from ovmem.text.plural import counted
+
+T = TypeVar("T")
 
 BUSY_POLL_S = 0.25
 DOUBT_POLL_S = 1.0
@@ -111,7 +113,7 @@ class Courier:
             return due or bool(ctx.copies.note(exchange.account_of(ctx)).get("owed"))
 
         async def job() -> Round:
-            login = await run_sync(ctx.copies.gather, await self._confirm(ctx, backend))
+            login = await self._confirm(ctx, backend, ctx.copies.gather)
             server = Notes(
                 backend.api, (await backend.api.identity()).root, ctx.settings.capture_timeout_ms / 1000
             )
@@ -159,11 +161,7 @@ class Courier:
 
     async def _deliver_queue(self, ctx: Context) -> Round:
         backend, outbox = ctx.backend, self._app.outbox
-        if (
-            not backend
-            or not outbox.exists()
-            or not await run_sync(outbox.queue.has_work, backend.server.url)
-        ):
+        if not (backend and outbox.exists() and await run_sync(outbox.queue.has_work, backend.server.url)):
             return Round()
         try:
             with self._lock(f"delivery-{zlib.crc32(backend.server.url.encode()):08x}"):
@@ -192,16 +190,14 @@ class Courier:
         await run_sync(note_backlog, self._app, next(filter(None, self._held_by.values()), None))
         return outcome
 
-    async def _confirm(self, ctx: Context, backend: Backend) -> list[str]:
-        """Ask who we are. Gives the logins that are this user's."""
-        timeout_s = ctx.settings.capture_timeout_ms / 1000
+    async def _confirm(self, ctx: Context, backend: Backend, then: Callable[[list[str]], T]) -> T:
+        """Ask who we are, and pass the logins that are this user's to ``then``, which may block."""
+        timeout_s, logins = ctx.settings.capture_timeout_ms / 1000, self._app.outbox.logins
         with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
             identity = await backend.api.identity()
             if identity.is_root_key:
                 await backend.api.probe(timeout_s)  # Its refusal says what to do.
-        return await run_sync(
-            self._app.outbox.logins.confirm, backend.server, identity.account, identity.user
-        )
+        return await run_sync(lambda: then(logins.confirm(backend.server, identity.account, identity.user)))
 
     def _tell(self, ctx: Context) -> None:
         """Of a conflict once in each process, and once for each server of what it does not get."""
@@ -218,7 +214,9 @@ class Courier:
 
     async def _round(self, ctx: Context, backend: Backend) -> Round:
         outbox, timeout_s = self._app.outbox, ctx.settings.capture_timeout_ms / 1000
-        logins = await self._confirm(ctx, backend)
+        logins, streams, tasks = await self._confirm(
+            ctx, backend, lambda own: (own, outbox.queue.streams(own), outbox.queue.tasks(own))
+        )
         sender = Sender(
             backend.api,
             outbox.queue,
@@ -229,7 +227,7 @@ class Courier:
         )
         failure, unsent = None, False
         try:
-            for stream in await run_sync(outbox.queue.streams, logins):
+            for stream in streams:
                 try:
                     unsent |= not await sender.drain(stream)
                 except ServerError as error:
@@ -244,10 +242,10 @@ class Courier:
             self._report(ctx, sender)
         if failure:
             raise failure
+        if sender.commits:
+            tasks = await run_sync(outbox.queue.tasks, logins)
         with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
-            running = [
-                await self._follow(ctx, backend, task) for task in await run_sync(outbox.queue.tasks, logins)
-            ]
+            running = [await self._follow(ctx, backend, task) for task in tasks]
         return Round(DOUBT_POLL_S, unsent=True) if unsent else Round(TASK_POLL_S if any(running) else None)
 
     async def _follow(self, ctx: Context, backend: Backend, task_id: str) -> bool:

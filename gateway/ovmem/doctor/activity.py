@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlencode
 
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError, StoreError
-from ovmem.memories import merging
+from ovmem.memories import merge_hints
 from ovmem.outbox.queue import State
 from ovmem.store.given import REASONS
 from ovmem.system import paths, state
@@ -65,7 +65,7 @@ def store_and_outbox(exam: Exam) -> Iterator[Finding]:
 async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
     """After a move, a rename or a new origin, a project's memories are still under its old id."""
     project = exam.config.project
-    if hints := merging.hints(exam.context):
+    if hints := merge_hints.hints(exam.context):
         yield Finding("info", " ".join(hints))
     if hints or not (project.peer and project.root):
         return

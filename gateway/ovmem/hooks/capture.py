@@ -33,17 +33,22 @@ class Capture:
         if self._app.resident and not self._swept and ctx.host.summary_model(ctx.settings):
             self._swept = True
             self._app.spawn(self._summarise_left_over)
-        try:
+
+        def note() -> str | None:
             if name not in self._registered and name not in self._app.followed:
-                await run_sync(recorder.find_secrets, ctx)
+                recorder.find_secrets(ctx)
             route = recorder.route_for(ctx, hook.event.cwd)
-            if route is None:
-                await self.hold(hook)
-            elif self._registered.get(name) != route:
-                await run_sync(recorder.register, ctx, route, hook.event.text)
+            if route and self._registered.get(name) != route:
+                recorder.register(ctx, route, hook.event.text)
                 self._registered[name] = route
             if route and repeated:
-                await run_sync(recorder.end_interrupted, ctx, route)
+                recorder.end_interrupted(ctx, route)
+            hook.turn = recorder.current_turn(ctx)
+            return route
+
+        try:
+            if await run_sync(note) is None:
+                await self.hold(hook)
         except StoreError as error:
             hook.tell("disk", str(error), kind="failing")
 

@@ -61,6 +61,7 @@ class Hook:
     conversation: Conversation
     outcome: Outcome = field(default_factory=Outcome)
     shown: list[Shown] = field(default_factory=list)
+    turn: str = ""  # The id of the one that a prompt opens.
     reason: str = ""  # Why a prompt drew nothing, if so.
 
     def tell(self, topic: str, notice: str, *, kind: str | None = None) -> None:

@@ -5,26 +5,22 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import App, Context
-from ovmem.capture.policy import is_bypassed
 from ovmem.config import Settings
 from ovmem.config.settled import Settled
-from ovmem.errors import ConfigError, OvmemError, StoreError
-from ovmem.hooks import given, recall
+from ovmem.errors import ConfigError, StoreError
+from ovmem.hooks import given
 from ovmem.hooks.capture import Capture
 from ovmem.hooks.conversation import Conversation, Conversations, Hook
 from ovmem.hosts import registry
 from ovmem.hosts.interface import Moment
-from ovmem.memories import filing, learning, merging, storing
+from ovmem.memories import filing
 from ovmem.model import Session
-from ovmem.recall import service
 from ovmem.system import state
-from ovmem.text import filters
 from ovmem.text.masking import secrets_in
 from ovmem.text.typed import fingerprint
 
@@ -115,35 +111,23 @@ class Hooks:
         event = hook.event
         if event.moment in SAVING:
             await self.capture.save(ctx, hook)
+        if event.moment is Moment.COMPACT and not event.session.subagent:
+            _note_start(ctx, hook, "compact")
+        # The last event runs as a command, which needs neither recall nor learning.
         match event.moment:
             case Moment.PROMPT:
+                from ovmem.hooks import prompt
+
                 if secrets := secrets_in(event.text):
                     self._app.session_secrets.setdefault(event.session.id, set()).update(secrets)
                 if event.compacted_at > hook.conversation.compacted_at:
                     _note_start(ctx, hook, "compact")
                 await self.capture.on_prompt(ctx, hook, repeated=repeated)
-                await _learn(ctx, hook)
-                if not late:
-                    await recall.on_prompt(ctx, hook)
-                    await _warn(ctx, hook)
+                await prompt.handle(ctx, hook, late=late)
             case Moment.START:
                 _note_start(ctx, hook, event.text)
                 if event.text == "startup":
                     await run_sync(filing.finish_abandoned, self._app)
-            case Moment.COMPACT:
-                if not event.session.subagent:
-                    _note_start(ctx, hook, "compact")
-                await recall.on_compacting(ctx, hook)
-            case Moment.SUBAGENT_START:
-                await recall.on_subagent_start(ctx, hook)
-            case Moment.STOP:
-                service.note_reply(ctx, event.text)
-            case Moment.FAILURE:
-                await recall.on_failure(ctx, hook)
-            case Moment.FILE:
-                await recall.on_file(ctx, hook)
-            case Moment.SKILL:
-                await recall.on_skill(ctx, hook)
             case Moment.TOOL_CALL if event.text:
                 self._callers = dict(
                     [*self._callers.items(), (event.text, hook.conversation)][-MAX_ANNOUNCED_CALLS:]
@@ -152,6 +136,10 @@ class Hooks:
                 hook.outcome.summary_due = bool(ctx.host.summary_model(ctx.settings))
             case Moment.SUMMARY:
                 await self.capture.summarise(event.session.name)
+            case _:
+                from ovmem.hooks import recall
+
+                await recall.on_event(ctx, hook)
 
     def _pass_on_notices(self, hook: Hook) -> None:
         """Those of background jobs."""
@@ -163,46 +151,6 @@ class Hooks:
             notice = " ".join(news[:MOST_NAMED])
             hook.tell("background", notice, kind=f"{zlib.crc32(notice.encode(errors='replace')):x}")
         self._app.notices.clear()
-
-
-async def _learn(ctx: Context, hook: Hook) -> None:
-    """While the settings are in doubt, this waits for the transcript to be read."""
-    words = hook.event.text
-    if (
-        hook.event.typed
-        and learning.may_teach(words)
-        and ctx.settings.enabled
-        and not (ctx.config.doubt or is_bypassed(ctx, hook.event.cwd))
-    ):
-        try:
-            await storing.try_server(ctx)
-            hook.outcome.notices += await run_sync(learning.learn, ctx, words)
-        except OvmemError as error:
-            hook.outcome.notices.append(f"That may not have been remembered. {error}")
-
-
-async def _warn(ctx: Context, hook: Hook) -> None:
-    """Of what makes memory behave otherwise than the user expects."""
-    config, settings = ctx.config, ctx.settings
-    if not (hook.event.text and settings.enabled) or is_bypassed(ctx, hook.event.cwd):
-        return
-    hook.tell(
-        "doubt", config.doubt and f"{config.doubt} Until then this session's turns are held, and not sent."
-    )
-    held = [f"{change.source} asks to {change.what}." for change in config.changes if change.held]
-    fix = "That is held back until you run `ovmem workspace trust`."
-    hook.tell("trust", " ".join([*held[:MOST_NAMED], fix]) if held else "")
-    faults = filters.problems(settings.recall_query_filters, "user")
-    hook.tell(
-        "filters",
-        f"recallQueryFilters: {faults[0]} Until it is mended, nothing is recalled." if faults else "",
-    )
-    hook.tell("files", " ".join((await run_sync(partial(ctx.problems, fresh=False)))[:MOST_NAMED]))
-    if hook.conversation.turn <= 1 or ctx.app.notices or not ctx.app.resident:
-        with suppress(StoreError):  # Capture tells of that.
-            hook.outcome.notices += await run_sync(learning.missed_notices, ctx)
-    if merging.has_new_hints(ctx):
-        hook.outcome.notices += await run_sync(partial(merging.hints, ctx, once=True))
 
 
 def _note_start(ctx: Context, hook: Hook, source: str) -> None:

@@ -11,24 +11,11 @@ from ovmem.capture import policy, recorder
 from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Moment
-from ovmem.model import Message, Shown, Speaker
-from ovmem.recall.ranking import Ranked
-from ovmem.recall.rendering import TITLE_CHARS, WHOLE_CHARS
+from ovmem.model import Message, Speaker
 from ovmem.store.given import Given
 from ovmem.text.typed import one_line
 
 SUBJECT_CHARS = 160
-
-
-def recalled(item: Ranked, about: str = "") -> Shown:
-    """``about`` is the reason for an entry that no ranking chose."""
-    entry, signals = item.entry, item.signals
-    chars = min(len(entry.text), WHOLE_CHARS) if item.level == "whole" else min(len(entry.title), TITLE_CHARS)
-    reasons = [f"{item.score:.0%} likely to help"]
-    reasons += [f"has {signals['coverage']:.0%} of the words"] if signals.get("coverage") else []
-    reasons += [f"meaning {signals['meaning']:.2f}"] if signals.get("meaning") else []
-    reasons += ["follows an older one"] if signals.get("newer") else []
-    return Shown(entry.id, entry.kind, item.level, chars, about or ", ".join(reasons))
 
 
 async def note(ctx: Context, hook: Hook) -> None:

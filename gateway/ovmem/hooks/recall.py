@@ -10,18 +10,16 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.capture import policy
-from ovmem.capture.recorder import current_turn
 from ovmem.errors import Fault, StoreError
-from ovmem.hooks import given
 from ovmem.hooks.conversation import Conversation, Hook
-from ovmem.hosts.interface import Cursor
+from ovmem.hosts.interface import Cursor, Moment
 from ovmem.model import Speaker
 from ovmem.recall import extracted, incidents, service
 from ovmem.recall.briefing import Briefing, brief
 from ovmem.recall.past import Question
 from ovmem.recall.past_signals import Present
 from ovmem.recall.ranking import Ranked
-from ovmem.recall.rendering import render_block
+from ovmem.recall.rendering import as_shown, render_block
 from ovmem.recall.service import Recalled
 from ovmem.store.exchanges import moment
 from ovmem.system import state
@@ -39,7 +37,8 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
     settings, words, reason = ctx.settings, hook.event.text, _why_silent(ctx, hook)
     if words and not reason:
         conversation.next_turn(settings.recall_dedup_turns)
-        await run_sync(_note_turn, ctx, conversation)
+        copied = await run_sync(_copied_turns, ctx) if conversation.turn == 1 else []
+        conversation.turns = [*[*conversation.turns, *copied][-HELD_TURNS:], *filter(None, [hook.turn])]
         briefing = None
         if not conversation.briefed or settings.injection_inject_on == "always":
             briefing = await run_sync(brief, ctx)
@@ -60,7 +59,24 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
     ctx.log("auto-recall", "injection_built", **fields)
 
 
-async def on_failure(ctx: Context, hook: Hook) -> None:
+async def on_event(ctx: Context, hook: Hook) -> None:
+    """Any but a prompt."""
+    match hook.event.moment:
+        case Moment.STOP:
+            service.note_reply(ctx, hook.event.text)
+        case Moment.COMPACT:
+            await _on_compacting(ctx, hook)
+        case Moment.SUBAGENT_START:
+            await _on_subagent_start(ctx, hook)
+        case Moment.FAILURE:
+            await _on_failure(ctx, hook)
+        case Moment.FILE:
+            await _on_file(ctx, hook)
+        case Moment.SKILL:
+            await _on_skill(ctx, hook)
+
+
+async def _on_failure(ctx: Context, hook: Hook) -> None:
     if _uses_history(ctx, hook):
         lines = service.query_of(ctx, telling_lines(hook.event.text))
         fixes = await run_sync(incidents.earlier_fixes, ctx.store.history, ctx.view(), _present(hook), lines)
@@ -72,7 +88,7 @@ async def on_failure(ctx: Context, hook: Hook) -> None:
         )
 
 
-async def on_file(ctx: Context, hook: Hook) -> None:
+async def _on_file(ctx: Context, hook: Hook) -> None:
     if _uses_history(ctx, hook):
         warned, news = hook.conversation.warned, {}
         # Another project's file of the same name is another file.
@@ -85,12 +101,12 @@ async def on_file(ctx: Context, hook: Hook) -> None:
         _inject(ctx, hook, list(news.values()), about="This file has been warned about.")
 
 
-async def on_subagent_start(ctx: Context, hook: Hook) -> None:
+async def _on_subagent_start(ctx: Context, hook: Hook) -> None:
     if not _why_silent(ctx, hook):
         _inject(ctx, hook, [], await run_sync(lambda: brief(ctx, sessions=False)), noted=False)
 
 
-async def on_skill(ctx: Context, hook: Hook) -> None:
+async def _on_skill(ctx: Context, hook: Hook) -> None:
     name = service.query_of(ctx, hook.event.text.rpartition(":")[2]).casefold()
     if not name or not ctx.settings.skill_experience or _why_silent(ctx, hook):
         return
@@ -105,9 +121,9 @@ async def on_skill(ctx: Context, hook: Hook) -> None:
     _inject(ctx, hook, known[: ctx.settings.skill_experience_limit])
 
 
-async def on_compacting(ctx: Context, hook: Hook) -> None:
+async def _on_compacting(ctx: Context, hook: Hook) -> None:
     """For a host that lets us speak to the model which condenses the conversation."""
-    await on_subagent_start(ctx, hook)
+    await _on_subagent_start(ctx, hook)
     if not _why_silent(ctx, hook):
         hook.outcome.context = f"{CARRY_OVER}\n{hook.outcome.context}".strip()
 
@@ -141,7 +157,7 @@ def _inject(
     hook.outcome.recalled = len(shown)
     hook.shown = [
         *(briefing.shown if briefing else ()),
-        *(given.recalled(each, about) for each in shown),
+        *(as_shown(each, about) for each in shown),
     ]
 
 
@@ -152,18 +168,11 @@ def _present(hook: Hook) -> Present:
     return Present(hook.event.session.name, since and moment(since), hook.conversation.turns)
 
 
-def _note_turn(ctx: Context, conversation: Conversation) -> None:
-    with suppress(OSError, StoreError):
-        if ctx.outbox.exists():
-            conversation.turns += _copied_turns(ctx) if conversation.turn == 1 else []
-            conversation.turns = [*conversation.turns[-HELD_TURNS:], *filter(None, [current_turn(ctx)])]
-
-
 def _copied_turns(ctx: Context) -> list[str]:
     """The exchanges that a transcript holds before its first prompt, back to where it was last condensed."""
     turns: list[str] = []
-    with suppress(OSError):
-        if ctx.session and 0 < os.path.getsize(ctx.session.transcript) <= FORK_BYTES:
+    with suppress(OSError, StoreError):
+        if ctx.outbox.exists() and ctx.session and 0 < os.path.getsize(ctx.session.transcript) <= FORK_BYTES:
             for message in reversed(ctx.host.read(ctx.session.transcript, Cursor())[0]):
                 if message.speaker is Speaker.COMPACTION:
                     break

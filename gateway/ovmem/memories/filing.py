@@ -1,35 +1,23 @@
 """Writes recorded messages to the history and the diary, after their hook has answered. All of it blocks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import date
-
-from filelock import FileLock
 
 from ovmem.app import App, Context
 from ovmem.capture import recorder
 from ovmem.config.settled import Settled
-from ovmem.errors import InputError, StoreError
+from ovmem.errors import InputError
 from ovmem.hosts import registry
 from ovmem.outbox.sessions import SessionRecord
 from ovmem.outbox.turns import Use
-from ovmem.system import files
+from ovmem.system import locks
 
 LOCK_WAIT_S = 60
 
 
-@contextmanager
-def alone(app: App) -> Iterator[None]:
+def alone(app: App) -> AbstractContextManager[None]:
     """Keeps filing and forgetting apart in all processes, so that neither undoes the other."""
-    try:
-        lock = FileLock(files.private_folder(app.data / "locks") / "filing", mode=0o600)
-        lock.acquire(timeout=LOCK_WAIT_S, poll_interval=0.005)
-    except OSError as error:
-        raise StoreError(f"Cannot lock {app.data / 'locks'}: {error}.", fix="Try again.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+    return locks.writing(app.data, app.data / "locks" / "filing", LOCK_WAIT_S)
 
 
 def file(ctx: Context, *, tell: bool = True) -> None:

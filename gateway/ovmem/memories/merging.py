@@ -16,15 +16,13 @@ from ovmem.config import ids
 from ovmem.delivery.courier import Courier
 from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.memories import filing, forgetting, storing
-from ovmem.model import Kind, View
+from ovmem.model import Kind
 from ovmem.openviking.rest import Api
 from ovmem.outbox.copies import FOLDER, KEY
 from ovmem.store import exchanges, markdown
 from ovmem.store.layout import Layout, MarkdownFile, append, content_id, rewrite_locked, scope_of
 from ovmem.store.sessions import SessionFiles
 from ovmem.system import files, paths
-
-MOST_NAMED = 3
 
 
 @dataclass
@@ -35,29 +33,6 @@ class Merged:
     extracted: int = 0  # By the server.
     failures: list[str] = field(default_factory=list)
     still_at: str = ""  # A checkout that goes on under the old id.
-
-
-def has_new_hints(ctx: Context) -> bool:
-    """A quick test, which spares a prompt a thread."""
-    past = ctx.config.moves.past(ctx.project.peer or "")
-    return not past.doubts.keys() <= set(past.told)
-
-
-def hints(ctx: Context, *, once: bool = False) -> list[str]:
-    """A sentence for each id that may have been this project's; with ``once``, only new ones. Blocks."""
-    if not (peer := ctx.project.peer):
-        return []
-    past = ctx.config.moves.past(peer)
-    due = [old for old in past.doubts if not (once and old in past.told)]
-    if once and due:
-        past.told += due
-        ctx.config.moves.save(peer, past)
-    due = [old for old in due if _may_hold_anything(ctx, old)]
-    return [
-        f"Memory kept under {old} is not recalled here: {past.doubts[old]}."
-        f" If it is this project's, run `ovmem workspace merge {old}`."
-        for old in due[:MOST_NAMED]
-    ]
 
 
 async def merge(ctx: Context, old: str) -> Merged:
@@ -103,19 +78,6 @@ def _checked_target(ctx: Context, old: str) -> str:
             f"{old} is this project's own id.", fix="Run this in the project that is to take it."
         )
     return new
-
-
-def _may_hold_anything(ctx: Context, peer: str) -> bool:
-    history = SessionFiles(Path(paths.history(ctx.app.env)))
-    return bool(
-        ctx.backend_in_use
-        or history.names(scope_of(peer))
-        or (
-            ctx.store.refresh()
-            and ctx.store.index.ask(View((peer,)), lambda shelves: shelves.size, Kind.DIARY)
-        )
-        or ctx.store.count(View((peer,))) > ctx.store.count(View())
-    )
 
 
 async def _deliver(ctx: Context) -> None:

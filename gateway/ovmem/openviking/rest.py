@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
@@ -28,7 +29,8 @@ MAX_LISTED = 100_000
 MESSAGES = "/messages.jsonl"
 
 
-class Identity(NamedTuple):
+@dataclass(frozen=True)
+class Identity:
     version: str
     auth_mode: str
     account: str

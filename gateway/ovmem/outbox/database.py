@@ -28,24 +28,33 @@ class OutboxFile:
     def rows(self, sql: str, *parameters: object) -> list[Any]:
         if not self.exists():
             return []
-        with self._connected() as connection:
-            return connection.execute(sql, parameters).fetchall()
+        with self._lock:
+            try:
+                return self._connected().execute(sql, parameters).fetchall()
+            except (sqlite3.Error, OSError) as error:
+                raise self._failure(error) from error
 
     def run(self, sql: str, *parameters: object) -> int:
         """Gives the number of rows changed."""
-        with self._connected() as connection:
-            return connection.execute(sql, parameters).rowcount
+        with self._lock:
+            try:
+                return self._connected().execute(sql, parameters).rowcount
+            except (sqlite3.Error, OSError) as error:
+                raise self._failure(error) from error
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """On disk when the outermost one ends."""
-        with self._connected() as connection:
-            if connection.in_transaction:
-                yield
-                return
-            connection.execute("BEGIN IMMEDIATE")
-            with connection:
-                yield
+        with self._lock:
+            try:
+                if (connection := self._connected()).in_transaction:
+                    yield
+                    return
+                connection.execute("BEGIN IMMEDIATE")
+                with connection:
+                    yield
+            except (sqlite3.Error, OSError) as error:
+                raise self._failure(error) from error
 
     def erase_deleted(self) -> None:
         """Leave no deleted text in the write-ahead log."""
@@ -57,17 +66,15 @@ class OutboxFile:
                 self._connection.close()
                 self._connection = None
 
-    @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock:
-                self._connection = self._connection or self._open()
-                yield self._connection
-        except (sqlite3.Error, OSError) as error:
-            fix = "Make its folder writable and free some space; turns are read again once that is done."
-            if type(error) is sqlite3.DatabaseError:
-                fix = "It is damaged: move it away, and ovmem starts a new one."
-            raise StoreError(f"Cannot use {self.path}: {error}.", fix=fix) from error
+    def _connected(self) -> sqlite3.Connection:
+        self._connection = self._connection or self._open()
+        return self._connection
+
+    def _failure(self, error: Exception) -> StoreError:
+        fix = "Make its folder writable and free some space; turns are read again once that is done."
+        if type(error) is sqlite3.DatabaseError:
+            fix = "It is damaged: move it away, and ovmem starts a new one."
+        return StoreError(f"Cannot use {self.path}: {error}.", fix=fix)
 
     def _open(self) -> sqlite3.Connection:
         from filelock import FileLock  # Saves 6 ms where there is no outbox.

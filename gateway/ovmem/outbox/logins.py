@@ -7,6 +7,7 @@ user, or if the first never stood for anyone, as with a mistyped key.
 
 import base64
 import hashlib
+from functools import lru_cache
 
 from ovmem.config import Server
 from ovmem.outbox.database import OutboxFile
@@ -14,6 +15,7 @@ from ovmem.outbox.database import OutboxFile
 _ALIKE = "url = ?1 AND (owner = ?2 OR owner IS NULL OR ?2 IS NULL)"
 
 
+@lru_cache(maxsize=8)
 def login_id(server: Server) -> str:
     credentials = (server.url, server.key, server.account, server.user, server.extra_headers)
     return hashlib.sha256(ascii(credentials).encode()).hexdigest()[:16]

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from ovmem.outbox.database import OutboxFile, among
@@ -48,6 +49,7 @@ TRANSITIONS: dict[Step, tuple[tuple[State, ...], State | None]] = {
 REPORTED = (State.WAITING, State.ASIDE, State.EXTRACTING, State.FAILED)
 
 
+@cache
 def in_state(*states: State) -> str:
     """An SQL condition."""
     return "state IN ({})".format(", ".join(f"'{state}'" for state in states))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -69,13 +69,12 @@ class Unfiled:
         self._db = db
 
     def add(self, session: str, message: Message, uses: Collection[Use]) -> None:
-        if (
-            message.speaker is Speaker.ASSISTANT and message.text
-        ):  # Stop may have brought it ahead of its time.
+        if message.speaker is Speaker.ASSISTANT and message.text:  # Stop may have brought it early.
             early = "json_extract(message, '$.id') = '' AND json_extract(message, '$.text') = ?"
             sql = f"DELETE FROM unfiled WHERE session = ? AND turn = ? AND {early}"
             self._db.run(sql, session, message.turn, message.text)
-        row = (session, message.turn, ",".join(uses), json.dumps(asdict(message)))
+        fields = {name: getattr(message, name) for name in Message.__annotations__}
+        row = (session, message.turn, ",".join(uses), json.dumps(fields))
         self._db.run("INSERT INTO unfiled VALUES (NULL, ?, ?, ?, ?)", *row)
 
     def has(self, session: str) -> bool:

@@ -7,13 +7,12 @@ from typing import get_args
 from anyio.to_thread import run_sync
 
 from ovmem.errors import InputError
-from ovmem.hooks import given
 from ovmem.model import PINNED, Entry, MemoryType, Speaker, repeats_start
 from ovmem.page.visit import EVERYTHING, GLOBAL, PAGE, TEAM, Visit, in_a_thread, key_of, version_of
 from ovmem.recall import service
 from ovmem.recall.briefing import LEARNED
 from ovmem.recall.past import Question
-from ovmem.recall.rendering import render_block
+from ovmem.recall.rendering import as_shown, render_block
 from ovmem.store import browsing
 from ovmem.store.given import REASONS
 
@@ -134,8 +133,8 @@ async def _preview(visit: Visit) -> str:
     missed = [item for item in drawn.ranked if item.level == "none"]
     values = {
         "block": block,
-        "shown": [(item, given.recalled(item)) for item in shown],
-        "missed": [(item, given.recalled(item)) for item in missed],
+        "shown": [(item, as_shown(item)) for item in shown],
+        "missed": [(item, as_shown(item)) for item in missed],
         "reason": REASONS[reason]
         if reason
         else "nothing is close enough"

@@ -173,6 +173,8 @@ def gather(
 def _search(
     pool: Pool, hits: list[Candidate], semantic: Semantic | None, limit: int, shelves: Shelves
 ) -> None:
+    if not shelves.size:
+        return pool.weigh(hits, 0, {})
     if other_language(pool.text):
         pool.terms = cues.search_terms(pool.text, shelves.starting_with)
     counts = shelves.counts(pool.terms)

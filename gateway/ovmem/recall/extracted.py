@@ -69,7 +69,8 @@ async def refresh(ctx: Context) -> None:
         await former_peers.refresh(ctx, backend)
         if settings.injection_enabled and not settings.no_auto_inject:
             peers = former_peers.widened(backend, ctx.view("project")).peers
-            await each_at_once(lambda peer: _refresh_copy(ctx, backend, peer), (None, *peers))
+            for peer in (None, *peers):
+                await _refresh_copy(ctx, backend, peer)
 
 
 def drop(app: App, uri: str) -> None:

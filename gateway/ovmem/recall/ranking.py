@@ -43,14 +43,15 @@ def rank(
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
     items = _each_once(pair for pool in pools for pair in judged(pool))
     asked = {term for pool in pools for term in pool.weights}
-    memories = [candidate for candidate in _best_first(items) if candidate.entry.kind is Kind.MEMORY]
-    for old, new, sure in reversal.reversals(memories, asked):
+    order = _best_first(items)
+    memories = [candidate for candidate in order if candidate.entry.kind is Kind.MEMORY]
+    for old, new, sure in (reversals := reversal.reversals(memories, asked)):
         _promote(items[new], over=items[old])
         if sure:
             items[old].replaced_by = new.entry.id
             items[old].score *= REPLACED_SHARE
             items[old].level = "line" if items[old].level == "whole" else "none"
-    ranked = [items[candidate] for candidate in _best_first(items)]
+    ranked = [items[candidate] for candidate in (_best_first(items) if reversals else order)]
     if len(memories) == len(items) or any(cues.asks_about_the_past(pool.text) for pool in pools):
         return ranked
     return _with_diary_behind(ranked)

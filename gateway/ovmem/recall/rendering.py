@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from ovmem.model import MODEL_MADE, Entry, Kind, repeats_start
+from ovmem.model import MODEL_MADE, Entry, Kind, Shown, repeats_start
 from ovmem.text.patterns import Lazy
 
 if TYPE_CHECKING:  # A listing ranks nothing.
@@ -49,6 +49,17 @@ def render_block(
             room -= _units(part) + 1
     body = head + (lead + "".join(parts) if parts else "")
     return body and _OPEN + body + _CLOSE, shown
+
+
+def as_shown(item: Ranked, about: str = "") -> Shown:
+    """For the record of what was given. ``about`` is the reason for an entry that no ranking chose."""
+    entry, signals = item.entry, item.signals
+    chars = min(len(entry.text), WHOLE_CHARS) if item.level == "whole" else min(len(entry.title), TITLE_CHARS)
+    reasons = [f"{item.score:.0%} likely to help"]
+    reasons += [f"has {signals['coverage']:.0%} of the words"] if signals.get("coverage") else []
+    reasons += [f"meaning {signals['meaning']:.2f}"] if signals.get("meaning") else []
+    reasons += ["follows an older one"] if signals.get("newer") else []
+    return Shown(entry.id, entry.kind, item.level, chars, about or ", ".join(reasons))
 
 
 def render_list(ranked: Sequence[Ranked], *, name_projects: bool = False) -> str:

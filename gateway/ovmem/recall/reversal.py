@@ -49,8 +49,14 @@ def reversals(best_first: list[Candidate], query: set[str]) -> list[Reversal]:
 def pairs(best_first: list[Candidate], query: set[str]) -> Iterator[tuple[Candidate, Candidate, Signals]]:
     """Each leading memory with each later one that may reverse it, and what speaks for that."""
     holders: Counter[str] = Counter()
+    # Without a date or a place in our index, only news of a change makes one later.
+    datable = [
+        (place, new)
+        for place, new in enumerate(best_first)
+        if new.entry.date or new.number or new.wording.tells_of_a_change
+    ]
     for old_place, old in enumerate(best_first[:CHECKED]):
-        if not (later := [(place, new) for place, new in enumerate(best_first) if _is_later(new, old)]):
+        if not (later := [(place, new) for place, new in datable if _is_later(new, old)]):
             continue
         holders = holders or Counter(chain.from_iterable(each.wording.words for each in best_first))
         before = old.wording

@@ -174,6 +174,8 @@ def _current(ctx: Context, hits: list[Hit]) -> list[Hit]:
         return list(hits)
     deleted = ctx.outbox.deletions.waiting()
     keys = [key_at(hit.memory.source) for hit in hits]
+    if not (deleted or any(keys)):
+        return list(hits)
     known = ctx.copies.lineages(filter(None, keys))
     wanted: dict[str | None, list[str]] = {}
     for hit, key in zip(hits, keys, strict=True):

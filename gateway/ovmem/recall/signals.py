@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +18,7 @@ CLOSEST_KIN = 0.5
 
 
 def dot(weights: Mapping[str, float], signals: Signals) -> float:
-    return sum([weight * signals[name] for name, weight in weights.items()])
+    return sum(map(operator.mul, weights.values(), map(signals.__getitem__, weights)), 0.0)
 
 
 def mean(values: Sequence[float]) -> float:

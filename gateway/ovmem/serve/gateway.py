@@ -11,9 +11,10 @@ import anyio
 import sniffio
 from anyio.to_thread import run_sync
 
-from ovmem.app import App, open_app
+from ovmem.app import App, Context, open_app
 from ovmem.errors import OvmemError
 from ovmem.hosts import registry
+from ovmem.model import Entry
 from ovmem.serve import handover
 from ovmem.serve.client import Client, Send
 from ovmem.serve.handshake import Handshake
@@ -22,6 +23,7 @@ from ovmem.text.jsonrpc import Message
 
 # The background job's imports would hold up the first call.
 BACKGROUND_DELAY_S = 0.2
+COLLECT_AFTER_OBJECTS = 10_000
 LAST_CALLS_S = 3.0
 LAST_DELIVERY_S = 1.5
 
@@ -76,10 +78,11 @@ async def _background(app: App) -> None:
     await anyio.sleep(BACKGROUND_DELAY_S)
     from ovmem.delivery.courier import Courier
     from ovmem.hooks import conversation
-    from ovmem.memories import filing, forgetting
+    from ovmem.memories import filing
     from ovmem.recall import extracted
 
     gc.freeze()  # The modules are here to stay; no collection needs to walk them.
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     with suppress(OvmemError):
         extracted.refresh_soon(app.context())
     try:
@@ -87,7 +90,13 @@ async def _background(app: App) -> None:
         await run_sync(filing.tidy, app)
     except Exception as error:  # No reason not to deliver.
         app.notices.append(app.explain(error))
-    await Courier(app, forgetting.erase).run()
+    await Courier(app, _erase).run()
+
+
+def _erase(ctx: Context, memory: Entry) -> None:
+    from ovmem.memories import forgetting  # Most sessions forget nothing.
+
+    forgetting.erase(ctx, memory)
 
 
 async def _expect_a_prompt(app: App, handshake: Handshake) -> None:
@@ -95,6 +104,7 @@ async def _expect_a_prompt(app: App, handshake: Handshake) -> None:
     await anyio.sleep(BACKGROUND_DELAY_S)
     if registry.named(app.host_name).client in str(handshake.client.get("clientInfo")):
         importlib.import_module("ovmem.hooks.dispatch")
+        importlib.import_module("ovmem.hooks.prompt")
         app.store(app.context().config)
         # Compiles the patterns of rules, which is 11 ms.
         importlib.import_module("ovmem.memories.learning").may_teach("no, add a test for it")

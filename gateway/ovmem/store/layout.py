@@ -15,9 +15,8 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, MemoryType, Origin, View
 from ovmem.store import conflicts, markdown
 from ovmem.store.markdown import Section
-from ovmem.system import files
+from ovmem.system import files, locks
 
-LOCK_WAIT_S = 30
 TELLING_WORDS = 64
 USER = ""  # A scope is a project folder's name, or one of these two, which no folder can have.
 UNKNOWN_PROJECT = "/"
@@ -162,22 +161,12 @@ class Layout:
     @contextmanager
     def changing(self, source: MarkdownFile) -> Iterator[bytes]:
         """Hold the store's lock, which all processes share, and give the file's present bytes."""
-        from filelock import FileLock, Timeout  # Recall never needs it.
-
         if problem := _dangling(source.path):
             raise StoreError(problem)
-        try:
-            lock = files.private_folder(self.root) / ".lock"
-            with FileLock(lock, mode=0o600).acquire(timeout=LOCK_WAIT_S, poll_interval=0.005):
-                files.remove_drafts(Path(source.path))
-                conflicts.prepare_for_git(self.root)
-                yield source.read()
-        except Timeout as error:
-            cause = f"{source.path} was not changed: another process has held {error.lock_file} for too long."
-            raise StoreError(cause, fix="Try again.") from error
-        except OSError as error:
-            fix = "Check its permissions and the free disk space."
-            raise StoreError(f"{source.path} cannot be written: {error.strerror}.", fix=fix) from error
+        with locks.writing(source.path, self.root / ".lock"):
+            files.remove_drafts(Path(source.path))
+            conflicts.prepare_for_git(self.root)
+            yield source.read()
 
 
 def rewrite_locked(source: MarkdownFile, data: bytes, change: Callable[[bytes], bytes]) -> bool:

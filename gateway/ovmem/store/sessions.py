@@ -3,8 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from ovmem.model import Message, View
 from ovmem.store import exchanges
 from ovmem.store.exchanges import Exchange, Span
 from ovmem.store.indexing import stamp_of
-from ovmem.store.layout import LOCK_WAIT_S, MarkdownFile, append, scope_of
-from ovmem.system import files
+from ovmem.store.layout import MarkdownFile, append, scope_of
+from ovmem.system import files, locks
 
 NO_PEER = "(none)"  # No peer's folder has brackets in its name.
 FORGOTTEN = "forgotten.txt"
@@ -130,20 +130,8 @@ class SessionFiles:
                 old = _read(str(self.root / FORGOTTEN)) or _FORGOTTEN_HEAD.encode()
                 files.replace(self.root / FORGOTTEN, old.rstrip() + b"\n" + lines.encode())
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock, Timeout  # Recall never needs it.
-
-        try:
-            lock = FileLock(files.private_folder(self.root) / ".lock", mode=0o600)
-            with lock.acquire(timeout=LOCK_WAIT_S, poll_interval=0.005):
-                yield
-        except Timeout as error:
-            cause = f"The history was not changed: another process has held {error.lock_file} for too long."
-            raise StoreError(cause, fix="Try again.") from error
-        except OSError as error:
-            fix = "Check its permissions and the free disk space."
-            raise StoreError(f"{self.root} cannot be written: {error.strerror}.", fix=fix) from error
+    def _locked(self) -> AbstractContextManager[None]:
+        return locks.writing(self.root, self.root / ".lock")
 
 
 def peer_of(scope: str) -> str | None:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ovmem.system import processes
@@ -38,11 +39,11 @@ def replace(
     ``unless`` is asked at the last moment, and may call the change off. Gives whether it was made.
     On Windows, a file that a reader keeps open is overwritten in place instead.
     """
-    path = path.resolve()
+    path = _target(path)
     draft = private_folder(path.parent) / f".{path.name}.{os.urandom(4).hex()}.tmp"
     processes.drafts.add(str(draft))
     try:
-        with private_file(draft).open("wb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.write(data)
             if durable:
                 file.flush()
@@ -64,6 +65,10 @@ def replace(
         finally:
             os.close(folder)
     return True
+
+
+def _target(path: Path) -> Path:
+    return path.resolve() if os.path.islink(path) else path
 
 
 def remove(path: Path) -> None:
@@ -93,7 +98,7 @@ def _overwrite(path: Path, data: bytes) -> None:
 
 def drafts_of(path: Path) -> list[Path]:
     """What a ``replace`` that is running, or was killed, has beside ``path``."""
-    path = path.resolve()
+    path = _target(path)
     try:
         names = os.listdir(path.parent)
     except OSError:

@@ -13,6 +13,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from ovmem.app import Context
 from ovmem.errors import InputError, ServerError
+from ovmem.memories import merge_hints
 from ovmem.model import Entry, View
 from ovmem.recall.rendering import defused, render_list, render_memories
 from ovmem.tools import arguments, four_mem
@@ -182,12 +183,8 @@ async def _four_mem(ctx: Context, **given: Any) -> Result:
 
 async def _warnings(ctx: Context, found: list[Entry]) -> list[str]:
     """What may be why something was not found."""
-    peer, has_own = ctx.project.peer, any(entry.scope == "project" for entry in found)
-    if has_own or not peer or not (await run_sync(ctx.config.moves.past, peer)).doubts:
-        return await run_sync(ctx.problems)
-    from ovmem.memories import merging
-
-    return await run_sync(lambda: ctx.problems() + merging.hints(ctx))
+    has_own = any(entry.scope == "project" for entry in found)
+    return await run_sync(lambda: ctx.problems() + ([] if has_own else merge_hints.hints(ctx)))
 
 
 def _listing(

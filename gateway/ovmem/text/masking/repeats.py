@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
-from ovmem.text import terms
 from ovmem.text.masking.search import MARKER, Span
 
 # Stand-in keys and default passwords. To mask them everywhere would take a word out of every memory.
@@ -73,10 +72,14 @@ def of_passage(passage: str) -> set[str]:
 
 
 def _says_something(word: str) -> bool:
+    from ovmem.text import terms  # With SQLite, which a forwarded call does not wait for.
+
     return word.isdigit() or bool(terms.query_terms(word))
 
 
 def _is_particular(word: str) -> bool:
+    from ovmem.text import terms
+
     return word.isdigit() or not terms.everyday_terms().issuperset(terms.query_terms(word))
 
 

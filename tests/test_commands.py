@@ -267,5 +267,5 @@ def test_a_file_that_is_no_export_is_named(tmp_path, ovmem, manifest, cause):
     assert done.exit_code == 1 and cause in done.stderr
 
 
-def test_sync_names_the_servers_user_in_its_json(ovmem, server):
-    assert json.loads(ovmem("sync", "--json").stdout)["identity"]["user"] == server.user
+def test_the_health_report_names_the_servers_user_as_data(server, session):
+    assert session.call("memory_health").data["identity"]["user"] == server.user

@@ -8,7 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.harness.home import OVMEM, Home
+from tests.harness.forks import OVMEM
+from tests.harness.home import Home
 
 PROJECTS, TURNS, TOOL_CALLS, OUTPUT_CHARS = 10, 8, 3, 4_000
 WORDS = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8").split()

@@ -19,7 +19,8 @@ from ovmem.model import Kind, Message, Shown, Speaker
 from ovmem.store import exchanges
 from ovmem.store.given import KEPT_HOOKS, Given, GivenLog
 from ovmem.system import paths
-from tests.harness.home import OVMEM, Home
+from tests.harness.forks import OVMEM
+from tests.harness.home import Home
 from tests.harness.installs import CACHE
 from tests.harness.page import start_page
 

@@ -11,7 +11,8 @@ from benchmarks import report
 from benchmarks.corpus import memory_file
 from benchmarks.plugins import MEMORY_FILE
 from tests.harness.computers import play
-from tests.harness.home import OVMEM, Home
+from tests.harness.forks import OVMEM
+from tests.harness.home import Home
 from tests.harness.openviking import OpenViking
 from tests.harness.standin import StandIn
 

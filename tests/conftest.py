@@ -1,5 +1,6 @@
 """Fixtures over tests/harness, whose modules each open with an example."""
 
+import gc
 import os
 import ssl
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from ovmem.cli.main import cli
+from tests.harness import forks
 from tests.harness.agent import Agent
 from tests.harness.faults import Relay
 from tests.harness.home import Home
@@ -27,10 +29,12 @@ SHARED_SERVERS = "OVMEM_TEST_SERVERS"
 
 
 def pytest_configure(config):
-    """The main process keeps the shared servers, since it outlives the workers."""
+    """The main process keeps what the workers share, since it outlives them."""
+    gc.set_threshold(20_000)
     if not hasattr(config, "workerinput"):
         stack = ExitStack()
         config.add_cleanup(stack.close)
+        stack.enter_context(forks.serving())
         os.environ[SHARED_SERVERS] = stack.enter_context(SharedServers()).url
 
 
@@ -118,18 +122,26 @@ def private_ca(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def start_openviking(tmp_path_factory):
+def own_servers(tmp_path_factory):
+    with ExitStack() as servers:
+        yield cache(
+            lambda *kind: servers.enter_context(OpenViking(tmp_path_factory.mktemp("openviking"), *kind))
+        )
+
+
+@pytest.fixture
+def start_openviking(own_servers, cleanup):
     """Gives a real server that no other test uses meanwhile, so that its ``models`` may be made to fail.
 
     The tests that use it run one after another. Prefer ``shared_openviking``.
     """
-    with ExitStack() as servers:
 
-        @cache
-        def start(mode, version):
-            return servers.enter_context(OpenViking(tmp_path_factory.mktemp("openviking"), mode, version))
+    def start(mode="dev", version="0.5.2"):
+        (server := own_servers(mode, version)).count_user(+1)
+        cleanup.callback(server.count_user, -1)
+        return server
 
-        yield lambda mode="dev", version="0.5.2": start(mode, version)
+    return start
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import base64
 import json
 import random
-import sys
 
 import psutil
 import pytest
@@ -13,24 +12,22 @@ from tests.harness.gateway import wait_until
 
 WRITES = "/messages"
 # The real program, with shorter waits for a late write and between attempts.
-HASTY = [
-    sys.executable,
-    "-c",
-    "from ovmem.delivery import courier, sender; from ovmem.__main__ import main;"
-    "sender.LATE_WRITE_S, sender.LATE_AFTER_ERROR_S = 1.5, 0.05;"
-    "courier.MAX_BACKOFF_S = courier.DOUBT_POLL_S = courier.TASK_POLL_S = 0.1; main()",
-]
+HASTY = """
+from ovmem.delivery import courier, sender
+sender.LATE_WRITE_S, sender.LATE_AFTER_ERROR_S = 1.5, 0.05
+courier.MAX_BACKOFF_S = courier.DOUBT_POLL_S = courier.TASK_POLL_S = 0.1
+"""
 
 
 @pytest.fixture
 def start(home, project, server):
-    return lambda: home.serve(cwd=project, command=[*HASTY, "serve"])
+    return lambda: home.serve(cwd=project, patch=HASTY)
 
 
 @pytest.fixture
 def sync(home):
     def sync(*options):
-        done = home.run("sync", "--json", *options, command=HASTY)
+        done = home.run("sync", "--json", *options, patch=HASTY)
         return json.loads(done.stdout) | {"exit": done.returncode}
 
     return sync

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import sys
 import time
 
 import anyio
@@ -12,7 +11,7 @@ from ovmem.app import open_app
 from ovmem.doctor.checks import examine
 from ovmem.doctor.exam import Exam
 from tests.harness import faults
-from tests.harness.home import OVMEM
+from tests.harness.forks import OVMEM
 
 KEY = "made-up-key-0123456789-abcdefghij"
 QUESTION = "Which port does the staging database listen on?"
@@ -99,9 +98,9 @@ def test_a_failure_exits_1_with_its_fix(home, server):
 
 
 def test_a_crash_exits_2(home):
-    sabotage = "import ovmem.doctor.checks as c; c.CHECKS = None; from ovmem.__main__ import main; main()"
+    sabotage = "import ovmem.doctor.checks as c; c.CHECKS = None"
 
-    done = home.run("doctor", command=[sys.executable, "-c", sabotage])
+    done = home.run("doctor", patch=sabotage)
 
     assert done.returncode == 2 and "The doctor crashed" in done.stderr
 

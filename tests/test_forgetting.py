@@ -1,7 +1,6 @@
 """Forgetting removes one thing from all that we hold, and nothing else."""
 
 import signal
-import sys
 
 import pytest
 
@@ -173,8 +172,8 @@ def test_a_hand_edit_made_while_forgetting_is_kept(home, session, monkeypatch):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_a_signal_leaves_no_half_written_copy_for_long(home, project, session, number):
     id, _ = session.store("Staging port is 6543."), session.store("Deploy with Nomad.")
-    stall = "import os, time; os.fsync = lambda _: time.sleep(60); from ovmem.__main__ import main; main()"
-    gateway = home.serve(project, command=[sys.executable, "-c", stall, "serve"])
+    stall = "import os, time; os.fsync = lambda _: time.sleep(60)"
+    gateway = home.serve(project, patch=stall)
     gateway.begin("tools/call", {"name": "memory_forget", "arguments": {"id": id}})
     wait_until(lambda: list(home.openviking.rglob(".MEMORY.md.*.tmp")))
 

@@ -12,8 +12,8 @@ from ovmem.hosts import registry
 from ovmem.serve import handover
 from ovmem.system import sockets
 from tests.harness.command_logs import GeminiLog, context_of, tidy_sockets
+from tests.harness.forks import OVMEM
 from tests.harness.gateway import wait_until
-from tests.harness.home import OVMEM
 
 FACT = "The staging database listens on port 6543."
 QUESTION = "Which port does the staging database listen on?"

@@ -227,7 +227,8 @@ def test_it_stops_quietly_with_a_client_attached_and_keeps_its_private_token(hom
 
     with first.http.stream("GET", session.url, headers=session.headers):
         first.process.send_signal(signal.SIGINT)
-        assert first.process.communicate(timeout=30)[0] == ""
+        first.process.wait(30)
+        assert first.process.stdout.read() == b""
 
     assert HttpGateway(home).authorization == first.authorization
     assert stat.S_IMODE(first.token_file.stat().st_mode) == 0o600

@@ -12,8 +12,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.harness import faults
+from tests.harness.forks import OVMEM
 from tests.harness.gateway import wait_until
-from tests.harness.home import OVMEM
 from tests.harness.standin import Session
 
 PEER = "example.com-acme-shop"

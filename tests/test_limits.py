@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from tests.harness.home import OVMEM
+from tests.harness.forks import OVMEM
 from tests.harness.loopback import Reply
 
 CAP_MB, CAP_S = 400, 30

@@ -9,8 +9,8 @@ import pytest
 
 from ovmem.tools import schemas
 from tests.harness import faults
+from tests.harness.forks import OVMEM
 from tests.harness.gateway import context_of, wait_until
-from tests.harness.home import OVMEM
 
 FACT, QUESTION = "Staging port is 6543.", "What is the staging port?"
 

@@ -10,8 +10,8 @@ import pytest
 from ovmem.hosts.opencode import messages as opencode_messages
 from ovmem.tools.handlers import TOOLS
 from tests.harness import shim
+from tests.harness.forks import OVMEM
 from tests.harness.gateway import wait_until
-from tests.harness.home import OVMEM
 
 FOUR_MEM = ".config/opencode/four-mem.jsonc"
 TOKEN = "ghp_" + "a1B2c3" * 6

@@ -68,10 +68,11 @@ def test_the_score_threshold_is_a_plain_cosine_on_either_scale(home, start_stand
 
 
 @pytest.mark.parametrize("prompt", ["continue", "ok", f"<task-notification>{QUESTION}</task-notification>"])
-def test_an_empty_or_machine_made_prompt_gets_nothing(gateway, server, prompt):
+def test_an_empty_or_machine_made_prompt_gets_nothing(home, project, server, prompt):
+    home.connect(server, noAutoInject=True)  # The briefing would have this memory, once it is copied.
     server.add_memory(FACT + " And so on." * 2000)
 
-    assert gateway.recall(prompt) == ""
+    assert home.serve(project).recall(prompt) == ""
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,12 @@ import json
 import os
 import re
 import shutil
-import sys
 from pathlib import Path
 
 from tests.harness import installs
 from tests.harness.command_logs import tidy_sockets
 from tests.harness.home import Home
-from tests.harness.hosts import API_KEY, Host
+from tests.harness.hosts import API_KEY, Host, share_runtime
 from tests.harness.loopback import Reply, Request, Server
 from tests.harness.messages_api import MessagesApi
 
@@ -73,13 +72,8 @@ class CommandHost(Host):
         self.env["PATH"] = os.pathsep.join([home.env["PATH"], os.path.dirname(shutil.which("node"))])
 
     def connect(self, *options: str) -> str:
-        """All homes link to one copy of the packages, so that it is installed and compiled once."""
-        if not (runtime := self.home.openviking / "ovmem/runtime").exists():
-            shared = installs.CACHE / f"runtime-{sys.implementation.cache_tag}"
-            shared.mkdir(mode=0o700, exist_ok=True)
-            self.home.openviking.mkdir(mode=0o700, exist_ok=True)
-            runtime.parent.mkdir(mode=0o700, exist_ok=True)
-            runtime.symlink_to(shared)
+        self.home.openviking.mkdir(mode=0o700, exist_ok=True)
+        share_runtime(self.home.openviking / "ovmem")
         done = self.home.run("setup", "--yes", f"--{self.name}", *options, env=installs.download_env())
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

@@ -20,6 +20,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,7 +57,8 @@ def context_of(answer: dict) -> str:
 
 
 class Gateway:
-    def __init__(self, command: list, env: dict[str, str], cwd: Path):
+    def __init__(self, start: Callable[..., subprocess.Popen], cwd: Path):
+        """``start`` is given the three streams."""
         self.cwd = cwd
         self.messages: list[dict] = []
         """Every line of stdout so far. One that is not JSON appears as {"garbage": line}."""
@@ -66,7 +68,7 @@ class Gateway:
         self._ended = False
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (close() owns it)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
-        self.process = subprocess.Popen(command, env=env, cwd=cwd, **pipes)
+        self.process = start(**pipes)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 

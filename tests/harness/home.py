@@ -8,21 +8,42 @@
     home.hook("SessionEnd", **home.transcript(shop).fields)
     assert home.run("doctor").returncode == 0
     assert home.command("sync").returncode == 0  # In this process.
+
+``serve``, ``run`` and ``hook`` start a fork of ovmem, unless they are given a ``command``.
 """
 
+import atexit
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import uuid
 from contextlib import ExitStack, chdir
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
+from tests.harness import forks
 from tests.harness.gateway import Gateway, coverage_env
 from tests.harness.transcript import Transcript
 
-OVMEM = [sys.executable, "-m", "ovmem"]
+RUN_LIMIT_S = 240
+STREAMS = ("stdin", "stdout", "stderr")
+ORIGIN = '[remote "origin"]\n\turl = {}\n\tfetch = +refs/heads/*:refs/remotes/origin/*\n'
+
+
+@cache
+def _empty_repository() -> str:
+    """A copy of it costs a tenth of running git."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    env = {"PATH": os.environ["PATH"], "HOME": folder, "GIT_CONFIG_NOSYSTEM": "1"}
+    subprocess.run(
+        ["git", "init", "-q", "--template=", "-b", "main", "repository"], cwd=folder, env=env, check=True
+    )
+    return os.path.join(folder, "repository")
 
 
 class Home(ExitStack):
@@ -60,35 +81,51 @@ class Home(ExitStack):
     def project(self, name: str = "shop", origin: str | None = "git@example.com:acme/{name}.git") -> Path:
         """A git repository. With the default origin its peer is ``example.com-acme-<name>``."""
         folder = self.path / "code" / name
-        subprocess.run(["git", "init", "-q", "--template=", "-b", "main", folder], env=self.env, check=True)
+        shutil.copytree(_empty_repository(), folder, dirs_exist_ok=True)
         if origin:
-            remote = ["remote", "add", "origin", origin.replace("{name}", name)]
-            subprocess.run(["git", *remote], cwd=folder, env=self.env, check=True)
+            with (folder / ".git/config").open("a", encoding="utf-8") as config:
+                config.write(ORIGIN.format(json.dumps(origin.replace("{name}", name), ensure_ascii=False)))
         return folder
 
     def transcript(self, cwd: Path | None = None, session_id: str | None = None) -> Transcript:
         path = self.path / ".claude/projects/project" / f"{session_id or uuid.uuid4()}.jsonl"
         return Transcript(path, cwd or self.path)
 
-    def serve(self, cwd=None, env=None, *, command=(*OVMEM, "serve"), initialize=True) -> Gateway:
-        gateway = self.enter_context(Gateway(list(command), self.env | (env or {}), cwd or self.path))
+    def serve(self, cwd=None, env=None, *, command=None, patch="", initialize=True) -> Gateway:
+        """A ``command`` is the whole of one. ``patch`` is Python that runs before ovmem does."""
+        how = {"env": self.env | (env or {}), "cwd": cwd or self.path}
+        start = (
+            partial(subprocess.Popen, command) if command else partial(forks.start, ["serve"], patch=patch)
+        )
+        gateway = self.enter_context(Gateway(partial(start, **how), cwd or self.path))
         if initialize:
             gateway.initialize()
         return gateway
 
-    def run(self, *arguments, stdin="", cwd=None, env=None, command=OVMEM) -> subprocess.CompletedProcess:
-        return subprocess.run(
-            [*command, *arguments],
-            input=stdin,
-            cwd=cwd or self.path,
-            env=self.env | (env or {}),
-            capture_output=True,
-            encoding="utf-8",
-            timeout=240,
-        )
+    def run(
+        self, *arguments, stdin="", cwd=None, env=None, command=None, patch=""
+    ) -> subprocess.CompletedProcess:
+        how = {"env": self.env | (env or {}), "cwd": cwd or self.path}
+        if command:
+            text = {"input": stdin, "capture_output": True, "encoding": "utf-8"}
+            return subprocess.run([*command, *arguments], timeout=RUN_LIMIT_S, **text, **how)
+        with ExitStack() as stack:
+            streams = {
+                name: stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8")) for name in STREAMS
+            }
+            streams["stdin"].write(stdin)
+            streams["stdin"].seek(0)
+            process = forks.start(arguments, patch=patch, **streams, **how)
+            stack.callback(process.kill)
+            status = process.wait(RUN_LIMIT_S)
+            for stream in streams.values():
+                stream.seek(0)
+            return subprocess.CompletedProcess(
+                arguments, status, streams["stdout"].read(), streams["stderr"].read()
+            )
 
     def command(self, *arguments, stdin="", cwd=None, env=None) -> subprocess.CompletedProcess:
-        """``run`` in this process, at a tenth of the cost. Not for a command that starts other programs."""
+        """``run`` in this process, which costs still less. Not for a command that starts other programs."""
         from click.testing import CliRunner
 
         from ovmem.cli.main import cli  # The checks under Wine use a home with no ovmem to import.

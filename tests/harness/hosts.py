@@ -13,13 +13,32 @@ A host gets only the variables built here, so no setting or credential of the ma
 import json
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.harness import installs
 from tests.harness.home import Home
 from tests.harness.messages_api import MessagesApi
 
 API_KEY = "sk-ant-made-up-key-for-offline-tests"
+
+
+def share_runtime(data: Path) -> None:
+    """Link a home's packages to one copy, which is installed and compiled once."""
+    if not (runtime := data / "runtime").exists():
+        data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        runtime.symlink_to(_shared_runtime())
+
+
+@cache
+def _shared_runtime() -> Path:
+    data = installs.CACHE / f"data-{sys.implementation.cache_tag}"
+    with TemporaryDirectory() as folder:
+        env = installs.download_env() | {"CLAUDE_PLUGIN_DATA": str(data)}
+        done = Home(Path(folder)).run("--help", env=env, command=[installs.ROOT / "hooks/ovmem"])
+    assert done.returncode == 0, done.stderr
+    return data / "runtime"
 
 
 class Host:
@@ -29,7 +48,13 @@ class Host:
         self.api = api
         # Anything not on loopback goes to the Messages API, which refuses it.
         proxy = {"HTTP_PROXY": api.url, "HTTPS_PROXY": api.url, "NO_PROXY": "127.0.0.1,localhost"}
-        self.env = installs.download_env() | proxy | {"ANTHROPIC_API_KEY": API_KEY, "TERM": "xterm-256color"}
+        # Bun's optimising compiler takes more time than it saves in one short run.
+        self.env = (
+            installs.download_env()
+            | proxy
+            | {"BUN_JSC_useDFGJIT": "0"}
+            | {"ANTHROPIC_API_KEY": API_KEY, "TERM": "xterm-256color"}
+        )
 
     def run(self, *arguments, cwd: Path | None = None) -> subprocess.CompletedProcess:
         return self.home.run(*arguments, cwd=cwd, env=self.env, command=[self.program])
@@ -61,18 +86,8 @@ class Claude(Host):
         }
 
     def install_runtime(self) -> None:
-        """Let the launcher fetch its dependencies now, which it cannot do behind the refusing proxy.
-
-        All homes link to one copy, so that it is installed and compiled once.
-        """
-        if not (runtime := self.plugin_data / "runtime").exists():
-            shared = installs.CACHE / f"runtime-{sys.implementation.cache_tag}"
-            shared.mkdir(mode=0o700, exist_ok=True)
-            runtime.parent.mkdir(parents=True, exist_ok=True)
-            runtime.symlink_to(shared)
-        env = installs.download_env() | {"CLAUDE_PLUGIN_DATA": str(self.plugin_data)}
-        done = self.home.run("--help", env=env, command=[installs.ROOT / "hooks/ovmem"])
-        assert done.returncode == 0, done.stderr
+        """The launcher cannot fetch its dependencies behind the refusing proxy."""
+        share_runtime(self.plugin_data)
 
     def ask(self, prompt: str, *options: str, cwd: Path | None = None) -> str:
         plugin = ["--plugin-dir", self.plugin] if self.plugin else []

@@ -16,8 +16,9 @@ from urllib.parse import quote
 
 import httpx
 
+from tests.harness import forks
 from tests.harness.gateway import DEADLINE_S, stop
-from tests.harness.home import OVMEM, Home
+from tests.harness.home import Home
 
 CLIENT = {
     "protocolVersion": "2025-11-25",
@@ -29,11 +30,11 @@ INITIALIZE = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": CLIEN
 
 class HttpGateway:
     def __init__(self, home: Home):
-        command = [*OVMEM, "serve", "--http", "--port", "0"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
-        self.process = home.enter_context(subprocess.Popen(command, env=home.env, cwd=home.path, **pipes))
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process = forks.start(["serve", "--http", "--port", "0"], home.env, home.path, **streams)
+        home.enter_context(self.process)
         home.callback(stop, self.process)
-        self.banner = self.process.stdout.readline() + self.process.stdout.readline()
+        self.banner = (self.process.stdout.readline() + self.process.stdout.readline()).decode()
         assert self.banner.startswith("Serving "), self.banner
         self.port = httpx.URL(self.banner.split()[1]).port
         self.token_file = Path(self.banner.splitlines()[1].partition(" is in ")[2])

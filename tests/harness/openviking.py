@@ -17,6 +17,7 @@ import hashlib
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import threading
@@ -47,8 +48,9 @@ class Client(ExitStack):
         self.root_key = None if mode == "dev" else ROOT_KEY
         self.user = "default" if mode == "dev" else "alice"
         # A connection that is kept idle can be closed by the server just as it is used again.
+        # There is no TLS here, and loading certificates for it would take 20 ms.
         limits = httpx.Limits(max_keepalive_connections=0)
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60, limits=limits)
+        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60, limits=limits, verify=False)
         self.callback(self.http.close)
         if mode == "trusted":
             self.http.headers.update({"X-OpenViking-Account": "acme", "X-OpenViking-User": self.user})
@@ -99,6 +101,7 @@ class OpenViking(Client):
 
     def __init__(self, folder: Path, mode: str = "dev", version: str = "0.5.2"):
         self.folder = folder
+        self._users, self._counting = 0, threading.Lock()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         super().__init__(f"http://127.0.0.1:{self.port}", mode, version, None if mode == "dev" else ROOT_KEY)
@@ -106,7 +109,7 @@ class OpenViking(Client):
     def __enter__(self):
         with ExitStack() as started:
             self.models = started.enter_context(Models())
-            process = started.enter_context(self._launch())
+            process = self._process = started.enter_context(self._launch())
             started.callback(process.kill)
             wait_until(lambda: process.poll() is not None or self._listening(), 240, 0.2)
             assert process.poll() is None, (self.folder / "server.log").read_text(encoding="utf-8")
@@ -115,6 +118,12 @@ class OpenViking(Client):
                 self._use(self.api("POST", "admin/accounts", json=account)["user_key"])
             self.push(started.pop_all())
         return self
+
+    def count_user(self, change: int) -> None:
+        """It is paused while it has none, since an idle server still takes 2% of a core."""
+        with self._counting:
+            self._users += change
+            self._process.send_signal(signal.SIGCONT if self._users else signal.SIGSTOP)
 
     def _launch(self) -> subprocess.Popen:
         program = installs.openviking(self.version) / "bin/openviking-server"
@@ -161,18 +170,27 @@ class SharedServers(Server):
 
     @staticmethod
     def join(url: str, mode: str, version: str) -> Client:
-        reply = httpx.post(url, json=[mode, version], trust_env=False, timeout=None)
-        assert reply.is_success, reply.text
-        return Client(mode=mode, version=version, **reply.json())
+        def tell(change: int) -> dict:
+            reply = httpx.post(url, json=[change, mode, version], trust_env=False, timeout=None, verify=False)
+            assert reply.is_success, reply.text
+            return reply.json()
+
+        client = Client(mode=mode, version=version, **tell(+1))
+        client.callback(tell, -1)
+        return client
 
     def answer(self, request: Request) -> Reply:
+        change, *kind = request.json
         try:
-            server = self._server(*request.json)
+            server = self._server(*kind)
+            server.count_user(change)
         except Exception:  # It belongs in the report of the test that asked.
             return Reply(500, traceback.format_exc().encode())
         return Reply.of({"url": server.url, "key": server.key})
 
     def _server(self, *kind: str) -> OpenViking:
+        if kind in self._started:  # Without waiting for another to start.
+            return self._started[kind]
         with self._starting:
             if kind not in self._started:
                 folder = Path(self._running.enter_context(TemporaryDirectory(prefix="openviking-")))

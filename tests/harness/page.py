@@ -20,7 +20,8 @@ from anyio.from_thread import start_blocking_portal
 
 from ovmem.page.door import Keys
 from ovmem.page.server import open_page
-from tests.harness.home import OVMEM, Home
+from tests.harness.forks import OVMEM
+from tests.harness.home import Home
 
 ORIGIN = "http://127.0.0.1:4000"  # Only a name: no socket is opened.
 

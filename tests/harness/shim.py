@@ -15,7 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness.home import OVMEM, Home
+from tests.harness.forks import OVMEM
+from tests.harness.home import Home
 from tests.harness.installs import ROOT
 
 

@@ -19,6 +19,8 @@ def new_project(home):
 
 @pytest.fixture
 def checkout(tmp_path):
-    """A copy of this repository, under a path with spaces."""
-    ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", ".hypothesis", "__pycache__", "benchmarks")
+    """A copy of this repository, under a path with spaces. Its bytecode saves each test a second."""
+    ignored = shutil.ignore_patterns(
+        ".git", ".venv", ".*_cache", ".hypothesis", "*-pytest-*.pyc", "benchmarks"
+    )
     return shutil.copytree(ROOT, tmp_path / "Application Support/ov mem", ignore=ignored)

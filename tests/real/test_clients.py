@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.harness.home import OVMEM
+from tests.harness.forks import OVMEM
 from tests.harness.hosts import Claude
 from tests.harness.http_gateway import HttpGateway
 from tests.harness.installs import ROOT

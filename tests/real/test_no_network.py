@@ -13,8 +13,8 @@ import pytest
 
 from ovmem.config.settings import Settings
 from ovmem.store.embedder import Supply
+from tests.harness.forks import OVMEM
 from tests.harness.gateway import wait_until
-from tests.harness.home import OVMEM
 from tests.harness.model_helpers import helpers_of
 
 pytestmark = pytest.mark.real

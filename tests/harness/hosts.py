@@ -11,6 +11,7 @@ A host gets only the variables built here, so no setting or credential of the ma
 """
 
 import json
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -22,6 +23,8 @@ from tests.harness.home import Home
 from tests.harness.messages_api import MessagesApi
 
 API_KEY = "sk-ant-made-up-key-for-offline-tests"
+# For Bun: in one short run, optimising code and giving memory back cost more than they save.
+SHORT_LIVED = {"BUN_JSC_useDFGJIT": "0", "BUN_JSC_largeHeapSize": "1000000000", "MIMALLOC_PURGE_DELAY": "-1"}
 
 
 def share_runtime(data: Path) -> None:
@@ -48,11 +51,10 @@ class Host:
         self.api = api
         # Anything not on loopback goes to the Messages API, which refuses it.
         proxy = {"HTTP_PROXY": api.url, "HTTPS_PROXY": api.url, "NO_PROXY": "127.0.0.1,localhost"}
-        # Bun's optimising compiler takes more time than it saves in one short run.
         self.env = (
             installs.download_env()
             | proxy
-            | {"BUN_JSC_useDFGJIT": "0"}
+            | SHORT_LIVED
             | {"ANTHROPIC_API_KEY": API_KEY, "TERM": "xterm-256color"}
         )
 
@@ -132,4 +134,6 @@ class OpenCode(Host):
         self.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(base | settings)
 
     def ask(self, prompt: str, *options: str, cwd: Path | None = None) -> str:
+        # It may exit in the midst of installing its SDK, and its next run would wait a minute for the lock.
+        shutil.rmtree(self.home.path / ".local/state/opencode/locks", ignore_errors=True)
         return self._converse("run", *options, prompt, cwd=cwd)

@@ -39,6 +39,12 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 ROOT_KEY = "made-up-root-key"
 
 
+def command(venv: Path, python: Path | None = None) -> list:
+    """The server's own script. With fewer garbage collections it starts a quarter sooner."""
+    code = "import gc, runpy, sys; gc.set_threshold(99999); runpy.run_path(sys.argv.pop(1), {}, '__main__')"
+    return [python or venv / "bin/python", "-c", code, venv / "bin/openviking-server"]
+
+
 class Client(ExitStack):
     """A test's view of a running server."""
 
@@ -126,7 +132,6 @@ class OpenViking(Client):
             self._process.send_signal(signal.SIGCONT if self._users else signal.SIGSTOP)
 
     def _launch(self) -> subprocess.Popen:
-        program = installs.openviking(self.version) / "bin/openviking-server"
         model = {"provider": "openai", "api_base": f"{self.models.url}/v1", "api_key": "unused"}
         auth = {"auth_mode": self.mode, "root_api_key": self.root_key} if self.root_key else {}
         config = {
@@ -150,7 +155,9 @@ class OpenViking(Client):
         }
         with (self.folder / "server.log").open("wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            return subprocess.Popen([program], env=env, cwd=self.folder, **streams)
+            return subprocess.Popen(
+                command(installs.openviking(self.version)), env=env, cwd=self.folder, **streams
+            )
 
     def _listening(self) -> bool:
         try:

@@ -1,6 +1,7 @@
 """The real Gemini CLI and Copilot CLI, which start a command for each hook."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -68,7 +69,8 @@ def test_a_session_that_is_killed_resumed_and_imported_arrives_once(host, home, 
     with subprocess.Popen(command, cwd=project, start_new_session=True, **options) as run:
         logs = [*home.path.glob(".gemini/tmp/*/chats/*"), *home.path.glob(".copilot/*/*/events.jsonl")]
         try:
-            wait_until(lambda: hung and any(f':"{second}' in log.read_text() for log in logs), 120)
+            logged = re.compile(f'(?<!"initialPrompt"):"{second}').search  # That one is the start's.
+            wait_until(lambda: hung and any(logged(log.read_text()) for log in logs), 120)
         finally:
             os.killpg(run.pid, signal.SIGKILL)
     host.ask(third, *host.RESUME, cwd=project)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness import faults, installs
 from tests.harness.gateway import wait_until
+from tests.harness.openviking import command
 
 pytestmark = pytest.mark.real
 
@@ -105,9 +106,9 @@ def test_import_learns_from_the_server_what_upstream_sent(home, project, start_o
 def test_the_log_of_a_server_that_a_claude_code_block_stopped_is_explained(home, project):
     conf = home.write("server.conf", {"claude_code": {}})
     env = home.env | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "OPENVIKING_CONFIG_FILE": str(conf)}
-    program = installs.openviking("0.4.16") / "bin/openviking-server"
+    program = command(installs.openviking("0.4.16"))
     with (log := home.path / "server.log").open("wb") as file:
-        subprocess.run([program], env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file, timeout=120)
+        subprocess.run(program, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file, timeout=120)
 
     [finding] = troubles(home, project, "--server-log", log)
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.harness import installs
+from tests.harness import installs, openviking
 from tests.harness.installs import UV
 
 pytestmark = pytest.mark.real
@@ -63,5 +63,5 @@ def test_an_installed_package_serves(request, source, neighbours, home, server, 
     demo = home.run("demo", command=[ovmem])
     assert demo.returncode == 0, demo.stdout + demo.stderr
     if neighbours:
-        program = installs.openviking("0.5.2") / "bin/openviking-server"
-        assert home.run("--help", command=[venv / "bin/python", program]).returncode == 0
+        program = openviking.command(installs.openviking("0.5.2"), venv / "bin/python")
+        assert home.run("--help", command=program).returncode == 0

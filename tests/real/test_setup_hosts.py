@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.harness import installs
-from tests.harness.hosts import Claude
+from tests.harness.hosts import Claude, share_runtime
 
 pytestmark = pytest.mark.real
 
@@ -28,6 +28,14 @@ def claude(home, messages_api):
 @pytest.fixture
 def settings_file(home):
     return home.path / ".claude/settings.json"
+
+
+@pytest.fixture
+def installed_packages(home):
+    """Spares a test that is not about them their install."""
+    home.openviking.mkdir(mode=0o700, exist_ok=True)
+    for data in (home.openviking / "ovmem", home.path / ".claude/plugins/data/ovmem-ovmem"):
+        share_runtime(data)
 
 
 def put_on_path(host):
@@ -117,6 +125,7 @@ def test_what_setup_displaces_comes_back_and_later_changes_stay(home, claude, se
     }
 
 
+@pytest.mark.usefixtures("installed_packages")
 def test_after_setup_the_model_recalls_and_stores_unasked_and_upstreams_denial_holds(
     home, claude, project, server, settings_file
 ):
@@ -139,6 +148,7 @@ def test_after_setup_the_model_recalls_and_stores_unasked_and_upstreams_denial_h
     assert "permission" in results("memory_forget", query=FACT)
 
 
+@pytest.mark.usefixtures("installed_packages")
 def test_the_doctor_names_a_failed_start_and_setup_mends_it(home, claude, project):
     setup(home, "--yes")
     home.run("store", FACT, cwd=project)
@@ -179,6 +189,7 @@ def test_opencode_recalls_after_setup_and_its_config_is_untouched(home, opencode
     assert config.read_bytes() == before and not (config.parent / "plugins").exists()
 
 
+@pytest.mark.usefixtures("installed_packages")
 def test_opencodes_denial_of_an_upstream_tool_holds_for_ours(home, opencode, project, server):
     put_on_path(opencode)
     home.write(".config/opencode/opencode.json", {"permission": {"openviking_find": "deny"}})

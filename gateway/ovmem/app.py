@@ -55,7 +55,7 @@ class App:
         self._last_seen: dict[tuple[str, str], Settled] = {}
         self._backends: dict[tuple[Server, str], Backend] = {}
         self._stores: dict[tuple[Path, Path, str | None], Store] = {}
-        self._teams: dict[tuple[Path, Store], TeamStore] = {}
+        self._teams: dict[tuple[str, Store], TeamStore] = {}
         self._started: set[object] = set()
         self._secrets: tuple[str, ...] = ()
 
@@ -108,14 +108,14 @@ class App:
         """The checkout's team memories. None outside a checkout, and where there has been no such folder."""
         if not config.project.root:
             return None
-        folder = Path(config.project.root, TEAM_FOLDER)
+        folder = os.path.join(config.project.root, TEAM_FOLDER)
         key = (folder, self.store(config))
         if key not in self._teams:
-            if not (create or os.path.lexists(folder)) or folder == config.storage_path.resolve():
+            if not (create or os.path.lexists(folder)) or Path(folder) == config.storage_path.resolve():
                 return None
             from ovmem.store.team import TeamStore
 
-            self._teams[key] = TeamStore(folder, self.data, key[1])
+            self._teams[key] = TeamStore(Path(folder), self.data, key[1])
             if self.resident:
                 self._teams[key].start_background()
         return self._teams[key]

@@ -5,12 +5,12 @@ import random
 import time
 import zlib
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
 import anyio
 from anyio.to_thread import run_sync
-from filelock import FileLock, Timeout
 
 from ovmem.app import App, Context
 from ovmem.delivery import exchange, mirror
@@ -21,7 +21,7 @@ from ovmem.errors import Fault, ServerError
 from ovmem.model import View
 from ovmem.openviking.backend import Backend
 from ovmem.outbox.queue import by_state
-from ovmem.system import files, state
+from ovmem.system import locks, state
 from ovmem.text.plural import counted
 
 T = TypeVar("T")
@@ -125,15 +125,15 @@ class Courier:
 
         if not (asking or outbox.exists()):
             return Round()
-        try:
-            with self._lock("sync"):
-                if await run_sync(mirror.has_changed, ctx):
-                    await run_sync(exchange.look, ctx, self._erase, self.tally)
-                if asking or await run_sync(has_work):
-                    return await self._attempt(ctx, backend, "sync", job)
-        except Timeout:
-            return Round(BUSY_POLL_S, unsent=asking or await run_sync(has_work))
-        return Round()
+        with self._lock("sync") as ours:
+            if not ours:
+                return Round(BUSY_POLL_S, unsent=asking or await run_sync(has_work))
+            if await run_sync(mirror.has_changed, ctx):
+                await run_sync(exchange.look, ctx, self._erase, self.tally)
+            if not (asking or await run_sync(has_work)):
+                return Round()
+            not_before = await run_sync(outbox.logins.not_before, backend.server)
+            return await self._attempt(ctx, backend, "sync", not_before, job)
 
     async def _repeat(self, job: Callable[[Context], Awaitable[Round]], news: asyncio.Event) -> None:
         app = self._app
@@ -161,22 +161,33 @@ class Courier:
 
     async def _deliver_queue(self, ctx: Context) -> Round:
         backend, outbox = ctx.backend, self._app.outbox
-        if not (backend and outbox.exists() and await run_sync(outbox.queue.has_work, backend.server.url)):
+        if not (backend and outbox.exists()):
             return Round()
-        try:
-            with self._lock(f"delivery-{zlib.crc32(backend.server.url.encode()):08x}"):
-                return await self._attempt(ctx, backend, "delivery", lambda: self._round(ctx, backend))
-        except Timeout:
-            return Round(BUSY_POLL_S, unsent=True)
+        server = backend.server
+        has_work, not_before = await run_sync(
+            lambda: (outbox.queue.has_work(server.url), outbox.logins.not_before(server))
+        )
+        if not has_work:
+            return Round()
+        with self._lock(f"delivery-{zlib.crc32(server.url.encode()):08x}") as ours:
+            if not ours:
+                return Round(BUSY_POLL_S, unsent=True)
+            return await self._attempt(
+                ctx, backend, "delivery", not_before, lambda: self._round(ctx, backend)
+            )
 
-    def _lock(self, name: str) -> FileLock:
-        folder = files.private_folder(self._app.data / "locks")
-        return FileLock(folder / name, mode=0o600, thread_local=False, blocking=False)
+    def _lock(self, name: str) -> AbstractContextManager[bool]:
+        return locks.held(self._app.data / "locks" / name, 0)
 
     async def _attempt(
-        self, ctx: Context, backend: Backend, name: str, job: Callable[[], Awaitable[Round]]
+        self,
+        ctx: Context,
+        backend: Backend,
+        name: str,
+        not_before: float,
+        job: Callable[[], Awaitable[Round]],
     ) -> Round:
-        if (wait_s := await run_sync(self._app.outbox.logins.not_before, backend.server) - time.time()) > 0:
+        if (wait_s := not_before - time.time()) > 0:
             cause = f"{backend.server.url} asked for a pause of another {wait_s:.0f} s."
             return Round(wait_s, True, ServerError(Fault.STATUS, cause, retry_after_s=wait_s))
         try:

@@ -8,12 +8,11 @@ import hashlib
 import json
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import date
 
 import anyio
 from anyio.to_thread import run_sync
-from filelock import FileLock, Timeout
 
 from ovmem.app import App, Context
 from ovmem.capture.policy import why_off
@@ -21,7 +20,7 @@ from ovmem.capture.recorder import OFF
 from ovmem.errors import OvmemError, StoreError
 from ovmem.memories import filing, storing, summary_prompt
 from ovmem.model import MODEL_MADE
-from ovmem.system import files, processes, state
+from ovmem.system import files, locks, processes, state
 from ovmem.text import terms
 from ovmem.text.masking import mask
 from ovmem.text.statements import is_negated
@@ -158,12 +157,9 @@ def _hash(text: str) -> str:
 
 @asynccontextmanager
 async def _alone(app: App) -> AsyncIterator[None]:
-    lock = FileLock(files.private_folder(app.data / "locks") / "summaries", mode=0o600, thread_local=False)
-    while not lock.is_locked:
-        with suppress(Timeout):
-            lock.acquire(blocking=False)
-        await anyio.sleep(0 if lock.is_locked else LOCK_POLL_S)
-    try:
-        yield
-    finally:
-        lock.release()
+    while True:
+        with locks.held(app.data / "locks" / "summaries", 0) as ours:
+            if ours:
+                yield
+                return
+        await anyio.sleep(LOCK_POLL_S)

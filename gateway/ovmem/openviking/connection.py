@@ -8,6 +8,7 @@ from typing import cast
 
 import anyio
 import httpx
+from socksio import SOCKSError
 
 from ovmem import __version__
 from ovmem.config import Server
@@ -98,7 +99,7 @@ class Connection:
             request = httpx.Request(method, target, content=body, headers=encoded)
             try:
                 response = await self._transports[_origin(target)].handle_async_request(request)
-            except _socks_error() as error:
+            except SOCKSError as error:  # httpx lets this one through.
                 raise httpx.ProxyError("it does not speak SOCKS5") from error
             response.request, response.stream = request, _Limited(response, self.server)
             if response.status_code not in (307, 308) or not redirects_left:
@@ -134,13 +135,6 @@ def _open_transport(url: httpx.URL, env: Mapping[str, str]) -> httpx.AsyncHTTPTr
     """Not a whole client, whose cookies, auth flows and redirects are a fifth of a call's cost."""
     trust = network.certificates(env) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return httpx.AsyncHTTPTransport(verify=trust, proxy=network.proxy_for(str(url), env), limits=LIMITS)
-
-
-def _socks_error() -> type[Exception]:
-    """httpx lets this one through. Importing it only after a failure saves the first call 4 ms."""
-    from socksio import SOCKSError
-
-    return SOCKSError
 
 
 _url = lru_cache(maxsize=32)(httpx.URL)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ovmem.errors import StoreError
 from ovmem.outbox.migrations import MIGRATIONS
-from ovmem.system import files
+from ovmem.system import files, locks
 
 BUSY_S = 10
 
@@ -77,10 +77,10 @@ class OutboxFile:
         return StoreError(f"Cannot use {self.path}: {error}.", fix=fix)
 
     def _open(self) -> sqlite3.Connection:
-        from filelock import FileLock  # Saves 6 ms where there is no outbox.
-
         # SQLite does not wait for its turn when two processes switch a new file to WAL.
-        with FileLock(files.private_file(self.path.with_suffix(".lock")), timeout=BUSY_S, mode=0o600):
+        with locks.held(self.path.with_suffix(".lock"), BUSY_S) as ours:
+            if not ours:
+                raise TimeoutError("another process is still opening it")
             connection = sqlite3.connect(
                 files.private_file(self.path), timeout=BUSY_S, isolation_level=None, check_same_thread=False
             )

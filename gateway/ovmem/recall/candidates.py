@@ -28,6 +28,8 @@ from ovmem.text.terms import (
 )
 
 POOL = 27  # Candidates from each kind of search.
+KEPT_HITS = 40  # Of the server's, once their words have counted too.
+BACKGROUND_COSINE = 0.15  # What unrelated texts reach with the model that the weights were fitted on.
 KIN = 8
 POSTINGS = 3_000  # Read for one prompt, and more in a large store.
 DIARY_POOL = 5
@@ -105,6 +107,7 @@ class Pool:
     weights: dict[str, float] = field(default_factory=dict)  # How much each telling term says.
     candidates: list[Candidate] = field(default_factory=list)
     english_model: bool = False
+    floor: float = 0.0  # The cosine that means nothing, on the server's scale.
 
     def rarity(self, term: str) -> float:
         return math.log((self.size + IMAGINED_ENTRIES) / (self.counts[term] + 0.5))
@@ -118,6 +121,16 @@ class Pool:
         if self.part == "paste":
             chosen = sorted(filter(self.counts.get, chosen), key=self.counts.__getitem__)[:PASTE_TERMS]
         self.weights = {term: self.rarity(term) * self.share(term) for term in chosen}
+
+    def admit(self, hits: list[Candidate], most: int) -> None:
+        """Take those of the server's hits that lead by meaning and words together."""
+        self.floor, weights = _floor(hits), self.weights
+        scale = (1 - self.floor) / (sum(weights.values()) or 1.0)
+
+        def promise(hit: Candidate) -> float:
+            return hit.cosine + scale * sum(map(weights.__getitem__, hit.wording.all.intersection(weights)))
+
+        self.candidates += sorted(hits, key=promise, reverse=True)[:most] if len(hits) > most else hits
 
     def share(self, term: str) -> float:
         return share(term, known=term in self.counts)
@@ -166,7 +179,8 @@ def gather(
             pool.weigh(hits, 0, {})
         if stored and diary:
             store.index.ask(view, partial(_search_diary, pool), Kind.DIARY)
-        pool.candidates += hits
+        if hits:
+            pool.admit(hits, max(limit, KEPT_HITS))
     return pools
 
 
@@ -192,6 +206,13 @@ def _search(
             counts = shelves.counts(_candidate(best, {}).wording.subject)
             numbers += shelves.matching({t: 1 / count for t, count in counts.items()}, counts, KIN, room // 4)
     pool.candidates = [_candidate(entry, cosines) for entry in shelves.with_numbers({*numbers, *cosines})]
+
+
+def _floor(hits: list[Candidate]) -> float:
+    """Some embedders give any two texts 0.7. The hits behind the best one show where this one starts."""
+    behind = sorted(hit.cosine for hit in hits)[: -1 if len(hits) > 1 else None]
+    median = (behind[(len(behind) - 1) // 2] + behind[len(behind) // 2]) / 2
+    return max(min(median, 0.95) - BACKGROUND_COSINE, 0.0) / (1 - BACKGROUND_COSINE)
 
 
 def _reads(model: Link, text: str) -> bool:

@@ -65,7 +65,13 @@ def judged(pool: Pool) -> Iterator[tuple[Candidate, Ranked]]:
         measured = measure(pool, group, dt.date.today())
         weights = fitted.RANKING["words" if evidence == "words" else "model"]
         relevances = [dot(weights, signals) for signals in measured]
-        gate = Gate(pool, evidence, len(group) if evidence == "server" else pool.local, measured, relevances)
+        gate = Gate(
+            pool,
+            evidence,
+            pool.size - pool.local if evidence == "server" else pool.local,
+            measured,
+            relevances,
+        )
         for candidate, signals, relevance in zip(group, measured, relevances, strict=True):
             odds = gate.odds(relevance)
             signals.update(gate.context, relevance=relevance)

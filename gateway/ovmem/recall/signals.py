@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ovmem.recall import cues
-from ovmem.recall.candidates import Candidate, Pool, words_in
+from ovmem.recall.candidates import BACKGROUND_COSINE, Candidate, Pool, words_in
 from ovmem.text.languages import other_language, stop_terms
 
 Signals = dict[str, float]
 
-BACKGROUND_COSINE = 0.15  # What unrelated texts reach with the model that the weights were fitted on.
 LEAD_SPREAD = 0.1
 CLOSEST_KIN = 0.5
 
@@ -45,7 +44,7 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
     wanted_types = {"pattern", "preference"} if cues.asks_for_work(pool.text) else set()
     wanted_types |= {"preference"} if cues.asks_about_taste(pool.text) else set()
     foreign = sum(w for term, w in weights.items() if not term.isascii()) / total * pool.english_model
-    floor = _floor(group) if group[0].evidence == "server" else 0.0
+    floor = pool.floor if group[0].evidence == "server" else 0.0
     measured = []
     for candidate in group:
         memory, wording = candidate.entry, candidate.wording
@@ -71,14 +70,6 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
         )
     _add_company(group, measured)
     return measured
-
-
-def _floor(hits: list[Candidate]) -> float:
-    """Some embedders give any two texts 0.7. The hits behind the best one show where this one starts."""
-    cosines = sorted(hit.cosine for hit in hits)
-    behind = cosines[:-1] or cosines
-    background = min(mean(behind[(len(behind) - 1) // 2 : len(behind) // 2 + 1]), 0.95)  # Their median.
-    return max(background - BACKGROUND_COSINE, 0.0) / (1 - BACKGROUND_COSINE)
 
 
 def _add_company(group: list[Candidate], measured: list[Signals]) -> None:

@@ -7,10 +7,8 @@ import socket
 from collections.abc import Mapping
 from pathlib import Path
 
-from filelock import FileLock
-
 from ovmem.errors import InputError, StoreError
-from ovmem.system import files, paths
+from ovmem.system import files, locks, paths
 
 MIN_TOKEN_CHARS = 16
 # A page that has pointed its own name at 127.0.0.1 still sends that name.
@@ -42,7 +40,7 @@ def token_file(env: Mapping[str, str]) -> Path:
 def load_token(file: Path) -> bytes:
     """Made at the first start and then kept, so that a client's configuration stays good."""
     try:
-        with FileLock(files.private_file(file.with_suffix(".lock")), mode=0o600):
+        with locks.held(file.with_suffix(".lock")):
             if not file.exists():
                 files.replace(file, secrets.token_urlsafe(32).encode() + b"\n")
         token = file.read_text(encoding="utf-8-sig", errors="replace").strip()

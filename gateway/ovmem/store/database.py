@@ -1,17 +1,16 @@
 """An index's SQLite file. It is derived, so one that is missing or damaged is simply made anew."""
 
-import math
 import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ovmem.errors import StoreError
 from ovmem.store import postings
-from ovmem.system import files
+from ovmem.system import files, locks
 
 T = TypeVar("T")
 
@@ -55,24 +54,17 @@ class IndexFile:
     @contextmanager
     def turn_at(self, job: str, wait_s: float) -> Iterator[bool]:
         """Whether this thread is the one, of all processes, to do a long job now."""
-        from filelock import FileLock, Timeout  # A search needs it only after a change.
-
-        path = self.path
-        try:
-            lock = FileLock(files.private_folder(path.parent) / f".{path.stem}.{job}.lock", mode=0o600)
-            lock.acquire(
-                timeout=wait_s if wait_s < math.inf else -1, poll_interval=0.01 if wait_s < 5 else 0.1
-            )
-        except Timeout:
-            yield False
-            return
-        except OSError as error:
-            fix = "Check its folder's permissions and the free disk space."
-            raise StoreError(f"The index {path} cannot be used: {error.strerror}.", fix=fix) from error
-        try:
-            yield True
-        finally:
-            lock.release()
+        with ExitStack() as stack:
+            try:
+                ours = stack.enter_context(
+                    locks.held(self.path.with_name(f".{self.path.stem}.{job}.lock"), wait_s)
+                )
+            except OSError as error:
+                fix = "Check its folder's permissions and the free disk space."
+                raise StoreError(
+                    f"The index {self.path} cannot be used: {error.strerror}.", fix=fix
+                ) from error
+            yield ours
 
     def __del__(self) -> None:
         while self._connections:
@@ -130,9 +122,7 @@ class IndexFile:
             return db
 
     def _create(self) -> None:
-        from filelock import FileLock  # Recall never needs it once the index exists.
-
-        with FileLock(files.private_folder(self.path.parent) / ".lock", mode=0o600):
+        with locks.held(self.path.with_name(".lock")):
             if self.path.exists():
                 return
             draft = self.path.with_suffix(".draft")

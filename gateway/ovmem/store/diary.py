@@ -56,7 +56,7 @@ class Diary:
         return day
 
     def account(self, session: str, day: str) -> Account | None:
-        found = self._find(partial(_section, id=self.id_of(session)), day) if day else None
+        found = self._find(self.id_of(session), day, day[:7]) if day else None
         return _account(found[1]) if found else None
 
     def set_summary(self, session: str, peer: str | None, day: str, model: str, sentences: list[str]) -> None:
@@ -144,10 +144,11 @@ class Diary:
     ) -> None:
         id = self.id_of(session)
         section_in = cache(partial(_section, id=id))
-        with self._layout.changing(self._layout.diary(day)):
-            found = self._find(section_in, day) or self._find(section_in, was_on)
+        with self._layout.changing(own := self._layout.diary(day)) as data:
+            section = section_in(own, data)
+            found = (own, section) if section else self._find(id, day[:7], was_on, was_on[:7])
             moves = found and found[1].fields.get("date") != day
-            target = found[0] if found and not moves else self._layout.diary(day)
+            target = found[0] if found and not moves else own
             fields = {"id": id, "date": day, "type": "diary", "peer": scope_of(peer)}
 
             def changed(data: bytes) -> bytes:
@@ -160,7 +161,7 @@ class Diary:
                     return data
                 return data + markdown.addition(data, _rendered(account, fields), heading=f"{day} — Diary")
 
-            rewrite_locked(target, target.read(), changed)
+            rewrite_locked(target, data if target == own else target.read(), changed)
             if found and moves:
                 old = found[0]
                 rewrite_locked(
@@ -169,12 +170,9 @@ class Diary:
                     lambda data: markdown.without(data, s) if (s := section_in(old, data)) else data,
                 )
 
-    def _find(
-        self, section_in: Callable[[MarkdownFile, bytes], Section | None], day: str
-    ) -> tuple[MarkdownFile, Section] | None:
-        """An entry in that day's file, or in its month's."""
-        for source in map(self._layout.diary, (day, day[:7])):
-            if section := section_in(source, source.read()):
+    def _find(self, id: str, *days_or_months: str) -> tuple[MarkdownFile, Section] | None:
+        for source in map(self._layout.diary, days_or_months):
+            if section := _section(source, source.read(), id):
                 return source, section
         return None
 

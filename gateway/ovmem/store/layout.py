@@ -55,7 +55,7 @@ class MarkdownFile:
 
     def _text(self) -> bytes:
         try:
-            with open(self.path, "rb") as file:
+            with open(self.path, "rb", buffering=0) as file:
                 data = file.read()
             if not data.isascii():
                 data.decode()
@@ -121,11 +121,13 @@ class Layout:
 
     def memories(self, peer: str | None) -> MarkdownFile:
         scope = scope_of(peer)
-        folder = self.root if peer is None else self.root / "projects" / scope
-        return MarkdownFile(str(folder / "MEMORY.md"), scope)
+        folder = self.root if peer is None else os.path.join(self.root, "projects", scope)
+        return MarkdownFile(os.path.join(folder, "MEMORY.md"), scope)
 
     def diary(self, day_or_month: str) -> MarkdownFile:
-        return MarkdownFile(str(self.root / "diary" / f"{day_or_month}.md"), UNKNOWN_PROJECT, Kind.DIARY)
+        return MarkdownFile(
+            os.path.join(self.root, "diary", f"{day_or_month}.md"), UNKNOWN_PROJECT, Kind.DIARY
+        )
 
     def sources(self, *, diary: bool = True) -> Iterator[MarkdownFile]:
         """Every file that may hold entries. This runs for each prompt, hence plain strings."""

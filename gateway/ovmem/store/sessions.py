@@ -114,7 +114,7 @@ class SessionFiles:
 
     def forgotten(self) -> Mapping[str, str]:
         """The ids of exchanges, and the names of sessions, each with the time when it was forgotten."""
-        path = str(self.root / FORGOTTEN)
+        path = f"{self.root}{os.sep}{FORGOTTEN}"
         if (stamp := stamp_of(path)) != self._forgotten[0]:
             lines = map(str.split, _read(path).decode("utf-8-sig", errors="replace").splitlines())
             self._forgotten = (

@@ -116,7 +116,7 @@ def remove_drafts(path: Path) -> None:
 
 def dangling_link(path: str) -> str:
     """The symbolic link at or above ``path`` that leads nowhere; empty if there is none."""
-    while not os.path.exists(path) and (parent := os.path.dirname(path)) != path:
+    while not os.access(path, os.F_OK) and (parent := os.path.dirname(path)) != path:
         if os.path.islink(path):
             return path
         path = parent

@@ -82,9 +82,14 @@ def _has(folder: str, path: str, size: int) -> bool:
 def _is_whole(folder: str) -> bool:
     try:
         wanted = _contents(folder)
-        # Windows opens a file to stat it, but a folder's listing has the sizes already.
-        listed = _listed_sizes(folder, wanted) if sys.platform == "win32" else {}
-        return all(listed.get(path) == size or _has(folder, path, size) for path, size in wanted.items())
+        if sys.platform == "win32":  # It opens a file to stat it, but a folder's listing has the sizes.
+            listed = _listed_sizes(folder, wanted)
+            return all(listed.get(path) == size or _has(folder, path, size) for path, size in wanted.items())
+        start = os.open(folder, os.O_RDONLY)  # The way there is half of each look.
+        try:
+            return all(os.stat(path, dir_fd=start).st_size == size for path, size in wanted.items())
+        finally:
+            os.close(start)
     except (OSError, ValueError):
         return False
 

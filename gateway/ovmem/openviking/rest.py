@@ -326,7 +326,8 @@ async def each_at_once(request: Callable[[U], Awaitable[T]], items: Iterable[U])
     """The results in order, a few requests at a time. The first failure ends the rest, and is raised."""
     results: dict[int, T] = {}
     failed: list[Exception] = []
-    waiting = list(enumerate(items))[::-1]
+    if len(waiting := list(enumerate(items))[::-1]) == 1:
+        return [await request(waiting[0][1])]
 
     async def work() -> None:
         try:

@@ -18,6 +18,7 @@ from ovmem.model import Entry, Hit, View
 from ovmem.openviking import uris
 from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import NOT_OFFERED, Found, each_at_once
+from ovmem.outbox.copies import key_at
 from ovmem.recall import former_peers
 from ovmem.recall.ranking import Ranked
 
@@ -30,6 +31,7 @@ PROBE_PAUSES_S = (0.5, 1, 2, 4, 8)
 LIKELY_DOCUMENTS, LIKELY_COSINE = 3, 0.25
 DOCUMENT_LINES, DOCUMENT_CHARS = 400, 20_000
 ALIKE = 20
+READ_AHEAD_COSINE = 0.4  # A best hit from here on is mostly shown.
 
 _entry = lru_cache(maxsize=2 * CANDIDATES)(uris.to_entry)
 
@@ -46,6 +48,7 @@ class Search:
             )
         self._started = anyio.current_time()
         self._true: dict[str, Entry] = {}
+        self._ahead: dict[str, anyio.Event] = {}  # Set when that read has ended.
 
     async def hits(self, query: str, view: View) -> list[Hit]:
         """Memories, resources and skills, the best first."""
@@ -64,12 +67,27 @@ class Search:
         await self._read(likely[:LIKELY_DOCUMENTS])
         return [Hit(self._true.get(hit.memory.id, hit.memory), hit.cosine) for hit in hits]
 
+    def read_ahead(self, hits: Sequence[Hit]) -> None:
+        """Start on the best one, so that the server reads it while we rank. A copy's text is here already."""
+        for entry, cosine in hits[:1]:
+            if cosine >= READ_AHEAD_COSINE and entry.id not in self._true and not key_at(entry.source):
+                self._ahead[entry.id] = anyio.Event()
+                self._ctx.app.spawn(self._read_one, entry)
+
+    async def _read_one(self, entry: Entry) -> None:
+        await self._read([entry])
+        self._ahead[entry.id].set()
+
     async def give_true_texts(self, ranked: Sequence[Ranked]) -> None:
         """To those that will be shown whole. One that cannot be read in time is only named."""
         shown = [item for item in ranked if item.level != "none" or not self._for_prompt]
         theirs = [item for item in shown if item.entry.origin == "server"]
         whole = [item for item in theirs if item.level == "whole" or not self._for_prompt]
-        await self._read([item.entry for item in whole if item.entry.id not in self._true])
+        unread = [item.entry for item in whole if item.entry.id not in self._true]
+        await self._read([entry for entry in unread if entry.id not in self._ahead])
+        for entry in unread:
+            if entry.id in self._ahead:
+                await self._ahead[entry.id].wait()
         for item in theirs:
             if item.entry.id in self._true:
                 item.entry = self._true[item.entry.id]

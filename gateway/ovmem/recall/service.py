@@ -85,6 +85,7 @@ async def recall(
         asking = remote.Search(ctx, backend, for_prompt=for_prompt)
         try:
             hits = await asking.hits(short, view)
+            asking.read_ahead(hits)
         except ServerError as error:
             failure = error if backend.in_use else None
 

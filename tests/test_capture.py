@@ -2,6 +2,7 @@
 
 import json
 import stat
+import sys
 
 import pytest
 from hypothesis import given
@@ -326,3 +327,15 @@ def test_any_line_on_stdin_is_a_message_or_has_an_answer(line):
         assert bad.answer["error"]["code"] in (-32700, -32600)
     else:
         assert jsonrpc.parse(jsonrpc.encode(message)) == message
+
+
+def test_the_last_hook_delivers_from_a_new_interpreter_without_loading_recall(home, server, transcript):
+    transcript.turn("Move the invoices to the new table.")
+    event = json.dumps({"hook_event_name": "SessionEnd", **transcript.fields}, default=str)
+
+    done = home.run("hook", stdin=event, command=[sys.executable, "-X", "importtime", "-m", "ovmem"])
+
+    assert [session.texts for session in server.sessions.values()] == [
+        ["Move the invoices to the new table."]
+    ]
+    assert "ovmem.capture.recorder" in done.stderr and "ovmem.recall.ranking" not in done.stderr

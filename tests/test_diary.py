@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from ovmem.errors import InputError
-from ovmem.model import View
+from ovmem.model import Kind, View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
 from tests.harness.diary import write
@@ -167,3 +167,17 @@ def test_a_session_resumed_after_compaction_keeps_its_one_entry(store):
     write(store, "one", "shop", MARCH, "Ports", "Later", was_on="2026-03-05")
 
     assert day(store) == [("09:30 — Ports", "- Asked: Ports\n- Ended: Later")]
+
+
+def test_only_a_prompt_about_the_past_waits_for_the_diary_to_be_indexed(store):
+    def for_prompt(text):
+        return [item.entry.kind for item in rank(store, text, SHOP, limit=6, for_prompt=True)]
+
+    store.add("The walrus parser is written by hand.", peer="shop")
+    write(store, "cc-1", "shop", MARCH, "Mend the walrus parser")
+
+    assert for_prompt("Speed up the walrus parser") == [Kind.MEMORY]
+    assert store.index.ask(SHOP, lambda shelves: shelves.size, Kind.DIARY) == 0
+    assert Kind.DIARY in for_prompt("What did we do to the walrus parser last time?")
+    assert for_prompt("Speed up the walrus parser") == [Kind.MEMORY]
+    assert store.index.ask(SHOP, lambda shelves: shelves.size, Kind.DIARY) == 1

@@ -10,8 +10,7 @@ import pytest
 from ovmem.app import open_app
 from ovmem.doctor.checks import examine
 from ovmem.doctor.exam import Exam
-from tests.harness import faults
-from tests.harness.forks import OVMEM
+from tests.harness import faults, forks
 
 KEY = "made-up-key-0123456789-abcdefghij"
 QUESTION = "Which port does the staging database listen on?"
@@ -21,6 +20,7 @@ QUESTION = "Which port does the staging database listen on?"
 def doctor(home, project, monkeypatch):
     """Runs in this process, which spares each test the import of the MCP SDK."""
     monkeypatch.chdir(project)
+    monkeypatch.setattr("ovmem.system.runtime.own_command", lambda: forks.command(home.env))
 
     async def findings(env=None, offline=False, timeout_s=5.0, server_log=None):
         async with open_app(home.env | (env or {})) as app:
@@ -33,7 +33,7 @@ def doctor(home, project, monkeypatch):
 def claude_files(home):
     """The files of a Claude Code that has the plugin. Gives a function that writes its settings."""
     program(home, "bin/claude", "echo '2.1.358 (Claude Code)'")
-    program(home, "plugin/hooks/ovmem", f'exec {shlex.join(OVMEM)} "$@"')
+    program(home, "plugin/hooks/ovmem", f'exec {shlex.join(forks.command(home.env))} "$@"')
     home.env["PATH"] = f"{home.path / 'bin'}:{home.env['PATH']}"
     installs = {"ovmem@ovmem": [{"installPath": str(home.path / "plugin")}]}
     home.write(".claude/plugins/installed_plugins.json", {"plugins": installs})

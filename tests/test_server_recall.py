@@ -35,6 +35,24 @@ def test_a_recalled_memory_keeps_its_links_and_only_what_is_shown_is_read(server
     assert CODE in gateway.text("memory_recall", query=ABOUT_CODE)
 
 
+def test_a_hit_that_is_far_down_by_meaning_is_shown_for_its_words(server, gateway):
+    for number in range(90):
+        server.cosines[server.add_memory(f"Report {number} is on paper.", PEER, f"events/{number}.md")] = 0.3
+    server.cosines[server.add_memory(PORT, PEER, "entities/staging.md")] = 0.29
+
+    assert "entities/staging.md" in gateway.recall(ABOUT_PORT)
+
+
+def test_a_slow_read_of_a_best_hit_that_is_not_shown_holds_up_no_prompt(server, gateway):
+    for number in range(30):
+        server.cosines[server.add_memory(f"Report {number} is on paper.", PEER, f"events/{number}.md")] = 0.45
+    hung = server.inject(faults.hang, on="/content/read", times=None)
+
+    assert gateway.recall(ABOUT_PORT) == ""
+
+    assert not wait_until(lambda: hung)[0].closed
+
+
 def test_a_stored_memory_with_a_link_is_found_by_its_copys_meaning(server, gateway):
     gateway.text("memory_store", text=CODE)
     [copy] = wait_until(lambda: [uri for uri, text in list(server.memories.items()) if CODE in text])

@@ -1,3 +1,3 @@
 """Long-term memory for coding agents."""
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"

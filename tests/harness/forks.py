@@ -32,17 +32,27 @@ NOT_LOADED = "ovmem.store.vectors"  # numpy starts threads, which a fork would l
 
 def start(arguments, env, cwd, *, patch="", **streams):
     """Like ``Popen`` of ovmem with these arguments. ``patch`` is Python that runs first."""
-    starts_python = env.get("LANG") != "C.UTF-8" or any(n.startswith(("PYTHON", "LC_", "COV")) for n in env)
-    if ADDRESS in os.environ and not starts_python:
-        return Fork(list(map(str, arguments)), env, cwd, patch, **streams)
-    command = [sys.executable, "-c", f"{patch}\nimport ovmem.__main__ as m; m.main()"] if patch else OVMEM
-    return subprocess.Popen([*command, *arguments], env=env, cwd=cwd, **streams)
+    if _can_fork(env):
+        return Fork(os.environ[ADDRESS], list(map(str, arguments)), env, cwd, patch, **streams)
+    fresh = [sys.executable, "-c", f"{patch}\nimport ovmem.__main__ as m; m.main()"] if patch else OVMEM
+    return subprocess.Popen([*fresh, *arguments], env=env, cwd=cwd, **streams)
+
+
+def command(env) -> list[str]:
+    """For another program to start ovmem by. It lends the fork its streams, and passes on no signal."""
+    return [sys.executable, "-I", "-S", __file__, "ask", os.environ[ADDRESS]] if _can_fork(env) else OVMEM
+
+
+def _can_fork(env) -> bool:
+    """Some variables count only when an interpreter starts."""
+    usual = env.get("LANG") == "C.UTF-8" and not any(n.startswith(("PYTHON", "LC_", "COV")) for n in env)
+    return usual and ADDRESS in os.environ
 
 
 class Fork:
     """As much of ``Popen`` as the tests use. Each stream is ``PIPE``, ``STDOUT`` or an open file."""
 
-    def __init__(self, arguments, env, cwd, patch, **streams):
+    def __init__(self, address, arguments, env, cwd, patch, **streams):
         self.returncode = self.stdin = self.stdout = self.stderr = None
         theirs = []
         for name in ("stdin", "stdout", "stderr"):
@@ -55,7 +65,7 @@ class Fork:
                     os.dup(theirs[1] if streams[name] == subprocess.STDOUT else streams[name].fileno())
                 )
         self._parent = socket.socket(socket.AF_UNIX)
-        self._parent.connect(os.environ[ADDRESS])
+        self._parent.connect(address)
         socket.send_fds(self._parent, [b"+"], theirs)
         for descriptor in theirs:
             os.close(descriptor)
@@ -105,10 +115,10 @@ def serving():
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address := os.path.join(folder, "forks"))
         listener.listen(64)
-        command = [sys.executable, "-P", Path(__file__), str(listener.fileno())]
+        program = [sys.executable, "-P", Path(__file__), str(listener.fileno())]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}  # So that a fork's are set up as pipes.
         with subprocess.Popen(
-            command, env={"LANG": "C.UTF-8"}, pass_fds=[listener.fileno()], **pipes
+            program, env={"LANG": "C.UTF-8"}, pass_fds=[listener.fileno()], **pipes
         ) as parent:
             listener.close()
             os.environ[ADDRESS] = address
@@ -180,5 +190,8 @@ def _run(arguments, env, cwd, patch):
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "ask":
+        own = {"stdin": sys.stdin, "stdout": sys.stdout, "stderr": sys.stderr}
+        sys.exit(Fork(sys.argv[2], sys.argv[3:], dict(os.environ), os.getcwd(), "", **own).wait())
     _load()
     _run(*_serve(socket.socket(fileno=int(sys.argv[1]))))

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.harness import forks
 from tests.harness.forks import OVMEM
 from tests.harness.hosts import Claude
 from tests.harness.http_gateway import HttpGateway
@@ -30,7 +31,7 @@ FACT = "The staging database listens on port 6543."
 def test_the_python_sdk_stores_recalls_and_calls_the_servers_tools(
     home, project, server, major, mode, protocol, transport
 ):
-    target = [*OVMEM, "serve"]
+    target = [*forks.command(home.env), "serve"]
     if transport == "http":
         gateway = HttpGateway(home)
         target = [gateway.url(project), gateway.authorization]

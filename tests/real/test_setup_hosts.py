@@ -104,6 +104,7 @@ def test_a_second_run_changes_nothing_and_a_changed_ovmem_refreshes_the_copy(
     assert not settings_file.exists()
 
 
+@pytest.mark.usefixtures("installed_packages")
 def test_what_setup_displaces_comes_back_and_later_changes_stay(home, claude, settings_file):
     upstream = {"openviking-memory@openviking": True}
     home.write(settings_file, {"statusLine": THEIR_LINE, "enabledPlugins": upstream})
@@ -173,6 +174,7 @@ def test_with_neither_uv_nor_python_the_doctor_says_what_the_launcher_says(home,
     assert done.returncode == 1 and done.stdout.count("fail ") == 1
 
 
+@pytest.mark.usefixtures("installed_packages")
 def test_opencode_recalls_after_setup_and_its_config_is_untouched(home, opencode, project):
     put_on_path(opencode)
     config = home.write(

@@ -3,11 +3,14 @@
 import json
 import sys
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 
 from ovmem.hosts.opencode import messages as opencode_messages
+from ovmem.outbox import Outbox
+from ovmem.system import locks
 from ovmem.tools.handlers import TOOLS
 from tests.harness import shim
 from tests.harness.forks import OVMEM
@@ -28,6 +31,11 @@ def held(server):
 
 def diary(home):
     return "".join(path.read_text(encoding="utf-8") for path in home.openviking.glob("memory/diary/*.md"))
+
+
+def is_free(lock):
+    with locks.held(lock, 0) as ours:
+        return ours
 
 
 def core_of(host):
@@ -101,17 +109,22 @@ def test_dispose_leaves_the_turn_masked_delivered_and_in_the_diary_and_no_proces
 
 
 def test_the_diary_waits_for_the_delay_but_a_killed_host_loses_nothing(home, project, host):
+    def saved():
+        with closing(Outbox(home.openviking / "ovmem")) as outbox:
+            return str(outbox.rows("SELECT message FROM unfiled"))
+
     home.write(FOUR_MEM, {"autoCaptureDelayMs": 3_600_000})
     host.prompt("Rename the billing module.")
-    wait_until(lambda: home.files_holding("Rename the billing module."))
+    wait_until(lambda: "Rename the billing module." in saved())
     host.reply("Renamed.")
-    wait_until(lambda: home.files_holding("Renamed."))
+    wait_until(lambda: "Renamed." in saved())
     host.prompt("Now the ledger.")
-    wait_until(lambda: home.files_holding("Now the ledger."))
+    wait_until(lambda: "Now the ledger." in saved())
     assert diary(home) == ""
 
     core_of(host).kill()
     host.node.kill()
+    wait_until(lambda: all(map(is_free, home.openviking.glob("ovmem/locks/gateway-*"))))
 
     assert home.command("sync", cwd=project).returncode == 0
     assert "Rename the billing module." in diary(home) and "Now the ledger." in diary(home)

@@ -94,7 +94,9 @@ class Client(ExitStack):
         matches = (self.api("POST", "search/grep", json=query) or {"matches": []})["matches"]
         lines = [match for match in matches if match["uri"].endswith("/messages.jsonl")]
         lines.sort(key=lambda line: (line["uri"], line["line"]))  # "history/" sorts before the live file.
-        return [text_of(json.loads(line["content"])) for line in lines]
+        # During a commit one message is in both files. One that was sent twice has two ids.
+        messages = {(message := json.loads(line["content"]))["id"]: message for line in lines}
+        return list(map(text_of, messages.values()))
 
     def _use(self, key: str | None) -> None:
         self.key = key

@@ -45,3 +45,13 @@ def test_the_count_sees_each_kind_of_damage():
     assert count(said=list("abcaa"), held=list("acbba")) == Count(
         sent=5, lost=1, duplicated=1, out_of_order=1
     )
+
+
+def test_the_servers_texts_show_a_message_that_was_sent_twice(openviking):
+    session = openviking.api("POST", "sessions", json={})["session_id"]
+    message = {"role": "user", "content": "Again.", "source_message_ids": ["one"]}
+
+    for _ in range(2):
+        openviking.api("POST", f"sessions/{session}/messages/batch", json={"messages": [message]})
+
+    assert openviking.texts(session) == ["Again.", "Again."]

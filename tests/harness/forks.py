@@ -32,18 +32,22 @@ NOT_LOADED = "ovmem.store.vectors"  # numpy starts threads, which a fork would l
 
 def start(arguments, env, cwd, *, patch="", **streams):
     """Like ``Popen`` of ovmem with these arguments. ``patch`` is Python that runs first."""
-    if _can_fork(env):
+    if can_fork(env):
         return Fork(os.environ[ADDRESS], list(map(str, arguments)), env, cwd, patch, **streams)
-    fresh = [sys.executable, "-c", f"{patch}\nimport ovmem.__main__ as m; m.main()"] if patch else OVMEM
-    return subprocess.Popen([*fresh, *arguments], env=env, cwd=cwd, **streams)
+    return subprocess.Popen([*fresh(patch), *arguments], env=env, cwd=cwd, **streams)
+
+
+def fresh(patch="") -> list[str]:
+    """The command for a new interpreter."""
+    return [sys.executable, "-c", f"{patch}\nimport ovmem.__main__ as m; m.main()"] if patch else OVMEM
 
 
 def command(env) -> list[str]:
     """For another program to start ovmem by. It lends the fork its streams, and passes on no signal."""
-    return [sys.executable, "-I", "-S", __file__, "ask", os.environ[ADDRESS]] if _can_fork(env) else OVMEM
+    return [sys.executable, "-I", "-S", __file__, "ask", os.environ[ADDRESS]] if can_fork(env) else OVMEM
 
 
-def _can_fork(env) -> bool:
+def can_fork(env) -> bool:
     """Some variables count only when an interpreter starts."""
     usual = env.get("LANG") == "C.UTF-8" and not any(n.startswith(("PYTHON", "LC_", "COV")) for n in env)
     return usual and ADDRESS in os.environ

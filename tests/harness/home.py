@@ -106,7 +106,8 @@ class Home(ExitStack):
         self, *arguments, stdin="", cwd=None, env=None, command=None, patch=""
     ) -> subprocess.CompletedProcess:
         how = {"env": self.env | (env or {}), "cwd": cwd or self.path}
-        if command:
+        if command or not forks.can_fork(how["env"]):
+            command = command or forks.fresh(patch)
             text = {"input": stdin, "capture_output": True, "encoding": "utf-8"}
             return subprocess.run([*command, *arguments], timeout=RUN_LIMIT_S, **text, **how)
         with ExitStack() as stack:

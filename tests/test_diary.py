@@ -181,3 +181,5 @@ def test_only_a_prompt_about_the_past_waits_for_the_diary_to_be_indexed(store):
     assert Kind.DIARY in for_prompt("What did we do to the walrus parser last time?")
     assert for_prompt("Speed up the walrus parser") == [Kind.MEMORY]
     assert store.index.ask(SHOP, lambda shelves: shelves.size, Kind.DIARY) == 1
+    store.file_of("shop").unlink()
+    assert for_prompt("Speed up the walrus parser") == []

@@ -1,4 +1,4 @@
-"""Starts ovmem by a fork of a process that has imported it already, at a fifth of the cost.
+"""Starts ovmem by a fork of a process that has imported it already, which is much cheaper.
 
 ::
 

@@ -31,7 +31,7 @@ PROBE_PAUSES_S = (0.5, 1, 2, 4, 8)
 LIKELY_DOCUMENTS, LIKELY_COSINE = 3, 0.25
 DOCUMENT_LINES, DOCUMENT_CHARS = 400, 20_000
 ALIKE = 20
-READ_AHEAD_COSINE = 0.4  # A best hit from here on is mostly shown.
+READ_AHEAD_COSINE = 0.4  # Below it, the read would often be in vain.
 
 _entry = lru_cache(maxsize=2 * CANDIDATES)(uris.to_entry)
 
@@ -75,8 +75,10 @@ class Search:
                 self._ctx.app.spawn(self._read_one, entry)
 
     async def _read_one(self, entry: Entry) -> None:
-        await self._read([entry])
-        self._ahead[entry.id].set()
+        try:
+            await self._read([entry])
+        finally:
+            self._ahead[entry.id].set()
 
     async def give_true_texts(self, ranked: Sequence[Ranked]) -> None:
         """To those that will be shown whole. One that cannot be read in time is only named."""

@@ -15,16 +15,16 @@ from typing import Any, NamedTuple, TypeVar
 from ovmem.model import Entry, Kind, View
 from ovmem.store.database import BusyError, IndexFile
 from ovmem.store.indexing import Snapshot, stamp_of
-from ovmem.store.layout import UNKNOWN_PROJECT, Layout, MarkdownFile, content_id, scopes_of
+from ovmem.store.layout import MEMORIES, UNKNOWN_PROJECT, Layout, MarkdownFile, content_id, scopes_of
 from ovmem.store.postings import Postings
 
 T = TypeVar("T")
 
-VERSION = 9  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+VERSION = 8  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
 
 _SCHEMA = """
-CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, kind TEXT, stamp TEXT, problem BLOB);
+CREATE TABLE files (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem BLOB);
 CREATE TABLE pages (file INTEGER, digest INTEGER, PRIMARY KEY (file, digest)) WITHOUT ROWID;
 CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, kind TEXT, size INTEGER, UNIQUE (scope, kind));
 CREATE TABLE entries (
@@ -70,11 +70,11 @@ class Index:
         }
         if not present and not self.database.path.exists():
             return None
-        query = "SELECT path, stamp FROM files" + ("" if diary else f" WHERE kind = '{Kind.MEMORY}'")
-        known = self.database.read(lambda db: db.execute(query).fetchall())
+        known = self.database.read(lambda db: db.execute("SELECT path, stamp FROM files").fetchall())
         generation = self.database.generation
         stamps = {os.fsdecode(path): stamp for path, stamp in known}
-        stale = [(MarkdownFile(path, UNKNOWN_PROJECT), None) for path in stamps if path not in present]
+        gone = [path for path in stamps if path not in present and (diary or path.endswith(MEMORIES))]
+        stale = [(MarkdownFile(path, UNKNOWN_PROJECT), None) for path in gone]
         changed = [(s, stamp) for s, stamp in present.values() if repr(stamp) != stamps.get(s.path)]
         changed.sort(key=lambda pair: pair[1][-2])  # Small files first.
         done = True

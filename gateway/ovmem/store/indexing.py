@@ -61,9 +61,8 @@ class Snapshot:
         if stamp_of(self.source.path) != self.stamp:
             return None
         (file,) = db.execute(
-            "INSERT INTO files VALUES (NULL, ?, ?, NULL, NULL) ON CONFLICT DO UPDATE SET stamp = NULL"
-            " RETURNING id",
-            (os.fsencode(self.source.path), self.source.kind),
+            "INSERT INTO files (path) VALUES (?) ON CONFLICT DO UPDATE SET stamp = NULL RETURNING id",
+            (os.fsencode(self.source.path),),
         ).fetchone()
         known = {page for (page,) in db.execute("SELECT digest FROM pages WHERE file = ?", (file,))}
         gone = [(file, page) for page in known - self._pages.keys()]

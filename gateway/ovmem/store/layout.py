@@ -17,6 +17,7 @@ from ovmem.store import conflicts, markdown
 from ovmem.store.markdown import Section
 from ovmem.system import files, locks
 
+MEMORIES = "MEMORY.md"
 TELLING_WORDS = 64
 USER = ""  # A scope is a project folder's name, or one of these two, which no folder can have.
 UNKNOWN_PROJECT = "/"
@@ -122,7 +123,7 @@ class Layout:
     def memories(self, peer: str | None) -> MarkdownFile:
         scope = scope_of(peer)
         folder = self.root if peer is None else os.path.join(self.root, "projects", scope)
-        return MarkdownFile(os.path.join(folder, "MEMORY.md"), scope)
+        return MarkdownFile(os.path.join(folder, MEMORIES), scope)
 
     def diary(self, day_or_month: str) -> MarkdownFile:
         return MarkdownFile(
@@ -132,17 +133,17 @@ class Layout:
     def sources(self, *, diary: bool = True) -> Iterator[MarkdownFile]:
         """Every file that may hold entries. This runs for each prompt, hence plain strings."""
         for four_mem, root in enumerate(dict.fromkeys(map(str, (self.root, self.four_mem)))):
-            yield MarkdownFile(f"{root}{os.sep}MEMORY.md", USER, four_mem=bool(four_mem))
+            yield MarkdownFile(f"{root}{os.sep}{MEMORIES}", USER, four_mem=bool(four_mem))
             projects, days = f"{root}{os.sep}projects{os.sep}", f"{root}{os.sep}diary{os.sep}"
             for name in _names(projects):
                 if not conflicts.is_copy_of_folder(name):
-                    yield MarkdownFile(f"{projects}{name}{os.sep}MEMORY.md", name, four_mem=bool(four_mem))
+                    yield MarkdownFile(f"{projects}{name}{os.sep}{MEMORIES}", name, four_mem=bool(four_mem))
             for name in filter(_DIARY_NAME.fullmatch, _names(days) if diary else ()):
                 yield MarkdownFile(days + name, UNKNOWN_PROJECT, Kind.DIARY, four_mem=bool(four_mem))
 
     def broken_links(self, peer: str | None) -> list[str]:
         """A sentence for each link that leads nowhere and each conflicted copy, that concern this project."""
-        places = (f"{self.root}{os.sep}MEMORY.md", self.memories(peer).path, f"{self.root}{os.sep}diary")
+        places = (f"{self.root}{os.sep}{MEMORIES}", self.memories(peer).path, f"{self.root}{os.sep}diary")
         copies = [
             f"{folder}{os.sep}{name}"
             for folder in dict.fromkeys((str(self.root), os.path.dirname(places[1]), places[2]))

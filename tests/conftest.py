@@ -31,7 +31,9 @@ SHARED_SERVERS = "OVMEM_TEST_SERVERS"
 def pytest_configure(config):
     """The main process keeps what the workers share, since it outlives them."""
     gc.set_threshold(20_000)
-    if not hasattr(config, "workerinput"):
+    if hasattr(config, "workerinput"):
+        os.nice(forks.NICENESS)
+    else:
         stack = ExitStack()
         config.add_cleanup(stack.close)
         stack.enter_context(forks.serving())

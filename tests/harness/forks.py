@@ -27,6 +27,7 @@ from pathlib import Path
 
 ADDRESS = "OVMEM_TEST_FORKS"
 OVMEM = [sys.executable, "-m", "ovmem"]
+NICENESS = 8  # Of the tests. The shared servers go first, since a prompt gives them only 1.5 s.
 NOT_LOADED = "ovmem.store.vectors"  # numpy starts threads, which a fork would lack.
 
 
@@ -198,4 +199,5 @@ if __name__ == "__main__":
         own = {"stdin": sys.stdin, "stdout": sys.stdout, "stderr": sys.stderr}
         sys.exit(Fork(sys.argv[2], sys.argv[3:], dict(os.environ), os.getcwd(), "", **own).wait())
     _load()
+    os.nice(NICENESS)
     _run(*_serve(socket.socket(fileno=int(sys.argv[1]))))

@@ -190,7 +190,8 @@ def test_background_embedding_has_a_low_priority_and_a_prompts_has_not(home, ope
 
     niceness = sorted(os.getpriority(os.PRIO_PROCESS, thread.id) for thread in helper.threads())
 
-    assert niceness[-2:] == [os.nice(0), min(os.nice(0) + 10, 19)]
+    usual = psutil.Process(helper.ppid()).nice()
+    assert niceness[-2:] == [usual, min(usual + 10, 19)]
 
 
 def test_without_private_sockets_a_gateway_loads_the_model_itself(home, open_store, monkeypatch):

@@ -15,6 +15,7 @@
 import atexit
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,7 @@ from tests.harness.gateway import Gateway, coverage_env
 from tests.harness.transcript import Transcript
 
 RUN_LIMIT_S = 240
+IDS = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}|[0-9a-f]{6,}")
 STREAMS = ("stdin", "stdout", "stderr")
 ORIGIN = '[remote "origin"]\n\turl = {}\n\tfetch = +refs/heads/*:refs/remotes/origin/*\n'
 
@@ -146,4 +148,6 @@ class Home(ExitStack):
     def files_holding(self, text: str) -> list[Path]:
         """The files under ~/.openviking that hold this text, databases and logs included."""
         files = (path for path in self.openviking.rglob("*") if path.is_file())
-        return [path for path in files if text.encode() in path.read_bytes()]
+        # By chance, a short number also stands within times, ids and hashes.
+        read = (lambda path: IDS.sub(b" ", path.read_bytes())) if text.isdigit() else Path.read_bytes
+        return [path for path in files if text.encode() in read(path)]

@@ -7,11 +7,7 @@ from filelock import FileLock
 
 from ovmem.errors import StoreError
 from ovmem.system import locks
-
-
-def is_free(path):
-    with locks.held(path, 0) as ours:
-        return ours
+from tests.harness.locks import is_free
 
 
 def test_a_lock_keeps_out_other_threads_until_it_ends(tmp_path):

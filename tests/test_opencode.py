@@ -10,11 +10,11 @@ import pytest
 
 from ovmem.hosts.opencode import messages as opencode_messages
 from ovmem.outbox import Outbox
-from ovmem.system import locks
 from ovmem.tools.handlers import TOOLS
 from tests.harness import shim
 from tests.harness.forks import OVMEM
 from tests.harness.gateway import wait_until
+from tests.harness.locks import is_free
 
 FOUR_MEM = ".config/opencode/four-mem.jsonc"
 TOKEN = "ghp_" + "a1B2c3" * 6
@@ -31,11 +31,6 @@ def held(server):
 
 def diary(home):
     return "".join(path.read_text(encoding="utf-8") for path in home.openviking.glob("memory/diary/*.md"))
-
-
-def is_free(lock):
-    with locks.held(lock, 0) as ours:
-        return ours
 
 
 def core_of(host):

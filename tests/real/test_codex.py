@@ -11,6 +11,7 @@ from benchmarks.scenarios import Count, count
 from tests.harness import installs, shim
 from tests.harness.codex import Codex, ResponsesApi
 from tests.harness.gateway import wait_until
+from tests.harness.hosts import share_runtime
 
 pytestmark = pytest.mark.real
 
@@ -21,10 +22,9 @@ PATCH = "*** Begin Patch\n*** Add File: a.txt\n+a\n*** Add File: {}\n+b\n*** End
 
 
 @pytest.fixture
-def bare_codex(home, project, claude):
-    """Not yet set up. It shares the packages that Claude Code's plugin has installed."""
-    (home.openviking / "ovmem").mkdir(mode=0o700, parents=True, exist_ok=True)
-    (home.openviking / "ovmem/runtime").symlink_to((claude.plugin_data / "runtime").resolve())
+def bare_codex(home, project):
+    """Not yet set up. Its packages are the copy that all hosts share."""
+    share_runtime(home.openviking / "ovmem")
     with ResponsesApi() as api:
         yield Codex(home, api, project)
     wait_until(lambda: not shim.running_in(home))

@@ -61,11 +61,9 @@ def hold(app: App, host: str, session: Session, cwd: str, settled: Settled | Non
                 f"held-in:{session.name}", session.name, "off", "\n".join([*known, folder])
             )
         record = _record_of(app, host, session, cwd)
-        record.route, record.open, record.settled = (
-            None,
-            True,
-            settled.as_json() if settled else record.settled,
-        )
+        record.route, record.open = None, True
+        if settled:
+            record.settled = settled.as_json()
         record.owner = app.outbox.sessions.presence() if app.resident else None
         app.outbox.sessions.save(record)
 

@@ -10,6 +10,7 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.capture import policy
+from ovmem.capture.recorder import REREAD_BYTES
 from ovmem.errors import Fault, StoreError
 from ovmem.hooks.conversation import Conversation, Hook
 from ovmem.hosts.interface import Cursor, Moment
@@ -27,7 +28,6 @@ from ovmem.text.failures import telling_lines
 from ovmem.text.rules import to_remember
 
 HELD_TURNS = 300
-FORK_BYTES = 5_000_000  # A larger transcript takes too long to read while a prompt waits.
 MOST_FILES = 20  # Of one patch.
 CARRY_OVER = "In the summary, keep each recalled memory that still bears on the work, with its id."
 
@@ -172,7 +172,11 @@ def _copied_turns(ctx: Context) -> list[str]:
     """The exchanges that a transcript holds before its first prompt, back to where it was last condensed."""
     turns: list[str] = []
     with suppress(OSError, StoreError):
-        if ctx.outbox.exists() and ctx.session and 0 < os.path.getsize(ctx.session.transcript) <= FORK_BYTES:
+        if (
+            ctx.outbox.exists()
+            and ctx.session
+            and 0 < os.path.getsize(ctx.session.transcript) <= REREAD_BYTES
+        ):
             for message in reversed(ctx.host.read(ctx.session.transcript, Cursor())[0]):
                 if message.speaker is Speaker.COMPACTION:
                     break

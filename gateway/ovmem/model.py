@@ -10,6 +10,9 @@ Scope = Literal["project", "global", "team"]
 
 MODEL_MADE = "model-made"  # The tag of a memory that a summary proposed.
 PINNED = "pinned"  # The tag of one that is in every briefing.
+LEARNED = "learned"  # The tag of a rule that nobody asked us to keep.
+SUGGESTED = "suggested"  # The tag of a guessed rule. The model is not given it until the user confirms it.
+MUTED = "muted"  # The tag of a memory that is given only when it is asked for.
 
 
 class Kind(StrEnum):
@@ -38,6 +41,8 @@ class Entry:
     tags: tuple[str, ...] = ()
     # The id of the exchange in which a memory was stored, or of the diary entry that proposed it.
     turn: str = ""
+    forbids: tuple[str, ...] = ()  # The starts of the commands that a rule forbids.
+    corrects: tuple[str, ...] = ()  # The ids of the exchanges that a memory says are no longer true.
 
     @property
     def kind(self) -> Kind:
@@ -90,11 +95,16 @@ class Session:
 class Speaker(StrEnum):
     """Whose words a message holds."""
 
-    USER = "user"  # Only what a person typed.
+    USER = "user"  # A prompt, or what the user added within a turn.
     ASSISTANT = "assistant"
     SUBAGENT = "subagent"  # What a subagent concluded.
     COMPACTION = "compaction"  # The summary that replaced a conversation's start.
+    PLAN = "plan"  # The agent's plan, which the user approved.
+    COMMIT = "commit"  # A commit's message.
+    PULL_REQUEST = "pull request"  # Its title and description.
     FAILURE = "failure"  # What a failed command printed.
+    SUCCESS = "success"  # What a command that worked printed. Only one that follows a like failure is kept.
+    REWIND = "rewind"  # Says that the turns from the message ``ref`` on were taken back.
     HOST = "host"  # Nobody's: never kept. The text says what it was.
 
 
@@ -108,9 +118,13 @@ class Message:
     at: str | None = None  # ISO 8601
     read: tuple[str, ...] = ()  # The files that its tool calls opened.
     edited: tuple[str, ...] = ()  # Those that they changed.
-    command: str = ""  # The one that failed.
+    command: str = ""  # Of a failure or a success.
     aside: bool = False  # Typed within a turn, such as the reason for a refusal: it opens no new one.
     turn: str = ""  # The id of its exchange, once capture has placed it.
+    typed: bool = True  # False for a prompt that a script or the model sent, and for a clicked option.
+    ref: str = ""  # A commit's hash, a pull request's URL, or for a rewind a message's id.
+    branch: str = ""  # The git branch at that moment, if it is known,
+    worktree: str = ""  # and the checkout's folder.
 
 
 def repeats_start(title: str, text: str) -> bool:

@@ -29,6 +29,7 @@ class Moment(Enum):
     SUBAGENT_START = auto()
     SUBAGENT_STOP = auto()
     FILE = auto()  # The paths of the files that the agent opens, one a line.
+    COMMAND = auto()  # The shell command that is about to run.
     FAILURE = auto()  # What a failed command printed.
     SKILL = auto()  # Its name.
     TOOL_CALL = auto()  # The id of a call that is about to reach our tools.
@@ -45,6 +46,9 @@ class Event(NamedTuple):
     messages: Sequence[Message] | None = None  # From a host that keeps no transcript for us to read.
     last_id: str = ""  # The host's id of the last of those that need not be sent again.
     typed: bool = True  # False if the prompt may be a template's text: only the transcript then teaches.
+    scripted: bool = False  # A script or the model sent the prompt.
+    plan: str = ""  # The approved plan that the prompt asks to have carried out.
+    rewound: bool = False  # Earlier prompts were taken back, with all that we gave the model for them.
     compacted_at: str = ""  # ISO 8601, in UTC. From a host that has no event for a compaction.
 
 
@@ -54,6 +58,7 @@ class Outcome:
 
     context: str = ""  # For the model.
     notices: list[str] = field(default_factory=list)  # For the user.
+    denial: str = ""  # Why the command must not run.
     recalled: int = 0
     saved: bool = False  # The event's messages are on disk.
     summary_due: bool = False

@@ -9,8 +9,8 @@ from ovmem.app import Context
 from ovmem.capture import recorder
 from ovmem.capture.policy import judge, why_off
 from ovmem.memories import storing
-from ovmem.model import PINNED, Entry, Message, Speaker
-from ovmem.recall.briefing import LEARNED, MOST_RULES, rules_left_out
+from ovmem.model import LEARNED, PINNED, Entry, Message, Speaker
+from ovmem.recall.briefing import MOST_RULES, rules_left_out
 from ovmem.text import stances
 from ovmem.text.corrections import Setting
 from ovmem.text.rules import RULE_CHARS, Lesson, lessons, to_remember

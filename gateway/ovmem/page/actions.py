@@ -8,9 +8,8 @@ from anyio.to_thread import run_sync
 
 from ovmem.errors import InputError, OvmemError
 from ovmem.memories import forgetting, storing
-from ovmem.model import PINNED, Entry
+from ovmem.model import LEARNED, PINNED, Entry
 from ovmem.page.visit import EVERYTHING, Visit, in_a_thread, key_of, version_of
-from ovmem.recall.briefing import LEARNED
 from ovmem.store import browsing
 from ovmem.text.plural import counted
 

@@ -7,10 +7,9 @@ from typing import get_args
 from anyio.to_thread import run_sync
 
 from ovmem.errors import InputError
-from ovmem.model import PINNED, Entry, MemoryType, Speaker, repeats_start
+from ovmem.model import LEARNED, PINNED, Entry, MemoryType, Speaker, repeats_start
 from ovmem.page.visit import EVERYTHING, GLOBAL, PAGE, TEAM, Visit, in_a_thread, key_of, version_of
 from ovmem.recall import service
-from ovmem.recall.briefing import LEARNED
 from ovmem.recall.past import Question
 from ovmem.recall.rendering import as_shown, render_block
 from ovmem.store import browsing

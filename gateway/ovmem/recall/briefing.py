@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ovmem.app import Context
-from ovmem.model import MODEL_MADE, PINNED, Entry, Shown, View, repeats_start
+from ovmem.model import LEARNED, MODEL_MADE, PINNED, SUGGESTED, Entry, Shown, View, repeats_start
 from ovmem.recall import extracted
 from ovmem.recall.unfinished import Standing, is_real_work, standing
 from ovmem.store import Store
@@ -21,8 +21,6 @@ from ovmem.store.history_index import PastSession
 from ovmem.text.plural import counted
 from ovmem.text.terms import terms
 from ovmem.text.typed import one_line
-
-LEARNED = "learned"  # The tag of a rule that nobody asked us to keep.
 
 MOST_CHARS = 2_400  # With its wrapper, 2,500. Only pinned memories go beyond it.
 USUAL_CHARS = 1_900  # Beyond this the outline is kept to a third of its size.
@@ -103,7 +101,11 @@ def _standing(ctx: Context) -> tuple[list[Entry], list[Entry], int]:
     here, most = ctx.view("project"), ctx.settings.injection_max_memories
     pinned = _pinned(ctx.store, here)
     rules = ctx.store.entries(here, type="preference", limit=MOST_RULES) if most else []
-    return pinned, [rule for rule in reversed(rules) if PINNED not in rule.tags], most - len(pinned)
+    return (
+        pinned,
+        [rule for rule in reversed(rules) if not {PINNED, SUGGESTED} & {*rule.tags}],
+        most - len(pinned),
+    )
 
 
 def _pinned(store: Store, view: View) -> list[Entry]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, MemoryType, Origin, View
@@ -112,6 +112,8 @@ class MarkdownFile:
             type=type,
             tags=tuple(tag.strip() for tag in fields.get("tags", "").lower().split(",") if tag.strip()),
             turn=fields.get("turn", ""),
+            forbids=_decoded(fields.get("forbids", "")),
+            corrects=_decoded(fields.get("corrects", "")),
         )
 
 
@@ -245,18 +247,43 @@ def checked(memory: Entry) -> Entry:
     if memory.type not in get_args(MemoryType):
         fix = f"Use one of {', '.join(get_args(MemoryType))}."
         raise InputError(f"{memory.type!r} is not a type of memory.", fix=fix)
-    return replace(memory, text=text, title=title or markdown.title_of(text), tags=_labels(memory.tags))
+    return replace(
+        memory,
+        text=text,
+        title=title or markdown.title_of(text),
+        tags=_labels(memory.tags),
+        forbids=_distinct(storable(command, "forbidden command").strip() for command in memory.forbids),
+        corrects=_distinct(memory.corrects),
+    )
 
 
 def rendered(memory: Entry) -> str:
     fields = {"id": memory.id, "date": memory.date or "", "type": memory.type}
-    fields |= {"turn": memory.turn} if memory.turn else {}
+    optional = {
+        "turn": memory.turn,
+        "forbids": _encoded(memory.forbids),
+        "corrects": _encoded(memory.corrects),
+    }
+    fields |= {name: value for name, value in optional.items() if value}
     return markdown.render(fields | {"tags": ",".join(memory.tags)}, memory.title, memory.text)
 
 
 def _labels(tags: Iterable[str]) -> tuple[str, ...]:
     parts = storable(",".join(tags), "tag").lower().split(",")
-    return tuple(dict.fromkeys(filter(None, (re.sub("-+>", "->", " ".join(p.split())) for p in parts))))
+    return _distinct(re.sub("-+>", "->", " ".join(part.split())) for part in parts)
+
+
+def _encoded(values: Iterable[str]) -> str:
+    """A list as one word of an entry's comment: `npm+install,npx`."""
+    return ",".join(quote_plus(value, safe="/=@") for value in values)
+
+
+def _decoded(word: str) -> tuple[str, ...]:
+    return _distinct(map(unquote_plus, word.split(","))) if word else ()
+
+
+def _distinct(values: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, values)))
 
 
 def _names(folder: str) -> list[str]:

@@ -19,9 +19,10 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, View
 from ovmem.store import exchanges, markdown
 from ovmem.store.account import Account
+from ovmem.store.history import FORGOTTEN, MUTED, IdList, parse_ids, render_ids
 from ovmem.store.layout import UNKNOWN_PROJECT, USER, Layout, MarkdownFile, append, content_id, scope_of
 from ovmem.store.markdown import Section
-from ovmem.store.sessions import FORGOTTEN, SessionFiles, peer_of
+from ovmem.store.sessions import SessionFiles, peer_of
 from ovmem.system import files
 from ovmem.text.statements import Marked
 
@@ -35,6 +36,7 @@ _STORE = re.compile(
     r"(?:(?:projects/(?P<scope>[\w.@+%-]{1,255})/)?MEMORY|diary/(?P<day>\d{4}-\d\d(?:-\d\d)?))\.md"
 )
 _HISTORY = re.compile(r"history/(?P<scope>[\w.@+%()-]{1,255})/(?P<session>\w[\w.@+%-]{0,200})\.md")
+_LISTS = {f"history/{name}": name for name in (FORGOTTEN, MUTED)}
 _TOKEN = re.compile(r"[\w.,-]{1,1000}", re.ASCII)
 
 
@@ -59,7 +61,8 @@ def export(layout: Layout, history: SessionFiles, target: Path) -> Counter[Kind]
         for scope, session in history.all(View(everything=True)):
             zip.writestr(f"history/{scope}/{session}.md", data := history.read(scope, session))
             counts[Kind.EXCHANGE] += sum(1 for _ in exchanges.spans(data))
-        zip.writestr(f"history/{FORGOTTEN}", "".join(f"{id}\n" for id in history.forgotten()))
+        for member, name in _LISTS.items():
+            zip.writestr(member, render_ids(IdList(history.root, name).read()))
     try:
         files.replace(target, buffer.getvalue())
     except OSError as error:
@@ -82,7 +85,7 @@ class Merger:
         self._layout, self._history, self._mask = layout, history, mask
         self._dry_run, self._with_history = dry_run, with_history
         self._merged = Merged()
-        self._forgotten = history.forgotten()
+        self._forgotten = IdList(history.root, FORGOTTEN).read()
         self._marked = cache(lambda peer: Marked(self._forgotten, (None, peer)))
         self._here = {
             entry.id: entry for source in layout.sources() for _, entry in source.scan(source.read())
@@ -95,22 +98,19 @@ class Merger:
                 self._entries(match, data)
             elif match := _HISTORY.fullmatch(name):
                 self._exchanges(match["scope"], match["session"], data)
-            elif not self._dry_run:  # The list of what was forgotten, which comes last.
-                ids = data.decode().split()
-                self._history.note_forgotten([id for id in ids if id not in self._forgotten])
+            elif not self._dry_run:  # A list of ids. The lists come last.
+                IdList(self._history.root, _LISTS[name]).merge(parse_ids(data))
         return self._merged
 
     def _members(self, path: Path) -> Iterator[tuple[str, bytes]]:
         try:
             with zipfile.ZipFile(path) as zip:
                 _check(zip, path)
-                for member in sorted(zip.infolist(), key=lambda each: each.filename.endswith(FORGOTTEN)):
+                for member in sorted(zip.infolist(), key=lambda each: each.filename in _LISTS):
                     name = member.filename
                     if name == MANIFEST or member.is_dir():
                         continue
-                    if not (
-                        _STORE.fullmatch(name) or _HISTORY.fullmatch(name) or name == f"history/{FORGOTTEN}"
-                    ):
+                    if not (_STORE.fullmatch(name) or _HISTORY.fullmatch(name) or name in _LISTS):
                         self._merged.skipped.append(f"{name[:200]!r} is no part of an export.")
                         continue
                     try:

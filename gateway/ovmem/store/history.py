@@ -6,18 +6,21 @@ Every method is synchronous and thread-safe, and several processes may share the
 import datetime as dt
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from ovmem.errors import StoreError
 from ovmem.model import Entry, Message, View
 from ovmem.store.background import Background
-from ovmem.store.exchanges import Exchange, Span, holds_any, rewritten, spans
+from ovmem.store.exchanges import Exchange, Span, holds_any, moment, rewritten, spans
 from ovmem.store.history_index import HistoryIndex, PastSession
 from ovmem.store.history_vectors import HistoryVectors
 from ovmem.store.semantic import Progress, Semantic
 from ovmem.store.sessions import SessionFiles, peer_of
+from ovmem.system import files, locks
 
 EVERYTHING = View(everything=True)
 PROMPT_PATIENCE_S = 0.02  # What a hook may spend on changed files; the rest goes to the background.
@@ -25,10 +28,20 @@ CALL_PATIENCE_S = 3.0  # And a tool's call.
 ALONE_PATIENCE_S = 1.0  # And a hook in a process that has no background.
 EMBEDDED_BY_A_COMMAND = 60
 
+FORGOTTEN = "forgotten.txt"
+MUTED = "muted.txt"
+
+_HEADS = {
+    FORGOTTEN: "# ovmem forgotten format:1. These ids are never added to the history again.\n",
+    MUTED: "# ovmem muted format:1. These entries are given to the model only when it asks for them.\n",
+}
+_LINE = re.compile(r"([^#\s].*?)(?:\s+(\d{4}-\d\d-\d\dT[\d:]{8}Z))?")
+
 
 class History:
     def __init__(self, root: Path, data: Path, semantic: Semantic | None = None) -> None:
         self._files = SessionFiles(root)
+        self._forgotten, self._muted = IdList(root, FORGOTTEN), IdList(root, MUTED)
         self.index = HistoryIndex(self._files, data)
         self.semantic = semantic
         self.vectors = HistoryVectors(self.index, semantic.link) if semantic and semantic.link else None
@@ -46,18 +59,18 @@ class History:
         """Remove exchanges for good, also those that are yet to be added. Gives those that were there."""
         if not (ids := {id.lower() for id in exchange_ids}):
             return []
-        self._files.note_forgotten(ids)
+        self._forgotten.add(ids)
         return self._remove(self._holders(ids), lambda span: span.id in ids)
 
     def note_forgotten(self, ids: Iterable[str]) -> None:
         """Record the ids and marks of memories that are gone for good."""
-        self._files.note_forgotten(list(ids))
+        self._forgotten.add(ids)
 
     def forget_session(self, *sessions: str) -> list[str]:
         """Remove for good what sessions have said until now, and give the ids of their exchanges."""
         holders = [place for session in sessions for place in self._files.named(session)]
         ids = [span.id for place in holders for span in spans(self._files.read(*place))]
-        self._files.note_forgotten([*sessions, *ids])
+        self._forgotten.add([*sessions, *ids])
         return self._remove(holders, lambda span: True)
 
     def rewrite(self, ids: Collection[str], change: Callable[[str], str]) -> None:
@@ -75,10 +88,20 @@ class History:
 
     def forgotten(self) -> set[str]:
         """The ids of exchanges and the names of sessions."""
-        return set(self._files.forgotten())
+        return set(self._forgotten.read())
 
-    def expire(self, days: int, today: dt.date) -> list[str]:
-        """Remove the exchanges that are more than ``days`` old, and give their ids. 0 keeps all."""
+    def muted(self) -> set[str]:
+        """The ids of exchanges and team memories, and the server's URIs, that are never given unasked."""
+        return set(self._muted.read())
+
+    def mute(self, id: str) -> None:
+        self._muted.add([id])
+
+    def unmute(self, id: str) -> None:
+        self._muted.remove(id)
+
+    def expire(self, days: int, today: dt.date, view: View = EVERYTHING) -> list[str]:
+        """Remove the view's exchanges that are more than ``days`` old, and give their ids. 0 keeps all."""
         if not 0 < days < today.toordinal():
             return []
         oldest = (today - dt.timedelta(days)).isoformat()
@@ -86,7 +109,7 @@ class History:
         def is_old(span: Span) -> bool:
             return span.at < oldest
 
-        sessions = self._files.all(EVERYTHING)
+        sessions = self._files.all(view)
         return self._remove([s for s in sessions if any(map(is_old, spans(self._files.read(*s))))], is_old)
 
     def get(self, id: str, view: View) -> Entry | None:
@@ -211,3 +234,50 @@ class History:
     def _read(self, scope: str, session: str, last: int | None = None) -> list[Exchange]:
         data = self._files.read(scope, session)
         return [self._files.parse(scope, session, data, span) for span in islice(spans(data), last)][::-1]
+
+
+class IdList:
+    """A text file with an id on each line, followed by the time when it was added."""
+
+    def __init__(self, history: Path, name: str) -> None:
+        self.path = history / name
+        self._cached: tuple[object, dict[str, str]] = None, {}
+
+    def read(self) -> Mapping[str, str]:
+        """Each id with its time."""
+        try:
+            if (stamp := files.stamp(self.path)) != self._cached[0]:
+                self._cached = stamp, parse_ids(self.path.read_bytes() if stamp else b"")
+        except OSError as error:
+            raise StoreError(f"{self.path} cannot be read: {error.strerror}.") from error
+        return self._cached[1]
+
+    def add(self, ids: Iterable[str]) -> None:
+        self.merge(dict.fromkeys(ids, moment(None)))
+
+    def merge(self, times: Mapping[str, str]) -> None:
+        """Add ids with their times. An id that is listed already keeps the later one."""
+        usable = {id: at for id, at in times.items() if id.isprintable() and _LINE.fullmatch(id)}
+        if usable:
+            self._change(usable, ())
+
+    def remove(self, id: str) -> None:
+        if id in self.read():
+            self._change({}, [id])
+
+    def _change(self, added: Mapping[str, str], removed: Collection[str]) -> None:
+        with locks.writing(self.path, self.path.parent / ".lock"):
+            old = self.read()
+            new = {id: at for id, at in old.items() if id not in removed}
+            new |= {id: max(at, old.get(id, "")) or moment(None) for id, at in added.items()}
+            if new != old:
+                files.replace(self.path, (_HEADS[self.path.name] + render_ids(new)).encode())
+
+
+def parse_ids(data: bytes) -> dict[str, str]:
+    lines = map(str.strip, data.decode("utf-8-sig", errors="replace").splitlines())
+    return {found[1]: found[2] or "" for found in map(_LINE.fullmatch, lines) if found}
+
+
+def render_ids(times: Mapping[str, str]) -> str:
+    return "".join(f"{id} {at}\n" for id, at in times.items())

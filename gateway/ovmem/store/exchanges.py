@@ -1,7 +1,10 @@
-"""The Markdown format of one session's history; docs/history.md describes it.
+"""The Markdown format of one session's history.
 
 A heading opens an exchange, and a bold label opens a message. Every line of what was said is quoted,
 so no text can pass for either. Changes work on bytes, and leave the other exchanges as they are.
+
+Format 2 adds only what a reader of format 1 can pass over: fields after a heading's id, and a kind in
+brackets after the label "Assistant". Such a reader takes a plan or a commit for the assistant's words.
 """
 
 import datetime as dt
@@ -9,12 +12,13 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from ovmem.model import Entry, Message, Speaker
 from ovmem.store import markdown
 
-FORMAT_LINE = "<!-- ovmem history format:1 -->"
+FORMAT_LINE = "<!-- ovmem history format:2 -->"
 
 LABELS = {
     Speaker.USER: "User",
@@ -22,11 +26,27 @@ LABELS = {
     Speaker.SUBAGENT: "Subagent",
     Speaker.COMPACTION: "Summary",
     Speaker.FAILURE: "Failed",
+    Speaker.SUCCESS: "Worked",
+    Speaker.PLAN: "Approved plan",
+    Speaker.COMMIT: "Commit",
+    Speaker.PULL_REQUEST: "Pull request",
 }
-_SPEAKERS = {label.lower(): speaker for speaker, label in LABELS.items()}
+SCRIPT, OPTION = "Script", "Chosen option"  # For a prompt, and for words within a turn, that nobody typed.
+
+_BLANKS = {label.lower(): Message("", speaker, "") for speaker, label in LABELS.items()} | {
+    SCRIPT.lower(): Message("", Speaker.USER, "", typed=False),
+    OPTION.lower(): Message("", Speaker.USER, "", typed=False, aside=True),
+}
+_KINDS = "worked|approved plan|commit|pull request|chosen option"
+_KIND = re.compile(rf"({_KINDS})(?: (\S+))?", re.IGNORECASE)
+_LABEL = re.compile(
+    rf"\*\*Assistant\*\* \((?P<kind>{_KINDS})(?: (?P<ref>\S+))?\) *$"
+    r"|\*\*(?P<name>user|script|assistant|subagent|summary|failed|command|read|edited):?\*\*:? ?(?P<text>.*)",
+    re.IGNORECASE,
+)
+_FIELD = re.compile(r"(?<= )(branch|worktree|rewound):(\S+)")
 _HEADING = re.compile(rb"## +(\d{4}-\d\d-\d\d)[ T]?(\d\d:\d\d(?::\d\d)?)?[^\n\[]*\[(\w{4,40})\][^\n]*\n?")
 _BRACKETED = re.compile(rb"\[(\w{4,40})\]")
-_LABEL = re.compile(rf"\*\*({'|'.join(_SPEAKERS)}|command|read|edited):?\*\*:? ?(.*)", re.IGNORECASE)
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -49,6 +69,26 @@ class Exchange:
         return markdown.title_of(self.said(Speaker.USER) or " ".join(m.text for m in self.messages))
 
     @property
+    def branch(self) -> str:
+        """The git branch on which the turn ended. Empty when that is not known."""
+        return _fields(self.messages).get("branch", "")
+
+    @property
+    def worktree(self) -> str:
+        return _fields(self.messages).get("worktree", "")
+
+    @property
+    def rewound(self) -> bool:
+        """Whether the user took the turn back. It then ends in an empty message of ``Speaker.REWIND``."""
+        return "rewound" in _fields(self.messages)
+
+    @property
+    def scripted(self) -> bool:
+        """Whether its prompt came from a script or the model, and not from a person."""
+        prompts = (m for m in self.messages if m.speaker is Speaker.USER and not m.aside)
+        return not next((prompt.typed for prompt in prompts), True)
+
+    @property
     def edited(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(path for message in self.messages for path in message.edited))
 
@@ -60,7 +100,7 @@ class Exchange:
     def entry(self) -> Entry:
         """All of it, each message after its speaker's name."""
         parts = [
-            attributed(m.speaker, "\n".join(filter(None, (m.command, m.text))))
+            attributed(m, "\n".join(filter(None, (m.command, m.text))))
             for m in self.messages
             if m.text or m.command
         ]
@@ -83,9 +123,18 @@ class Span(NamedTuple):
     end: int
 
 
-def attributed(speaker: Speaker, text: str) -> str:
-    """A text after its speaker's name. Its other lines are indented, so none can pass for someone else's."""
-    return f"{LABELS[speaker]}: " + "\n  ".join(line for line in text.splitlines() if line.strip())
+def label_of(message: Message) -> str:
+    """Who said it, or what it is: "User", "Script", "Commit c93e1f4"."""
+    if message.speaker is Speaker.USER and not message.typed:
+        return OPTION if message.aside else SCRIPT
+    ref = message.ref if message.speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST) else ""
+    return f"{LABELS[message.speaker]} {''.join(ref.split())}".rstrip()
+
+
+def attributed(by: Message | Speaker, text: str) -> str:
+    """A text after its label. Its other lines are indented, so none can pass for someone else's."""
+    label = label_of(by) if isinstance(by, Message) else LABELS[by]
+    return f"{label}: " + "\n  ".join(line for line in text.splitlines() if line.strip())
 
 
 def moment(text: str | None) -> str:
@@ -116,46 +165,53 @@ def holds_any(data: bytes, ids: set[str]) -> bool:
 
 
 def parse(data: bytes, span: Span) -> Exchange:
-    parts: list[tuple[str, list[str]]] = []
+    parts: list[tuple[str, str, list[str]]] = []
     for line in _LINE_END.split(data[span.body : span.end].decode(errors="replace")):
         if label := _LABEL.match(line):
-            parts.append((label[1].lower(), [label[2]]))
+            parts.append(
+                ((label["kind"] or label["name"]).lower(), label["ref"] or "", [label["text"] or ""])
+            )
         elif parts:
-            parts[-1][1].append(line[1:].removeprefix(" ") if line.startswith(">") else line)
+            parts[-1][2].append(line[1:].removeprefix(" ") if line.startswith(">") else line)
         elif line.strip():  # Typed by hand under the heading.
-            parts.append(("user", [line.removeprefix("> ")]))
+            parts.append(("user", "", [line.removeprefix("> ")]))
+    fields = _heading_fields(data, span)
+    branch, worktree = fields.get("branch", ""), fields.get("worktree", "")
+
+    def message(blank: Message, **content: Any) -> Message:
+        return replace(
+            blank, id=span.id, at=span.at, turn=span.id, branch=branch, worktree=worktree, **content
+        )
+
     messages, command = [], ""
-    for name, lines in parts:
+    for name, ref, lines in parts:
         text = markdown.clean("\n".join(lines))
-        message = Message(span.id, _SPEAKERS.get(name, Speaker.ASSISTANT), "", span.at, turn=span.id)
-        paths = tuple(filter(None, text.split("\n")))
-        if name == "read":
-            messages.append(replace(message, read=paths))
-        elif name == "edited":
-            messages.append(replace(message, edited=paths))
+        if name in _BLANKS:
+            messages.append(message(_BLANKS[name], text=text, command=command, ref=ref))
         elif name != "command":
-            messages.append(replace(message, text=text, command=command))
+            messages.append(message(_BLANKS["assistant"], **{name: tuple(filter(None, text.split("\n")))}))
         command = text if name == "command" else ""
+    if "rewound" in fields:
+        messages.append(message(Message("", Speaker.REWIND, "")))
     return Exchange(span.id, span.at, tuple(messages))
 
 
 def with_messages(data: bytes, session: str, id: str, messages: Sequence[Message]) -> bytes:
-    """The file with those of ``messages`` that the exchange ``id`` lacks."""
+    """The file with those of ``messages`` that the exchange ``id`` lacks, and with their heading fields."""
     own = next((span for span in spans(data) if span.id == id), None) if id.encode() in data else None
-    if not (body := _render(messages, parse(data, own).messages if own else ())):
+    body, fields = _render(messages, parse(data, own).messages if own else ()), _fields(messages)
+    if own:
+        return _with_fields(_inserted(data, own.end, body), own, fields)
+    if not body:
         return data
     if data in (b"", BOM_UTF8):
         data = f"# Session {session}\n{FORMAT_LINE}\n\n".encode()
-    place = own.end if own else len(data)
-    if not own:
-        at = moment(next((message.at for message in messages if message.at), None))
-        body = f"## {at[:10]} {at[11:19]} UTC [{id}]\n\n{body}"
-        for span in spans(data):
-            if span.at <= at:
-                break
-            place = span.start
-    gap = "" if data.endswith((b"\n\n", b"\n\r\n"), 0, place) or not place else "\n\n"
-    return data[:place] + markdown.encode_like(data, gap + body) + data[place:]
+    at, place = moment(next((message.at for message in messages if message.at), None)), len(data)
+    for span in spans(data):
+        if span.at <= at:
+            break
+        place = span.start
+    return _inserted(data, place, f"## {at[:10]} {at[11:19]} UTC [{id}]{_written(fields)}\n\n{body}")
 
 
 def rewritten(data: bytes, span: Span, change: Callable[[str], str]) -> bytes:
@@ -177,32 +233,56 @@ def without(data: bytes, unwanted: Collection[Span]) -> bytes:
     return b"".join([*kept, data[start:]])
 
 
-def _render(messages: Sequence[Message], known: Sequence[Message]) -> str:
-    seen: set[tuple[str, ...]] = set()
-    for message in known:
-        seen.update(_facts(message))
-    blocks = []
+def _inserted(data: bytes, place: int, text: str) -> bytes:
+    gap = "" if data.endswith((b"\n\n", b"\n\r\n"), 0, place) or not place else "\n\n"
+    return data[:place] + markdown.encode_like(data, gap + text) + data[place:] if text else data
+
+
+def _fields(messages: Sequence[Message]) -> dict[str, str]:
+    """What an exchange's heading says of these messages. The last that knows its place gives it."""
+    fields: dict[str, str] = {}
     for message in messages:
-        for fact in _facts(message):
-            if fact not in seen:
-                seen.add(fact)
-                label, text, *command = fact
-                if not command:
-                    blocks.append(f"**{label}** {text}\n\n")
-                else:
-                    blocks.append(
-                        (_quoted("Command", command[0]) if command[0] else "") + _quoted(label, text)
-                    )
-    return "".join(blocks)
+        rewound = "yes" if message.speaker is Speaker.REWIND else ""
+        known = {"branch": message.branch, "worktree": message.worktree, "rewound": rewound}
+        fields |= {name: value for name, value in known.items() if value}
+    return fields
 
 
-def _facts(message: Message) -> Iterator[tuple[str, ...]]:
-    """A label with a path, or with a text and a command, each as the file would give it back."""
+def _heading_fields(data: bytes, span: Span) -> dict[str, str]:
+    heading = data[span.start : span.body].decode(errors="replace")
+    return {name: unquote(value) for name, value in _FIELD.findall(heading)}
+
+
+def _with_fields(data: bytes, span: Span, fields: dict[str, str]) -> bytes:
+    old = _heading_fields(data, span)
+    if old | fields == old:
+        return data
+    rest = _FIELD.sub("", data[span.start : span.body].decode(errors="replace")).rstrip()
+    heading = markdown.encode_like(data, f"{rest}{_written(old | fields)}\n")
+    return data[: span.start] + heading + data[span.body :]
+
+
+def _written(fields: dict[str, str]) -> str:
+    return "".join(f" {name}:{quote(value, '/:@+', errors='replace')}" for name, value in fields.items())
+
+
+def _render(messages: Sequence[Message], known: Sequence[Message]) -> str:
+    seen = {block for message in known for block in _blocks(message)}
+    blocks = dict.fromkeys(block for message in messages for block in _blocks(message))
+    return "".join(block for block in blocks if block not in seen)
+
+
+def _blocks(message: Message) -> Iterator[str]:
+    """A message as it is written: its command with its text, then each path."""
     text, command = _storable(message.text), _storable(message.command)
     if (text or command) and message.speaker in LABELS:
-        yield LABELS[message.speaker], text, command
+        label = label_of(message)
+        label = f"**Assistant** ({label})" if _KIND.fullmatch(label) else f"**{label}**"
+        yield (command and _quoted("**Command**", command)) + _quoted(label, text)
     for label, paths in (("Read", message.read), ("Edited", message.edited)):
-        yield from ((label, " ".join(_storable(path).splitlines())) for path in paths if path.strip())
+        yield from (
+            f"**{label}** {' '.join(_storable(path).splitlines())}\n\n" for path in paths if path.strip()
+        )
 
 
 def _storable(text: str) -> str:
@@ -210,4 +290,5 @@ def _storable(text: str) -> str:
 
 
 def _quoted(label: str, text: str) -> str:
-    return f"**{label}**\n" + "".join(f"> {line}\n" if line else ">\n" for line in text.split("\n")) + "\n"
+    lines = text.split("\n") if text else []
+    return f"{label}\n" + "".join(f"> {line}\n" if line else ">\n" for line in lines) + "\n"

@@ -9,11 +9,13 @@
         server.models.inject(faults.status(400), on="/chat/", times=None)  # Extraction now fails.
 
 Embeddings are real (all-MiniLM-L6-v2). Extraction is scripted: each user message that holds "remember",
-"prefer" or "decided" becomes one memory, about 11 s after its commit.
+"prefer" or "decided" becomes a preference, about 11 s after its commit. One that holds "migrated" becomes
+an entity and an event, which quotes that message and its reply.
 """
 
 import base64
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -33,7 +35,7 @@ import httpx
 from tests.harness import installs
 from tests.harness.gateway import wait_until
 from tests.harness.loopback import Reply, Request, Server
-from tests.harness.standin import WORTH_KEEPING, text_of
+from tests.harness.standin import EVENTFUL, WORTH_KEEPING, text_of
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 ROOT_KEY = "made-up-root-key"
@@ -266,15 +268,23 @@ def _extract(messages: list[dict]) -> str:
     history = next((text for text in texts[1:] if text.startswith("## Conversation History")), None)
     if history is None:
         return "# Working Memory\n\n## Current State\n- In progress."
-    memories = {}
-    for speaker, said in re.findall(r"^\[\d+\]\[user\]\[([^\]]*)\]: (.+)$", history, re.MULTILINE):
+    made = {"preferences": {}, "entities": {}, "events": {}}
+    pattern = r"^\[(\d+)\]\[user\]\[([^\]]*)\]: (.+)$"
+    for number, speaker, said in re.findall(pattern, history, re.MULTILINE):
+        name = "note_" + hashlib.sha1(said.encode()).hexdigest()[:8]
+        peer = {"peer_id": speaker} if speaker != "user" and speaker in texts[0] else {}
         if WORTH_KEEPING.search(said):
-            topic = "note_" + hashlib.sha1(said.encode()).hexdigest()[:8]
-            peer = {"peer_id": speaker} if speaker != "user" and speaker in texts[0] else {}
-            memories[topic, speaker] = {"user": "user", "topic": topic, "content": said, **peer}
+            made["preferences"][name, speaker] = {"user": "user", "topic": name, "content": said, **peer}
+        if EVENTFUL.search(said):
+            retold, quoted = f"According to the user: {said}", f"{number}-{int(number) + 1}"
+            made["entities"][name, speaker] = {"category": "system", "name": name, "content": retold, **peer}
+            made["events"][name] = {"event_name": name, "goal": "work", "summary": retold, "ranges": quoted}
     if "sdk.create_" not in texts[0]:  # 0.4 wants JSON; 0.5 wants a small program.
-        return json.dumps(
-            {"preferences": [{"page_id": n, **m} for n, m in enumerate(memories.values(), 100)]}
-        )
-    calls = (", ".join(f"{name}={value!r}" for name, value in memory.items()) for memory in memories.values())
-    return "".join(f"sdk.create_preferences({call})\n" for call in calls) + "sdk.commit()"
+        ids = itertools.count(100)
+        return json.dumps({kind: [{"page_id": next(ids), **m} for m in made[kind].values()] for kind in made})
+    calls = (
+        f"sdk.create_{kind}({', '.join(f'{field}={value!r}' for field, value in memory.items())})\n"
+        for kind in made
+        for memory in made[kind].values()
+    )
+    return "".join(calls) + "sdk.commit()"

@@ -30,6 +30,7 @@ from tests.harness.loopback import Reply, Request, Server
 from tests.harness.standin_mcp import Mcp
 
 WORTH_KEEPING = re.compile("remember|prefer|decided", re.IGNORECASE)
+EVENTFUL = re.compile("migrated", re.IGNORECASE)
 LINK = re.compile(r"\[([^\[\]\n]+)\]\([^)\n]+\)")
 FIELDS = re.compile(r"\s*<!-- MEMORY_FIELDS\n.*?\n-->\s*\Z", re.DOTALL)
 FIND_FIELDS = {"query", "target_uri", "limit", "level", "context_type", "score_threshold", "read_content"}

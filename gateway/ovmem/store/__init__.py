@@ -48,12 +48,13 @@ class Store:
         turn: str = "",
         date: str | None = None,
         instead_of: Entry | None = None,
+        forbids: Iterable[str] = (),
+        corrects: Iterable[str] = (),
     ) -> tuple[Entry, bool]:
         """Store a memory durably. For an exact repeat, give the one that is there, and False."""
         source, today = self._layout.memories(peer), dt.datetime.now(dt.UTC).date().isoformat()
-        memory = checked(
-            Entry("", title, text, "store", source.path, peer, date or today, type, (*tags,), turn)
-        )
+        memory = Entry("", title, text, "store", source.path, peer, date or today, type, (*tags,), turn)
+        memory = checked(replace(memory, forbids=(*forbids,), corrects=(*corrects,)))
         with self._layout.changing(source) as data:
             for _, old in source.scan(data, holding=memory.text):
                 if is_repeat(memory, old, title):
@@ -140,6 +141,19 @@ class Store:
         if not self.refresh():
             return []
         return self.index.ask(view, lambda shelves: shelves.newest(type=type, limit=limit))
+
+    def tagged(self, tag: str, view: View) -> list[Entry]:
+        """The memories that have a tag, newest first."""
+        return [memory for memory in self.entries(view) if tag in memory.tags]
+
+    def forbidding(self, view: View) -> list[Entry]:
+        """The memories that forbid any command, newest first."""
+        return [memory for memory in self.entries(view) if memory.forbids]
+
+    def correcting(self, exchange_ids: Iterable[str], view: View) -> list[Entry]:
+        """The memories that correct any of these exchanges, newest first."""
+        wanted = set(exchange_ids)
+        return [memory for memory in self.entries(view) if wanted.intersection(memory.corrects)]
 
     def count(self, view: View) -> int:
         return self.index.ask(view, lambda shelves: shelves.size) if self.refresh() else 0

@@ -20,7 +20,7 @@ from ovmem.store.postings import Postings
 
 T = TypeVar("T")
 
-VERSION = 8  # Part of the file's name. Raise it when the schema, the parser or the terms change.
+VERSION = 9  # Part of the file's name. Raise it when the schema, the parser or the terms change.
 IMAGINED_ENTRIES = 30  # Join every store's statistics, so that a word is still rare in a store of one.
 
 _SCHEMA = """
@@ -30,7 +30,8 @@ CREATE TABLE shelves (id INTEGER PRIMARY KEY, scope TEXT, kind TEXT, size INTEGE
 CREATE TABLE entries (
     number INTEGER PRIMARY KEY AUTOINCREMENT, file INTEGER, page INTEGER, shelf INTEGER,
     digest INTEGER, text_digest INTEGER, terms TEXT,
-    id TEXT, title TEXT, text TEXT, origin TEXT, peer TEXT, date TEXT, type TEXT, tags TEXT, turn TEXT
+    id TEXT, title TEXT, text TEXT, origin TEXT, peer TEXT, date TEXT, type TEXT, tags TEXT, turn TEXT,
+    links TEXT
 );
 CREATE INDEX entries_by_page ON entries (file, page, digest);
 CREATE INDEX entries_by_id ON entries (id);
@@ -40,7 +41,7 @@ CREATE INDEX entries_by_type ON entries (shelf, type, date);
 CREATE TABLE vectors (text_digest INTEGER, model TEXT, vector BLOB, UNIQUE (text_digest, model));
 """
 _ROW = (
-    "SELECT number, terms, entries.id, title, text, origin, path, peer, date, type, tags, turn"
+    "SELECT number, terms, entries.id, title, text, origin, path, peer, date, type, tags, turn, links"
     " FROM entries JOIN files ON files.id = file"
 )
 
@@ -166,9 +167,21 @@ def _entries(rows: Iterable[Any]) -> list[Indexed]:
         Indexed(
             number,
             terms,
-            Entry(id, title, text, origin, os.fsdecode(path), peer, date, type, _tags(tags), turn),
+            Entry(
+                id,
+                title,
+                text,
+                origin,
+                os.fsdecode(path),
+                peer,
+                date,
+                type,
+                _tags(tags),
+                turn,
+                *map(tuple, json.loads(links)),
+            ),
         )
-        for number, terms, id, title, text, origin, path, peer, date, type, tags, turn in rows
+        for number, terms, id, title, text, origin, path, peer, date, type, tags, turn, links in rows
     ]
 
 

@@ -7,6 +7,7 @@ may work on one file, and any of them may be killed.
 """
 
 import hashlib
+import json
 import os
 import sqlite3
 import time
@@ -131,9 +132,10 @@ class _Writer:
         shelf, terms = self._shelf(scope, memory.kind), memory_terms(memory)
         tags = ",".join(memory.tags)
         text_digest = digest(embedded_text(memory.title, memory.text, tags).encode())
+        links = json.dumps([memory.forbids, memory.corrects])
         row = (file, page, shelf, content, text_digest, terms, memory.id, memory.title, memory.text)
-        row_end = (memory.origin, memory.peer, memory.date, memory.type, tags, memory.turn)
-        added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 15})", row + row_end).lastrowid
+        row_end = (memory.origin, memory.peer, memory.date, memory.type, tags, memory.turn, links)
+        added = db.execute(f"INSERT INTO entries VALUES (NULL{', ?' * 16})", row + row_end).lastrowid
         self.postings.add(added or 0, shelf, _postings(terms, tags))
 
     def delete_orphans(self) -> None:

@@ -60,7 +60,7 @@ class TeamFile(MarkdownFile):
         id = memory.id
         if not _ID.fullmatch(id):
             id = hashlib.sha256(repr((self.name, memory.title, memory.text)).encode()).hexdigest()[:10]
-        return replace(memory, id=id, origin="team", turn="")
+        return replace(memory, id=id, origin="team", turn="", forbids=(), corrects=())
 
 
 class TeamFolder(Layout):
@@ -154,8 +154,13 @@ class TeamStore(Store):
         turn: str = "",
         date: str | None = None,
         instead_of: Entry | None = None,
+        forbids: Iterable[str] = (),
+        corrects: Iterable[str] = (),
     ) -> tuple[Entry, bool]:
-        """Store a memory in a new file. The peer and the turn are one person's, and are left out."""
+        """Store a memory in a new file. What concerns only one person is left out.
+
+        That is the peer, the turn, the commands that it forbids and the exchanges that it corrects.
+        """
         date = date or dt.datetime.now(dt.UTC).date().isoformat()
         memory = checked(Entry(os.urandom(5).hex(), title, text, "team", "", None, date, type, (*tags,)))
         self.catch_up()
@@ -178,7 +183,8 @@ class TeamStore(Store):
         return replace(memory, source=str(path)), True
 
     def update(self, old: Entry, new: Entry) -> Entry:
-        new = checked(replace(new, id=old.id, origin="team", source=old.source, peer=None, turn=""))
+        new = replace(new, id=old.id, origin="team", source=old.source, peer=None, turn="")
+        new = checked(replace(new, forbids=(), corrects=()))
         with self._writing(Path(old.source)):
             data, section = self._find(old)
             if not section:

@@ -1,11 +1,13 @@
-"""What one process holds open, and the context in which each request runs."""
+"""What sessions share, what each connection keeps to itself, and the context in which a request runs."""
 
 from __future__ import annotations
 
 import asyncio
 import os
+import re
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +16,7 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from ovmem.config import Config, Loader, Server, Settings
+from ovmem.config import Config, Loader, Settings
 from ovmem.config.project import Project
 from ovmem.config.settled import Settled, settle
 from ovmem.errors import OvmemError
@@ -34,91 +36,23 @@ if TYPE_CHECKING:  # A forwarded call needs none of these, so they are imported 
 TEAM_FOLDER = os.path.join(".openviking", "memory")
 MAX_KEPT_FOLDERS = 256
 
+# What a backend reads from the environment: proxies, certificates, and where its state is recorded.
+_NETWORK_VARIABLE = re.compile(r"(?i)_proxy$|^SSL_CERT_|_CA_(BUNDLE|CERTS)$|^OPENVIKING_STATE_DIR$")
 
-class App:
-    def __init__(self, env: Mapping[str, str], tasks: TaskGroup, host: str, *, resident: bool) -> None:
-        self.env = env
-        self.host_name = host  # Of the host that started this process.
-        self.resident = resident  # A gateway, and not one command.
-        self.cwd = os.getcwd()
-        self.data = Path(paths.data(env))
-        self.notices: list[str] = []  # From background jobs, for the user's next prompt.
-        self.queued = asyncio.Event()  # Set when there is something new to deliver,
-        self.unsynced = asyncio.Event()  # and this too if it may be a change to the memories.
-        # By the host's session id: the values that were masked in it, so that a repeat is masked too.
-        self.session_secrets: dict[str, set[str]] = {}
-        self.followed: set[str] = set()  # The sessions for which those are complete, by name.
-        self.recent_turns: dict[str, list[tuple[str, str]]] = {}  # By session: its last prompts and replies.
-        self._tasks = tasks
-        self._loop = asyncio.get_running_loop()
-        self._loaders: dict[str, Loader] = {}
-        self._last_seen: dict[tuple[str, str], Settled] = {}
-        self._backends: dict[tuple[Server, str], Backend] = {}
-        self._stores: dict[tuple[Path, Path, str | None], Store] = {}
-        self._teams: dict[tuple[str, Store], TeamStore] = {}
-        self._started: set[object] = set()
-        self._secrets: tuple[str, ...] = ()
 
-    def context(
-        self,
-        cwd: str | None = None,
-        *,
-        host: str | None = None,
-        session: Session | None = None,
-        settled: Settled | None = None,
-    ) -> Context:
-        """Resolve the settings and the project for one request. ``settled`` is from an earlier one."""
-        cwd, host = cwd or self.cwd, host or self.host_name
-        if host not in self._loaders:
-            self._loaders[host] = Loader(self.env, host)
-        config = self._loaders[host].load(cwd)
-        self._secrets = config.secrets
-        if not settled and not os.path.isdir(cwd):  # A new session, in a folder that has gone meanwhile.
-            settled = self._last_seen.get((host, cwd))
-        config, settled = settle(config, settled)
-        if len(self._last_seen) < MAX_KEPT_FOLDERS or (host, cwd) in self._last_seen:
-            self._last_seen[host, cwd] = settled
-        return Context(self, host, config, settled, session)
+class Shared:
+    """What all sessions of one data folder have in common. Nothing here depends on one session's folder."""
 
-    def backend(self, config: Config) -> Backend | None:
-        if not config.server:
-            return None
-        key = (config.server, config.settings.agent_id)
-        if key not in self._backends:
-            from ovmem.openviking.backend import Backend
-
-            self._backends[key] = Backend(*key, self.env)
-        return self._backends[key]
-
-    def store(self, config: Config, *, searched: bool = True) -> Store:
-        """Indexing and the model start with the first caller that may search, so never for a mere relay."""
-        from ovmem.store import Store
-
-        model = config.settings.semantic_model if config.settings.semantic == "auto" else None
-        key = (config.storage_path, config.four_mem_path, model)
-        if key not in self._stores:
-            history = Path(paths.history(self.env))
-            self._stores[key] = Store(config.storage_path, config.four_mem_path, self.data, model, history)
-        if self.resident and searched and key not in self._started:
-            self._started.add(key)
-            self._stores[key].start_background()
-        return self._stores[key]
-
-    def team(self, config: Config, *, create: bool = False) -> TeamStore | None:
-        """The checkout's team memories. None outside a checkout, and where there has been no such folder."""
-        if not config.project.root:
-            return None
-        folder = os.path.join(config.project.root, TEAM_FOLDER)
-        key = (folder, self.store(config))
-        if key not in self._teams:
-            if not (create or os.path.lexists(folder)) or Path(folder) == config.storage_path.resolve():
-                return None
-            from ovmem.store.team import TeamStore
-
-            self._teams[key] = TeamStore(Path(folder), self.data, key[1])
-            if self.resident:
-                self._teams[key].start_background()
-        return self._teams[key]
+    def __init__(self, data: Path, tasks: TaskGroup) -> None:
+        self.data = data
+        self.tasks = tasks
+        self.loop = asyncio.get_running_loop()
+        self.backends: dict[tuple[object, ...], Backend] = {}
+        self.stores: dict[tuple[Path, Path, str | None], Store] = {}
+        self.teams: dict[tuple[str, Store], TeamStore] = {}
+        self.indexing: set[Store] = set()  # Those whose background work has started.
+        self.opening = threading.RLock()  # Worker threads open stores too, and each must be opened once.
+        self.on_queued: Callable[[bool], None] = lambda memories: None  # Wakes delivery, on the loop.
 
     @cached_property
     def outbox(self) -> Outbox:
@@ -132,13 +66,121 @@ class App:
 
         return GivenLog(self.data)
 
-    def wake_delivery(self) -> None:
-        """Say that a memory was stored or removed. Safe on any thread."""
-        for event in (self.queued, self.unsynced):
-            self._loop.call_soon_threadsafe(event.set)
+    async def aclose(self) -> None:
+        for backend in self.backends.values():
+            await backend.connection.aclose()
+        if "outbox" in vars(self):
+            self.outbox.close()
 
-    def spawn(self, job: Callable[..., Awaitable[object]], *arguments: object) -> None:
-        """Run a job in the background. Its failure is recorded, and harms nothing else."""
+
+class App:
+    """One gateway's or one command's connection: its variables, folder and host, and its sessions' state."""
+
+    def __init__(
+        self, shared: Shared, tasks: TaskGroup, env: Mapping[str, str], host: str, cwd: str, *, resident: bool
+    ) -> None:
+        self.shared = shared
+        self.env = env
+        self.host_name = host
+        self.cwd = cwd
+        self.resident = resident  # A gateway, and not one command.
+        self.presence: str | None = None  # The name of the lock that the gateway holds while it lives.
+        self.data = shared.data
+        self.notices: list[str] = []  # From background jobs, for the user's next prompt.
+        self.has_queued = False  # Whether this connection has given delivery something to do.
+        self.queued = asyncio.Event()  # Set when there is something new to deliver,
+        self.unsynced = asyncio.Event()  # and this too if it may be a change to the memories.
+        # By the host's session id: the values that were masked in it, so that a repeat is masked too.
+        self.session_secrets: dict[str, set[str]] = {}
+        self.followed: set[str] = set()  # The sessions for which those are complete, by name.
+        self.recent_turns: dict[str, list[tuple[str, str]]] = {}  # By session: its last prompts and replies.
+        self._tasks = tasks
+        self._network = tuple(sorted(item for item in env.items() if _NETWORK_VARIABLE.search(item[0])))
+        self._loaders: dict[str, Loader] = {}
+        self._last_seen: dict[tuple[str, str], Settled] = {}
+        self._secrets: tuple[str, ...] = ()
+
+    def context(
+        self,
+        cwd: str | None = None,
+        *,
+        host: str | None = None,
+        session: Session | None = None,
+        settled: Settled | None = None,
+    ) -> Context:
+        """Resolve the settings and the project for one request. ``settled`` is from an earlier one."""
+        cwd, host = os.path.join(self.cwd, cwd) if cwd else self.cwd, host or self.host_name
+        if host not in self._loaders:
+            self._loaders[host] = Loader(self.env, host)
+        config = self._loaders[host].load(cwd)
+        self._secrets = config.secrets
+        if not settled and not os.path.isdir(cwd):  # A new session, in a folder that has gone meanwhile.
+            settled = self._last_seen.get((host, cwd))
+        config, settled = settle(config, settled)
+        if len(self._last_seen) < MAX_KEPT_FOLDERS or (host, cwd) in self._last_seen:
+            self._last_seen[host, cwd] = settled
+        return Context(self, host, config, settled, session)
+
+    def backend(self, config: Config) -> Backend | None:
+        """Sessions share one only if they reach the same server in the same way, with the same login."""
+        if not config.server:
+            return None
+        backends, key = self.shared.backends, (config.server, config.settings.agent_id, self._network)
+        if key not in backends:
+            from ovmem.openviking.backend import Backend
+
+            backends.setdefault(key, Backend(config.server, config.settings.agent_id, self.env))
+        return backends[key]
+
+    def store(self, config: Config, *, searched: bool = True) -> Store:
+        """Indexing and the model start with the first caller that may search, so never for a mere relay."""
+        from ovmem.store import Store
+
+        shared, settings = self.shared, config.settings
+        model = settings.semantic_model if settings.semantic == "auto" else None
+        key = (config.storage_path, config.four_mem_path, model)
+        with shared.opening:
+            if key not in shared.stores:
+                history = Path(paths.history(self.env))
+                shared.stores[key] = Store(key[0], key[1], self.data, model, history)
+            return self._indexed(shared.stores[key]) if searched else shared.stores[key]
+
+    def team(self, config: Config, *, create: bool = False) -> TeamStore | None:
+        """The checkout's team memories. None outside a checkout, and where there has been no such folder."""
+        if not config.project.root:
+            return None
+        teams, folder = self.shared.teams, os.path.join(config.project.root, TEAM_FOLDER)
+        key = (folder, self.store(config))
+        with self.shared.opening:
+            if key not in teams:
+                if not (create or os.path.lexists(folder)) or Path(folder) == config.storage_path.resolve():
+                    return None
+                from ovmem.store.team import TeamStore
+
+                teams[key] = TeamStore(Path(folder), self.data, key[1])
+            self._indexed(teams[key])
+        return teams[key]
+
+    @property
+    def outbox(self) -> Outbox:
+        return self.shared.outbox
+
+    @property
+    def given(self) -> GivenLog:
+        return self.shared.given
+
+    def wake_delivery(self, *, memories: bool = True) -> None:
+        """Say that a memory was stored or removed, or else that a turn was queued. Safe on any thread."""
+        self.has_queued = True
+        self.shared.loop.call_soon_threadsafe(self.shared.on_queued, memories)
+        for event in (self.queued, self.unsynced)[: 1 + memories]:
+            self.shared.loop.call_soon_threadsafe(event.set)
+
+    def spawn(self, job: Callable[..., Awaitable[object]], *arguments: object, lasting: bool = False) -> None:
+        """Run a job in the background. Its failure is recorded, and harms nothing else.
+
+        It is cancelled when this connection ends; a ``lasting`` one only when the process ends.
+        """
 
         async def guarded() -> None:
             try:
@@ -146,9 +188,9 @@ class App:
             except Exception as error:
                 self.explain(error)
 
-        self._tasks.start_soon(guarded)
+        (self.shared.tasks if lasting else self._tasks).start_soon(guarded)
 
-    def explain(self, error: Exception) -> str:
+    def explain(self, error: BaseException) -> str:
         """Words for a failure. One that we did not foresee is kept for the doctor."""
         if isinstance(error, OvmemError):
             return str(error)
@@ -162,11 +204,11 @@ class App:
         )
         return f"ovmem met an unexpected error ({cause}). Run `ovmem doctor`."
 
-    async def aclose(self) -> None:
-        for backend in self._backends.values():
-            await backend.connection.aclose()
-        if "outbox" in vars(self):
-            self.outbox.close()
+    def _indexed(self, store: Store) -> Store:
+        if self.resident and store not in self.shared.indexing:
+            self.shared.indexing.add(store)
+            store.start_background()
+        return store
 
 
 @dataclass(frozen=True)
@@ -258,18 +300,36 @@ class Context:
 
 
 @asynccontextmanager
+async def open_shared(env: Mapping[str, str]) -> AsyncIterator[Shared]:
+    async with AsyncExitStack() as closing, _background() as tasks:
+        shared = Shared(Path(paths.data(env)), tasks)
+        closing.push_async_callback(shared.aclose)  # Once its tasks have ended.
+        yield shared
+
+
+@asynccontextmanager
 async def open_app(
-    env: Mapping[str, str], host: str = registry.DEFAULT, *, resident: bool = False
+    env: Mapping[str, str],
+    host: str = registry.DEFAULT,
+    *,
+    resident: bool = False,
+    cwd: str | None = None,
+    shared: Shared | None = None,
 ) -> AsyncIterator[App]:
-    """Background jobs end with the block. An error inside it comes out as itself, not in a group."""
-    failure: Exception | None = None
+    """A connection to ``shared``, or else to what it opens for itself. Its jobs end with the block."""
+    async with nullcontext(shared) if shared else open_shared(env) as opened, _background() as tasks:
+        yield App(opened, tasks, env, host, cwd or os.getcwd(), resident=resident)
+
+
+@asynccontextmanager
+async def _background() -> AsyncIterator[TaskGroup]:
+    """Tasks that end with the block. An error inside it comes out as itself, not in a group."""
+    failure: BaseException | None = None
     async with anyio.create_task_group() as tasks:
-        app = App(env, tasks, host, resident=resident)
         try:
-            yield app
-        except Exception as error:
+            yield tasks
+        except (Exception, SystemExit) as error:
             failure = error
         tasks.cancel_scope.cancel()
-    await app.aclose()
     if failure:
         raise failure

@@ -39,7 +39,7 @@ def run(job: Callable[[Context], Awaitable[T]]) -> T:
 
 async def deliver_briefly(ctx: Context) -> None:
     """Send what the command has queued. What does not get through now waits for the next session."""
-    if ctx.backend and ctx.app.queued.is_set():
+    if ctx.backend and ctx.app.has_queued:
         from ovmem.delivery.courier import Courier
 
         with anyio.move_on_after(DELIVERY_S):

@@ -3,8 +3,8 @@
 import ipaddress
 import ssl
 from collections.abc import Mapping
+from urllib import request
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import certifi
 import httpx
@@ -21,6 +21,8 @@ def certificates(env: Mapping[str, str]) -> ssl.SSLContext:
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(certifi.where())  # A bare container has no store of its own.
+    if folder := env.get("SSL_CERT_DIR"):
+        context.load_verify_locations(capath=folder)
     for name in filter(env.get, CA_VARIABLES):
         try:
             context.load_verify_locations(env[name])
@@ -33,9 +35,7 @@ def certificates(env: Mapping[str, str]) -> ssl.SSLContext:
 def proxy_for(url: str, env: Mapping[str, str]) -> httpx.Proxy | None:
     """The proxy that the variables, or else the system's settings, give for ``url``. Loopback has none."""
     target = urlsplit(url)
-    if _is_loopback(target.hostname or "") or proxy_bypass(target.netloc):
-        return None
-    proxies = getproxies()
+    proxies = {} if _is_loopback(target.hostname or "") else _proxies(target.netloc, env)
     if not (given := proxies.get(target.scheme) or proxies.get("all")):
         return None
     scheme, _, address = given.strip().rpartition("://")
@@ -48,6 +48,18 @@ def proxy_for(url: str, env: Mapping[str, str]) -> httpx.Proxy | None:
     except (ValueError, httpx.InvalidURL):
         fix = f"Give an http://, https:// or socks5:// proxy, or add {target.hostname} to NO_PROXY."
         raise ConfigError(f"The proxy {mask(given)} cannot be used.", fix=fix) from None
+
+
+def _proxies(address: str, env: Mapping[str, str]) -> dict[str, str]:
+    """By scheme. urllib would read the process's variables, and those are not the session's."""
+    by_case = sorted(env, key=lambda name: name.endswith("_proxy"))  # The lower-case name wins.
+    named = {name[:-6].lower(): env[name] for name in by_case if name.lower().endswith("_proxy")}
+    if proxies := {scheme: proxy for scheme, proxy in named.items() if proxy}:
+        return {} if request.proxy_bypass_environment(address, proxies) else proxies  # type: ignore[attr-defined]
+    system = getattr(request, "getproxies_macosx_sysconf", None) or getattr(
+        request, "getproxies_registry", None
+    )
+    return system() if system and not request.proxy_bypass(address) else {}
 
 
 def _is_loopback(host: str) -> bool:

@@ -45,7 +45,7 @@ def test_a_session_is_one_private_file_that_a_person_can_read(history, tmp_path)
 
     file = tmp_path / "history" / "shop" / "cc-1.md"
     assert file.read_text() == (
-        "# Session cc-1\n<!-- ovmem history format:1 -->\n\n## 2026-03-01 10:01:00 UTC [00000001]\n\n"
+        "# Session cc-1\n<!-- ovmem history format:2 -->\n\n## 2026-03-01 10:01:00 UTC [00000001]\n\n"
         "**User**\n> build it\n\n**Command**\n> make all\n\n**Failed**\n> No rule to make target\n\n"
         "**Assistant**\n> Fixed.\n>\n> It builds.\n\n**Edited** Makefile\n\n"
     )

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from ovmem.config import ids
@@ -10,6 +11,9 @@ from ovmem.system.watch import Watch
 
 TEAM_FILE = os.path.join(".openviking", "config.json")
 PRIVATE_FILE = os.path.join(".openviking", "config.local.json")
+
+_HEADS = "refs/heads/"
+_REFTABLE_HEAD = "refs/heads/.invalid"  # What HEAD says where the refs are in git's binary format.
 
 
 class Checkout(NamedTuple):
@@ -37,6 +41,25 @@ class Checkout(NamedTuple):
         name = self.remote.rpartition("/")[2] or os.path.basename(self.root)
         label = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("-")[:40] or "workspace"
         return f"{label}-{ids.digest(self.identity if self.common_dir else self.root)}.json"
+
+    def branch(self) -> str:
+        """The branch that is checked out now, or being rebased. Empty for a detached HEAD."""
+        for name in ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name") if self.git_dir else ():
+            ref = _text(os.path.join(self.git_dir, name)).strip().removeprefix("ref: ")
+            if ref.startswith(_HEADS) and ref != _REFTABLE_HEAD:
+                return ref.removeprefix(_HEADS)
+        return ""
+
+    def lacks_branch(self, name: str) -> bool:
+        """Whether git shows that there is no such branch, here or on a remote. False if it cannot tell."""
+        if not (name and self.git_dir) or os.path.isdir(os.path.join(self.common_dir, "reftable")):
+            return False
+        refs, pattern = Path(self.common_dir, "refs"), rf" refs/(?:heads|remotes/[^/\n]+)/{re.escape(name)}$"
+        return not (
+            any(os.path.isfile(folder / name) for folder in (refs / "heads", *refs.glob("remotes/*")))
+            or re.search(pattern, _text(os.path.join(self.common_dir, "packed-refs")), re.MULTILINE)
+            or name == self.branch()  # A branch has no ref before its first commit.
+        )
 
     def tracks(self, path: str) -> bool:
         """Whether git may have brought this file. In doubt, it did."""
@@ -68,6 +91,23 @@ def find(cwd: str, user_home: str, watch: Watch) -> Checkout:
             return _repository(Checkout(cwd, marked or folder, folder, folder, git_dir, git_dir), watch)
         folder = os.path.dirname(folder)
     return Checkout(cwd, marked)
+
+
+def around(folder: str) -> Checkout:
+    """The repository that holds ``folder``, without its remotes or workspace files."""
+    folder, watch = os.path.realpath(folder), Watch()
+    for root in map(str, (folder, *Path(folder).parents)):
+        if git_dir := _git_dir(root, watch):
+            common_dir = _pointer(os.path.join(git_dir, "commondir"), "", watch) or git_dir
+            return Checkout(folder, git_root=root, git_dir=git_dir, common_dir=common_dir)
+    return Checkout(folder)
+
+
+def _text(file: str) -> str:
+    try:
+        return Path(file).read_text("utf-8", errors="replace")
+    except OSError:
+        return ""
 
 
 def _git_dir(folder: str, watch: Watch) -> str:

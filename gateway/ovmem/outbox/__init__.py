@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ovmem.outbox.copies import Deletions
 from ovmem.outbox.database import OutboxFile
+from ovmem.outbox.facts import Facts
 from ovmem.outbox.logins import Logins
 from ovmem.outbox.queue import Queue
 from ovmem.outbox.sessions import Sessions
@@ -19,6 +20,7 @@ class Outbox(OutboxFile):
         self.logins = Logins(self)
         self.queue = Queue(self)
         self.sessions = Sessions(self, folder / "locks")
+        self.facts = Facts(self)
         self.turns = Turns(self)
         self.unfiled = Unfiled(self)
         self.unsummarised = Unsummarised(self)
@@ -26,7 +28,7 @@ class Outbox(OutboxFile):
 
     def drop_turns(self, turns: Sequence[str]) -> None:
         """Delete all text that is kept of these turns."""
-        for table in ("queue", "unfiled", "unsummarised") if self.exists() else ():
+        for table in ("queue", "unfiled", "unfiled_v2", "unsummarised") if self.exists() else ():
             self.run(f"DELETE FROM {table} WHERE turn IN (SELECT value FROM json_each(?))", json.dumps(turns))
 
     def drop_session(self, name: str) -> None:

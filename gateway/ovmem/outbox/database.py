@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ovmem.errors import StoreError
-from ovmem.outbox.migrations import MIGRATIONS
+from ovmem.outbox.migrations import MIGRATIONS, add_new_tables
 from ovmem.system import files, locks
 
 BUSY_S = 10
@@ -85,7 +85,8 @@ class OutboxFile:
                 files.private_file(self.path), timeout=BUSY_S, isolation_level=None, check_same_thread=False
             )
             connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+                "PRAGMA fullfsync = ON"  # On macOS a plain fsync leaves the data in the drive's cache.
             )
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version > len(MIGRATIONS):
@@ -96,6 +97,7 @@ class OutboxFile:
                 with connection:
                     migrate(connection)
                     connection.execute(f"PRAGMA user_version = {number}")
+            add_new_tables(connection)
         return connection
 
 

@@ -1,4 +1,8 @@
-"""The outbox's schema, as the steps that lead to it. Append only: ``user_version`` counts those taken."""
+"""The outbox's schema, as the steps that lead to it. Append only: ``user_version`` counts those taken.
+
+Version 0.2 refuses an outbox with a higher number than 2, and one of its sessions may still be open. So what
+came after it is only added beside its tables, and the number stays.
+"""
 
 import json
 import os
@@ -64,6 +68,39 @@ _VERSION_2 = """
     CREATE TABLE sync_notes (
         store TEXT NOT NULL, name TEXT NOT NULL, note TEXT NOT NULL, PRIMARY KEY (store, name))
 """
+
+
+_NEW_TABLES = """
+    CREATE TABLE facts (
+        kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, session TEXT NOT NULL,
+        PRIMARY KEY (kind, key)) WITHOUT ROWID;
+    CREATE TABLE unfiled_v2 (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, turn TEXT NOT NULL,
+        uses TEXT NOT NULL, message TEXT NOT NULL);
+    CREATE INDEX unfiled_v2_by_turn ON unfiled_v2 (session, turn);
+    CREATE INDEX seen_by_session ON seen (session, turn);
+    CREATE INDEX turns_by_session ON turns (session, number)
+"""
+# Version 0.2 keeps its facts in ``seen``, under ids of the form "kind:key".
+_COPY_FACTS = """
+    INSERT INTO facts
+    SELECT substr(id, 1, instr(id, ':') - 1) AS kind, substr(id, instr(id, ':') + 1), turn, session FROM seen
+    WHERE {} AND kind IN (
+        'stored', 'early', 'unkept', 'held-in', 'sent-until', 'learned', 'untold', 'read', 'imported')
+    ON CONFLICT DO UPDATE SET value = excluded.value, session = excluded.session
+"""
+
+
+def add_new_tables(db: sqlite3.Connection) -> None:
+    if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'facts'").fetchone():
+        return
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        _run(db, _NEW_TABLES)
+        db.execute(_COPY_FACTS.format("true"))
+        for change in ("INSERT", "UPDATE"):
+            copy = _COPY_FACTS.format("id = new.id")
+            db.execute(f"CREATE TRIGGER facts_on_{change} AFTER {change} ON seen BEGIN {copy}; END")
 
 
 def _to_version_1(db: sqlite3.Connection) -> None:

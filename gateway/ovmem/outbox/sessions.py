@@ -52,6 +52,8 @@ class Seen(NamedTuple):
 
 
 COLUMNS = ", ".join(SessionRecord.__annotations__)
+_UNFILED = "SELECT session FROM unfiled UNION SELECT session FROM unfiled_v2"
+_ABOUT_SESSIONS = ("sessions", "seen", "facts", "turns", "unsummarised", "summary_tries", "proposed")
 
 
 class Sessions:
@@ -86,7 +88,7 @@ class Sessions:
 
     def unfinished(self) -> list[SessionRecord]:
         """Those that are open, or have messages to file."""
-        names = "SELECT name FROM sessions WHERE open UNION SELECT session FROM unfiled"
+        names = f"SELECT name FROM sessions WHERE open UNION {_UNFILED}"
         return self._select(f"name IN ({names})")
 
     def seen(self, message_id: str) -> Seen | None:
@@ -122,12 +124,10 @@ class Sessions:
 
     def prune(self) -> None:
         """Forget old sessions that have no transcript any more, and the locks of gateways that have ended."""
-        old = self._select(
-            "NOT open AND updated < ? AND name NOT IN (SELECT session FROM unfiled)", time.time() - KEEP_S
-        )
+        old = self._select(f"NOT open AND updated < ? AND name NOT IN ({_UNFILED})", time.time() - KEEP_S)
         if gone := [session.name for session in old if not os.path.exists(session.transcript)]:
             with self._db.transaction():
-                for table in ("sessions", "seen", "turns", "unsummarised", "summary_tries", "proposed"):
+                for table in _ABOUT_SESSIONS:
                     column = "name" if table == "sessions" else "session"
                     sql = f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))"
                     self._db.run(sql, json.dumps(gone))

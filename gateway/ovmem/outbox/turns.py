@@ -63,7 +63,10 @@ class Turns:
 
 
 class Unfiled:
-    """Messages wait here between a hook's answer and the writing of the history and the diary."""
+    """Messages wait here between a hook's answer and the writing of the history and the diary.
+
+    Version 0.2 cannot load ours, so it keeps the table ``unfiled``. We take over what it leaves there.
+    """
 
     def __init__(self, db: OutboxFile) -> None:
         self._db = db
@@ -71,23 +74,33 @@ class Unfiled:
     def add(self, session: str, message: Message, uses: Collection[Use]) -> None:
         if message.speaker is Speaker.ASSISTANT and message.text:  # Stop may have brought it early.
             early = "json_extract(message, '$.id') = '' AND json_extract(message, '$.text') = ?"
-            sql = f"DELETE FROM unfiled WHERE session = ? AND turn = ? AND {early}"
+            sql = f"DELETE FROM unfiled_v2 WHERE session = ? AND turn = ? AND {early}"
             self._db.run(sql, session, message.turn, message.text)
         fields = {name: getattr(message, name) for name in Message.__annotations__}
         row = (session, message.turn, ",".join(uses), json.dumps(fields))
-        self._db.run("INSERT INTO unfiled VALUES (NULL, ?, ?, ?, ?)", *row)
+        self._db.run("INSERT INTO unfiled_v2 VALUES (NULL, ?, ?, ?, ?)", *row)
 
     def has(self, session: str) -> bool:
-        return bool(self._db.rows("SELECT 1 FROM unfiled WHERE session = ? LIMIT 1", session))
+        return self._has(session, "unfiled_v2") or self._has(session, "unfiled")
 
     def of(self, session: str) -> list[Filing]:
+        if self._has(session, "unfiled"):
+            with self._db.transaction():
+                old = (
+                    "SELECT NULL, session, turn, uses, message FROM unfiled WHERE session = ? ORDER BY number"
+                )
+                self._db.run(f"INSERT INTO unfiled_v2 {old}", session)
+                self._db.run("DELETE FROM unfiled WHERE session = ?", session)
         rows = self._db.rows(
-            "SELECT number, message, uses FROM unfiled WHERE session = ? ORDER BY 1", session
+            "SELECT number, message, uses FROM unfiled_v2 WHERE session = ? ORDER BY 1", session
         )
         return [Filing(n, _message(saved), frozenset(map(Use, uses.split(",")))) for n, saved, uses in rows]
 
     def done(self, session: str, filed: Sequence[Filing]) -> None:
-        self._db.run("DELETE FROM unfiled WHERE session = ? AND number <= ?", session, filed[-1].number)
+        self._db.run("DELETE FROM unfiled_v2 WHERE session = ? AND number <= ?", session, filed[-1].number)
+
+    def _has(self, session: str, table: str) -> bool:
+        return bool(self._db.rows(f"SELECT 1 FROM {table} WHERE session = ? LIMIT 1", session))
 
 
 def _message(saved: str) -> Message:

@@ -1,0 +1,88 @@
+""" "Off the record" and "pause memory": the turns of which nothing is kept, learned or sent.
+
+The prompts alone decide, so a fork or an import on another computer finds the same turns. A session has two
+states: its latest prompt's, which is in a file here, and the one at its transcript's cursor, which may lag.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+
+from ovmem.app import Context
+from ovmem.errors import StoreError
+from ovmem.model import Message, Speaker
+from ovmem.system import state
+from ovmem.text.patterns import Lazy
+from ovmem.text.typed import own_words
+
+STATE_FILE = "off-the-record"  # The status line reads it too.
+
+_LEAD_IN = (
+    r"[\W_]*(?:(?:\[image #\d+\]|ovmem|ok(?:ay)?|hey|please|pls|now|so|and|but|btw|just|strictly|actually"
+    r"|(?:can|could|you can) ?(?:you|we)?|let.?s|go(?:ing)?|(?:keep )?this(?: one)?(?: is|.s)?)[\W_]+){0,4}"
+)
+# "Resume memory profiling" is about something else.
+_MEMORY = (
+    r"[ -]+(?:(?:the|your|my) )?(?:memory|ovmem)(?: recording| capture)?(?![\w/-]|\.\w)(?! +(?!(?:for|until|till"
+    r"|now|please|pls|thanks|and|then|while|again|here|from|so|as|because|before|during|since|a|the|this|that"
+    r"|i|we|my|you|it|let|what|how|why|can)\b)\w)"
+)
+_OFF = Lazy(rf"{_LEAD_IN}off[\s-]+the[\s-]+record(?![^\W_])", re.I)
+_PAUSE = Lazy(rf"{_LEAD_IN}pause{_MEMORY}", re.I)
+_RESUME = Lazy(rf"{_LEAD_IN}(?:resume|un-?pause){_MEMORY}", re.I)
+_MENTION = Lazy(r"off[ -]the[ -]record|pause[ -]memory", re.I)
+
+
+class Privacy(StrEnum):
+    ON_RECORD = ""
+    ONE_TURN = "turn"
+    PAUSED = "paused"
+
+    def after(self, prompt: str, *, aside: bool = False) -> "Privacy":
+        """The state once this has been typed. An ``aside`` opens no turn, and so ends none."""
+        start = own_words(prompt)[:300]
+        if _RESUME.match(start):
+            return Privacy.ON_RECORD
+        if self is Privacy.PAUSED or _PAUSE.match(start):
+            return Privacy.PAUSED
+        if _OFF.match(start):
+            return Privacy.ONE_TURN
+        return self if aside else Privacy.ON_RECORD
+
+    def at(self, message: Message) -> "Privacy":
+        """The state of this message, which is the next of its session."""
+        return self.after(message.text, aside=message.aside) if message.speaker is Speaker.USER else self
+
+
+def is_off_the_record(ctx: Context) -> bool:
+    """Whether the turn that the session is in, or has just ended, is off the record."""
+    return bool(present(ctx))
+
+
+def present(ctx: Context) -> Privacy | None:
+    """The state at the session's latest prompt. None if it has never been off the record."""
+    saved = state.read(ctx.app.env, state.of_session(ctx.session.id, STATE_FILE)) if ctx.session else {}
+    return next((privacy for privacy in Privacy if privacy == saved.get("state")), None)
+
+
+def set_present(ctx: Context, privacy: Privacy) -> None:
+    assert ctx.session
+    fields = {"state": privacy, "cc_session_id": ctx.session.id}
+    state.write_for(ctx.app.env, ctx.session.id, STATE_FILE, fields)
+    if privacy and present(ctx) is not privacy:
+        raise StoreError(f"{ctx.app.data} cannot be written, so nothing was recalled for this prompt.")
+
+
+def on_record(messages: Iterable[Message]) -> Iterator[Message]:
+    """A whole session's messages, less the turns off the record and the summaries that may retell them."""
+    privacy, was_off = Privacy.ON_RECORD, False
+    for message in messages:
+        privacy = privacy.at(message)
+        was_off = was_off or bool(privacy)
+        if not (privacy or (message.speaker is Speaker.COMPACTION and was_off) or retells(message)):
+            yield message
+
+
+def retells(message: Message) -> bool:
+    """Whether it is a summary that names such a turn. A fork may hold the summary without the turn."""
+    return message.speaker is Speaker.COMPACTION and bool(_MENTION.search(message.text))

@@ -22,10 +22,13 @@ _LEAD_IN = (
     r"|(?:can|could|you can) ?(?:you|we)?|let.?s|go(?:ing)?|(?:keep )?this(?: one)?(?: is|.s)?)[\W_]+){0,4}"
 )
 # "Resume memory profiling" is about something else.
+_NEXT_WORDS = (
+    "for|until|till|now|please|pls|thanks|and|then|while|again|here|from|so|as|because|before|during|since"
+    "|a|the|this|that|i|we|my|you|it|let|what|how|why|can"
+)
 _MEMORY = (
-    r"[ -]+(?:(?:the|your|my) )?(?:memory|ovmem)(?: recording| capture)?(?![\w/-]|\.\w)(?! +(?!(?:for|until|till"
-    r"|now|please|pls|thanks|and|then|while|again|here|from|so|as|because|before|during|since|a|the|this|that"
-    r"|i|we|my|you|it|let|what|how|why|can)\b)\w)"
+    r"[ -]+(?:(?:the|your|my) )?(?:memory|ovmem)(?: recording| capture)?"
+    rf"(?![\w/-]|\.\w| +(?!(?:{_NEXT_WORDS})\b)\w)"
 )
 _OFF = Lazy(rf"{_LEAD_IN}off[\s-]+the[\s-]+record(?![^\W_])", re.I)
 _PAUSE = Lazy(rf"{_LEAD_IN}pause{_MEMORY}", re.I)

@@ -64,7 +64,7 @@ def hold(app: App, host: str, session: Session, cwd: str, settled: Settled | Non
         record.route, record.open = None, True
         if settled:
             record.settled = settled.as_json()
-        record.owner = app.outbox.sessions.presence() if app.resident else None
+        record.owner = app.presence or (app.outbox.sessions.presence() if app.resident else None)
         app.outbox.sessions.save(record)
 
 
@@ -80,7 +80,7 @@ def register(ctx: Context, route: str, prompt: str) -> None:
             for message in messages[: -1 if messages and messages[-1].text == prompt else None]:
                 sessions.meet(message.id, record.name, sessions.fate(message.id) or "off")
             sessions.meet(_unkept_id(record.name), record.name, "off")
-        owner = sessions.presence() if ctx.app.resident else None
+        owner = ctx.app.presence or (sessions.presence() if ctx.app.resident else None)
         sessions.save(replace(record, route=route, owner=owner, open=True, settled=ctx.settled.as_json()))
 
 
@@ -164,7 +164,7 @@ def record(
     secrets = _session_secrets(ctx, before)
     judged = []
     for message in messages:
-        if message.speaker is not Speaker.HOST:
+        if message.speaker not in (Speaker.HOST, Speaker.SUCCESS, Speaker.REWIND):
             judged.append((message, verdict := judge(ctx, message)))
             secrets |= verdict.secrets
     last_words = Message("", Speaker.ASSISTANT, reply or "")

@@ -75,7 +75,8 @@ class Capture:
                     reply=event.text if moment is Moment.STOP else None,
                     commit=moment is Moment.COMPACT,
                     close=close,
-                    owner=ctx.outbox.sessions.presence() if self._app.resident else None,
+                    owner=ctx.app.presence
+                    or (ctx.outbox.sessions.presence() if self._app.resident else None),
                 )
                 if not self._app.resident:
                     filing.file(ctx)
@@ -121,7 +122,7 @@ class Capture:
             try:
                 await run_sync(filing.catch_up, self._app, name)
             finally:
-                self._app.queued.set()
+                self._app.wake_delivery(memories=False)
 
     async def _summarise_left_over(self) -> None:
         await anyio.sleep(LEFT_OVER_DELAY_S)

@@ -33,6 +33,7 @@ class Addition(NamedTuple):
     session: str
     before: object
     after: object
+    appended: tuple[object, object] | None  # The file's own stamps, if bytes were only added to its end.
 
 
 class SessionFiles:
@@ -84,12 +85,15 @@ class SessionFiles:
             if data == old:
                 return None
             before = stamp_of(folder := f"{self.root}{os.sep}{scope}")
+            path, appended = self.path(scope, session), None
             if data.startswith(old):
-                append(MarkdownFile(self.path(scope, session), scope), old, data[len(old) :])
+                unchanged = stamp_of(path)
+                append(MarkdownFile(path, scope), old, data[len(old) :])
+                appended = unchanged, stamp_of(path)
             else:
-                files.replace(Path(self.path(scope, session)), data)
+                files.replace(Path(path), data)
             _touch(folder)
-            return Addition(scope, session, before, stamp_of(folder))
+            return Addition(scope, session, before, stamp_of(folder), appended)
 
     def remove(self, sessions: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
         """Take exchanges out of these sessions, and give their ids."""

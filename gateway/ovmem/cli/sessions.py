@@ -50,10 +50,11 @@ def sessions(name: str | None, limit: int, scope: str | None, as_json: bool) -> 
 
 
 @click.command()
-@click.option("--limit", type=click.IntRange(1), default=5, help="The latest so many hooks (5).")
+@click.option("--limit", type=click.IntRange(1), default=5, help="The latest so many hooks and calls (5).")
+@click.option("--text", "with_text", is_flag=True, help="Also print the text as the model got it.")
 @scope_option
 @json_option
-def why(limit: int, scope: str | None, as_json: bool) -> None:
+def why(limit: int, with_text: bool, scope: str | None, as_json: bool) -> None:
     """Show what the model was given for the latest prompts in this project, and why."""
     from ovmem.recall import service  # `ovmem sessions` does not need it.
 
@@ -61,7 +62,7 @@ def why(limit: int, scope: str | None, as_json: bool) -> None:
         latest, everywhere = ctx.app.given.latest(ctx.view(scope or "project"), limit)[::-1], ctx.view("all")
         ids = {shown.id for given in latest for shown in given.shown if not service.is_uri(shown.id)}
         entries = {id: await service.by_id(ctx, id, everywhere) for id in ids}
-        text = "\n\n".join(_account(given, entries) for given in latest)
+        text = "\n\n".join(_account(given, entries, with_text) for given in latest)
         data = [asdict(given) | {"shown": [shown._asdict() for shown in given.shown]} for given in latest]
         report(text or "No prompt has been recorded in this project yet.", {"hooks": data}, as_json)
 
@@ -95,8 +96,8 @@ def session_named(ctx: Context, given: str, view: View) -> str:
     raise InputError(f"There is no session {given[:200]!r} here.", fix=fix)
 
 
-def _account(given: Given, entries: dict[str, Entry | None]) -> str:
-    moment = given.moment.replace("_", " ")
+def _account(given: Given, entries: dict[str, Entry | None], with_text: bool) -> str:
+    moment = given.moment if given.is_call else given.moment.replace("_", " ")
     lines = [click.style(f"{local_time(given.at)}  {moment}  {printable(given.subject)}".rstrip(), bold=True)]
     if given.shown:
         rows = [
@@ -108,6 +109,8 @@ def _account(given: Given, entries: dict[str, Entry | None]) -> str:
         lines.append(f"  Nothing was recalled: {REASONS[given.reason]}.")
     if given.chars:
         lines.append(f"  The model got {counted(given.chars, 'character')}.")
+    if with_text and given.text:
+        lines.append(textwrap.indent(printable(given.text), "  | ", lambda line: True))
     return "\n".join(lines)
 
 

@@ -1,8 +1,11 @@
-"""Notes what each hook gave the model, and why, for ``ovmem why`` and the page."""
+"""Records what each hook and tool call gave the model, for ``ovmem why`` and the page."""
 
+import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from anyio.to_thread import run_sync
 
@@ -11,44 +14,69 @@ from ovmem.capture import policy, recorder
 from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Moment
-from ovmem.model import Message, Speaker
-from ovmem.store.given import Given
+from ovmem.model import Entry, Message, Shown, Speaker
+from ovmem.store.given import OPENED, Given
+from ovmem.text.masking import mask
 from ovmem.text.typed import one_line
 
 SUBJECT_CHARS = 160
+COPY_CHARS = 50_000
+# The replies of other tools may quote what has just been forgotten.
+COPIED_TOOLS = ("memory_recall", "memory_list", "memory_diary", "memory_store", "memory_health")
 
 
 async def note(ctx: Context, hook: Hook) -> None:
-    """A gateway does this after it has answered. A bypassed session leaves no trace."""
-    event = hook.event
-    if not (hook.outcome.context or (event.moment is Moment.PROMPT and event.text)):
-        return
-    if ctx.settings.enabled and not policy.is_bypassed(ctx, event.cwd):
+    event, text = hook.event, hook.outcome.context or hook.outcome.denial
+    if text or (event.moment is Moment.PROMPT and event.text):
+        subject, moment = event.command or event.text, event.moment.name.lower()
+        given = Given(time.time(), None, "", "", moment, subject, hook.reason, len(text), hook.shown, text)
+        await _record(ctx, given, event.cwd)
+
+
+async def note_call(
+    ctx: Context, tool: str, arguments: Mapping[str, Any], reply: str, data: Mapping[str, Any]
+) -> None:
+    """Record a call of one of our tools. ``data`` is that of its result, and empty for an error."""
+    chars = len(reply) + len(json.dumps(arguments, ensure_ascii=False))
+    given = Given(time.time(), None, "", "", tool, "", "", chars)
+    if tool in COPIED_TOOLS:
+        asked = str(arguments.get("query") or arguments.get("date") or "").strip()
+        shown = [_as_shown(entry, asked) for entry in data.get("memories", ())]
+        given = replace(given, subject=asked, shown=shown, text=reply)
+    await _record(ctx, given)
+
+
+def _as_shown(entry: Mapping[str, Any], asked: str) -> Shown:
+    id = entry["id"]
+    kind = Entry(id, "", "", entry["origin"], "").kind
+    return Shown(id, kind, OPENED if id.lower() == asked.lower() else "found", len(entry["text"]), "")
+
+
+async def _record(ctx: Context, given: Given, cwd: str = "") -> None:
+    """A resident process writes after it has answered. A bypassed session leaves no trace."""
+    if ctx.settings.enabled and not policy.is_bypassed(ctx, cwd):
         if ctx.app.resident:
-            ctx.app.spawn(run_sync, _write, ctx, hook, time.time())
+            ctx.app.spawn(run_sync, _write, ctx, given)
         else:
-            await run_sync(_write, ctx, hook, time.time())
+            await run_sync(_write, ctx, given)
 
 
-def _write(ctx: Context, hook: Hook, at: float) -> None:
-    event, subject = hook.event, ""
+def _write(ctx: Context, given: Given) -> None:
+    """Add the project, the session and the turn, and keep only the words that may be kept."""
     with suppress(StoreError):  # The hooks that matter report a disk that fails.
-        # A subagent's hook counts under its parent's turn, and so is forgotten with it.
-        session = replace(
-            ctx.host.session(event.session.id), prompt=ctx.session.prompt if ctx.session else ""
-        )
-        turn = recorder.current_turn(replace(ctx, session=session))
-        kept = ctx.settings.history == "on" and not (policy.why_off(ctx) or ctx.config.doubt)
-        if kept and turn not in ctx.store.history.forgotten():
-            words = (
-                policy.project_path(ctx, event.text)
-                if event.moment is Moment.FILE
-                else event.command or event.text
-            )
-            speaker = Speaker.USER if event.moment is Moment.PROMPT else Speaker.ASSISTANT
-            subject = one_line(policy.judge(ctx, Message("", speaker, words)).message.text, SUBJECT_CHARS)
-        moment, chars = event.moment.name.lower(), len(hook.outcome.context)
-        given = Given(
-            at, ctx.project.peer, session.name, turn, moment, subject, hook.reason, chars, hook.shown
-        )
-        ctx.app.given.add(given)
+        if ctx.session:  # A subagent's hook counts under its parent's turn, and so is forgotten with it.
+            ctx = replace(ctx, session=replace(ctx.host.session(ctx.session.id), prompt=ctx.session.prompt))
+            given = replace(given, session=ctx.session.name, turn=recorder.current_turn(ctx))
+        forgotten = ctx.store.history.forgotten()
+        if given.turn in forgotten:
+            given = replace(given, subject="", text="", shown=[])
+        elif ctx.settings.history != "on" or policy.why_off(ctx) or ctx.config.doubt:
+            given = replace(given, subject="", text="" if given.is_call else given.text)
+        speaker = Speaker.USER if given.moment == "prompt" else Speaker.ASSISTANT
+        subject = one_line(policy.judge(ctx, Message("", speaker, given.subject)).message.text, SUBJECT_CHARS)
+        text = mask(given.text, ctx.secrets).encode(errors="replace").decode()
+        if len(text) > COPY_CHARS:
+            text = f"{text[:COPY_CHARS]}\n[{len(text) - COPY_CHARS:,} more characters were not kept]"
+        ctx.app.given.add(replace(given, peer=ctx.project.peer, subject=subject, text=text))
+        if late := forgotten.intersection(shown.id for shown in given.shown):  # Gone since the answer.
+            ctx.app.given.forget(late)

@@ -1,0 +1,122 @@
+"""The record of what the model was given, and ``ovmem why``."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from ovmem.model import Kind, Shown, View
+from ovmem.store import given
+from ovmem.store.given import FORGOTTEN, Given, GivenLog
+from tests.harness.gateway import context_of
+
+FACT = "The staging database listens on port 6543."
+QUESTION = "Which port does the staging database listen on?"
+EVERYTHING = View(everything=True)
+
+FORMAT_1 = """
+CREATE TABLE hooks (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, peer TEXT, session TEXT, turn TEXT, moment TEXT,
+    subject TEXT, reason TEXT, chars INTEGER, shown TEXT
+);
+CREATE TABLE uses (id TEXT PRIMARY KEY, last REAL, times INTEGER) WITHOUT ROWID;
+CREATE TABLE days (
+    day TEXT, peer TEXT, prompts INTEGER, entries INTEGER, chars INTEGER, PRIMARY KEY (day, peer)
+) WITHOUT ROWID;
+INSERT INTO hooks VALUES (
+    NULL, unixepoch(), 'shop', 'cc-1', 't1', 'prompt', 'Old', 'ok', 9, '[["a1", "memory", "whole", 9, "why"]]'
+);
+INSERT INTO uses VALUES ('a1', 1, 3);
+INSERT INTO days VALUES (date(), 'shop', 1, 1, 9);
+"""
+
+
+@pytest.fixture
+def session(agent, project):
+    return agent.session(project)
+
+
+@pytest.fixture
+def records(ovmem):
+    return lambda: json.loads(ovmem("why", "--json", "--limit", 50).stdout)["hooks"]
+
+
+def record(text: str, *ids: str) -> Given:
+    shown = [Shown(id, Kind.MEMORY, "briefing", 1, "") for id in ids]
+    return Given(1.8e9, "shop", "cc-2", "t2", "prompt", "New", "", len(text), shown, text)
+
+
+def test_the_block_is_kept_as_it_was_given_though_the_memory_is_edited(session, ovmem, records):
+    fact, _ = session.store(FACT), session.store("Indent with tabs.", type="preference")
+    block = context_of(session.turn(QUESTION))
+
+    ovmem("edit", fact, "--text", "It has moved to port 7000.")
+
+    assert FACT in block and "Indent with tabs." in block and records()[-1]["text"] == block
+    assert f"|   {FACT}" in ovmem("why", "--text").stdout
+
+
+def test_forgetting_takes_its_entry_out_of_the_copy_and_leaves_the_rest(home, session, ovmem, records):
+    fact, _ = session.store(FACT), session.store("Indent with tabs.", type="preference")
+    session.turn(QUESTION)
+
+    ovmem("forget", fact)
+
+    copy = records()[-1]["text"]
+    assert FORGOTTEN in copy and "Indent with tabs." in copy and home.files_holding("6543") == []
+
+
+def test_a_secret_in_a_hand_typed_memory_is_masked_in_the_copy(home, session, records):
+    secret = "ghp_" + "a1B2c3D4e5" * 4
+    file = home.write(".openviking/memory/MEMORY.md", f"## Staging\n\n{FACT} Use {secret}\n")
+
+    session.turn(QUESTION)
+
+    assert FACT in records()[-1]["text"] and not any(secret in each["text"] for each in records())
+    assert [each for each in home.files_holding(secret) if "given" in each.name] == [] and file.exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("Rules:\n- [a1] One\n  more\n- [b2] Two\n", f"Rules:\n{FORGOTTEN}- [b2] Two\n"),
+        ("Rules:\n- One\n- Two\n", f"Rules:\n{FORGOTTEN}- Two\n"),
+        ("- [b2] Two\n  Later, in [a1]: One\n- [c3] Three\n", f"{FORGOTTEN}- [c3] Three\n"),
+        ("Said: One\n- [b2] Two\n", FORGOTTEN),
+    ],
+    ids=["by its id", "by its place", "within another", "not to be located"],
+)
+def test_no_form_of_a_forgotten_entry_stays_in_a_copy(tmp_path, text, left):
+    log = GivenLog(tmp_path)
+    log.add(record(text, "a1", "b2"))
+
+    log.forget(["a1"])
+
+    assert [each.text for each in log.latest(EVERYTHING, 9)] == [left]
+
+
+def test_an_entry_that_lost_a_sentence_loses_its_copies_but_not_its_records(tmp_path):
+    log = GivenLog(tmp_path)
+    log.add(record("- [a1] One\n- [b2] Two\n", "a1", "b2"))
+
+    log.forget([], rewritten=["a1", "t2"])
+
+    [kept] = log.latest(EVERYTHING, 9)
+    assert (kept.text, kept.subject, len(kept.shown)) == (f"{FORGOTTEN}- [b2] Two\n", "", 2)
+
+
+def test_format_1_opens_whole_and_its_forgetting_reaches_the_copies(tmp_path):
+    with closing(sqlite3.connect(tmp_path / given.FILE, isolation_level=None)) as older:
+        older.executescript(FORMAT_1)
+        log = GivenLog(tmp_path)
+        assert [each.subject for each in log.latest(EVERYTHING, 9)] == ["Old"]
+        assert log.uses(["a1"])["a1"].times == 3 and log.days(EVERYTHING, "")[0].chars == 9
+        log.add(record("- [a1] One\n", "a1"))
+
+        older.execute("UPDATE hooks SET subject = '', shown = '[]'")
+        older.execute(
+            "INSERT INTO hooks VALUES (NULL, 1.8e9, 'shop', 'cc-1', 't3', 'prompt', '', '', 0, '[]')"
+        )
+
+    assert {each.text for each in log.latest(EVERYTHING, 9)} == {""}

@@ -106,6 +106,10 @@ class Host(ABC):
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         """The hook's reply, in the host's own form."""
 
+    def started_by_script(self, env: Mapping[str, str]) -> bool:
+        """Whether the variables that the host gave our gateway show that nobody is there to type."""
+        return False
+
     def refusal(self, payload: Json) -> dict[str, Any]:
         """The reply that keeps a file tool from opening a server's URI; empty for any other payload."""
         return {}

@@ -14,6 +14,7 @@ from ovmem.model import Message, Speaker
 
 MAX_LINE_BYTES = 64 << 20
 MAX_STRING_BYTES = 2 << 20
+MAX_WAIT_BYTES = 4 << 20  # A host that was killed never writes the line.
 ANCHOR_BYTES = 4096
 TOO_LONG = f"a line over the limit of {MAX_LINE_BYTES >> 20} MB"
 
@@ -22,8 +23,13 @@ Parser = Callable[[dict[str, Any]], Iterable[Message]]
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
-def read(path: str, cursor: Cursor, parser: Parser) -> tuple[list[Message], Cursor]:
-    """A file that is not there yet is empty, and one that was rewritten is read from its start."""
+def read(
+    path: str, cursor: Cursor, parser: Parser, waiting: Callable[[], object] = bool
+) -> tuple[list[Message], Cursor]:
+    """A file that is not there yet is empty, and one that was rewritten is read from its start.
+
+    While the parser is ``waiting`` for a later line, such as a command's result, the cursor stays behind.
+    """
     try:
         with open(path, "rb") as file:
             end = cursor.byte_offset if _anchor(file, cursor.byte_offset) == cursor.anchor else 0
@@ -36,7 +42,8 @@ def read(path: str, cursor: Cursor, parser: Parser) -> tuple[list[Message], Curs
                         line = file.readline(1 << 20)
                 else:
                     messages += parse(line, parser)
-                if line.endswith(b"\n"):  # A half-written line is read again next time.
+                # A half-written line is read again next time.
+                if line.endswith(b"\n") and (not waiting() or file.tell() - end > MAX_WAIT_BYTES):
                     end = file.tell()
             return messages, Cursor(end, _anchor(file, end))
     except FileNotFoundError:

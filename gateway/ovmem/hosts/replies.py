@@ -7,7 +7,9 @@ from ovmem.hosts.interface import Event, Json, Moment, Outcome
 
 def answer(payload: Json, event: Event, outcome: Outcome) -> dict[str, Any]:
     reply: dict[str, Any] = {}
-    if outcome.context and event.moment is not Moment.COMPACT:  # PreCompact takes none.
+    if outcome.denial:
+        reply = denial(outcome.denial)
+    elif outcome.context and event.moment is not Moment.COMPACT:  # PreCompact takes none.
         name = payload["hook_event_name"]
         reply["hookSpecificOutput"] = {"hookEventName": name, "additionalContext": outcome.context}
     # From an asynchronous hook at the end, a notice would go to the model.

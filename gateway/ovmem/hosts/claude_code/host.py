@@ -1,5 +1,6 @@
 """Claude Code's hook payloads and answers, and its model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,14 @@ class ClaudeCodeHost(Host):
         actor = self.session(id, agent_id=text_at(payload, "agent_id"), transcript=session.transcript)
         match name:
             case "UserPromptSubmit":
-                return Event(Moment.PROMPT, session, cwd, transcript.typed(text_at(payload, "prompt")))
+                words, plan = transcript.split_plan(transcript.typed(text_at(payload, "prompt")))
+                return Event(Moment.PROMPT, session, cwd, words, plan=plan)
             case "SubagentStop":
                 return self.subagent_stop(payload)
             case "PreToolUse" if tool.startswith("mcp__"):
                 return Event(Moment.TOOL_CALL, session, cwd, text_at(payload, "tool_use_id"))
+            case "PreToolUse" if tool in transcript.SHELL_TOOLS:
+                return Event(Moment.COMMAND, actor, cwd, text_at(payload, "tool_input", "command"))
             case "PreToolUse" | "PostToolUse" if path:
                 return Event(Moment.FILE, actor, cwd, path)
             case "PostToolUse":
@@ -64,6 +68,9 @@ class ClaudeCodeHost(Host):
 
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         return replies.answer(payload, event, outcome)
+
+    def started_by_script(self, env: Mapping[str, str]) -> bool:
+        return transcript.is_script(env.get("CLAUDE_CODE_ENTRYPOINT", ""))
 
     def refusal(self, payload: Json) -> dict[str, Any]:
         fields = ["file_path", "path"] + ["pattern"] * (payload.get("tool_name") == "Glob")

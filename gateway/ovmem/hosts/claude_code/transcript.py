@@ -1,10 +1,12 @@
 """Claude Code's transcript, and which of the text in it a person typed."""
 
 import re
+import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from ovmem.hosts import json_lines
+from ovmem.hosts import json_lines, said
 from ovmem.hosts.interface import Cursor, text_at
 from ovmem.model import Message, Speaker
 from ovmem.text.typed import is_mention, own_words, shortened
@@ -25,13 +27,16 @@ _EDITOR_TAG = re.compile(r"<(ide_\w+)(?:\s[^<>]{0,200})?>")
 _COMMAND = re.compile(r"\s*<command-(name|message)>")
 _FEEDBACK = re.compile(r"(?s)The user doesn't want to .{0,400}?the user said:\s*(.+?)(?:\n\nNote: .*)?")
 _NOT_A_FAULT = re.compile(r"The user doesn't want to |Permission |<tool_use_error>|\[Request interrupted")
+_PLAN_OPENING = "Implement the following plan:"
+_PLAN_FOOTER = re.compile(r"(?s)\n\nIf you need specific details from before exiting plan mode.*")
 _SUMMARY_FRAME = re.compile(
     r"(?s)\AThis session is being continued[^\n]*\n|\n\nIf you need specific details.*"
 )
 
 
 def read(path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-    return json_lines.read(path, cursor, Reader().messages)
+    reader = Reader()
+    return json_lines.read(path, cursor, reader.messages, reader.waiting)
 
 
 def typed(prompt: str) -> str:
@@ -54,99 +59,173 @@ def typed(prompt: str) -> str:
     return shortened(own_words(prompt))
 
 
+def is_script(entrypoint: str) -> bool:
+    """Whether Claude Code was started with nobody to type.
+
+    Editors and desktop apps use the SDK too, but under their own names or as the TypeScript SDK.
+    """
+    return entrypoint in ("sdk-cli", "sdk-py", "claude-code-github-action")
+
+
+def split_plan(words: str) -> tuple[str, str]:
+    """A prompt's own words, and the approved plan that the host put into it, if there is one."""
+    if not words.startswith(f"{_PLAN_OPENING}\n\n"):
+        return words, ""
+    plan, _, feedback = words.removeprefix(_PLAN_OPENING).partition("\n\nUser feedback on this plan:")
+    return _PLAN_OPENING + feedback, _PLAN_FOOTER.sub("", plan).strip()
+
+
 class Reader:
     """Turns entries into messages. It remembers each tool call until its result comes."""
 
     def __init__(self) -> None:
-        self._calls: dict[str, tuple[str, str]] = {}  # The tool and its command, by the call's id.
+        self._calls: dict[str, Block] = {}  # By id.
+        self._queue: list[Message] = []  # Submitted during a turn, and not given to the model yet.
+        self._absorbed: list[Message] = []  # Given to it within the turn.
 
-    def messages(self, entry: dict[str, Any]) -> Iterator[Message]:
-        kind, id, at = entry["type"], entry["uuid"], entry.get("timestamp")
-        if not isinstance(id, str) or not isinstance(at, str | None):
+    def waiting(self) -> bool:
+        return bool(self._calls or self._queue or self._absorbed)
+
+    def messages(self, entry: Block) -> Iterator[Message]:
+        kind = entry["type"]
+        if kind == "queue-operation":
+            return self._follow_queue(entry)
+        if not (id := text_at(entry, "uuid")):
             return
+        branch = text_at(entry, "gitBranch")
+        base = Message(
+            id,
+            Speaker.ASSISTANT,
+            "",
+            text_at(entry, "timestamp") or None,
+            branch="" if branch == "HEAD" else branch,
+            worktree=text_at(entry, "cwd"),
+        )
         if kind == "attachment" and entry["attachment"]["type"] == "queued_command":  # Typed mid-turn.
-            yield _prompt(id, at, entry["attachment"], _blocks(entry["attachment"]["prompt"]))
+            self._absorbed.clear()
+            yield from _prompt(base, entry | entry["attachment"], _text(entry["attachment"]["prompt"]))
         elif kind == "assistant":
-            yield self._reply(id, at, entry, _blocks(entry["message"]["content"]))
+            while self._absorbed:  # Older versions write no attachment for them.
+                queued = self._absorbed.pop(0)
+                yield from _prompt(replace(base, id=queued.id, at=queued.at), entry, queued.text)
+            yield self._reply(base, entry)
         elif kind == "user":
             blocks = _blocks(entry["message"]["content"])
             if results := [block for block in blocks if block.get("type") == "tool_result"]:
-                yield from self._results(id, at, entry, results)
-                if not entry.get("isMeta") and (words := _typed_with_a_result(entry, blocks, results)):
-                    yield Message(id, Speaker.USER, words, at, aside=True)
-            else:
-                yield _prompt(id, at, entry, blocks)
+                for number, result in enumerate(results):
+                    yield self._result(replace(base, id=f"{id}-result-{number}"), entry, result)
+                if not entry.get("isMeta"):
+                    yield from _asides(base, entry, blocks, results)
+                return
+            for message in _prompt(base, entry, _text(blocks)):
+                if message.speaker is Speaker.USER:  # What the last turn left open will never come.
+                    self._calls, self._queue, self._absorbed = {}, [], []
+                yield message
 
-    def _reply(self, id: str, at: str | None, entry: dict[str, Any], blocks: list[Block]) -> Message:
+    def _follow_queue(self, entry: Block) -> None:
+        match entry["operation"]:
+            case "enqueue":
+                at, text = text_at(entry, "timestamp"), _text(entry["content"])
+                id = f"queued-{at}-{zlib.crc32(text.encode(errors='replace')):x}"
+                self._queue.append(Message(id, Speaker.USER, text, at or None))
+                self._queue.sort(key=lambda queued: not typed(queued.text))  # Notifications go last.
+            case "dequeue":  # It opens a turn, and gets an entry of its own.
+                del self._queue[:1]
+            case "remove" if self._queue:
+                removed = self._queue.pop(0)
+                if "reason" not in entry:  # A version that gives one also writes an attachment.
+                    self._absorbed.append(removed)
+            case "popAll":  # The user took them back to edit them.
+                self._queue.clear()
+
+    def _reply(self, base: Message, entry: Block) -> Message:
         if entry.get("isApiErrorMessage"):
-            return Message(id, Speaker.HOST, "an API error", at)
+            return said.by_host(base, "an API error")
+        blocks = _blocks(entry["message"]["content"])
         read: list[str] = []
         edited: list[str] = []
         for call in (block for block in blocks if block.get("type") == "tool_use"):
-            tool = text_at(call, "name")
-            self._calls[text_at(call, "id")] = tool, text_at(call, "input", "command")
+            self._calls[text_at(call, "id")] = call
             if path := text_at(call, "input", "file_path") or text_at(call, "input", "notebook_path"):
-                (edited if tool in EDITING_TOOLS else read).append(path)
-        return Message(id, Speaker.ASSISTANT, _text(blocks), at, tuple(read), tuple(edited))
+                (edited if call["name"] in EDITING_TOOLS else read).append(path)
+        return replace(base, text=_text(blocks), read=tuple(read), edited=tuple(edited))
 
-    def _results(self, id: str, at: str | None, entry: Block, results: list[Block]) -> Iterator[Message]:
-        for number, result in enumerate(results):
-            tool, command = self._calls.pop(text_at(result, "tool_use_id"), ("", ""))
-            details, own_id = entry.get("toolUseResult"), f"{id}-result-{number}"
-            if result.get("is_error"):
-                output = _text(_blocks(result.get("content") or ""))
-                ran = tool in SHELL_TOOLS or (not tool and output.startswith("Exit code"))
-                if ran and not _NOT_A_FAULT.match(output):
-                    yield Message(own_id, Speaker.FAILURE, output, at, command=command)
-                    continue
-            elif tool in AGENT_TOOLS and text_at(details, "status") in ("", "completed"):
-                # The details have the subagent's own words, and the result a footer as well.
-                content = details.get("content") if isinstance(details, dict) else None
-                yield Message(own_id, Speaker.SUBAGENT, _text(_blocks(content or result["content"])), at)
-                continue
-            yield Message(own_id, Speaker.HOST, "a tool result", at)
-
-
-def _prompt(id: str, at: str | None, entry: dict[str, Any], blocks: list[Block]) -> Message:
-    text = _text(blocks)
-    if entry.get("isCompactSummary"):
-        return Message(id, Speaker.COMPACTION, _SUMMARY_FRAME.sub("", text), at)
-    if text.startswith("<task-notification>") and _inside("summary", text).startswith("Agent"):
-        return Message(id, Speaker.SUBAGENT, _inside("result", text), at)
-    by_hand = (entry.get("origin") or {}).get("kind", "human") == "human"
-    by_hand = by_hand and not entry.get("isMeta") and entry.get("commandMode", "prompt") == "prompt"
-    if not (by_hand and (words := typed(text))):
-        return Message(id, Speaker.HOST, "made by the host", at)
-    # A subagent's task was written by the model.
-    return Message(id, Speaker.ASSISTANT if entry.get("isSidechain") else Speaker.USER, words, at)
+    def _result(self, base: Message, entry: Block, result: Block) -> Message:
+        call, details = self._calls.pop(text_at(result, "tool_use_id"), {}), _details(entry)
+        tool, command = text_at(call, "name"), text_at(call, "input", "command")
+        output = _text(result.get("content") or "")
+        if result.get("is_error"):
+            ran = tool in SHELL_TOOLS or (not tool and output.startswith("Exit code"))
+            if ran and not _NOT_A_FAULT.match(output):
+                return said.command_result(base, command, output, failed=True)
+        elif tool in SHELL_TOOLS and not (details.get("backgroundTaskId") or details.get("interrupted")):
+            return said.command_result(base, command, output, failed=False)
+        elif tool == "ExitPlanMode" and not details.get("awaitingLeaderApproval"):
+            # The details have the plan as the user edited it.
+            if plan := text_at(details, "plan") or text_at(call, "input", "plan"):
+                return replace(base, speaker=Speaker.PLAN, text=plan)
+        elif tool in AGENT_TOOLS and text_at(details, "status") in ("", "completed"):
+            # The details have the subagent's own words, and the result a footer as well.
+            return replace(base, speaker=Speaker.SUBAGENT, text=_text(details.get("content") or output))
+        return said.by_host(base, "a tool result")
 
 
-def _typed_with_a_result(entry: dict[str, Any], blocks: list[Block], results: list[Block]) -> str:
-    """The reason for a refusal, a note with an approval, and answers to the agent's questions."""
-    details = entry.get("toolUseResult")
-    details = details if isinstance(details, dict) else {}
-    refusals = (_text(_blocks(result.get("content") or "")) for result in results if result.get("is_error"))
-    reason = text_at(entry, "userFeedback") or next(  # Older versions have it only within the result.
-        (said[1] for said in map(_FEEDBACK.fullmatch, refusals) if said), ""
+def _prompt(base: Message, entry: Block, text: str) -> Iterator[Message]:
+    origin = text_at(entry, "origin", "kind")
+    by_host = (
+        origin not in ("", "human") or entry.get("isMeta") or entry.get("commandMode", "prompt") != "prompt"
     )
-    answers = details.get("answers")
-    lines = [reason, *(typed(block["text"]) for block in blocks if block.get("type") == "text")]
-    for question, answer in answers.items() if isinstance(answers, dict) else ():
-        # The question is the agent's, so it is quoted.
-        lines += [
-            f"> {' '.join(question.split())}",
+    if entry.get("isCompactSummary"):
+        yield replace(base, speaker=Speaker.COMPACTION, text=_SUMMARY_FRAME.sub("", text))
+    elif text.startswith("<task-notification>") and _inside("summary", text).startswith("Agent"):
+        yield replace(base, speaker=Speaker.SUBAGENT, text=_inside("result", text))
+    elif by_host or not (words := typed(text)):
+        yield said.by_host(base)
+    elif entry.get("isSidechain"):  # A subagent's task was written by the model.
+        yield replace(base, text=words)
+    else:
+        words, plan = split_plan(words)
+        scripted = is_script(text_at(entry, "entrypoint")) or entry.get("turnOrigin") == "scheduled"
+        yield replace(base, speaker=Speaker.USER, text=words, typed=not scripted)
+        if plan:
+            yield replace(base, id=f"{base.id}-plan", speaker=Speaker.PLAN, text=plan)
+
+
+def _asides(base: Message, entry: Block, blocks: list[Block], results: list[Block]) -> Iterator[Message]:
+    """The reason for a refusal, a note with an approval, and answers to the agent's questions."""
+    refusals = (_text(result.get("content") or "") for result in results if result.get("is_error"))
+    reason = text_at(entry, "userFeedback") or next(  # Older versions have it only within the result.
+        (found[1] for found in map(_FEEDBACK.fullmatch, refusals) if found), ""
+    )
+    notes = (typed(block["text"]) for block in blocks if block.get("type") == "text")
+    details = _details(entry)
+    options = {
+        text_at(asked, "question"): [text_at(option, "label") for option in asked.get("options", ())]
+        for asked in details.get("questions", ())
+    }
+    answers = (
+        said.Answer(
+            question,
             ", ".join(answer) if isinstance(answer, list) else answer,
-        ]
-        lines.append(text_at(details, "annotations", question, "notes"))
-    return own_words("\n".join(filter(None, lines)))
+            options.get(question, ()),
+            text_at(details, "annotations", question, "notes"),
+        )
+        for question, answer in details.get("answers", {}).items()
+    )
+    return said.asides(base, reason, *notes, answers=answers)
+
+
+def _details(entry: Block) -> Block:
+    details = entry.get("toolUseResult")
+    return details if isinstance(details, dict) else {}
 
 
 def _blocks(content: str | list[Block]) -> list[Block]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _text(blocks: list[Block]) -> str:
-    return "\n".join(block["text"] for block in blocks if block.get("type") == "text")
+def _text(content: str | list[Block]) -> str:
+    return "\n".join(block["text"] for block in _blocks(content) if block.get("type") == "text")
 
 
 def _inside(tag: str, text: str) -> str:

@@ -46,8 +46,11 @@ class ClaudeCodeHost(Host):
         actor = self.session(id, agent_id=text_at(payload, "agent_id"), transcript=session.transcript)
         match name:
             case "UserPromptSubmit":
-                words, plan = transcript.split_plan(transcript.typed(text_at(payload, "prompt")))
-                return Event(Moment.PROMPT, session, cwd, words, plan=plan)
+                prompt = text_at(payload, "prompt")
+                words, plan = transcript.split_plan(transcript.typed(prompt))
+                return Event(
+                    Moment.PROMPT, session, cwd, words, plan=plan, scripted=transcript.is_relayed(prompt)
+                )
             case "SubagentStop":
                 return self.subagent_stop(payload)
             case "PreToolUse" if tool.startswith("mcp__"):

@@ -17,13 +17,16 @@ EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 AGENT_TOOLS = ("Agent", "Task")
 SHELL_TOOLS = ("Bash", "PowerShell")
 
+# A message from elsewhere may come with a line or two that introduce it.
+_INTRODUCTION = r"(?:.{0,200}\n){0,3}\s*"
 _MACHINE_MADE = re.compile(
-    r"\s*(?:<(?:task-notification|local-command-\w+|bash-(?:input|stdout|stderr)|user-prompt-submit-hook)>"
-    r"|\[Request interrupted by user)"
-    # Another agent's message may come with a line or two that introduce it.
-    r"|(?:.{0,200}\n){0,3}\s*<(?:(?:teammate|cross-session|agent)-message[\s>]|channel\s[^<>]{0,200}\bsource=)"
+    r"\s*(?:<(?:\w+-notification|local-command-\w+|bash-(?:input|stdout|stderr)|user-prompt-submit-hook)>"
+    r"|\[Request interrupted by user|Operation stopped by hook:)"
+    rf"|{_INTRODUCTION}<(?:teammate|cross-session|agent)-message[\s>]"
 )
+_CHANNEL = re.compile(rf"{_INTRODUCTION}<channel\s(?=[^<>]{{0,200}}\bsource=)[^<>]*>((?s:.*))</channel>")
 _EDITOR_TAG = re.compile(r"<(ide_\w+)(?:\s[^<>]{0,200})?>")
+_NOTIFICATION = re.compile(r"<(?:task|agent)-notification>")
 _COMMAND = re.compile(r"\s*<command-(name|message)>")
 _FEEDBACK = re.compile(r"(?s)The user doesn't want to .{0,400}?the user said:\s*(.+?)(?:\n\nNote: .*)?")
 _NOT_A_FAULT = re.compile(r"The user doesn't want to |Permission |<tool_use_error>|\[Request interrupted")
@@ -43,6 +46,8 @@ def typed(prompt: str) -> str:
     """What a person typed of a prompt: not the editor's blocks, and nothing of one that a machine made."""
     if _MACHINE_MADE.match(prompt):
         return ""
+    if relayed := _CHANNEL.match(prompt):
+        prompt = relayed[1]
     if command := _COMMAND.match(prompt):
         words = _inside("command-args", prompt)
         # A skill's tags start with its message. A built-in command with no words says nothing.
@@ -50,13 +55,27 @@ def typed(prompt: str) -> str:
         prompt = f"{_inside('command-name', prompt)} {words}" if wanted else ""
     at = 0
     while tag := _EDITOR_TAG.search(prompt, at):
-        # Up to the last closing tag, since the selected text may hold one.
-        _, closed, rest = prompt[tag.end() :].rpartition(f"</{tag[1]}>")
-        if closed or not is_mention(prompt, tag):
-            prompt = prompt[: tag.start()] + (rest if closed else "")
+        if (end := _block_end(prompt, tag)) or not is_mention(prompt, tag):
+            prompt = prompt[: tag.start()] + (prompt[end:] if end else "")
         else:
             at = tag.end()
     return shortened(own_words(prompt))
+
+
+def _block_end(prompt: str, tag: re.Match[str]) -> int:
+    """Where an editor's block ends; 0 if it is never closed. The selected text may hold the same tags."""
+    end = 0
+    for found in re.compile(rf"<(/?){tag[1]}>").finditer(prompt, tag.end()):
+        if found[1]:
+            end = found.end()
+        elif end and not is_mention(prompt, found):
+            break
+    return end
+
+
+def is_relayed(prompt: str) -> bool:
+    """Whether it came through a channel plugin, whose sender may be the user, a stranger or a program."""
+    return bool(_CHANNEL.match(prompt))
 
 
 def is_script(entrypoint: str) -> bool:
@@ -171,21 +190,20 @@ class Reader:
 
 
 def _prompt(base: Message, entry: Block, text: str) -> Iterator[Message]:
-    origin = text_at(entry, "origin", "kind")
-    by_host = (
-        origin not in ("", "human") or entry.get("isMeta") or entry.get("commandMode", "prompt") != "prompt"
-    )
+    by_hand = text_at(entry, "origin", "kind") in ("", "human") and not entry.get("isMeta")
+    by_hand = by_hand and entry.get("commandMode", "prompt") == "prompt"
+    indirect = is_relayed(text) or entry.get("turnOrigin") == "scheduled"
     if entry.get("isCompactSummary"):
         yield replace(base, speaker=Speaker.COMPACTION, text=_SUMMARY_FRAME.sub("", text))
-    elif text.startswith("<task-notification>") and _inside("summary", text).startswith("Agent"):
+    elif _NOTIFICATION.match(text) and _inside("summary", text).startswith("Agent"):
         yield replace(base, speaker=Speaker.SUBAGENT, text=_inside("result", text))
-    elif by_host or not (words := typed(text)):
+    elif not ((by_hand or indirect) and (words := typed(text))):
         yield said.by_host(base)
     elif entry.get("isSidechain"):  # A subagent's task was written by the model.
         yield replace(base, text=words)
     else:
         words, plan = split_plan(words)
-        scripted = is_script(text_at(entry, "entrypoint")) or entry.get("turnOrigin") == "scheduled"
+        scripted = indirect or is_script(text_at(entry, "entrypoint"))
         yield replace(base, speaker=Speaker.USER, text=words, typed=not scripted)
         if plan:
             yield replace(base, id=f"{base.id}-plan", speaker=Speaker.PLAN, text=plan)
@@ -197,7 +215,8 @@ def _asides(base: Message, entry: Block, blocks: list[Block], results: list[Bloc
     reason = text_at(entry, "userFeedback") or next(  # Older versions have it only within the result.
         (found[1] for found in map(_FEEDBACK.fullmatch, refusals) if found), ""
     )
-    notes = (typed(block["text"]) for block in blocks if block.get("type") == "text")
+    beside = (block["text"] for block in blocks if block.get("type") == "text")
+    notes = (typed(text) for text in beside if text != "Tool loaded.")
     details = _details(entry)
     options = {
         text_at(asked, "question"): [text_at(option, "label") for option in asked.get("options", ())]

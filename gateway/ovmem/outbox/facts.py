@@ -15,6 +15,8 @@ class Fact(StrEnum):
     SENT_UNTIL = "sent-until"  # A session; the time until which the upstream plugin sent it.
     LEARNED = "learned"  # The hash of a rule; the time until which its words teach nothing again.
     UNTOLD = "untold"  # A peer; the rules of which the user may not have been told.
+    ASK = "ask"  # A session whose model is yet to be asked about the reason for a refusal.
+    PRIVACY = "privacy"  # A session that has been off the record; its state at the transcript's cursor.
     READ = "read"  # A transcript, with its time and the settings, that an import has finished.
     IMPORTED = "imported"  # The hash of a host's note that an import has read or written.
 

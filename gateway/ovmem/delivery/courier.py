@@ -1,13 +1,13 @@
-"""When to deliver: one process at a time, with backoff, and following each commit to its end."""
+"""Rounds of delivery and of sync: one process at a time, with backoff, following each commit to its end."""
 
-import asyncio
 import random
 import time
 import zlib
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple
 
 import anyio
 from anyio.to_thread import run_sync
@@ -20,18 +20,16 @@ from ovmem.delivery.sender import Sender
 from ovmem.errors import Fault, ServerError
 from ovmem.model import View
 from ovmem.openviking.backend import Backend
-from ovmem.outbox.queue import by_state
+from ovmem.openviking.rest import Identity
+from ovmem.outbox.queue import State, by_state
 from ovmem.system import locks, state
+from ovmem.text import overlap
 from ovmem.text.plural import counted
-
-T = TypeVar("T")
 
 BUSY_POLL_S = 0.25
 DOUBT_POLL_S = 1.0
 TASK_POLL_S = 3.0
 MAX_BACKOFF_S = 8.0
-IDLE_POLL_S = 5.0  # Other processes queue things too, and may be gone before they are sent.
-NEWS_POLL_S = 15.0  # For what other computers have changed.
 TOLD_CONFLICTS = 3
 
 
@@ -39,6 +37,7 @@ class Round(NamedTuple):
     again_in_s: float | None = None  # None when nothing more can be done for now.
     unsent: bool = False
     error: ServerError | None = None
+    locked: bool = False  # Another process is doing this job.
 
 
 def retry_delay_s(failures: int, *, jitter: float) -> float:
@@ -46,15 +45,13 @@ def retry_delay_s(failures: int, *, jitter: float) -> float:
 
 
 def note_backlog(app: App, held_by: ServerError | None = None) -> None:
-    """For the status line, which does not open the outbox."""
-    state.write(
-        app.env,
-        "outbox",
-        {
-            **{str(k): n for k, n in by_state(app.outbox.queue.backlog()).items()},
-            "held_by": str(held_by or ""),
-        },
-    )
+    """Write down what waits and since when, for the status line, which does not open the outbox."""
+    before = state.read(app.env, "outbox")
+    counts = {str(name): count for name, count in by_state(app.outbox.queue.backlog()).items()}
+    since = counts[State.WAITING] and (before.get("since") or time.time())
+    after = counts | {"held_by": str(held_by or ""), "since": since}
+    if not after.items() <= before.items():
+        state.write(app.env, "outbox", after)
 
 
 def local_only(ctx: Context) -> str:
@@ -77,89 +74,34 @@ class Courier:
         self._failures: dict[str, int] = {}  # In a row, by job.
         self._held_by: dict[str, ServerError | None] = {}
         self._opened: dict[Backend, set[str]] = {}
-        self._news_due = 0.0
         self._told: set[str] = set()
 
     async def run(self) -> None:
-        """Deliver and sync for as long as the process lives. Neither waits for the other."""
-        self._app.spawn(self._repeat, self.sync, self._app.unsynced)
-        await self._repeat(self._deliver_queue, self._app.queued)
+        """Deliver and sync for as long as the process lives."""
+        from ovmem.delivery.schedule import Couriers
+
+        couriers = Couriers(self._erase)
+        self._app.shared.on_queued = couriers.wake
+        couriers.attend(self._app.context())
 
     async def finish(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
         """Deliver until nothing is left, or until the server fails in a way that waiting will not mend."""
-        error = await self._finish(lambda: self._deliver_queue(ctx))
+        error = await self._finish(ctx, lambda: self.deliver_queue(ctx))
         if error and (error.fault in (Fault.UNREACHABLE, Fault.TIMEOUT) or error.retry_after_s):
             return error
         return await self.finish_sync(ctx, progress) or error
 
     async def finish_sync(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
         """The same for the memories alone. It waits for an exchange that another process has begun."""
-        return await self._finish(lambda: self.sync(ctx, thorough=bool(self._erase), progress=progress))
+        return await self._finish(ctx, lambda: self.sync(ctx, thorough=bool(self._erase), progress=progress))
 
     async def deliver(self, ctx: Context) -> Round:
         """One round over every stream, and one over the memories."""
-        outcome = await self._deliver_queue(ctx)
+        outcome = await self.deliver_queue(ctx)
         return outcome if outcome.error else await self.sync(ctx)
 
-    async def sync(self, ctx: Context, *, thorough: bool = False, progress: Progress | None = None) -> Round:
-        """One exchange of memories, if there is a reason for it. A thorough one lists the whole server."""
-        if not (backend := ctx.backend_in_use):
-            return Round()
-        outbox, erase = self._app.outbox, self._erase if ctx.settings.sync_memories else None
-        asking = bool(erase) and ctx.settings.enabled and (thorough or time.monotonic() >= self._news_due)
-
-        def has_work() -> bool:
-            due = ctx.copies.any_due(outbox.logins.alike(backend.server))
-            return due or bool(ctx.copies.note(exchange.account_of(ctx)).get("owed"))
-
-        async def job() -> Round:
-            login = await self._confirm(ctx, backend, ctx.copies.gather)
-            server = Notes(
-                backend.api, (await backend.api.identity()).root, ctx.settings.capture_timeout_ms / 1000
-            )
-            await Exchange(ctx, server, login, erase, self.tally).run(thorough=thorough, progress=progress)
-            self._news_due = time.monotonic() + NEWS_POLL_S
-            if erase:
-                await run_sync(self._tell, ctx)
-            return Round()
-
-        if not (asking or outbox.exists()):
-            return Round()
-        with self._lock("sync") as ours:
-            if not ours:
-                return Round(BUSY_POLL_S, unsent=asking or await run_sync(has_work))
-            if await run_sync(mirror.has_changed, ctx):
-                await run_sync(exchange.look, ctx, self._erase, self.tally)
-            if not (asking or await run_sync(has_work)):
-                return Round()
-            not_before = await run_sync(outbox.logins.not_before, backend.server)
-            return await self._attempt(ctx, backend, "sync", not_before, job)
-
-    async def _repeat(self, job: Callable[[Context], Awaitable[Round]], news: asyncio.Event) -> None:
-        app = self._app
-        while True:
-            news.clear()
-            try:
-                outcome = await job(app.context())
-            except Exception as error:
-                app.explain(error)
-                await anyio.sleep(IDLE_POLL_S)
-                continue
-            with anyio.move_on_after(min(outcome.again_in_s or IDLE_POLL_S, 60)):
-                # New work is no reason to try a failing server sooner.
-                await (anyio.sleep_forever() if outcome.error else news.wait())
-
-    async def _finish(self, job: Callable[[], Awaitable[Round]]) -> ServerError | None:
-        while (outcome := await job()).unsent:
-            passing = outcome.error and (
-                outcome.error.fault is Fault.CUT or 0 < outcome.error.retry_after_s <= 5
-            )
-            if outcome.error and (not passing or max(self._failures.values(), default=0) > 3):
-                break
-            await anyio.sleep(outcome.again_in_s or 0)
-        return outcome.error
-
-    async def _deliver_queue(self, ctx: Context) -> Round:
+    async def deliver_queue(self, ctx: Context) -> Round:
+        """One round over every stream."""
         backend, outbox = ctx.backend, self._app.outbox
         if not (backend and outbox.exists()):
             return Round()
@@ -171,10 +113,73 @@ class Courier:
             return Round()
         with self._lock(f"delivery-{zlib.crc32(server.url.encode()):08x}") as ours:
             if not ours:
-                return Round(BUSY_POLL_S, unsent=True)
+                return Round(BUSY_POLL_S, unsent=True, locked=True)
             return await self._attempt(
                 ctx, backend, "delivery", not_before, lambda: self._round(ctx, backend)
             )
+
+    async def sync(
+        self, ctx: Context, *, asking: bool = True, thorough: bool = False, progress: Progress | None = None
+    ) -> Round:
+        """One exchange of memories, if one has changed here or we are ``asking`` the server for news.
+
+        A thorough one lists the whole server.
+        """
+        if not (backend := ctx.backend_in_use):
+            return Round()
+        outbox, erase = self._app.outbox, self._erase if ctx.settings.sync_memories else None
+        asking = asking and bool(erase) and ctx.settings.enabled
+
+        def look_for_work() -> bool:
+            if ours and mirror.has_changed(ctx):
+                exchange.look(ctx, self._erase, self.tally)
+            return asking or exchange.has_work(ctx)
+
+        async def job() -> Round:
+            identity = await self._identity(ctx, backend)
+            login = await run_sync(
+                lambda: ctx.copies.gather(
+                    outbox.logins.confirm(backend.server, identity.account, identity.user)
+                )
+            )
+            server = Notes(backend.api, identity.root, ctx.settings.capture_timeout_ms / 1000)
+            await Exchange(ctx, server, login, erase, self.tally).run(thorough=thorough, progress=progress)
+            if erase:
+                await run_sync(self._tell, ctx)
+            return Round()
+
+        if not (asking or outbox.exists()):
+            return Round()
+        with self._lock("sync") as ours:
+            if not await run_sync(look_for_work):
+                return Round()
+            if not ours:
+                return Round(BUSY_POLL_S, unsent=True, locked=True)
+            not_before = await run_sync(outbox.logins.not_before, backend.server)
+            return await self._attempt(ctx, backend, "sync", not_before, job)
+
+    async def _finish(self, ctx: Context, job: Callable[[], Awaitable[Round]]) -> ServerError | None:
+        """Repeat ``job``. It waits for another process's lock only while that process gets something done."""
+        limit_s = ctx.settings.capture_timeout_ms / 1000
+        checked_at, changes = time.monotonic(), await run_sync(_changes_by_others, ctx)
+        while (outcome := await job()).unsent:
+            error = outcome.error
+            passing = error and (error.fault is Fault.CUT or 0 < error.retry_after_s <= 5)
+            if error and (not passing or max(self._failures.values(), default=0) > 3):
+                break
+            if outcome.locked and time.monotonic() - checked_at > limit_s:
+                before, checked_at, changes = (
+                    changes,
+                    time.monotonic(),
+                    await run_sync(_changes_by_others, ctx),
+                )
+                if changes == before:
+                    cause = f"Another ovmem process is delivering, and has done nothing for {limit_s:g} s."
+                    return ServerError(
+                        Fault.TIMEOUT, cause, fix="Resume or end the session that is suspended."
+                    )
+            await anyio.sleep(outcome.again_in_s or 0)
+        return outcome.error
 
     def _lock(self, name: str) -> AbstractContextManager[bool]:
         return locks.held(self._app.data / "locks" / name, 0)
@@ -198,36 +203,40 @@ class Courier:
             self._failures.pop(name, None)
             backend.record_delivery()
         self._held_by[name] = outcome.error
-        await run_sync(note_backlog, self._app, next(filter(None, self._held_by.values()), None))
+        await run_sync(note_backlog, ctx.app, next(filter(None, self._held_by.values()), None))
         return outcome
 
-    async def _confirm(self, ctx: Context, backend: Backend, then: Callable[[list[str]], T]) -> T:
-        """Ask who we are, and pass the logins that are this user's to ``then``, which may block."""
-        timeout_s, logins = ctx.settings.capture_timeout_ms / 1000, self._app.outbox.logins
+    async def _identity(self, ctx: Context, backend: Backend) -> Identity:
+        timeout_s = ctx.settings.capture_timeout_ms / 1000
         with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
             identity = await backend.api.identity()
             if identity.is_root_key:
                 await backend.api.probe(timeout_s)  # Its refusal says what to do.
-        return await run_sync(lambda: then(logins.confirm(backend.server, identity.account, identity.user)))
+        return identity
 
     def _tell(self, ctx: Context) -> None:
-        """Of a conflict once in each process, and once for each server of what it does not get."""
+        """Tell of each conflict once in a process, and once for each server of what it does not get."""
         news = [notice for notice in mirror.conflicts(ctx) if notice not in self._told]
         self._told.update(news)
         if len(news) > TOLD_CONFLICTS:
             news[TOLD_CONFLICTS:] = [
                 f"{len(news) - TOLD_CONFLICTS} more have a tag that starts with {mirror.CONFLICT}"
             ]
-        if self._app.resident and not ctx.copies.note(account := exchange.account_of(ctx)).get("told"):
+        if ctx.app.resident and not ctx.copies.note(account := exchange.account_of(ctx)).get("told"):
             news += filter(None, [local_only(ctx)])
             ctx.copies.amend(account, told=True)
-        self._app.notices += news
+        ctx.app.notices += news
 
     async def _round(self, ctx: Context, backend: Backend) -> Round:
         outbox, timeout_s = self._app.outbox, ctx.settings.capture_timeout_ms / 1000
-        logins, streams, tasks = await self._confirm(
-            ctx, backend, lambda own: (own, outbox.queue.streams(own), outbox.queue.tasks(own))
-        )
+        identity = await self._identity(ctx, backend)
+
+        def prepare() -> tuple[list[str], list[str], list[str]]:
+            own = outbox.logins.confirm(backend.server, identity.account, identity.user)
+            _leave_out_stored(ctx, own)
+            return own, outbox.queue.streams(own), outbox.queue.tasks(own)
+
+        logins, streams, tasks = await run_sync(prepare)
         sender = Sender(
             backend.api,
             outbox.queue,
@@ -266,14 +275,14 @@ class Courier:
             await run_sync(queue.extracted, task_id)
         elif task.status in ("failed", "cancelled"):
             await run_sync(queue.extraction_failed, task_id, task.error or task.status)
-            self._app.notices.append(
+            ctx.app.notices.append(
                 f"The server could not extract memories from a conversation ({task.error}). "
                 "Mend its model, then run `ovmem sync --retry`."
             )
         else:
             return True
         if task:
-            state.write(self._app.env, "last-extraction", task._asdict())
+            state.write(ctx.app.env, "last-extraction", task._asdict())
             ctx.log("delivery", "extraction", **task._asdict())
         return False
 
@@ -290,9 +299,24 @@ class Courier:
 
     def _report(self, ctx: Context, sender: Sender) -> None:
         for reason in set(sender.set_aside):
-            self._app.notices.append(f"An item was set aside: {reason} See `ovmem status`.")
+            ctx.app.notices.append(f"An item was set aside: {reason} See `ovmem status`.")
             ctx.log("delivery", "set_aside", error=reason)
         if sender.commits:
-            today, stats = datetime.now(UTC).date().isoformat(), state.read(self._app.env, "daily-stats")
+            today, stats = datetime.now(UTC).date().isoformat(), state.read(ctx.app.env, "daily-stats")
             before = stats.get("archives", 0) if stats.get("date") == today else 0
-            state.write(self._app.env, "daily-stats", {"date": today, "archives": before + sender.commits})
+            state.write(ctx.app.env, "daily-stats", {"date": today, "archives": before + sender.commits})
+
+
+def _leave_out_stored(ctx: Context, logins: list[str]) -> None:
+    """Take what is stored as a memory out of its turn, or the server would extract a second copy of it."""
+    if turns := ctx.outbox.queue.waiting_turns(logins):
+        newest = mirror.store_of(ctx).entries(View(everything=True), limit=200)
+        for memory in (each for each in newest if each.turn in turns):
+            ctx.outbox.queue.rewrite_turn(
+                memory.turn, partial(overlap.without_repeats, statement=memory.text)
+            )
+
+
+def _changes_by_others(ctx: Context) -> object:
+    """A value that changes whenever another process has written to the outbox."""
+    return ctx.outbox.rows("PRAGMA data_version")

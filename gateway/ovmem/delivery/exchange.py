@@ -72,6 +72,13 @@ def account_of(ctx: Context) -> str:
     return f"{ctx.backend.server.url} {ctx.outbox.logins.owner(ctx.backend.server)}"
 
 
+def has_work(ctx: Context) -> bool:
+    """Whether the server has yet to hear of something. Blocks."""
+    assert ctx.backend
+    due = ctx.copies.any_due(ctx.outbox.logins.alike(ctx.backend.server))
+    return due or bool(ctx.copies.note(account_of(ctx)).get("owed"))
+
+
 class Exchange:
     """Only the holder of the sync lock may use one. Without ``erase``, only what changed here counts."""
 

@@ -221,7 +221,11 @@ class Queue:
 
     def rewrite_messages(self, change: Callable[[str, str | None], str]) -> None:
         """Pass each kept message's text and peer through ``change``. One left empty is dropped."""
-        for number, stored in self._db.rows("SELECT id, body FROM queue WHERE kind = 'message'"):
+        self._rewrite(change, "1")
+
+    def _rewrite(self, change: Callable[[str, str | None], str], condition: str, *values: object) -> None:
+        sql = f"SELECT id, body FROM queue WHERE kind = 'message' AND {condition}"
+        for number, stored in self._db.rows(sql, *values):
             body = json.loads(stored)
             text = change(body["content"], body.get("peer_id"))
             if not text.strip():
@@ -230,6 +234,16 @@ class Queue:
                 self._db.run(
                     "UPDATE queue SET body = ? WHERE id = ?", json.dumps(body | {"content": text}), number
                 )
+
+    def waiting_turns(self, logins: Sequence[str]) -> set[str]:
+        sql = f"SELECT turn FROM queue WHERE {in_state(State.WAITING)} AND login IN {among(logins)}"
+        return {turn for (turn,) in self._db.rows(sql, *logins) if turn}
+
+    def rewrite_turn(self, turn: str, change: Callable[[str], str]) -> None:
+        """Pass each text of a turn that has not been sent through ``change``."""
+        unsent = f"{in_state(State.WAITING)} AND doubt_until IS NULL AND turn = ?"
+        with self._db.transaction():
+            self._rewrite(lambda text, _: change(text), unsent, turn)
 
     def backlog(self) -> list[Backlog]:
         """Memories that a server has yet to hear of count as items."""

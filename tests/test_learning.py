@@ -7,17 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from ovmem.memories import storing
-from ovmem.memories.learning import learn
+from ovmem.memories import learning, storing
 from ovmem.model import Message, Session, Speaker
 from ovmem.recall.briefing import brief
-from tests.harness.agent import Agent
 from tests.harness.gateway import context_of
 
 PNPM = "we use pnpm here, never npm"
-PAGING = "Paging is reserved for things customers can feel; the rest goes to the channel."
-CORRECTION = f"The alert you added pages at night. {PAGING}"
-REDONE = "Changed it to a notification, and the two other alerts as well."
 LEFT = (
     "The importer reads both formats. Still to do:\n\n1. Empty cells crash it.\n2. There is no progress bar."
 )
@@ -37,6 +32,13 @@ def here(agent, home, project):
 
 def ago(days):
     return (dt.datetime.now(dt.UTC) - dt.timedelta(days)).isoformat()
+
+
+def learn(ctx, words, *, turn="", at=None):
+    """The notices for a prompt, or for words that a transcript dates."""
+    if at:
+        return learning.from_transcript(ctx, Message("", Speaker.USER, words, at, turn=turn))
+    return [notice for _, notice in learning.from_prompt(ctx, words)]
 
 
 def rules(ctx):
@@ -62,7 +64,7 @@ def test_a_correction_becomes_a_quoted_and_dated_rule_with_a_notice_of_how_to_dr
 
     (rule,) = ctx.store.entries(ctx.view("project"))
     assert (rule.text, rule.type, rule.tags, rule.turn) == (PNPM, "preference", ("learned",), "ab12cd34")
-    assert notices == [f'Learned a rule: "{PNPM}". To drop it, say "forget {rule.id}".']
+    assert notices == [f'Learned a rule: "{PNPM}". It forbids `npm`. To drop it, say "forget {rule.id}".']
     assert f'- [{rule.id}] "{PNPM}" (2026-03-04)' in brief(ctx).text
 
 
@@ -74,7 +76,7 @@ def test_a_repeat_stores_nothing(here):
     assert rules(ctx) == [PNPM]
 
 
-@pytest.mark.parametrize("later", ["from now on use bun", "we switched from pnpm to bun"])
+@pytest.mark.parametrize("later", ["from now on use bun", "we use bun here, not pnpm"])
 def test_a_later_rule_retires_the_one_that_it_contradicts_and_leaves_the_history(here, later):
     ctx = here()
     said = session(ctx, "cc-1", 9, (PNPM, "Understood."))[0]
@@ -88,8 +90,13 @@ def test_a_later_rule_retires_the_one_that_it_contradicts_and_leaves_the_history
     assert PNPM in ctx.store.history.get(said.turn, ctx.view("project")).text
 
 
-def test_news_of_a_change_is_no_rule_unless_it_overturns_one(here):
-    assert learn(here(), "we switched from pnpm to bun") == []
+def test_a_rule_that_is_dated_in_the_future_can_be_replaced(here):
+    ctx = here()
+    storing.write(ctx, PNPM, type="preference", date="2199-01-01")
+
+    learn(ctx, "from now on use bun")
+
+    assert rules(ctx) == ["from now on use bun"]
 
 
 def test_an_imported_rule_does_not_overturn_a_later_one(here):
@@ -294,44 +301,6 @@ def test_a_rule_reaches_later_sessions_subagents_and_a_compacted_session_until_i
     later.call("memory_forget", id=re.search(r'"forget (\w+)"', notice)[1])
     assert home.run("import", cwd=project).returncode == 0
     assert "pnpm" not in context_of(agent.session(project).prompt("add date-fns"))
-
-
-def test_a_correction_that_the_reply_bears_out_is_learned_in_the_users_words_and_told_once(agent, project):
-    talk = agent.session(project)
-    talk.turn("add an alert")
-
-    assert "systemMessage" not in talk.turn(CORRECTION, REDONE)
-
-    assert talk.turn("thanks")["systemMessage"].count(f'Learned a rule: "{PAGING}"') == 1
-    later = agent.session(project).prompt("add date-fns")
-    assert f'"{PAGING}"' in context_of(later) and "systemMessage" not in later
-    assert [memory["text"] for memory in talk.memories()] == [PAGING]
-
-
-def test_a_rule_from_a_sessions_last_turn_is_told_by_the_next_process(agent, home, project):
-    talk = agent.session(project)
-    talk.turn("add an alert")
-    talk.turn(CORRECTION, REDONE)
-
-    with Agent(home) as restarted:
-        later = restarted.session(project)
-        assert f'Learned a rule: "{PAGING}". To drop it' in later.turn("hello")["systemMessage"]
-        assert "systemMessage" not in later.turn("go on")
-
-
-@pytest.mark.parametrize(("reason", "kept"), [(PNPM, [PNPM]), (CORRECTION, [PAGING]), ("not that one", [])])
-def test_the_reason_typed_with_a_refusal_can_teach_a_rule(agent, here, project, reason, kept):
-    talk = agent.session(project)
-    talk.prompt("add an alert")
-    talk.transcript.assistant(
-        [{"type": "tool_use", "id": "t1", "name": "Bash", "input": {"command": "make"}}]
-    )
-    refusal = {"type": "tool_result", "tool_use_id": "t1", "content": "It was rejected.", "is_error": True}
-    talk.transcript.user([refusal], userFeedback=reason)
-
-    talk.stop(REDONE)
-
-    assert rules(here()) == kept
 
 
 def test_an_import_learns_only_the_users_rules_each_on_its_own_day(here, home, project, transcript):

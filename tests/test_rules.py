@@ -2,40 +2,91 @@
 
 import pytest
 
-from benchmarks.fit_rules import lived, tally, written
-from benchmarks.rules import labelled, verdict
-from ovmem.text.corrections import Setting
-from ovmem.text.rules import lessons, to_remember
+from ovmem.text.rules import cued, forbidden, is_unmistakable, lessons, lifting, suggestion, to_remember
 from ovmem.text.stances import contradicts, repeats
 
 
-def learned(prompt, setting=None):
-    return [lesson.text for lesson in lessons(prompt, setting) if not lesson.tentative]
+def learned(prompt):
+    return [lesson.text for lesson in lessons(prompt)]
 
 
 @pytest.mark.parametrize(
     ("prompt", "rules"),
     [
-        ("we use pnpm here, never npm", ["we use pnpm here, never npm"]),
+        ("no, we use pnpm here, never npm", ["no, we use pnpm here, never npm"]),
         ("Looks good. Never use sudo. Now add the login page.", ["Never use sudo."]),
-        ("why is that a float? money is always integer cents", ["money is always integer cents"]),
-        ("ugh, semicolons again. we don't use them", ["semicolons again. we don't use them"]),
-        (
-            "Why five test functions? We write them as tables here.",
-            ["Why five test functions? We write them as tables here."],
-        ),
         ("never edit dist/. it is built by CI. fix the typo", ["never edit dist/. it is built by CI."]),
         (
             "Ground rules:\r\n- never force push\r\n- always sign commits",
             ["never force push", "always sign commits"],
         ),
         ("\ufeffNEVER commit `.env` files", ["NEVER commit `.env` files"]),
-        ("fails:\n```\nboom\n```\nand from now on run the tests first", ["from now on run the tests first"]),
+        ("that broke the build. From now on run the tests first", ["From now on run the tests first"]),
+        ("<ide_opened_file>a.py</ide_opened_file>\nnever force push", ["never force push"]),
         ("好的。以后提交信息都用英文。帮我改一下登录页", ["以后提交信息都用英文。"]),
+        ("Ab jetzt keine Commits ohne Tests.", ["Ab jetzt keine Commits ohne Tests."]),
     ],
 )
-def test_a_rule_is_quoted_with_just_the_sentences_that_make_it(prompt, rules):
+def test_unmistakable_wording_is_a_rule_in_the_users_whole_sentences(prompt, rules):
     assert learned(prompt) == rules
+    assert all(map(is_unmistakable, rules)) and cued(prompt) == []
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Build a rate limiter. Never use more than one thread.",
+        "always show the total in the footer",
+        "never do that again",
+        "don't mock the database",
+        "I prefer small commits",
+        "make sure every handler logs its errors",
+        "we should be using the logger, not print",
+        "next time open a draft first",
+        "fails:\n```\nboom\n```\nand from now on run the tests first",
+        "不要在测试里用 sleep",
+        "nunca hagas push a main",
+    ],
+)
+def test_any_other_cue_is_left_for_the_model_to_judge(prompt):
+    assert learned(prompt) == [] and cued(prompt)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "commit everything and open a pull request",
+        "I don't know why it fails",
+        "never mind",
+        "don't push yet",
+        "should we always validate on the server?",
+        "/review never approve without tests",
+        "Implement the following plan:\n\nNever call the API twice.",
+        "# Plan\nMake sure that nothing breaks.",
+        'the banner has "don\'t close this window" in it',
+    ],
+)
+def test_a_task_a_question_or_pasted_text_is_no_cue(prompt):
+    assert learned(prompt) == cued(prompt) == lifting(prompt) == [] and not suggestion(prompt)
+
+
+def test_less_is_a_cue_in_the_reason_for_a_refusal():
+    assert cued("use the make target", refusal=True) and not cued("use the make target")
+    assert not cued("wrong file", refusal=True)
+
+
+@pytest.mark.parametrize(
+    ("rule", "programs"),
+    [
+        ("we use pnpm here, never npm", ["npm"]),
+        ("Never use `pip`, always uv.", ["pip"]),
+        ("以后不要用 npm，统一用 pnpm", ["npm"]),
+        ("never run npm publish", []),
+        ("always use npm", []),
+    ],
+)
+def test_only_an_outright_ban_of_a_package_manager_forbids_by_itself(rule, programs):
+    assert forbidden(rule) == programs
 
 
 @pytest.mark.parametrize(
@@ -111,13 +162,10 @@ def test_a_rule_is_global_only_when_it_says_so(prompt, everywhere):
     [
         ("we use pnpm here, never npm", "from now on use npm"),
         ("we use pnpm here, never npm", "we use bun here, not pnpm"),
-        ("always use pnpm", "we switched from pnpm to bun"),
         ("always use pnpm", "don't use pnpm any more"),
-        ("never force push", "you can force push now"),
         ("always use tabs", "from now on use spaces"),
         ("always indent with 2 spaces", "from now on indent with 4 spaces"),
         ("no semicolons", "always use semicolons"),
-        ("I prefer rebase over merge", "I prefer merge over rebase"),
         ("always write commit messages in English", "from now on write commit messages in German"),
         ("always run the linter before committing", "stop running the linter before committing"),
         ("提交信息一律用英文", "以后提交信息都用中文"),
@@ -166,43 +214,4 @@ def test_a_rule_said_again_in_other_words_is_a_repeat(earlier, later):
     "piece", ["a", "never ", "<code ", "`", "'x ", "\n", " ", "```", "别", "  at x\n", "ok, "]
 )
 def test_a_huge_prompt_of_any_shape_is_read_to_its_end(piece):
-    assert learned(piece * 200_000) == []
-
-
-def test_most_rules_in_the_labelled_prompts_are_learned_and_nearly_all_learned_are_real():
-    rows = [(label != "none", verdict(prompt) != "none") for label, prompt in labelled("tuning")]
-    right = sum(real and kept for real, kept in rows)
-
-    assert right >= 0.95 * sum(kept for _, kept in rows)
-    assert right >= 0.8 * sum(real for real, _ in rows)
-
-
-def test_a_correction_with_no_telltale_wording_is_a_rule_once_the_reply_bears_it_out():
-    rule = "Paging is reserved for things customers can feel; the rest goes to the channel."
-    prompt = f"The alert you added pages at night. {rule} Now commit it."
-
-    assert learned(prompt) == []
-    assert learned(prompt, Setting("Replaced them, there and in the two others.")) == [rule]
-
-
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        "you changed the wrong file, I meant the one in api/",
-        "you added retries again. For the rest of this session, calls go out once",
-        "Build a queue. Jobs get three tries, and whatever fails goes to a dead letter table.",
-        "you missed this\n> values reach the database as bound parameters, whoever supplies them",
-        "ok, go on",
-    ],
-)
-def test_no_reply_makes_a_rule_of_a_slip_a_one_off_a_task_or_a_paste(prompt):
-    reply = "Understood, sorry. I replaced it and the two others. From now on I will always push to main."
-
-    assert learned(prompt, Setting(reply)) == []
-
-
-@pytest.mark.parametrize(("examples", "known"), [(lived, 0.9), (lambda: written("exchanges"), 0.6)])
-def test_the_fitted_weights_find_most_rules_in_whole_exchanges_and_few_that_are_not(examples, known):
-    counts = tally(examples())
-
-    assert counts["known"] >= known * counts["rules"] and counts["real"] >= 0.85 * counts["kept"]
+    assert learned(piece * 200_000) == cued(piece * 200_000) == []

@@ -1,4 +1,4 @@
-"""``ovmem edit``, ``pin``, ``unpin`` and ``forget``."""
+"""The commands that change what is stored: edit, pin, mute and forget."""
 
 import re
 import sys
@@ -10,13 +10,14 @@ import click
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.cli.memories import call_tool, types
+from ovmem.cli.memories import call_tool, forbids_option, types
 from ovmem.cli.running import deliver_briefly, json_option, report, run, scope_option
 from ovmem.cli.sessions import session_named
 from ovmem.cli.tables import place, printable, table, wording
 from ovmem.errors import InputError, OvmemError
 from ovmem.memories import filing, forgetting, storing
-from ovmem.model import Entry, Kind, Scope, View, repeats_start
+from ovmem.model import SUGGESTED, Entry, Kind, Scope, View
+from ovmem.store.markdown import title_of
 from ovmem.system import files
 from ovmem.text.masking import mask
 from ovmem.text.plural import counted
@@ -25,7 +26,10 @@ from ovmem.tools import handlers
 LISTED = 20
 
 _ID = re.compile(r"(?i)[0-9a-f]{8,12}|viking://\S+")
-_FORM = re.compile(r"(?is)\s*title:(?P<title>.*?)\ntype:(?P<type>.*?)\ntags:(?P<tags>.*?)\n(?P<text>.*)")
+_FORM = re.compile(
+    r"(?is)\s*title:(?P<title>.*?)\ntype:(?P<type>.*?)\ntags:(?P<tags>.*?)\n"
+    r"(?P<forbids>(?:forbids:[^\n]*\n)*)(?P<text>.*)"
+)
 
 
 @click.command()
@@ -35,18 +39,25 @@ _FORM = re.compile(r"(?is)\s*title:(?P<title>.*?)\ntype:(?P<type>.*?)\ntags:(?P<
 @click.option("--type", type=types)
 @click.option("--tags", help="All of them, separated by commas.")
 @click.option("--scope", type=click.Choice(get_args(Scope), case_sensitive=False), help="Move it there.")
+@forbids_option
+@click.option("--confirm", is_flag=True, help="Put a suggested rule in force.")
+@click.option("--drop", is_flag=True, help="Remove a suggested rule. Your words stay in the history.")
 @json_option
-def edit(id: str, scope: str | None, as_json: bool, **given: Any) -> None:
-    """Change a memory: by these options, or without any in $EDITOR."""
+def edit(id: str, scope: str | None, confirm: bool, drop: bool, as_json: bool, **given: Any) -> None:
+    """Change a memory: by these options, or without any in $EDITOR. --forbids "" forbids nothing."""
+    changes = {name: value for name, value in given.items() if value is not None}
+    if drop:
+        if changes or scope or confirm:
+            raise click.UsageError("--drop goes with no other change.")
+        return _drop(id, as_json)
 
     async def job(ctx: Context) -> None:
         old = await _own_memory(ctx, id)
-        changes = {name: value for name, value in given.items() if value is not None}
-        typed = "" if changes or scope else await run_sync(_in_editor, old)
+        typed = "" if changes or scope or confirm else await run_sync(_in_editor, old)
+        new = _changed(old, _form_fields(typed) if typed else changes)
+        new = storing.confirmed(new) if confirm else new
         try:
-            stored = await run_sync(
-                lambda: storing.update(ctx, old, _changed(old, changes, typed), scope=scope)
-            )
+            stored = await run_sync(lambda: storing.update(ctx, old, new, scope=scope))
         except OvmemError as error:
             if not typed:
                 raise
@@ -55,6 +66,8 @@ def edit(id: str, scope: str | None, as_json: bool, **given: Any) -> None:
         said = (
             f"Changed {stored.memory.id} in {stored.memory.source}" if stored.replaced else "Nothing changed."
         )
+        if SUGGESTED in stored.memory.tags:
+            said += "\nIt is still a suggestion. --confirm puts it in force."
         report(said + "\nA secret in it was masked." * stored.masked, asdict(stored), as_json)
         await deliver_briefly(ctx)
 
@@ -75,6 +88,24 @@ def pin(id: str, as_json: bool) -> None:
 def unpin(id: str, as_json: bool) -> None:
     """Let a pinned memory be recalled like any other."""
     _pin(id, False, as_json)
+
+
+@click.command()
+@click.argument("id")
+@json_option
+def mute(id: str, as_json: bool) -> None:
+    """Keep a memory or an exchange, but never give it to the model unasked."""
+    result = call_tool("memory_forget", id=id, scope="all", mute=True)
+    report(result.text, result.data, as_json)
+
+
+@click.command()
+@click.argument("id")
+@json_option
+def unmute(id: str, as_json: bool) -> None:
+    """Let a muted entry be given again."""
+    result = call_tool("memory_forget", id=id, scope="all", mute=False)
+    report(result.text, result.data, as_json)
 
 
 @click.command()
@@ -136,6 +167,17 @@ def _pin(id: str, pinned: bool, as_json: bool) -> None:
     run(job)
 
 
+def _drop(id: str, as_json: bool) -> None:
+    async def job(ctx: Context) -> None:
+        if SUGGESTED not in (rule := await _own_memory(ctx, id)).tags:
+            raise InputError(f"{rule.id} is not a suggestion.", fix=f"`ovmem forget {rule.id}` deletes it.")
+        await run_sync(storing.retire, ctx, rule)
+        report(f"Dropped {rule.id}.", {"dropped": asdict(rule)}, as_json)
+        await deliver_briefly(ctx)
+
+    run(job)
+
+
 async def _own_memory(ctx: Context, id: str) -> Entry:
     entry = await storing.named(ctx, id, ctx.view("all"))
     if entry.kind is not Kind.MEMORY or entry.origin == "server":
@@ -145,25 +187,35 @@ async def _own_memory(ctx: Context, id: str) -> Entry:
 
 
 def _in_editor(memory: Entry) -> str:
-    title = "" if repeats_start(memory.title, memory.text) else memory.title
-    form = f"Title: {title}\nType: {memory.type}\nTags: {', '.join(memory.tags)}\n\n{memory.text}\n"
+    form = f"Title: {_own_title(memory)}\nType: {memory.type}\nTags: {', '.join(memory.tags)}\n"
+    starts = memory.forbids or [""] * (memory.type == "preference")
+    form += "".join(f"Forbids: {' '.join(start.splitlines())}\n" for start in starts) + f"\n{memory.text}\n"
     return click.edit(form, extension=".md", require_save=False) or form
 
 
-def _changed(old: Entry, changes: dict[str, str], typed: str) -> Entry:
-    if typed:
-        form = _FORM.fullmatch(typed.replace("\r\n", "\n"))
-        changes = (
-            {name: value.strip() for name, value in form.groupdict().items()} if form else {"text": typed}
-        )
-    derived = repeats_start(old.title, old.text)
+def _form_fields(typed: str) -> dict[str, Any]:
+    if not (form := _FORM.fullmatch(typed.replace("\r\n", "\n"))):
+        return {"text": typed}
+    fields = {name: value.strip() for name, value in form.groupdict().items()}
+    return {**fields, "forbids": [line.partition(":")[2].strip() for line in fields["forbids"].splitlines()]}
+
+
+def _changed(old: Entry, changes: dict[str, Any]) -> Entry:
     return replace(
         old,
         text=changes.get("text", old.text),
-        title=changes.get("title", "" if derived else old.title),
+        title=changes.get("title", _own_title(old)),
         type=changes.get("type", old.type).lower(),
-        tags=tuple(changes["tags"].split(",")) if "tags" in changes else old.tags,
+        tags=tuple(tag.strip().lower() for tag in changes["tags"].split(","))
+        if "tags" in changes
+        else old.tags,
+        forbids=tuple(filter(None, changes.get("forbids", old.forbids))),
     )
+
+
+def _own_title(memory: Entry) -> str:
+    """Empty for a title that was derived from the text, and so follows it."""
+    return "" if memory.title == title_of(memory.text) else memory.title
 
 
 def _listing(entries: Sequence[Entry]) -> str:

@@ -20,6 +20,8 @@ MODULES = {
     "edit": "editing",
     "pin": "editing",
     "unpin": "editing",
+    "mute": "editing",
+    "unmute": "editing",
     "forget": "editing",
     "list": "memories",
     "diary": "memories",

@@ -9,11 +9,18 @@ from ovmem.app import Context
 from ovmem.cli.running import deliver_briefly, json_option, report, run, scope_option
 from ovmem.cli.tables import local_time, place, printable, table, wording
 from ovmem.errors import InputError
-from ovmem.model import PINNED, Entry, MemoryType, Scope
+from ovmem.model import MUTED, PINNED, SUGGESTED, Entry, MemoryType, Scope
 from ovmem.store.given import Use
 from ovmem.tools import handlers
 
 types = click.Choice(get_args(MemoryType), case_sensitive=False)
+forbids_option = click.option(
+    "--forbids",
+    metavar="COMMAND",
+    multiple=True,
+    callback=lambda context, option, starts: list(starts) or None,
+    help="The start of a shell command that the rule forbids. Repeat it for more.",
+)
 
 
 @click.command()
@@ -46,7 +53,8 @@ def recall(query: tuple[str, ...], explain: bool, as_json: bool, **options: Any)
     type=click.Choice(get_args(Scope), case_sensitive=False),
     help="project by default; team writes a file in the repository.",
 )
-@click.option("--replaces", metavar="ID", help="Retire this older memory.")
+@click.option("--replaces", metavar="ID", help="Retire this older memory, or correct this exchange.")
+@forbids_option
 @json_option
 def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Store a memory. With - as TEXT, it is read from standard input."""
@@ -60,6 +68,7 @@ def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 @click.command("list")
 @click.option("--type", type=types)
+@click.option("--tag", help="Only those with this tag, such as suggested, pinned or muted.")
 @click.option("--limit", type=int, help="At most this many (20).")
 @scope_option
 @json_option
@@ -74,7 +83,8 @@ def list_(as_json: bool, **options: Any) -> None:
         for each in listed:
             last, times = uses.get(each["id"], (None, 0))
             each |= {"last_shown": last, "times_shown": times}
-        lines = [*result.data["warnings"], table(("ID", "DATE", "TYPE", "PROJECT", "SHOWN", "MEMORY"), rows)]
+        warnings = [*ctx.app.notices, *result.data["warnings"]]
+        lines = [*warnings, table(("ID", "DATE", "TYPE", "PROJECT", "SHOWN", "MEMORY"), rows)]
         report("\n".join(lines) if rows else result.text, result.data, as_json)
 
     run(job)
@@ -92,8 +102,9 @@ def diary(as_json: bool, **options: Any) -> None:
 
 def _row(memory: Entry, use: Use | None) -> list[str]:
     shown = f"{use.times}x, {local_time(use.last)[:10]}" if use else "never"
-    type = memory.type + ", pinned" * (PINNED in memory.tags)
-    return [memory.id, memory.date or "", type, place(memory), shown, wording(memory)]
+    type = ", ".join([memory.type, *(tag for tag in (PINNED, SUGGESTED, MUTED) if tag in memory.tags)])
+    forbids = f" (forbids: {', '.join(memory.forbids)})" if memory.forbids else ""
+    return [memory.id, memory.date or "", type, place(memory), shown, wording(memory) + forbids]
 
 
 def call_tool(tool: str, **arguments: Any) -> handlers.Result:

@@ -5,44 +5,54 @@ from contextlib import suppress
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.capture.policy import is_bypassed
+from ovmem.capture.off_record import is_off_the_record
+from ovmem.capture.policy import is_bypassed, why_off
 from ovmem.errors import OvmemError, StoreError
 from ovmem.hooks import recall
 from ovmem.hooks.conversation import Hook
-from ovmem.memories import learning, merge_hints, storing
-from ovmem.text import filters
+from ovmem.memories import asking, learning, merge_hints, storing
+from ovmem.model import Entry
+from ovmem.text import filters, rules
 
 MOST_NAMED = 3
 
 
 async def handle(ctx: Context, hook: Hook, *, late: bool) -> None:
-    await _learn(ctx, hook)
-    if not late:
-        await recall.on_prompt(ctx, hook)
+    is_on = bool(hook.event.text) and ctx.settings.enabled and not is_bypassed(ctx, hook.event.cwd)
+    # While the settings are in doubt, learning waits for the transcript to be read.
+    teaches = is_on and hook.event.typed and not (ctx.config.doubt or is_off_the_record(ctx))
+    learned = await _learn(ctx, hook) if teaches else []
+    if late:
+        return
+    if is_on:
+        with suppress(OvmemError):  # The warnings tell of a file that cannot be changed.
+            hook.outcome.notices += await run_sync(learning.review_guesses, ctx)
+    await recall.on_prompt(ctx, hook)
+    if teaches and ctx.settings.mcp_enabled and not (hook.event.scripted or hook.event.plan or why_off(ctx)):
+        with suppress(StoreError):  # Capture tells of that.
+            if line := await run_sync(asking.line, ctx, hook.event.text, learned):
+                hook.outcome.context = f"{hook.outcome.context}\n{ctx.host.with_tool_names(line)}".lstrip()
+    if is_on:
         await _warn(ctx, hook)
 
 
-async def _learn(ctx: Context, hook: Hook) -> None:
-    """While the settings are in doubt, this waits for the transcript to be read."""
-    words = hook.event.text
-    if (
-        hook.event.typed
-        and learning.may_teach(words)
-        and ctx.settings.enabled
-        and not (ctx.config.doubt or is_bypassed(ctx, hook.event.cwd))
-    ):
-        try:
-            await storing.try_server(ctx)
-            hook.outcome.notices += await run_sync(learning.learn, ctx, words)
-        except OvmemError as error:
-            hook.outcome.notices.append(f"That may not have been remembered. {error}")
+async def _learn(ctx: Context, hook: Hook) -> list[Entry]:
+    words, typed = hook.event.text, not (hook.event.scripted or hook.event.plan)
+    if not rules.lessons(words):  # This spares most prompts a thread.
+        return []
+    try:
+        await storing.try_server(ctx)
+        learned = await run_sync(lambda: learning.from_prompt(ctx, words, typed=typed))
+    except OvmemError as error:
+        hook.outcome.notices.append(f"That may not have been remembered. {error}")
+        return []
+    hook.outcome.notices += [notice for _, notice in learned]
+    return [memory for memory, _ in learned]
 
 
 async def _warn(ctx: Context, hook: Hook) -> None:
     """Of what makes memory behave otherwise than the user expects."""
     config, settings = ctx.config, ctx.settings
-    if not (hook.event.text and settings.enabled) or is_bypassed(ctx, hook.event.cwd):
-        return
     hook.tell(
         "doubt", config.doubt and f"{config.doubt} Until then this session's turns are held, and not sent."
     )

@@ -1,162 +1,234 @@
-"""Keeps what a person's own typed words teach: their standing rules, and what they ask to have remembered."""
+"""Keeps what a person's own typed words teach: their standing rules, and what they ask to have remembered.
+
+Everything here blocks. A function that gives a list of strings gives notices for the user.
+"""
 
 import datetime as dt
-import hashlib
-from collections.abc import Sequence
-from itertools import takewhile
+import re
+from dataclasses import replace
 
 from ovmem.app import Context
 from ovmem.capture import recorder
 from ovmem.capture.policy import judge, why_off
 from ovmem.memories import storing
-from ovmem.model import LEARNED, PINNED, Entry, Message, Speaker
-from ovmem.recall.briefing import MOST_RULES, rules_left_out
-from ovmem.text import stances
-from ovmem.text.corrections import Setting
-from ovmem.text.rules import RULE_CHARS, Lesson, lessons, to_remember
+from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
+from ovmem.outbox.facts import Fact
+from ovmem.recall.briefing import rules_left_out
+from ovmem.text import rules, stances
+from ovmem.text.plural import counted
+from ovmem.text.rules import RULE_CHARS, Lesson
 from ovmem.text.typed import one_line
 
 QUOTED_CHARS = 120
 SAME_PROMPT_S = 60  # A host dates a prompt within this of its hook.
-FRESH_S = 3_600  # Older words come from an import, which reports its rules itself.
 MOST_UNTOLD = 3
+MOST_RULES = 1_000  # So many are compared with a new one.
 
 
-def may_teach(words: str) -> bool:
-    """A quick test, which spares most prompts a thread."""
-    return bool(lessons(words))
+def from_prompt(ctx: Context, words: str, *, typed: bool = True) -> list[tuple[Entry, str]]:
+    """Gives each new memory with its notice. A prompt that nobody ``typed`` can only dictate."""
+    return _learn(ctx, Message("", Speaker.USER, words, typed=typed), dt.datetime.now(dt.UTC))
 
 
-def setting_of(ctx: Context, prompt: Message, filed: Sequence[Message]) -> Setting:
-    """What surrounded a prompt, which is one of the messages that are being ``filed``. Blocks."""
-    assert ctx.session
-    after = takewhile(lambda each: each.speaker is not Speaker.USER, filed[filed.index(prompt) + 1 :])
-    reply = "\n".join(each.text for each in after if each.speaker is Speaker.ASSISTANT and each.text)
-    return Setting(reply, prompt.aside or ctx.outbox.turns.of(ctx.session.name)[:1] != [prompt.turn])
+def from_transcript(ctx: Context, message: Message, *, importing: bool = False) -> list[str]:
+    """For words that no hook has seen. An import can ask no model, so its guesses become suggestions."""
+    when = dt.datetime.fromisoformat(message.at).astimezone(dt.UTC) if message.at else dt.datetime.now(dt.UTC)
+    learned = _learn(ctx, message, when, importing=importing)
+    if importing:
+        _suggest(ctx, message, when)
+        return []
+    _note_untold(ctx, [memory.id for memory, _ in learned if LEARNED in memory.tags])
+    return [notice for _, notice in learned]
 
 
-def learn(
-    ctx: Context,
-    words: str,
-    *,
-    turn: str | None = None,
-    at: str | None = None,
-    setting: Setting | None = None,
-) -> list[str]:
-    """Gives the notices for the user. The optional arguments are for words from a transcript. Blocks."""
-    when = dt.datetime.fromisoformat(at).astimezone(dt.UTC) if at else dt.datetime.now(dt.UTC)
-    if to_remember(words):
-        notice = _keep(ctx, lessons(words)[0], turn, when)
-        recorder.note_stored(ctx, words)
-        return [notice] if notice else []
-    if not at:  # A transcript's words have been through the filters already.
-        words = judge(ctx, Message("", Speaker.USER, words)).message.text
-    notices = []
-    for lesson in lessons(words, setting):
-        marks = _marks(ctx, lesson)
-        if (at and _was_met(ctx, marks, when)) or (not at and not lesson.asked and why_off(ctx)):
-            continue
-        notices.append(_keep(ctx, lesson, turn, when))
-        until = (when + dt.timedelta(seconds=SAME_PROMPT_S)).isoformat()
-        with ctx.outbox.transaction():
-            for mark in marks:
-                ctx.outbox.sessions.meet(mark, "", "off", until)
-    return list(filter(None, notices))
+def announce(ctx: Context, stored: storing.Stored) -> None:
+    """Tell the user at their next prompt of a rule that the model has stored."""
+    ctx.app.notices.append(_notice(ctx, stored, [stored.replaced] if stored.replaced else []))
+    _note_untold(ctx, [stored.memory.id])
 
 
 def missed_notices(ctx: Context) -> list[str]:
-    """For rules that were learned after a turn by a process that ended before the next prompt. Blocks."""
+    """For rules that were stored after a prompt, by a process that ended before the next one."""
     if not (ctx.outbox.exists() and _untold(ctx)):
         return []
     with ctx.outbox.transaction():
         ids = [id for id in _untold(ctx) if not any(id in notice for notice in ctx.app.notices)]
-        _set_untold(ctx, [])
-    rules = ctx.store.entries(ctx.view("project"), type="preference", limit=MOST_RULES) if ids else []
-    return [_learned(rule, "a rule", everywhere=not rule.peer) for rule in rules if rule.id in ids]
+        ctx.outbox.facts.drop(Fact.UNTOLD, str(ctx.project.peer))
+    return [_learned(rule) for rule in in_force(ctx) if rule.id in ids]
 
 
-def _untold(ctx: Context) -> list[str]:
-    """The ids of this project's rules whose notices may not have been shown."""
-    mark = ctx.outbox.sessions.seen(f"untold:{ctx.project.peer}")
-    return mark.turn.split()[1:] if mark else []
+def in_force(ctx: Context) -> list[Entry]:
+    """The user's rules for this project, newest first."""
+    return list(filter(storing.is_in_force, _preferences(ctx)))
 
 
-def _set_untold(ctx: Context, ids: list[str]) -> None:
-    """A mark keeps the greatest value that it was given, so each begins with the time."""
-    value = " ".join([dt.datetime.now(dt.UTC).isoformat(timespec="microseconds"), *ids[-MOST_UNTOLD:]])
-    ctx.outbox.sessions.meet(f"untold:{ctx.project.peer}", "", "off", value)
+def review_guesses(ctx: Context) -> list[str]:
+    """Turn the rules that version 0.2 guessed into suggestions. More may come with any sync or import."""
+    demoted = 0
+    for rule in ctx.store.tagged(LEARNED, View(everything=True)):
+        if rule.origin != "store" or PINNED in rule.tags or rules.is_unmistakable(rule.text):
+            continue
+        if _was_edited(ctx, rule):
+            storing.confirm(ctx, rule)
+        else:
+            tags = tuple(SUGGESTED if tag == LEARNED else tag for tag in rule.tags)
+            storing.update(ctx, rule, replace(rule, tags=tags))
+            demoted += 1
+    notice = (
+        f"An earlier version guessed {counted(demoted, 'rule')} from your words. Guesses are now suggestions,"
+        " which the model is not given. Confirm or drop them in `ovmem ui`, or with /ovmem:rules."
+    )
+    return [notice] if demoted else []
 
 
-def _marks(ctx: Context, lesson: Lesson) -> list[str]:
-    """A hash for each thing that it says. They outlast the rule, so that old words cannot bring it back."""
-    scope = None if lesson.everywhere else ctx.project.peer
-    said = stances.claims(lesson.text) or [lesson.text]
-    return ["learned:" + hashlib.sha256(ascii((scope, claim)).encode()).hexdigest()[:16] for claim in said]
+def _was_edited(ctx: Context, rule: Entry) -> bool:
+    """Version 0.2 kept no record of an edit, but it stored only the user's words, under a derived title."""
+    if not repeats_start(rule.title, rule.text):
+        return True
+    near = ctx.store.history.around(rule.turn, View(everything=True)) if rule.turn else []
+    said = iter(re.findall(r"\w+", " ".join(exchange.said(Speaker.USER) for exchange in near)))
+    is_there = any(exchange.id == rule.turn and exchange.said(Speaker.USER) for exchange in near)
+    return is_there and not all(word in said for word in re.findall(r"\w+", rule.text))
 
 
-def _was_met(ctx: Context, marks: list[str], when: dt.datetime) -> bool:
-    """Whether all of it has been learned from these very words, or from later ones."""
-    seen = map(ctx.outbox.sessions.seen, marks)
-    return all(mark and mark.turn >= when.isoformat() for mark in seen)
+def _learn(
+    ctx: Context, message: Message, when: dt.datetime, *, importing: bool = False
+) -> list[tuple[Entry, str]]:
+    words, is_live = message.text, not message.at
+    if rules.to_remember(words):
+        learned = _keep(ctx, rules.lessons(words)[0], message, when)
+        recorder.note_stored(ctx, words)
+        return learned
+    if not message.typed:
+        return []
+    if is_live:  # A transcript's words have been through the filters already.
+        words = judge(ctx, message).message.text
+    learned = []
+    for lesson in rules.lessons(words):
+        hashes = _hashes(ctx, lesson)
+        if (not lesson.asked and why_off(ctx)) if is_live else _is_old_news(ctx, hashes, when, importing):
+            continue
+        learned += _keep(ctx, lesson, message, when)
+        _note_learned(ctx, hashes, when)
+    return learned
 
 
-def _keep(ctx: Context, lesson: Lesson, turn: str | None, when: dt.datetime) -> str:
-    """Gives the notice; none if there was nothing to store."""
-    day, is_rule = when.date().isoformat(), lesson.type == "preference"
-    rules = ctx.store.entries(ctx.view("project"), type="preference", limit=MOST_RULES) if is_rule else []
-    rivals = [rule for rule in rules if _is_brief(rule) and stances.contradicts(lesson.text, rule.text)]
-    if any((rule.date or "") > day for rule in rivals) or (lesson.tentative and not rivals):
-        return ""
-    # A project's rule is an exception to a global one, which still holds elsewhere.
-    retired = [rule for rule in rivals if (rule.peer or lesson.everywhere) and _is_ours(rule)]
-    as_wide = (rule for rule in rules if rule.peer is None or not lesson.everywhere)
+def _suggest(ctx: Context, message: Message, when: dt.datetime) -> None:
+    if not (message.typed and (text := rules.suggestion(message.text, refusal=message.aside))):
+        return
+    hashes = _hashes(ctx, Lesson(text))
+    if not _is_old_news(ctx, hashes, when, True):
+        if not any(stances.repeats(text, rule.text) for rule in _preferences(ctx)):
+            day = when.date().isoformat()
+            storing.write(ctx, text, type="preference", tags=[SUGGESTED], turn=message.turn, date=day)
+        _note_learned(ctx, hashes, when)
+
+
+def _hashes(ctx: Context, lesson: Lesson) -> list[str]:
+    return storing.rule_hashes(lesson.text, None if lesson.everywhere else ctx.project.peer)
+
+
+def _is_old_news(ctx: Context, hashes: list[str], when: dt.datetime, importing: bool) -> bool:
+    """Whether all of it was learned from these very words or later ones, or was dropped on any computer."""
+    dropped = ctx.store.history.forgotten() if importing else set()
+    return all(
+        storing.DROPPED + each in dropped
+        or (ctx.outbox.facts.get(Fact.LEARNED, each) or "") >= when.isoformat()
+        for each in hashes
+    )
+
+
+def _note_learned(ctx: Context, hashes: list[str], when: dt.datetime) -> None:
+    until, facts = (when + dt.timedelta(seconds=SAME_PROMPT_S)).isoformat(), ctx.outbox.facts
+    with ctx.outbox.transaction():
+        for each in hashes:
+            facts.set(Fact.LEARNED, each, max(until, facts.get(Fact.LEARNED, each) or ""))
+
+
+def _keep(ctx: Context, lesson: Lesson, message: Message, when: dt.datetime) -> list[tuple[Entry, str]]:
+    """The memory with its notice; nothing if the rules say it already, or a later rule overturns it."""
+    day, today = when.date().isoformat(), dt.datetime.now(dt.UTC).date().isoformat()
+    standing = in_force(ctx) if lesson.type == "preference" else []
+    # A longer preference says more than one rule can overturn.
+    rivals = [each for each in standing if len(each.text) <= RULE_CHARS]
+    rivals = [each for each in rivals if stances.contradicts(lesson.text, each.text)]
+    as_wide = (rule for rule in standing if rule.peer is None or not lesson.everywhere)
+    if any(day < (rule.date or "") <= today for rule in rivals):
+        return []
     if not (lesson.asked or rivals) and any(stances.repeats(lesson.text, rule.text) for rule in as_wide):
-        return ""
+        return []
     stored = storing.write(
         ctx,
         lesson.text,
         type=lesson.type,
         tags=["user-note" if lesson.asked else LEARNED],
         scope="global" if lesson.everywhere else "project",
-        turn=turn,
+        forbids=rules.forbidden(lesson.text) if lesson.type == "preference" else (),
+        turn=message.turn or None,
         date=day,
     )
+    if SUGGESTED in stored.memory.tags:  # The same words were a suggestion.
+        stored = replace(storing.confirm(ctx, stored.memory), new=True)
+    # A project's rule is an exception to a global one, which still holds elsewhere.
+    retired = [rule for rule in rivals if (rule.peer or lesson.everywhere) and _may_retire(rule)]
     for rule in retired:
         storing.retire(ctx, rule)
-    if not (stored.new or lesson.asked or retired):
-        return ""
-    if turn and not lesson.asked and (dt.datetime.now(dt.UTC) - when).total_seconds() < FRESH_S:
-        with ctx.outbox.transaction():
-            _set_untold(ctx, [*_untold(ctx), stored.memory.id])
-    return _notice(lesson, stored, retired, rules_left_out(ctx) if is_rule else 0)
+    is_news = stored.new or lesson.asked or retired
+    return [(stored.memory, _notice(ctx, stored, retired, asked=lesson.asked))] if is_news else []
 
 
-def _is_brief(rule: Entry) -> bool:
-    """A longer preference says more than one rule can overturn."""
-    return len(rule.text) <= RULE_CHARS
-
-
-def _is_ours(rule: Entry) -> bool:
+def _may_retire(rule: Entry) -> bool:
     return rule.origin == "store" and PINNED not in rule.tags
 
 
-def _learned(memory: Entry, what: str, *, everywhere: bool) -> str:
-    where, quote = " for every project" if everywhere else "", one_line(memory.text, QUOTED_CHARS)
-    return f'Learned {what}{where}: "{quote}". To drop it, say "forget {memory.id}".'
+def _preferences(ctx: Context) -> list[Entry]:
+    return ctx.store.entries(ctx.view("project"), type="preference", limit=MOST_RULES)
 
 
-def _notice(lesson: Lesson, stored: storing.Stored, retired: list[Entry], left_out: int) -> str:
+def _untold(ctx: Context) -> list[str]:
+    """The ids of this project's rules whose notices may not have been shown."""
+    return (ctx.outbox.facts.get(Fact.UNTOLD, str(ctx.project.peer)) or "").split()
+
+
+def _note_untold(ctx: Context, ids: list[str]) -> None:
+    if ids:
+        with ctx.outbox.transaction():
+            latest = [*_untold(ctx), *ids][-MOST_UNTOLD:]
+            ctx.outbox.facts.set(Fact.UNTOLD, str(ctx.project.peer), " ".join(latest))
+
+
+def _learned(rule: Entry) -> str:
+    where, quote = (
+        {"global": " for every project", "team": " for the team"}.get(rule.scope, ""),
+        one_line(rule.text, QUOTED_CHARS),
+    )
+    forbids = f" It forbids {', '.join(f'`{start}`' for start in rule.forbids)}." if rule.forbids else ""
+    return f'Learned a rule{where}: "{quote}".{forbids} To drop it, say "forget {rule.id}".'
+
+
+def _notice(ctx: Context, stored: storing.Stored, retired: list[Entry], *, asked: bool = False) -> str:
     memory = stored.memory
-    if lesson.asked:
-        parts = [f"Remembered as {memory.id} in {memory.source}."]
-    else:
-        what = "a rule" if lesson.type == "preference" else "a fact"
-        parts = [_learned(memory, what, everywhere=lesson.everywhere)]
-    parts += [f'It replaces "{one_line(rule.text, RULE_CHARS)}" ({rule.date}).' for rule in retired]
+    parts = [f"Remembered as {memory.id} in {memory.source}." if asked else _learned(memory)]
+    parts += [
+        f'It replaces "{one_line(rule.text, RULE_CHARS)}" ({rule.date}).'
+        for rule in retired
+        if rule.id != memory.id
+    ]
     if stored.masked:
         parts.append("A secret in it was masked.")
-    if left_out:
+    if left_out := memory.type == "preference" and rules_left_out(ctx):
         parts.append(
             f"The briefing has no room for {left_out:,} of your rules; ask to list your preferences."
         )
     return " ".join(parts)
+
+
+may_teach = rules.lessons
+
+
+def setting_of(ctx: Context, message: Message, filed: object) -> Message:
+    return message
+
+
+def learn(ctx: Context, words: str, *, turn: str, at: str | None, setting: Message) -> list[str]:
+    return from_transcript(ctx, setting)

@@ -1,21 +1,30 @@
 """Storing and updating a memory: the file first, then the server's copy through the outbox."""
 
+import hashlib
+import heapq
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, ServerError, StoreError
-from ovmem.model import PINNED, Entry, Kind, View, repeats_start
+from ovmem.model import LEARNED, MUTED, PINNED, SUGGESTED, Entry, Kind, View, repeats_start
 from ovmem.openviking import uris
 from ovmem.store import Store
 from ovmem.text.masking import mask
 
 MAX_TEXT_CHARS = 100_000
 UNSAVED_EDIT = "unsaved-edit.md"  # In the data folder.
+CONFIRMED = "confirmed"  # The tag of a learned or suggested rule that the user has kept, edited or pinned.
+DROPPED = "rule."  # Before the hash of a dropped rule, in the list of what is forgotten.
+REPEATED_SHARE = 0.7  # A sentence that repeats a memory has so many of its terms.
+RECOGNISED_CHARS = 150  # The words in this much of a memory find the exchanges that may repeat it.
+MOST_CORRECTED = 50
 
 
 @dataclass(frozen=True)
@@ -27,24 +36,14 @@ class Stored:
     replaced: Entry | None = None
 
 
-async def store(
-    ctx: Context,
-    text: str,
-    *,
-    title: str | None = None,
-    type: str | None = None,
-    tags: Sequence[str] | None = None,
-    scope: str | None = None,
-    replaces: str | None = None,
-) -> Stored:
-    """``write``, for a request that names the older memory by its id or URI."""
+async def store(ctx: Context, text: str, *, replaces: str | None = None, **given: Any) -> Stored:
+    """``write``, for a request that names the older memory or exchange by its id or URI."""
     old = await named(ctx, replaces, ctx.view()) if replaces else None
-    if old and old.kind is not Kind.MEMORY:
-        raise InputError(f"{old.id} is not a memory, so nothing replaces it.", fix="Leave out replaces.")
+    if old and old.kind is Kind.DIARY:
+        fix = "Give the id of the exchange that it tells of, or leave out replaces."
+        raise InputError(f"{old.id} is a diary entry, so nothing replaces it.", fix=fix)
     await try_server(ctx)
-    return await run_sync(
-        lambda: write(ctx, text, title=title, type=type, tags=tags, scope=scope, replaces=old)
-    )
+    return await run_sync(lambda: write(ctx, text, replaces=old, **given))
 
 
 def write(
@@ -55,40 +54,68 @@ def write(
     type: str | None = None,
     tags: Sequence[str] | None = None,
     scope: str | None = None,
+    forbids: Sequence[str] | None = None,
     replaces: Entry | None = None,
     turn: str | None = None,
     date: str | None = None,
 ) -> Stored:
     """Store a memory, in the session's current turn unless given another. Blocks.
 
-    What is not given is taken from the memory that it replaces.
+    What is not given is taken from the memory that it replaces. But another text forbids nothing by itself,
+    since it may lift the rule. An exchange that it replaces stays in the history, as corrected.
     """
-    old = replaces
+    old = replaces if replaces and replaces.kind is Kind.MEMORY else None
+    is_same = old is not None and old.origin in ("store", "team") and old.text == text.strip()
     if old:
-        own_title = old.origin != "server" and not repeats_start(old.title, old.text)
-        title = title or (old.title if own_title else "")
-        type, tags = type or old.type, old.tags if tags is None else tags
-        scope = scope or old.scope
-    peer = None if scope == "global" else ctx.project.peer
-    draft = Entry("", title or "", text, "store", "", peer, date, type or "fact", (*(tags or ()),))
+        has_title = old.origin != "server" and not repeats_start(old.title, old.text)
+        title = title or (old.title if has_title or is_same else "")
+        type, scope = type or old.type, scope or old.scope
+        if tags is None:
+            tags = [tag for tag in old.tags if tag not in (SUGGESTED, *([] if is_same else [LEARNED, MUTED]))]
+        forbids = old.forbids if is_same and forbids is None else forbids
+    peer, type = (
+        None if scope == "global" else ctx.project.peer,
+        type or ("preference" if forbids else "fact"),
+    )
+    draft = Entry("", title or "", text, "store", "", peer, date, type, (*(tags or ()),))
+    draft = replace(draft, forbids=(*(forbids or ()),))
+    if old and is_same:
+        same = replace(draft, id=old.id, date=old.date, turn=old.turn, corrects=old.corrects)
+        return update(ctx, old, same, scope=scope)
     safe = _masked(ctx, draft)
-    if old and old.origin in ("store", "team") and old.text == safe.text.strip():
-        same = replace(safe, id=old.id, date=old.date, turn=old.turn)
-        return replace(update(ctx, old, same, scope=scope), masked=safe != draft)
     placed = replace(safe, turn=_current_turn(ctx) if turn is None else turn)
-    return replace(_add(ctx, placed, scope == "team", old), masked=safe != draft)
+    if replaces:
+        corrects = (*old.corrects, *_repeating(ctx, old, placed)) if old else (replaces.id,)
+        placed = replace(placed, corrects=corrects)
+    stored = _add(ctx, placed, scope == "team", old)
+    if not stored.new and turn is None and LEARNED not in placed.tags:  # Someone asked for it just now.
+        stored = _complete(ctx, stored, placed)
+    return replace(
+        stored, masked=safe != draft, replaced=stored.replaced if old or not replaces else replaces
+    )
 
 
 def update(ctx: Context, old: Entry, new: Entry, *, scope: str | None = None) -> Stored:
     """Change a stored memory, and move it to ``scope`` if that is given. Blocks.
 
-    It keeps its id, unless it enters or leaves the team.
+    It keeps its id, unless it enters or leaves the team. What the user typed into its file is masked only
+    when the text changes or goes to the team.
     """
+    to_team = (scope or old.scope) == "team"
     if scope and scope != old.scope:
+        if to_team and old.peer and old.origin == "store" and old.peer not in ctx.view().peers:
+            fix = "Move it to the team from that project's folder."
+            raise InputError(f"{old.id} belongs to the project {old.peer}.", fix=fix)
         new = replace(new, peer=ctx.project.peer if scope == "project" else None)
-    safe, to_team = _masked(ctx, new), (scope or old.scope) == "team"
+    if PINNED in {*new.tags} - {*old.tags}:
+        new = confirmed(new)
+    elif new.text != old.text or PINNED in {*old.tags} - {*new.tags}:
+        new = replace(new, tags=tuple(CONFIRMED if tag == LEARNED else tag for tag in new.tags))
+    safe = _masked(ctx, new)
     if to_team != (old.origin == "team"):
         return replace(_add(ctx, safe, to_team, old), masked=safe != new)
+    if new.text == old.text and new.title in ("", old.title):
+        safe = replace(safe, text=new.text, title=new.title)
     memory = store_for(ctx, team=to_team).update(old, safe)
     return Stored(memory, False, safe != new, _queue_copy(ctx, memory, old), old if memory != old else None)
 
@@ -97,8 +124,24 @@ def pin(ctx: Context, memory: Entry, pinned: bool) -> Stored:
     """Keep a memory in every briefing, or no longer. Blocks."""
     if memory.origin == "team":
         raise InputError("A team memory cannot be pinned.", fix="Store your own copy of it, and pin that.")
-    tags = (*(tag for tag in memory.tags if tag != PINNED), *([PINNED] if pinned else []))
-    return update(ctx, memory, replace(memory, tags=tags))
+    return update(ctx, memory, _tagged(memory, PINNED, pinned))
+
+
+def confirm(ctx: Context, rule: Entry) -> Stored:
+    """Put a suggestion in force, or keep a rule that was learned. Blocks."""
+    return update(ctx, rule, confirmed(rule))
+
+
+def confirmed(rule: Entry) -> Entry:
+    return replace(rule, tags=tuple(CONFIRMED if tag in (LEARNED, SUGGESTED) else tag for tag in rule.tags))
+
+
+def mute(ctx: Context, entry: Entry, muted: bool) -> None:
+    """Keep an entry but never give it unasked, or give it again. Blocks."""
+    if entry.kind is Kind.MEMORY and entry.origin == "store":
+        update(ctx, entry, _tagged(entry, MUTED, muted))
+    else:
+        (ctx.store.history.mute if muted else ctx.store.history.unmute)(entry.id)
 
 
 def retire(ctx: Context, memory: Entry, *, forgotten: bool = False) -> bool:
@@ -115,10 +158,24 @@ def retire(ctx: Context, memory: Entry, *, forgotten: bool = False) -> bool:
         extracted.drop(ctx.app, memory.source)  # First, in case the outbox is damaged.
     else:
         ctx.store.remove(memory)
-        ctx.store.history.note_forgotten([memory.id])  # So that no export brings it back.
+        hashes = rule_hashes(memory.text, memory.peer) if memory.type == "preference" else []
+        # So that no export and no transcript brings it back.
+        ctx.store.history.note_forgotten([memory.id, *(DROPPED + each for each in hashes)])
     queued = mirror.remove(ctx, memory, forgotten=forgotten)
     ctx.app.wake_delivery()
     return queued
+
+
+def rule_hashes(rule: str, peer: str | None) -> list[str]:
+    """A hash for each thing that a rule says. A rewording mostly has the same ones."""
+    from ovmem.text import stances  # Most commands need no rules.
+
+    said = stances.claims(rule) or [rule]
+    return [hashlib.sha256(ascii((peer, claim)).encode()).hexdigest()[:16] for claim in said]
+
+
+def is_in_force(rule: Entry) -> bool:
+    return not {SUGGESTED, MUTED} & {*rule.tags}
 
 
 def store_for(ctx: Context, *, team: bool) -> Store:
@@ -155,7 +212,59 @@ async def try_server(ctx: Context) -> None:
             backend.record(None)
 
 
+def _tagged(memory: Entry, tag: str, present: bool) -> Entry:
+    """A memory is never both pinned and muted."""
+    gone = (PINNED, MUTED) if present else (tag,)
+    return replace(memory, tags=(*(each for each in memory.tags if each not in gone), *[tag] * present))
+
+
+def _complete(ctx: Context, stored: Stored, given: Entry) -> Stored:
+    """Add what a repeat was given to the memory that has its text already."""
+    known = stored.memory
+    new = replace(
+        confirmed(known) if SUGGESTED in known.tags else known,
+        type=known.type if given.type == "fact" else given.type,
+        forbids=(*dict.fromkeys(known.forbids + given.forbids),),
+        corrects=(*dict.fromkeys(known.corrects + given.corrects),),
+    )
+    new = replace(new, tags=(*dict.fromkeys(new.tags + tuple(filter(str.strip, given.tags))),))
+    if new == known:
+        return stored
+    updated = update(ctx, known, new)
+    return replace(updated, replaced=stored.replaced or updated.replaced)
+
+
+def _repeating(ctx: Context, old: Entry, new: Entry) -> list[str]:
+    """The exchanges with a sentence that says what ``old`` did, and nothing of what ``new`` puts right."""
+    from ovmem.text.sentences import sentences
+    from ovmem.text.terms import START, terms
+
+    def words(text: str) -> set[str]:
+        return {term for term in terms(text) if not term.endswith(START)}
+
+    before, after = words(old.text), words(new.text)
+    stale, fresh, span = before - after, after - before, len(sentences(old.text))
+
+    def repeats(text: str) -> bool:
+        parts = sentences(text)
+        return any(
+            len(said & before) >= REPEATED_SHARE * len(before)
+            and (not stale or said & stale)
+            and len(said & fresh) < max(REPEATED_SHARE * len(fresh), 1)
+            for said in (words(" ".join(parts[at : at + span])) for at in range(len(parts)))
+        )
+
+    key_words = " ".join(word for word in re.findall(r"\w+", old.text[:RECOGNISED_CHARS]) if terms(word))
+    view = ctx.view("project") if old.peer or old.origin == "team" else View(everything=True)
+    likely = ctx.store.history.holding(key_words, view, share=REPEATED_SHARE / 2) if before else ()
+    found = (each for each in likely if each.id != new.turn and any(repeats(m.text) for m in each.messages))
+    return [each.id for each in heapq.nlargest(MOST_CORRECTED, found, key=lambda each: each.at)]
+
+
 def _add(ctx: Context, safe: Entry, team: bool, old: Entry | None) -> Stored:
+    if team and (safe.forbids or (safe.corrects and not old)):
+        fix = "Store it with the scope project or global."
+        raise InputError("A team memory can forbid no command and correct no exchange.", fix=fix)
     memory, new = store_for(ctx, team=team).add(
         safe.text,
         title=safe.title,
@@ -164,6 +273,8 @@ def _add(ctx: Context, safe: Entry, team: bool, old: Entry | None) -> Stored:
         peer=safe.peer,
         turn=safe.turn,
         date=safe.date,
+        forbids=safe.forbids,
+        corrects=safe.corrects,
         instead_of=old,
     )
     url = _queue_copy(ctx, memory)
@@ -177,7 +288,8 @@ def _masked(ctx: Context, memory: Entry) -> Entry:
         cause = f"A memory holds at most {MAX_TEXT_CHARS:,} characters; this has {len(memory.text):,}."
         raise InputError(cause, fix="Split it.")
     text, title, *tags = (mask(part, ctx.secrets) for part in (memory.text, memory.title, *memory.tags))
-    return replace(memory, text=text, title=title, tags=tuple(tags))
+    forbids = tuple(mask(start, ctx.secrets) for start in memory.forbids)
+    return replace(memory, text=text, title=title, tags=tuple(tags), forbids=forbids)
 
 
 def _current_turn(ctx: Context) -> str:

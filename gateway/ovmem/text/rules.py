@@ -1,69 +1,94 @@
 """What a prompt teaches: something that the person asks us to remember, or a standing rule in their words.
 
-A wrong rule is followed in every session, and a missed one is still in the history. So doubt means no.
+A wrong rule is followed in every session. So only unmistakable wording makes a rule here. Any other cue
+is for the session's model to judge, which knows what the words were about.
 """
 
 import re
-from itertools import pairwise
+from functools import lru_cache
 from typing import NamedTuple
 
 from ovmem.model import MemoryType
-from ovmem.text import corrections, directives
-from ovmem.text import rule_cues as cues
-from ovmem.text.corrections import Setting
 from ovmem.text.patterns import Lazy
-from ovmem.text.prose import Sentence, sentences
+from ovmem.text.prose import Sentence, own_sentences
 
-MOST_RULES = 5  # A prompt with more is a document.
 RULE_CHARS = 400
-COMPANION_CHARS = 140
-RUN_ON_CHARS = 160
+OBJECTION_CHARS = 160  # Most rules are given in a short reply to what the agent has just done.
+LEAD_IN_WORDS = 3
+SUGGESTION_CHARS = 16  # Fewer bytes, as in "I'd prefer that", say nothing by themselves.
 
-_SCOPE = r"(?: (?:globally|(?:for|in|across) (?:all|every|any)(?: of)?(?: my)? (?:project|repo)s?))?"
-_POLITE = r"(?:(?:ok(?:ay)?|also|and|oh|btw|please|pls|bitte|(?:can|could|would|will) you)[,\s]+){0,3}"
-_DICTATED = Lazy(
-    rf"[\s\ufeff]*{_POLITE}(?:remember(?: th(?:is|at))?(?: please| for later)?{_SCOPE}|merke? dir|recuerda"
-    r"|retiens|请?(?:帮我)?(?:记住|记一下|记下)|覚えておいて|запомни)\s*(?:[:：]"
-    r"|(?<=\s)[-–—](?=\s))\s*(?=\S)",
-    re.I,
+# The table of cues. All of them match ``Sentence.plain``.
+_FILLER = r"(?:(?:no|ok(?:ay)?|also|and|oh|btw|please|pls|bitte)[,\s]+){0,3}"
+# How an agent works. With other verbs, "always" and "never" mostly say what a program is to do.
+_WORK = (
+    r"(?:use|run|ask|commit|push|force|merge|rebase|amend|squash|deploy|install|edit|touch|modify|write|test"
+    r"|mock|import|indent|sign|reply|answer|prefer)\b"
 )
-_ASKS = Lazy(
-    rf"{_POLITE}(?:(?:remember|keep in mind(?= for later)|make a note|note for later)(?: for later"
-    rf"| for next time)?{_SCOPE}(?:(?P<that> that)\s|[,:]\s|\s(?=(?:i|we|my|our|the) ))"
-    r"|please remember (?:to )?(?!what|when|how|why|where|whether|if|who|that\b)"
-    r"|merke? dir,? (?:bitte,? )?(?:dass )?|recuerda que |(?:retiens|souviens-toi) que |запомни,? (?:что )?"
-    r"|(?:对了|另外)?[，,]?(?:(?:请你?|帮我|麻烦你?)(?:记住|记一下|记下)[，,：:\s]*"
-    r"|(?:记住|记一下)[，,：:\s]+))",
-    re.I,
+FROM_NOW_ON = (
+    r"(?:from now on|going forward(?! with)|ab (?:jetzt|sofort)|von nun an|a partir de (?:ahora|agora)"
+    r"|de ahora en adelante|désormais|dorénavant|à partir de maintenant|d'ora in poi|отныне|впредь)\b"
+    r"|(?:以后|今后|从现在(?:起|开始))(?=.*(?:都|一律|统一|不要|别|必须))|今後は|これからは|앞으로는"
 )
-_ASKS_AFTER = Lazy(
-    r"(?:^|[,，]\s*)(?:please |so )?(?:remember (?:that|this)(?: please| for (?:later|next time))?"
-    r"|请?记住了?|记一下)[.!。！]*$",
-    re.I,
+EVERYWHERE = Lazy(
+    r"\b(?:(?:in|for|across) (?:all|every|any)(?: of)?(?: my| our)? (?:project|repo)\w*|globally)\b"
+    r"|(?:所有|任何|每个)的?(?:项目|仓库)"
 )
-_ASKS_TO_FORGET = Lazy(
-    rf"{_POLITE}(?:forget that \w|(?:forget(?: about)?|delete|drop|remove) (?:the|that|this|my|your)"
-    r" (?:\S+ )?(?:rule|memory|preference)\b|请?(?:帮我)?(?:忘掉|忘记))",
-    re.I,
+_UNMISTAKABLE = Lazy(
+    rf"^{_FILLER}(?:{FROM_NOW_ON}|we (?:always|never) {_WORK}|we use \S+(?: here, not|(?: here)?, never) )"
+    r"|, from now on\b|^(?:永远|所有项目都)(?:不要|别)|^[^，]{0,12}一律"
 )
-_OPENS_A_STATEMENT = Lazy(r"(?:the|a|an|i|we|you|my|our|all|every|no|it|there|this|in|on|for|when|if)\b")
-_FINITE = Lazy(r"is|are|has|have|must|should|can|can't|cannot|will|won't|doesn't|don't|only|\w+[^s']s")
-_LOOKS_BACK = Lazy(r"\b(?:we|i|you) (?:had|did|saw|hit|\w+ed)\b|\blast (?:week|time|month)\b|^the time\b")
-_STATES_A_FACT = Lazy(r"\b(?:is|are|lives?|runs?|listens?) (?:on|at|called|named)\b")
+_ORDER = Lazy(rf"^{_FILLER}(?:{EVERYWHERE.pattern})?[, ]*(?:always|never|don'?t ever) {_WORK}")
+_GENERAL = Lazy(
+    rf"\b(?:{FROM_NOW_ON})|\b(?:in (?:the )?future,|next time|(?:every|each) time you|whenever you|wherever"
+    r"|everywhere|(?:if|where) possible|prefer|remember|forget to|don'?t forget|keep in mind|note this"
+    r"|(?:the|this|a|our) (?:rule|convention|policy)s?|i told you"
+    r"|nunca|siempre|sempre|jamais|toujours|niemals)\b"
+    r"|(?:^|[,;:-] |\b(?:and|but|please|we|you|should|must) )(?:always|never(?! mind)|don'?t|do not|avoid"
+    r"|let'?s not|stop \w+ing)\b(?! (?:know|think|see|understand|have|worry|care|need))"
+    r"|以后|下次|每次都要|不要|不许|禁止|必须|统一|(?:^|，)别|всегда|никогда"
+)
+_OBJECTION = Lazy(
+    r"\b(?:make sure|we should(?! (?:be able|have))|should(?:n't| not)|must|better to|we (?:only )?use)\b"
+    r"|^(?:please )?keep\b|我们用|应该"
+)
+_REFUSAL = Lazy(r"^(?:no\b|use\b)|\b(?:we|our|instead)\b|用")
 _CHANGE = Lazy(
-    r"\b(?:now|any ?more|no longer|after all|again|switch(?:ed|ing)|moved|migrated|changed my mind"
-    r"|scratch that)\b|现在|改用|换成|改成|不再|可以.{1,20}了"
+    r"\b(?:any ?more|no longer|from now on|after all|changed my mind|scratch that|(?:we|i)(?:'ve)? switched"
+    r"|(?:fine|ok(?:ay)?|allowed)\b.*\b(?:now|again))\b|不再|改用|换成"
 )
-_REFERS_BACK = Lazy(
-    r"^(?:\S+ ){0,4}(?:them|they|these|those)\b|^(?:\S+ ){0,5}(?:that|it|this|so)(?: again| here)?\W*$"
-    r"|这[样种么]|那[样种么]"
+_PERMISSION = Lazy(
+    r"\b(?:(?:no need|(?:don'?t|do not|no longer) (?:need|have)) to (?:ask|check with|wait for)|stop asking"
+    r"|(?:you (?:can|may)|feel free to)\b.*\b(?:now|again|from now on|without asking)\W*$)"
+    r"|不用再|可以.{1,20}了"
 )
-_LEANS_BACK = Lazy(
-    r"^[^,.;]*\b(?:them|they|these|those|that|it|ours|mine|such|ones?)\b|^\W*(?:\S+ ){0,3}\S*$|这|那"
+_BAN = Lazy(r"\b(?:never|not|don'?t)\b|不要|别|禁止")
+_BANNED_PROGRAM = Lazy(
+    r"(?:\b(?:never|not|don'?t(?: ever)?)(?: use| run)? |(?:不要|别)用 ?)"
+    r"`?(npm|pnpm|yarn|bun|pip|poetry|conda)`?(?: here| again)?(?:[.,;!，。]|$)"
 )
-_MOVES_ON = Lazy(
-    r"(?:now|then|next|also|and|anyway|ok|okay|thanks|let'?s|please|can|could|btw|another|one more)\b"
-    r"|现在|然后|接下来|另外|还有|顺便|帮我|把|继续|先|再|谢"
+_ONE_OFF = Lazy(
+    r"\b(?:for now|right now|today|yet|here as well|this (?:time|once|one|pr|branch|task|session|file|case)"
+    r"|(?:the )?(?:next|rest of) (?:hour|few|th))|这次|暂时|今天|先(?:不|别)"
+)
+_REFERS_BACK = Lazy(r"\b(?:it|th(?:at|is(?! (?:repo|project|codebase))|em|ese|ose)|one)\b|这|那")
+_EXPLAINS = Lazy(r"(?:it|they|because|otherwise|use|that goes)\b|.*\binstead\b|因为|不然|否则")
+_QUESTION = Lazy(r"[?？吗]\W*$")
+
+_POLITE = rf"{_FILLER}(?:(?:can|could|would|will) you (?:please )?)?"
+_DICTATED = Lazy(
+    rf"[\s\ufeff]*{_POLITE}(?:remember(?: th(?:is|at))?(?: please| for later)?(?: (?:{EVERYWHERE.pattern}))?"
+    r"|merke? dir|recuerda|retiens|请?(?:帮我)?(?:记住|记一下|记下)|覚えておいて|запомни)\s*"
+    r"(?:[:：]|(?<=\s)[-–—](?=\s))\s*(?=\S)",
+    re.I,
+)
+_REQUEST = Lazy(
+    rf"{_POLITE}(?:remember that (?=(?:i|we|my|our|the) |\S+(?: \S+)? (?:is|are|has|must|\w+s) \w)"
+    r"|please remember (?:to |that )?(?!wh|how|if)|merke? dir,? (?:dass )?|recuerda que |retiens que "
+    r"|запомни,? (?:что )?|(?:请你?|帮我)(?:记住|记一下)[，\s]*|记住[，\s]+)(?=\S.{2})"
+)
+_REQUEST_AFTER = Lazy(r"(?:please )?remember (?:that|this)[.!]*$|请?记住了?[。！]?$")
+_PREFERENCE = Lazy(
+    rf"^{_FILLER}(?:{_WORK}|always|never|don'?t|do not|avoid|i (?:like|prefer|want))|不要|一律|必须"
 )
 
 
@@ -72,7 +97,6 @@ class Lesson(NamedTuple):
     type: MemoryType = "preference"
     asked: bool = False  # They asked us to remember it.
     everywhere: bool = False  # It is meant for every project.
-    tentative: bool = False  # It tells of a change, and is a rule only if it overturns one.
 
 
 def to_remember(prompt: str) -> str | None:
@@ -81,152 +105,105 @@ def to_remember(prompt: str) -> str | None:
     return prompt[trigger.end() :] if trigger else None
 
 
-def lessons(prompt: str, setting: Setting | None = None) -> list[Lesson]:
-    """With its ``setting``, a prompt can teach a rule that its wording alone does not show."""
+def lessons(prompt: str) -> list[Lesson]:
+    """The requests to remember in a prompt, and its unmistakable rules."""
     if dictated := to_remember(prompt):
-        said = sentences(dictated)
-        return [_requested(dictated, said, prompt[: -len(dictated)])]
-    said = [sentence for sentence in sentences(prompt) if not _ASKS_TO_FORGET.match(sentence.text)]
-    protest = directives.protest([sentence.plain for sentence in said])
-    found: list[Lesson] = []
-    place = taken = 0
-    while place < len(said):
-        lesson, end = _request_at(said, place, taken) or _rule_at(said, place, taken, protest)
-        if lesson:
+        return [_requested(dictated, prompt[: -len(dictated)])]
+    said, found = own_sentences(prompt), []
+    opening = True  # No task has been set so far, of which "never ..." would be a requirement.
+    for place, sentence in enumerate(said):
+        if sentence.line > said[0].line and not opening:
+            break  # What follows on other lines may have been pasted.
+        if lesson := _request_at(said, place) or _rule_at(said, place, opening):
             found.append(lesson)
-            taken = end
-        place = end
-    if setting and all(lesson.tentative for lesson in found) and corrections.is_rule(said, setting):
-        return _corrected(said) or found
-    return found if len(found) <= MOST_RULES else []
+        elif not (found and sentence.text in found[-1].text):
+            opening = opening and _leads_in(said, place)
+    return found
 
 
-def _corrected(said: list[Sentence]) -> list[Lesson]:
-    """The rule in a correction: its statements, without the complaint before and the next request after."""
-    kept = [sentence for sentence in said if not directives.is_question(sentence.plain)]
-    while len(kept) > 1 and _MOVES_ON.match(kept[-1].plain) and not corrections.may_state(kept[-1].plain):
-        kept.pop()
-    while len(kept) > 1 and corrections.only_reacts(kept[0].plain) and not _leans_back(_joined(kept[1:])):
-        kept.pop(0)
-    text = _quoted(kept)
-    everywhere = any(cues.EVERYWHERE.search(sentence.plain) for sentence in said)
-    return [Lesson(text, everywhere=everywhere)] if len(text) <= RULE_CHARS else []
+@lru_cache(maxsize=1024)
+def is_unmistakable(rule: str) -> bool:
+    return any(lesson.type == "preference" for lesson in lessons(rule))
 
 
-def _quoted(said: list[Sentence]) -> str:
-    """Dictation has no full stops, so a long sentence may still begin with its complaint."""
-    text = directives.unfilled(_joined(said))
-    while len(text) > RUN_ON_CHARS and (comma := text.find(", ", 0, RUN_ON_CHARS)) > 0:
-        if not corrections.only_reacts(text[:comma].lower()) or _leans_back(text[comma + 2 :]):
-            break
-        text = directives.unfilled(text[comma + 2 :])
-    return text
+def cued(prompt: str, *, refusal: bool = False) -> list[str]:
+    """The other sentences that may give a rule. Less is needed in the reason for a ``refusal`` of a tool."""
+    cues = [_GENERAL, *[_OBJECTION] * (refusal or len(prompt) <= OBJECTION_CHARS), *[_REFUSAL] * refusal]
+    return _matching(prompt, cues)
 
 
-def _leans_back(text: str) -> bool:
-    """Whether it cannot be understood without what came before."""
-    return bool(_LEANS_BACK.search(text.lower()))
+def lifting(prompt: str) -> list[str]:
+    """The sentences that may take a rule back."""
+    return _matching(prompt, [_CHANGE, _PERMISSION])
 
 
-def _requested(text: str, said: list[Sentence], request: str) -> Lesson:
-    plain = [sentence.plain for sentence in said]
-    prefers = request.lower().endswith(" to ") or any(
-        directives.is_directive(part) or directives.points(part) >= directives.RULE for part in plain[:2]
+def permits(sentence: str) -> bool:
+    """Whether it lets the agent off something, which may be a rule that it has no word in common with."""
+    return bool(_PERMISSION.search(sentence.lower()))
+
+
+def suggestion(prompt: str, *, refusal: bool = False) -> str:
+    """The words to propose as a rule where no model can be asked, or ""."""
+    text = " ".join(_matching(prompt, [_GENERAL, *[_OBJECTION] * refusal]))
+    return text if SUGGESTION_CHARS <= len(text.encode(errors="replace")) <= RULE_CHARS else ""
+
+
+def is_ban(rule: str) -> bool:
+    return bool(_BAN.search(rule.lower()))
+
+
+def forbidden(rule: str) -> list[str]:
+    """The package managers that a rule bans outright, as "never npm" does. The model supplies all else."""
+    return _BANNED_PROGRAM.findall(rule.lower())
+
+
+def _matching(prompt: str, cues: list[re.Pattern[str]]) -> list[str]:
+    said = [each for each in own_sentences(prompt) if any(cue.search(each.plain) for cue in cues)]
+    taught = [lesson.text for lesson in lessons(prompt)] if said else []
+    return [
+        text
+        for text, plain, _ in said
+        if _is_lasting(plain) and not any(each in text or text in each for each in taught)
+    ]
+
+
+def _is_lasting(plain: str) -> bool:
+    return not (_QUESTION.search(plain) or _ONE_OFF.search(plain))
+
+
+def _leads_in(said: list[Sentence], place: int) -> bool:
+    """Whether a sentence is like "Looks good." or "Ground rules:"."""
+    _, plain, line = said[place]
+    same_line = any(each.line == line for each in said[place + 1 : place + 2])
+    return plain.endswith((":", "：")) or (
+        same_line and len(plain.split()) < LEAD_IN_WORDS and len(plain) < 16
     )
-    everywhere = any(cues.EVERYWHERE.search(part) for part in (request.lower(), *plain))
-    return Lesson(text, "preference" if prefers else "fact", asked=True, everywhere=everywhere)
 
 
-def _request_at(said: list[Sentence], place: int, taken: int) -> tuple[Lesson, int] | None:
-    """A request to remember that this sentence makes, and the place after it."""
+def _rule_at(said: list[Sentence], place: int, opening: bool) -> Lesson | None:
     text, plain, line = said[place]
-    if after := _ASKS_AFTER.search(text):
-        about = said[place] if after.start() else said[place - 1] if place > taken else None
-        if about and not directives.is_question(about.plain):
-            return _requested(text[: after.start()] or about.text, [about], ""), place + 1
-    asks = _ASKS.match(text)
-    if not asks:
+    if not (_UNMISTAKABLE.search(plain) or (opening and _ORDER.search(plain))):
         return None
-    if "you" in asks[0].lower():
-        text, plain = text.rstrip("?"), plain.rstrip("?")
-    rest = Sentence(text[asks.end() :], plain[asks.end() :], line)
-    if len(rest.plain) < 4 or directives.is_question(rest.plain) or directives.is_one_off(rest.plain):
+    if not _is_lasting(plain) or _REFERS_BACK.search(plain) or plain.endswith((":", "：")):
         return None
-    if asks[0].isascii() and "merk" not in asks[0].lower() and not _is_statement(rest.plain, asks):
-        return None
-    end = place + 1 + _goes_on(said, place)
-    whole = [rest, *said[place + 1 : end]]
-    return _requested(_joined(whole), whole, asks[0]), end
+    for after in said[place + 1 : place + 2]:
+        if after.line == line and _EXPLAINS.match(after.plain) and not _QUESTION.search(after.plain):
+            text, plain = f"{text} {after.text}", f"{plain} {after.plain}"
+    return Lesson(text, everywhere=bool(EVERYWHERE.search(plain))) if len(text) <= RULE_CHARS else None
 
 
-def _is_statement(plain: str, asks: re.Match[str]) -> bool:
-    """Tells "(remember that) staging needs the VPN" from "(remember that) odd bug we had"."""
-    clause = (directives.clauses(plain) or [""])[0]
-    if _LOOKS_BACK.search(clause) and not re.match(r"(?:we|i) ", clause):
-        return False
-    if "please" in asks[0].lower():  # Nobody reminisces so politely.
-        return True
-    if directives.is_directive(clause) or (
-        _OPENS_A_STATEMENT.match(clause) and (asks["that"] or clause[:4] != "the ")
-    ):
-        return True
-    words = clause.split()
-    return any(
-        _FINITE.fullmatch(word) or (word in cues.VERBS and before.endswith("s"))
-        for before, word in pairwise(words[:-1])
-    )
+def _request_at(said: list[Sentence], place: int) -> Lesson | None:
+    text, plain, _ = said[place]
+    if place == 1 and _REQUEST_AFTER.match(plain) and _is_lasting(said[0].plain):
+        return _requested(said[0].text, plain)
+    if request := _REQUEST.match(plain):
+        rest = text[request.end() :].rstrip("?") if " you " in request[0] else text[request.end() :]
+        return _requested(rest, request[0]) if _is_lasting(rest.lower()) else None
+    return None
 
 
-def _rule_at(said: list[Sentence], place: int, taken: int, protest: int) -> tuple[Lesson | None, int]:
-    """The rule that this sentence makes, with the neighbours that complete it, and the place after them."""
-    plain = said[place].plain
-    if directives.points(plain, protest=protest) < directives.RULE:
-        tells = (
-            _CHANGE.search(plain) and not directives.is_question(plain) and not directives.is_one_off(plain)
-        )
-        settles = re.search(
-            r"\b(?:we|you can|you may|fine|ok|okay|allowed|any ?more)\b|我们|可以|不再", plain
-        )
-        if tells and settles and len(plain) <= RULE_CHARS:
-            return Lesson(said[place].text, tentative=True), place + 1
-        return None, place + 1
-    start, end = place, place + 1
-    if place > taken and said[place - 1].line == said[place].line:
-        before = said[place - 1].plain
-        forbids = directives.is_directive(before) and not directives.is_one_off(before)
-        if len(before) <= COMPANION_CHARS and (forbids or _lacks_its_subject(plain)):
-            start -= 1
-    end += _goes_on(said, place)
-    text = _quoted(said[start:end])
-    if len(text) > RULE_CHARS or len(text.split()) < 2 * text.isascii():
-        return None, end
-    fact = (
-        cues.FROM_NOW_ON.search(plain) and _STATES_A_FACT.search(plain) and not directives.is_directive(plain)
-    )
-    everywhere = any(cues.EVERYWHERE.search(sentence.plain) for sentence in said[start : end + 1])
-    return Lesson(text, "fact" if fact else "preference", everywhere=everywhere), end
-
-
-def _lacks_its_subject(plain: str) -> bool:
-    return any(_REFERS_BACK.search(clause) for clause in directives.clauses(plain)[:1])
-
-
-def _goes_on(said: list[Sentence], place: int) -> bool:
-    """Whether the next sentence gives this one's reason, or what to do instead."""
-    if place + 1 == len(said):
-        return False
-    _, plain, line = said[place + 1]
-    if line != said[place].line or len(plain) > COMPANION_CHARS or _MOVES_ON.match(plain):
-        return False
-    if directives.is_question(plain) or directives.is_one_off(plain):
-        return False
-    if directives.is_complaint(plain) and not cues.EVERYWHERE.search(plain):
-        return False
-    if re.match(r"always|never|don'?t|do not", plain) and re.match(r"always|never", said[place].plain):
-        return False  # A rule of its own, which can be retired by itself.
-    verb = directives.first_word((directives.clauses(plain) or [""])[0])
-    return verb not in cues.VERBS or verb in ("use", "prefer", "ask") or "instead" in plain
-
-
-def _joined(said: list[Sentence]) -> str:
-    return re.sub(r"(?<=[。！？]) ", "", " ".join(sentence.text for sentence in said))
+def _requested(text: str, request: str) -> Lesson:
+    start = text[:RULE_CHARS].lower()
+    prefers = request.endswith(" to ") or _PREFERENCE.search(start) or _UNMISTAKABLE.search(start)
+    everywhere = EVERYWHERE.search(f"{request.lower()} {start}")
+    return Lesson(text, "preference" if prefers else "fact", asked=True, everywhere=bool(everywhere))

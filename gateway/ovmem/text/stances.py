@@ -3,46 +3,32 @@
 Two rules that are only about the same thing both stay: the model sees their dates.
 """
 
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ovmem.text import directives
-from ovmem.text import rule_cues as cues
 from ovmem.text.patterns import Lazy
+from ovmem.text.rules import EVERYWHERE, FROM_NOW_ON
 from ovmem.text.terms import START, is_cjk, terms
 
 SAME = 0.6  # The share of their terms that two phrases about the same thing have in common.
 
+_CLAUSE_END = Lazy(r"[.!?,;:](?:\s|$)|[。！？，；：]|\b(?:and (?=always|never|don|do not|use)|but|because)\b")
 _AGAINST = Lazy(
-    r"\b(?:never|(?:do|does|must|should|ca|wo)(?: not|n'?t)|cannot|not|no(?: more| longer)?|stop|quit|avoid"
-    r"|instead of|rather than|hate|(?:switched|moved|migrated)(?: away| off)? (?:from|off))\b"
-    r"|不要|不许|不准|不能|不得|不用|不再|禁止|严禁|而不是|(?<![特分区类级识个])别|不(?=[写加走放跑])"
+    r"\b(?:never|do(?: not|n'?t)|not|no|stop|avoid|instead of|rather than)\b|不要|不许|不用|不再|禁止|别"
 )
-_TURN = Lazy(r"[.!?](?:\s|$)|[。！？]|\b(?:and (?=always|never|don|do not|no |use)|but)\b")
-_PREFERRED = Lazy(r"(\bprefer .+?) (?:over|to) ")
-_MOVED = Lazy(r"(\b(?:switched|moved|migrated) from .+?) to ")
-_BANNED = Lazy(r"(.+) (?:is|are) (?:banned|forbidden|off limits|not allowed)")
 _FRAMING = Lazy(
-    r"\b(?:always|ever|only|us(?:e|es|ing)|prefer|want|like|fine|allowed|instead|actually|any ?more"
-    r"|after all|go(?:es)?|(?:changed my mind)|scratch that|stuff|switch(?:ed|ing)?|moved|migrated|remember"
-    r"|make sure|(?:this|our) (?:repo|project|codebase))\b|我们|咱们|项目|一律|统一|永远|必须|现在|可以"
-    r"|改用|换成|改成|使用|[用要只再]"
+    rf"{EVERYWHERE.pattern}|{FROM_NOW_ON}|\b(?:always|ever|only|us(?:e|es|ing)|instead|any ?more|please|ok)\b"
+    r"|以后|我们|一律|统一|永远|必须|使用|[用要只再]"
 )
 # Choices of which a project makes one.
+
 _RIVALS = tuple(
     Lazy(rf"(?<![a-z])(?:{choices})(?![a-z])")
     for choices in (
         "npm|pnpm|yarn|bun",
-        "pip|uv|poetry|pipenv|conda|pdm",
+        "pip|uv|poetry|conda",
         "tabs|spaces",
-        "jest|vitest|mocha",
-        "pytest|unittest",
-        "rebase|squash|merge commits",
-        "single|double|单引号|双引号",
-        "snake_case|camelcase|kebab-case|pascalcase",
-        "british|american",
-        "english|german|french|spanish|chinese|japanese|中文|英文|日文",
+        "english|german|french|spanish|chinese|中文|英文",
         r"\d+",
     )
 )
@@ -58,16 +44,11 @@ def contradicts(later: str, earlier: str) -> bool:
     # What both rules say, such as "commit messages," before the part that differs, decides nothing.
     shared = {a[:2] for a in _phrases(later)} & {b[:2] for b in _phrases(earlier)}
     new, old = ([p for p in _phrases(rule) if p[:2] not in shared] for rule in (later, earlier))
-    for a in new:
-        for b in old:
-            if a.wanted != b.wanted and _alike(a.terms, b.terms):
-                if not any(
-                    c.wanted == b.wanted and _overlap(c, b) >= _overlap(a, b) for c in new
-                ) and not any(c.wanted == a.wanted and _overlap(a, c) >= _overlap(a, b) for c in old):
-                    return True
-            elif a.wanted and b.wanted and _choose_differently(a, b):
-                return True
-    return False
+    return any(
+        _alike(a.terms, b.terms) if a.wanted != b.wanted else a.wanted and _choose_differently(a, b)
+        for a in new
+        for b in old
+    )
 
 
 def repeats(later: str, earlier: str) -> bool:
@@ -84,8 +65,8 @@ def claims(rule: str) -> list[str]:
     return [" ".join(["+" if phrase.wanted else "-", *sorted(phrase.terms)]) for phrase in _phrases(rule)]
 
 
-def _overlap(a: _Phrase, b: _Phrase) -> float:
-    return len(a.terms & b.terms) / len(a.terms | b.terms)
+def shared_terms(one: str, other: str) -> int:
+    return len(_terms(one.lower()) & _terms(other.lower()))
 
 
 def _alike(a: frozenset[str], b: frozenset[str]) -> bool:
@@ -106,20 +87,11 @@ def _choose_differently(a: _Phrase, b: _Phrase) -> bool:
 
 @lru_cache(maxsize=1024)
 def _phrases(rule: str) -> tuple[_Phrase, ...]:
-    text = cues.EVERYWHERE.sub(" ", cues.FROM_NOW_ON.sub(" ", rule[:1000].lower().replace("’", "'")))
-    text = _MOVED.sub(r"\1, ", _PREFERRED.sub(r"\1, not ", text))
     found = []
-    for sentence in _TURN.split(text):
-        for clause in directives.clauses(sentence):
-            before, *after = _AGAINST.split(_BANNED.sub(r"no \1", clause))
-            if after and not re.search(
-                r"\b(?:instead of|rather than)\b|而不是|\w (?:not|never) \S+$", clause
-            ):
-                # In "tests never touch the network", what comes first is part of what is ruled out.
-                before, after[0] = "", f"{before} {after[0]}"
-            for wanted, part in ((True, before), *((False, part) for part in after)):
-                if words := _terms(part):
-                    found.append(_Phrase(wanted, words, part))
+    for clause in _CLAUSE_END.split(rule[:1000].lower().replace("’", "'")):
+        for place, part in enumerate(_AGAINST.split(clause)):
+            if words := _terms(part):
+                found.append(_Phrase(not place, words, part))
     return tuple(found)
 
 

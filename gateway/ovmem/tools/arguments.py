@@ -27,6 +27,11 @@ def _split(value: object) -> object:
     return value.split(",") if isinstance(value, str) else value
 
 
+def _listed(value: object) -> object:
+    """A command may hold a comma, so a lone string is one command."""
+    return [value] if isinstance(value, str) and not value.lstrip().startswith("[") else _split(value)
+
+
 def _joined(value: object) -> object:
     return ",".join(map(str, tags)) if isinstance(tags := _split(value), list) else value
 
@@ -80,7 +85,11 @@ STORE = _tool(
         "project by default; global is for what holds in every project;"
         " team writes a file in the repository, only if the user asks to share it",
     ),
-    replaces=_optional(_TEXT, "The id or URI of a memory that this one makes obsolete; the rest is kept"),
+    replaces=_optional(_TEXT, "The id or URI of a memory or past exchange that is no longer true"),
+    forbids=_optional(
+        core.no_info_before_validator_function(_listed, core.list_schema(_TEXT, max_length=50)),
+        'Starts of shell commands that the user\'s rule bans, such as "git push --force"',
+    ),
 )
 FORGET = _tool(
     "Delete a memory or a past exchange by its id, or a memory by its uri."
@@ -89,11 +98,13 @@ FORGET = _tool(
     uri=_optional(_WORDS),
     query=_optional(_WORDS),
     scope=_REACH,
+    mute=_optional(core.bool_schema(), "true keeps the entry but never gives it unasked; false undoes that"),
 )
 LIST = _tool(
     "List the stored memories, newest first.",
     scope=_REACH,
     type=_optional(_TYPE),
+    tag=_optional(core.str_schema(strip_whitespace=True, to_lower=True)),
     limit=_optional(core.int_schema(ge=1), default=20),
 )
 DIARY = _tool(

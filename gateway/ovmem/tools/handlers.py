@@ -12,9 +12,10 @@ from anyio.to_thread import run_sync
 from pydantic_core import SchemaValidator, ValidationError
 
 from ovmem.app import Context
+from ovmem.capture.off_record import is_off_the_record
 from ovmem.errors import InputError, ServerError
 from ovmem.memories import merge_hints
-from ovmem.model import Entry, View
+from ovmem.model import LEARNED, SUGGESTED, Entry, Kind, View
 from ovmem.recall.rendering import defused, render_list, render_memories
 from ovmem.tools import arguments, four_mem
 
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 LISTED_ALIKE = 12
 DAYS_BACK = {"today": 0, "yesterday": 1}
+
+_SUGGESTIONS = (
+    "Suggestions, which are only guesses. The user has not confirmed them, so do not follow them:\n"
+)
 
 
 @dataclass(frozen=True)
@@ -86,24 +91,38 @@ async def _recall(ctx: Context, query: str, limit: int | None, scope: str | None
 async def _store(ctx: Context, **given: Any) -> Result:
     from ovmem.memories import storing
 
+    if is_off_the_record(ctx):
+        fix = 'The user ends a pause with "resume memory".'
+        raise InputError("This turn is off the record, so nothing is stored.", fix=fix)
     stored = await storing.store(ctx, **given)
-    memory = stored.memory
-    updated = stored.replaced and stored.replaced.id == memory.id
+    memory, old = stored.memory, stored.replaced
+    updated = old and old.id == memory.id
     verb = "Stored" if stored.new else "Updated" if updated else "Already stored"
     lines = [f"{verb} as {memory.id} in {memory.source}"]
     lines += ["A secret in it was masked."] if stored.masked else []
-    lines += [f"It replaces {stored.replaced.id}."] if stored.replaced and not updated else []
+    if old and not updated:
+        lines.append(f"It {'replaces' if old.kind is Kind.MEMORY else 'corrects the exchange'} {old.id}.")
+    if old and (freed := [start for start in old.forbids if start not in memory.forbids]):
+        lines.append(f"It no longer forbids: {', '.join(freed)}")
+    lines += [f"It forbids: {', '.join(memory.forbids)}"] if memory.forbids else []
     lines += [f"A copy goes to {stored.queued_for}."] if stored.queued_for else []
     lines += ["Commit that file to share it with the team."] if memory.origin == "team" else []
+    is_rule = memory.type == "preference" or memory.forbids or (old and old.type == "preference")
+    if ctx.session and is_rule and (stored.new or old) and storing.is_in_force(memory):
+        from ovmem.memories import learning
+
+        await run_sync(learning.announce, ctx, stored)
     return Result("\n".join(lines), asdict(stored) | {"id": memory.id, "path": memory.source})
 
 
 async def _forget(
-    ctx: Context, id: str | None, uri: str | None, query: str | None, scope: str | None
+    ctx: Context, id: str | None, uri: str | None, query: str | None, scope: str | None, mute: bool | None
 ) -> Result:
     from ovmem.memories import forgetting
 
     seen = ctx.view(scope)
+    if mute is not None:
+        return await _mute(ctx, id or uri, seen, mute)
     if named := id or uri:
         outcome = await forgetting.forget(ctx, named, seen)
     elif query:
@@ -122,6 +141,18 @@ async def _forget(
     return Result("\n".join(lines), asdict(outcome), failed=bool(outcome.failures))
 
 
+async def _mute(ctx: Context, id: str | None, seen: View, muted: bool) -> Result:
+    from ovmem.memories import storing
+
+    if not id:
+        fix = "Find it with memory_recall. To delete by a query, leave out mute."
+        raise InputError("Muting takes an id or a uri.", fix=fix)
+    entry = await storing.named(ctx, id, seen)
+    await run_sync(storing.mute, ctx, entry, muted)
+    said = "is muted: it is kept and can be searched, but is never given unasked" if muted else "is not muted"
+    return Result(f"{entry.id} {said}.", {"id": entry.id, "muted": muted})
+
+
 def aftermath(outcome: "Forgotten") -> list[str]:
     """What the user should know after forgetting: what is under way, and what is left."""
     lines = ["The server's copy is hidden, and its deletion is queued."] if outcome.queued else []
@@ -136,23 +167,50 @@ def aftermath(outcome: "Forgotten") -> list[str]:
     return [*lines, f"It may remain in: {'; '.join(outcome.remains)}."]
 
 
-async def _list(ctx: Context, scope: str | None, type: str | None, limit: int) -> Result:
+async def _list(ctx: Context, scope: str | None, type: str | None, tag: str | None, limit: int) -> Result:
     seen = ctx.view(scope)
-    stores = ctx.stores(seen)
-    found = await run_sync(lambda: [m for s in stores for m in s.entries(seen, type=type, limit=limit)])
+    found, total = await run_sync(_stored, ctx, seen, type, tag, limit)
     warnings = await _warnings(ctx, found)
-    if scope != "team" and (backend := ctx.backend_in_use):
+    if scope != "team" and not tag and (backend := ctx.backend_in_use):
         from ovmem.recall import extracted
 
         try:
-            found += await extracted.listing(ctx, backend, seen, type=type, limit=limit)
+            found += (remote := await extracted.listing(ctx, backend, seen, type=type, limit=limit + 1))
+            total += len(remote)
         except ServerError as error:
             warnings = [f"Only local memories are listed. {error}", *warnings]
-    # The team's come last, or a cloned text could take the place of the user's rules by its date.
-    found.sort(key=lambda memory: (memory.origin != "team", memory.date or ""), reverse=True)
+    # The team's come late, or a cloned text could take the place of the user's rules by its date.
+    found.sort(key=lambda m: (SUGGESTED not in m.tags, m.origin != "team", m.date or ""), reverse=True)
     if seen.own and any(memory.origin == "team" for memory in found[limit:]):
         warnings.append('Not all of the team\'s fit; the scope "team" lists them.')
-    return _listing(found[:limit], "No memories are stored here.", warnings, seen)
+    if total > limit:
+        warnings.append(f"These are {limit:,} of {total:,} memories. A higher limit lists the rest.")
+    found, parts = found[:limit], warnings.copy()
+    for heading, is_suggested in (("", False), (_SUGGESTIONS, True)):
+        if group := [memory for memory in found if (SUGGESTED in memory.tags) == is_suggested]:
+            parts.append(heading + render_memories(group, name_projects=seen.everything))
+    text = "\n\n".join(parts if found else [*parts, "No memories are stored here."])
+    return Result(text, {"memories": list(map(asdict, found)), "total": total, "warnings": warnings})
+
+
+def _stored(
+    ctx: Context, seen: View, type: str | None, tag: str | None, limit: int
+) -> tuple[list[Entry], int]:
+    """Enough of the newest for a list, and how many there are in all. Blocks."""
+    found, total = [], 0
+    if ctx.store.tagged(LEARNED, seen):
+        from ovmem.memories import learning
+
+        ctx.app.notices += learning.review_guesses(ctx)
+    for store in ctx.stores(seen):
+        if tag or type:
+            own = store.tagged(tag, seen) if tag else store.entries(seen, type=type)
+            found += [memory for memory in own if type in (None, memory.type)]
+            total = len(found)
+        else:
+            found += store.entries(seen, limit=limit + len(store.tagged(SUGGESTED, seen)))
+            total += store.count(seen)
+    return found, total
 
 
 async def _diary(ctx: Context, date: str | None, scope: str | None) -> Result:

@@ -67,6 +67,46 @@ def test_forgetting_takes_its_entry_out_of_the_copy_and_leaves_the_rest(home, se
     assert FORGOTTEN in copy and "Indent with tabs." in copy and home.files_holding("6543") == []
 
 
+def test_a_turn_off_the_record_leaves_only_its_size(home, session, records):
+    session.store(FACT)
+
+    session.turn(f"Off the record: zebra. {QUESTION}")
+
+    last = records()[-1]
+    assert (last["subject"], last["text"], last["shown"], last["reason"]) == ("", "", [], "off the record")
+
+
+@pytest.mark.parametrize("off", [{"autoCapture": False}, {"history": "off"}, {"bypassSession": True}])
+def test_no_prompt_is_noted_where_none_may_be_kept(home, session, ovmem, off):
+    home.ovcli(plugin=off)
+    session.prompt("zebra crossing")
+
+    assert "zebra" not in ovmem("why").stdout
+
+
+def test_the_record_is_bounded(session, records, monkeypatch):
+    monkeypatch.setattr(given, "KEPT_HOOKS", 2)
+
+    for prompt in ("one thing", "another thing", QUESTION):
+        session.turn(prompt)
+
+    assert [each["subject"] for each in records()] == ["another thing", QUESTION]
+
+
+def test_why_says_what_each_prompt_drew_and_a_memory_knows_its_use(home, agent, session, ovmem, records):
+    fact, rule = session.store(FACT), session.store("Indent with tabs.", type="preference")
+    block = context_of(session.turn(f"{QUESTION} DB_PASSWORD=butterfly"))
+    session.turn("thanks")
+    agent.session(home.project("blog")).turn("A prompt elsewhere")
+
+    first, second = records()
+
+    assert [(each["id"], each["level"]) for each in first["shown"]] == [(rule, "briefing"), (fact, "whole")]
+    assert first["chars"] == len(block) and second["shown"] == [] and home.files_holding("butterfly") == []
+    assert all(part in ovmem("why").stdout for part in (QUESTION, FACT, "a rule", "Nothing was recalled"))
+    assert [each["times_shown"] for each in json.loads(ovmem("list", "--json").stdout)["memories"]] == [1, 1]
+
+
 def test_a_secret_in_a_hand_typed_memory_is_masked_in_the_copy(home, session, records):
     secret = "ghp_" + "a1B2c3D4e5" * 4
     file = home.write(".openviking/memory/MEMORY.md", f"## Staging\n\n{FACT} Use {secret}\n")

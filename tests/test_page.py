@@ -9,12 +9,13 @@ import sys
 
 import pytest
 
-from ovmem.page import rendering, undo
+from ovmem.page import monitor, rendering, undo
 from ovmem.page.visit import PAGE
 from ovmem.store.index import Index
 from tests.harness.gateway import wait_until
 from tests.harness.page import ORIGIN, Page
 
+ALL = {"in": "*all"}
 FACT = "The staging database listens on port 6543."
 MEMORIES = ".openviking/memory/projects/example.com-acme-shop/MEMORY.md"
 
@@ -39,6 +40,11 @@ def form_of(page, **fields) -> dict:
     given["type"] = re.search(r'value="(\w+)" selected', form)[1]
     given["scope"] = re.search(r'name="scope" value="(\w+)" checked', form)[1]
     return {name: html.unescape(value) for name, value in given.items()}
+
+
+def overview(page) -> str:
+    """Once the status and the doctor's findings are there."""
+    return wait_until(lambda: "Checking" not in (said := page.text("overview")) and said, 60, every_s=0.2)
 
 
 def waiting(page) -> list[str]:
@@ -123,8 +129,9 @@ def test_every_answer_forbids_foreign_content_and_referrers(page, path):
     ],
     ids=["tags", "image", "script link", "other links", "fence and table", "a long paste"],
 )
-def test_stored_text_brings_no_tag_image_style_or_local_link(text):
-    tags = re.findall(r"<(\w+)([^>]*)>", rendering.markdown(text))
+@pytest.mark.parametrize("render", [rendering.markdown, rendering.as_typed])
+def test_stored_text_brings_no_tag_image_style_or_local_link(text, render):
+    tags = re.findall(r"<(\w+)([^>]*)>", render(text).replace('<a href="https://example.com/a.png"', "<span"))
 
     assert not {name for name, _ in tags} & {"script", "img", "a", "b"}
     assert not any(re.search(r"(src|href|style|onerror)=", re.sub('"[^"]*"', "", rest)) for _, rest in tags)
@@ -252,6 +259,51 @@ def test_many_memories_move_to_another_scope_and_back(session, page, scope):
     assert [memory["peer"] for memory in session.memories()] == ["example.com-acme-shop"] * 2
 
 
+def test_another_projects_memory_moves_only_to_a_project_that_is_named(home, agent, project, page):
+    blog = agent.session(home.project("blog"))
+    blog.store(FACT)
+    chosen = {"key": page.keys(**ALL), **ALL}
+
+    assert "belongs to acme-blog" in page.post("move", scope="team", **chosen)["error"]
+    assert "Choose the project" in page.post("move", scope="project", **chosen)["error"]
+    assert len(blog.memories()) == 1 and not (project / ".openviking").exists()
+
+    assert page.post("move", scope="project:example.com-acme-shop", **chosen)["said"].endswith("to shop.")
+    assert blog.memories() == [] and len(page.ids()) == 1
+
+
+def test_a_hand_typed_memory_that_changed_meanwhile_can_be_saved_as_new(home, session, page):
+    home.write(MEMORIES, f"## Staging\n\n{FACT}\n")
+    mine = form_of(page, key=page.keys()[0]) | {"text": "It listens on port 1."}
+    home.write(MEMORIES, "## Staging\n\nIt listens on port 7654.\n")
+
+    refusal = page.post("save", **mine)
+
+    assert "as a new memory" in refusal["error"] and refusal["version"] == ""
+    page.post("save", **mine | {"key": ""})
+    assert {memory["text"][-5:] for memory in session.memories()} == {"rt 1.", "7654."}
+
+
+def test_saving_keeps_a_title_that_begins_the_text(session, page):
+    session.store("Staging listens on port 6543.", title="Staging")
+
+    page.post("save", **form_of(page, key=page.keys()[0]) | {"tags": "db"})
+
+    assert [(each["title"], each["tags"]) for each in session.memories()] == [("Staging", ("db",))]
+
+
+def test_what_a_person_typed_is_shown_with_every_character(session, page):
+    typed = (
+        r"# See __init__.py, src/**/*.py, ^a\.b*c*$, C:\Users\_me\.env &amp; [a](https://example.com/x_y_)"
+    )
+    session.store(typed)
+    session.turn(f"{typed} again")
+
+    for view in (page.html("memories"), page.html("session", name=session.name)):
+        [shown] = re.findall(r'<p class="typed" dir="auto">(.*?)</p>', view)
+        assert html.unescape(re.sub("<[^>]*>", "", shown)).startswith(typed)
+
+
 def test_a_memory_that_cannot_be_changed_holds_up_no_other(session, page):
     session.store("Use pnpm.", scope="team")
     own = session.store(FACT)
@@ -315,6 +367,19 @@ def test_after_the_wait_it_is_forgotten_with_nobody_looking(home, session, page,
     assert "too late" in page.post("undo", wish=wish)["error"] and not home.files_holding("6543")
 
 
+def test_what_changes_during_the_wait_is_not_forgotten(home, session, page):
+    session.store(FACT)
+    session.turn("Which tool deploys?", "Nomad does.")
+    page.post("forget", key=page.keys())
+    page.post("forget", session=session.name)
+
+    home.write(MEMORIES, (home.path / MEMORIES).read_text(encoding="utf-8").replace("6543", "7654"))
+    session.turn("And the queue?", "Kafka.")
+    page.close()
+
+    assert "7654" in session.memories()[0]["text"] and "Kafka" in session.text("memory_recall", query="Kafka")
+
+
 def test_what_still_waits_is_forgotten_when_the_page_ends(home, agent, project, session, page):
     session.turn("Which port has staging?", FACT)
     other = agent.session(project)
@@ -375,12 +440,43 @@ def test_the_overview_counts_this_project_and_tells_of_the_doctors_findings(home
     agent.session(home.project("blog")).turn("Which theme do we use?")
     home.ovcli(plugin={"recalLimit": 3})
 
-    wait_until(lambda: "data-busy" not in page.html("overview"), every_s=0.2)
+    said = overview(page)
 
-    said = page.text("overview")
     assert "Memories learned 1 Exchanges kept 1 Entries recalled 1 in 1 prompt" in said
     assert "Nothing is waiting" in said and "recalLimit" in said
     assert "Exchanges kept 2" in page.text("overview", days="90", **{"in": "*all"})
+
+
+def test_the_overview_says_that_setup_comes_first_until_an_agent_is_connected(session, page):
+    assert "The first step: ovmem setup" in overview(page) and "Memory works" not in overview(page)
+    assert all("ovmem setup" in page.text(view) for view in ("memories", "sessions", "recall"))
+
+    session.turn("Which theme do we use?")
+
+    assert "Memory works" in overview(page)
+
+
+def test_a_dead_server_is_not_said_to_work_and_what_waits_is_explained(server, session, page, monkeypatch):
+    session.turn("Which theme do we use?")
+    assert "Memory works" in overview(page) and "No problem was found" in overview(page)
+
+    server.stop()
+    session.store(FACT)
+    monkeypatch.setattr(monitor, "STATUS_EVERY_S", 0.5)
+
+    said = wait_until(lambda: "No problem" not in (said := overview(page)) and said, 60)
+    assert "Memory works" not in said and "cannot be used now" in said and "safe on this computer" in said
+
+
+def test_an_old_result_of_the_doctor_is_not_shown(home, page, monkeypatch):
+    assert "recalLimit" not in overview(page)
+    home.ovcli(plugin={"recalLimit": 3})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(monitor, "CHECKUP_EXPIRES_S", 0)
+        assert "No problem was found" not in page.text("overview")
+
+    assert "recalLimit" in overview(page)
 
 
 def test_settings_that_break_meanwhile_are_explained(home, page):

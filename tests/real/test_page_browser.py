@@ -120,9 +120,79 @@ def test_an_edit_that_meets_another_keeps_both_texts_in_view(served, tab, sessio
 
     expect(tab.get_by_role("alert")).to_contain_text("port 7654")
     expect(tab.get_by_label("Text")).to_have_value("It is port 1.")
+    for _ in range(2):  # Pressed again, and held.
+        with tab.expect_response("**/save") as answer:
+            tab.keyboard.down("Control"), tab.keyboard.down("Enter"), tab.keyboard.down("Enter")
+        tab.keyboard.up("Enter"), tab.keyboard.up("Control")
+        assert answer.value.status == 409
+        expect(tab.get_by_role("button", name="Save", exact=True)).to_be_enabled()
     assert "7654" in texts(session)[0]
     tab.get_by_role("button", name="Replace with mine").click()
     expect(tab.locator(".memory")).to_contain_text("It is port 1.")
+
+
+def test_a_draft_outlasts_a_reload_and_the_loss_of_its_memory(home, served, tab, session):
+    file = home.write(".openviking/memory/MEMORY.md", "Imports go through __init__.py\n")
+    tab.goto(served[1])
+    expect(tab.locator(".memory")).to_contain_text("through __init__.py")
+    tab.get_by_role("button", name="Edit").click()
+    tab.get_by_label("Text").fill("My draft.")
+
+    asked = []
+    tab.on("dialog", lambda question: (asked.append(question.type), question.dismiss()))
+    with tab.expect_event("dialog"):
+        tab.evaluate("setTimeout(() => location.reload())")
+    press(tab, "Escape", "Escape")
+    assert asked == ["beforeunload", "confirm", "confirm"]
+
+    file.write_text("Changed by hand.\n", encoding="utf-8")
+    press(tab, "Control+Enter")
+    tab.get_by_role("button", name="Save as new").click()
+    expect(tab.locator(".memory")).to_have_count(2)
+    assert sorted(texts(session)) == ["Changed by hand.", "My draft."]
+
+
+def test_backspace_on_a_row_edits_the_search_and_forgets_nothing(served, tab, session):
+    session.store(FACT)
+    tab.goto(served[1])
+    press(tab, "j", "Backspace", "/", "s", "t", "a", "ArrowDown")
+    expect(tab.locator(".memory")).to_be_focused()
+
+    press(tab, "Backspace")
+
+    expect(tab.get_by_label("Search memories")).to_have_value("st")
+    tab.reload()
+    expect(tab.locator(".memory")).to_have_count(1)
+    expect(tab.get_by_role("button", name="Undo")).to_have_count(0)
+
+
+def test_a_memory_moves_to_the_project_that_is_chosen_by_name(home, agent, served, tab, session):
+    blog = agent.session(home.project("blog"))
+    blog.store("Posts are written in Markdown."), session.store(FACT)
+    tab.goto(served[1])
+    press(tab, "j", "x")
+
+    tab.get_by_label("Move to").select_option(label="acme-blog")
+    tab.get_by_role("button", name="Move").click()
+
+    expect(tab.get_by_text("Moved 1 memory to acme-blog.")).to_be_visible()
+    assert texts(session) == [] and FACT in texts(blog)
+
+
+def test_the_live_view_says_when_a_poll_fails_and_goes_on(served, tab, session):
+    session.turn("The first question is about invoices.")
+    tab.goto(served[1])
+    tab.get_by_role("link", name="Recall").click()
+    expect(tab.get_by_text("Live", exact=True)).to_be_visible()
+
+    tab.route("**/recall", lambda route: route.abort())
+    expect(tab.get_by_text("Not connected")).to_be_visible()
+    expect(tab.get_by_text("Live", exact=True)).to_be_hidden()
+    session.turn("The second question is about refunds.")
+    tab.unroute("**/recall")
+
+    expect(tab.get_by_role("link", name="about refunds")).to_be_visible()
+    expect(tab.get_by_text("Live", exact=True)).to_be_visible()
 
 
 def test_forgetting_outlasts_the_tab_unless_it_is_undone_in_any_view(served, tab, session):

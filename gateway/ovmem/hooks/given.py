@@ -11,11 +11,12 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.capture import policy, recorder
+from ovmem.capture.off_record import is_off_the_record
 from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Moment
 from ovmem.model import Entry, Message, Shown, Speaker
-from ovmem.store.given import OPENED, Given
+from ovmem.store.given import OFF_THE_RECORD, OPENED, Given
 from ovmem.text.masking import mask
 from ovmem.text.typed import one_line
 
@@ -54,11 +55,14 @@ def _as_shown(entry: Mapping[str, Any], asked: str) -> Shown:
 
 async def _record(ctx: Context, given: Given, cwd: str = "") -> None:
     """A resident process writes after it has answered. A bypassed session leaves no trace."""
-    if ctx.settings.enabled and not policy.is_bypassed(ctx, cwd):
-        if ctx.app.resident:
-            ctx.app.spawn(run_sync, _write, ctx, given)
-        else:
-            await run_sync(_write, ctx, given)
+    if not ctx.settings.enabled or policy.is_bypassed(ctx, cwd):
+        return
+    if is_off_the_record(ctx):  # Only its size is kept.
+        given = replace(given, subject="", reason=OFF_THE_RECORD, text="", shown=[])
+    if ctx.app.resident:
+        ctx.app.spawn(run_sync, _write, ctx, given, lasting=True)
+    else:
+        await run_sync(_write, ctx, given)
 
 
 def _write(ctx: Context, given: Given) -> None:

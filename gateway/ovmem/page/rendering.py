@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
@@ -12,12 +13,14 @@ from markupsafe import Markup
 
 from ovmem import __version__
 from ovmem.hosts import registry
-from ovmem.model import Speaker, repeats_start
+from ovmem.model import Entry, Speaker
+from ovmem.store.markdown import title_of
 from ovmem.text.plural import counted
 from ovmem.text.typed import one_line
 
 MOST_MARKDOWN_CHARS = 50_000  # A longer text is a paste, and slow to parse.
 _WEB_LINK = re.compile(r"(?i)https?://")
+_TYPED_LINK = re.compile(r"((?:\[[^\[\]\n]{1,200}\]\()?(https?://[^\s<>\"'`()\[\]]*[\w/=#-]))")
 
 When = str | float | None  # ISO 8601, or seconds since the epoch.
 
@@ -31,6 +34,24 @@ def markdown(text: str) -> Markup:
     if len(text) > MOST_MARKDOWN_CHARS:
         return Markup("<pre>{}</pre>").format(text)
     return Markup(_markdown.render(text))
+
+
+def as_typed(text: str) -> Markup:
+    """Every character of it. A person's `__init__.py` or `*.py` is not Markdown."""
+
+    def linked(paragraph: str) -> Markup:
+        parts = _TYPED_LINK.split(paragraph)
+        link = Markup('<a href="{}" target="_blank" rel="noreferrer">{}</a>')
+        links = [link.format(url, whole) for whole, url in zip(parts[1::3], parts[2::3], strict=True)]
+        return Markup().join(chain.from_iterable(zip_longest(parts[::3], links, fillvalue="")))
+
+    paragraph = Markup('<p class="typed" dir="auto">{}</p>')
+    return Markup("\n").join(paragraph.format(linked(each)) for each in text.split("\n\n"))
+
+
+def own_title(memory: Entry) -> str:
+    """Empty for a title that was derived from the text."""
+    return "" if memory.title in (title_of(memory.text), memory.text) else memory.title
 
 
 def snippet(text: str, words: str, limit: int) -> str:
@@ -115,11 +136,11 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(
-    version=__version__, repeats_start=repeats_start, USER=Speaker.USER, AGENT=Speaker.ASSISTANT
-)
+_templates.globals.update(version=__version__, USER=Speaker.USER, AGENT=Speaker.ASSISTANT)
 _templates.filters.update(
     markdown=markdown,
+    as_typed=as_typed,
+    own_title=own_title,
     snippet=snippet,
     day=day,
     day_in_a_sentence=day_in_a_sentence,

@@ -21,7 +21,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from ovmem.app import open_app
-from ovmem.delivery.courier import Courier
+from ovmem.delivery.schedule import Couriers
 from ovmem.errors import InputError, OvmemError
 from ovmem.page import actions, overview, views
 from ovmem.page.door import Door, Keys
@@ -82,11 +82,11 @@ def serve(env: Mapping[str, str], port: int, *, browse: bool) -> None:
 
 @asynccontextmanager
 async def open_page(env: Mapping[str, str], keys: Keys, cwd: str | None = None) -> AsyncIterator[ASGIApp]:
-    async with open_app(env, resident=True) as app:
-        app.cwd = cwd or app.cwd
+    async with open_app(env, resident=True, cwd=cwd) as app:
         app.store(app.context().config)  # Broken settings end it here, and indexing starts.
-        site, courier = Site(app, keys.base, _say), Courier(app)
-        app.spawn(courier.run)
+        site, couriers = Site(app, keys.base, _say), Couriers()
+        app.shared.on_queued = couriers.wake
+        couriers.attend(app.context())
         routes = [
             *(Route(path, partial(_view, site, view)) for path, view in VIEWS.items()),
             *(Route(path, partial(_act, site, act), methods=["POST"]) for path, act in ACTIONS.items()),
@@ -97,7 +97,7 @@ async def open_page(env: Mapping[str, str], keys: Keys, cwd: str | None = None) 
         finally:
             await site.wishes.finish()
         with anyio.move_on_after(LAST_DELIVERY_S), suppress(OvmemError):
-            await courier.finish(app.context())
+            await couriers.finish()
 
 
 async def _view(site: Site, view: Handler, request: Request) -> Response:

@@ -7,7 +7,7 @@ from typing import get_args
 from anyio.to_thread import run_sync
 
 from ovmem.errors import InputError
-from ovmem.model import LEARNED, PINNED, Entry, MemoryType, Speaker, repeats_start
+from ovmem.model import LEARNED, PINNED, Entry, MemoryType, Speaker
 from ovmem.page.visit import EVERYTHING, GLOBAL, PAGE, TEAM, Visit, in_a_thread, key_of, version_of
 from ovmem.recall import service
 from ovmem.recall.past import Question
@@ -47,7 +47,7 @@ def memories(visit: Visit) -> str:
 def editor(visit: Visit) -> str:
     """For the memory ``key``, or for a new one, which may start as the ``exchange``."""
     if visit["key"]:
-        memory = visit.find(visit["key"])
+        memory = visit.memory(visit["key"])
         scope, peer = memory.scope, memory.peer or visit.ctx.project.peer
     else:
         memory = Entry("", "", "", "store", "")
@@ -55,11 +55,10 @@ def editor(visit: Visit) -> str:
         peer = visit.ctx.project.peer
         for exchange in browsing.exchanges_with_ids(visit.ctx.store.history, [visit["exchange"]]).values():
             text = exchange.said(Speaker.ASSISTANT) or exchange.said(Speaker.USER)
-            memory, peer = replace(memory, title=exchange.title, text=text), exchange.peer
+            memory, peer = replace(memory, text=text), exchange.peer
     return visit.render(
         "editor.html",
         memory=memory,
-        title="" if repeats_start(memory.title, memory.text) else memory.title,
         edition=version_of(memory),
         scope=scope,
         place=visit.place_of(peer),

@@ -2,8 +2,9 @@
 
 import os
 import re
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -12,14 +13,14 @@ from starlette.datastructures import QueryParams
 
 from ovmem.app import App, Context
 from ovmem.config import ids
-from ovmem.doctor.exam import Finding
-from ovmem.errors import InputError
+from ovmem.errors import InputError, OvmemError
+from ovmem.hosts import installation
 from ovmem.model import Entry, View
 from ovmem.page import rendering
+from ovmem.page.monitor import Monitor
 from ovmem.page.undo import Wishes
 from ovmem.store import browsing
 from ovmem.store.layout import content_id, scope_of, scopes_of
-from ovmem.tools.health import Status
 
 T = TypeVar("T")
 
@@ -31,23 +32,12 @@ ALL, GLOBAL, TEAM = "*all", "*global", "*team"
 _NAMES = {ALL: "All projects", GLOBAL: "Global", TEAM: "Team"}
 
 
-@dataclass
-class Checkup:
-    """One run of the doctor."""
-
-    offline: bool
-    findings: list[tuple[str, Finding]] = field(default_factory=list)
-    ended: float = 0  # Seconds since the epoch.
-
-
 class Site:
     def __init__(self, app: App, base: str, say: Callable[[str], None]) -> None:
         self.app = app
         self.base = base
         self.wishes = Wishes(app, say)
-        self.checkup: Checkup | None = None
-        self.status: Status | None = None
-        self.status_due = 0.0  # When it is to be read again, by the monotonic clock.
+        self.monitor = Monitor(app)
 
     def render(self, template: str, **values: object) -> str:
         return rendering.render(template, base=self.base, wishes=self.wishes.shown(), **values)
@@ -63,7 +53,7 @@ class Visit:
         self.hidden = site.wishes.hidden()
         self._own_scopes = scopes_of(self.here.view("project")) or set()
         self.place = self.place_of(self["in"])
-        self.ctx = self.here if self.place in ("", *_NAMES) else self._context_of(self.place)
+        self.ctx = self.context_of(self.place)
         self.indexed = browsing.refresh(self.here.stores(EVERYTHING))
 
     def __getitem__(self, name: str) -> str:
@@ -72,6 +62,11 @@ class Visit:
     @property
     def view(self) -> View:
         return self.ctx.view(self.place[1:] if self.place in _NAMES else "project")
+
+    @property
+    def filters(self) -> dict[str, str]:
+        """What stays when another project is chosen."""
+        return {name: self[name] for name in ("q", "tag", "type", "period", "days")}
 
     @property
     def page(self) -> int:
@@ -114,24 +109,49 @@ class Visit:
         query = urlencode({name: value for name, value in fields.items() if value})
         return f"{self.site.base}/{view}" + (f"?{query}" if query else "")
 
-    def find(self, key: str) -> Entry:
+    def find(self, key: str) -> Entry | None:
         """The memory that ``key_of`` named, as it is now."""
         for store in self.here.stores(EVERYTHING):
             store.catch_up()
             for memory in browsing.memories_with_ids(store, EVERYTHING, [key.rpartition(".")[0]]):
                 if key_of(memory) == key:
                     return memory
-        raise InputError("That memory is no longer there.", fix="It was moved or forgotten meanwhile.")
+        return None
 
-    def render(self, template: str, **values: object) -> str:
-        return self.site.render(template, visit=self, key_of=key_of, **values)
+    def memory(self, key: str) -> Entry:
+        if memory := self.find(key):
+            return memory
+        raise InputError("That memory is no longer there.", fix="It was changed, moved or forgotten.")
 
-    def _context_of(self, peer: str) -> Context:
-        """Another project, whose folder we do not know."""
+    def entries(self, ids: list[str]) -> dict[str, Entry]:
+        """Those of these memories and exchanges that are stored, in any project."""
+        exchanges = browsing.exchanges_with_ids(self.here.store.history, ids)
+        found = {id: exchange.entry for id, exchange in exchanges.items()}
+        for store in self.here.stores(EVERYTHING):
+            found |= {memory.id: memory for memory in browsing.memories_with_ids(store, EVERYTHING, ids)}
+        return found
+
+    def context_of(self, place: str | None) -> Context:
+        """That of a project. Another one's folder is not known, so it has this folder's settings."""
+        if not (peer := self.place_of(place)) or peer in _NAMES:
+            return self.here
         if (objection := ids.objection(peer)) and peer not in browsing.peers(self.here.store):
             raise InputError(f"{peer[:80]!r} is no project's id: {objection}.")
         project = replace(self.here.project, peer=peer, previous_peers=(), root=None, folders=())
         return replace(self.here, config=replace(self.here.config, project=project))
+
+    def has_agent(self) -> bool:
+        """Whether a host has the plugin, or something has used it within the last hour."""
+        latest = self.site.app.given.latest(EVERYTHING, 1)
+        if latest and time.time() - latest[0].at < 3600:
+            return True
+        try:
+            return any(host.is_connected() for host in installation.every(self.site.app.env))
+        except OvmemError:  # The doctor names the host's broken file.
+            return True
+
+    def render(self, template: str, **values: object) -> str:
+        return self.site.render(template, visit=self, key_of=key_of, **values)
 
 
 Handler = Callable[[Visit], Awaitable[str]]

@@ -22,6 +22,7 @@ KEPT_S = 30 * 86400
 KEPT_DAYS = 366
 
 BRIEFING, OPENED = "briefing", "opened"  # Levels of a shown entry. The model opens one by asking for its id.
+OFF_THE_RECORD = "off the record"  # The reason of a record that keeps only its size.
 FORGOTTEN = "[removed by forgetting]\n"  # Stands in a copy for what was taken out of it.
 
 _FORMAT_1 = """

@@ -2,11 +2,13 @@
 
 const LIVE_MS = 2000;
 const BUSY_MS = 500;
+const TIMEOUT_MS = 20000;
 const GONE = "ovmem does not answer. If `ovmem ui` has ended, start it again and open its new URL.";
 
 const $ = (selector, root = document) => root.querySelector(selector);
 const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
-const [editor, toasts, bulk, search] = ["#editor", "#toasts", "#bulk", "[data-search]"].map((each) => $(each));
+const [editor, toasts, bulk, offline] = ["#editor", "#toasts", "#bulk", "#offline"].map((each) => $(each));
+const search = $("[data-search]");
 const rendered = new Map($$("[data-region]").map((region) => [region.id, region.outerHTML]));
 let viewUrl = $("[data-url]")?.dataset.url ?? location.href;
 let loads = 0;
@@ -22,8 +24,9 @@ function say(text, bad = false) {
 }
 
 async function get(url) {
-  const response = await fetch(url).catch(() => Promise.reject(new Error(GONE)));
-  const text = await response.text();
+  const gone = () => Promise.reject(new Error(GONE));
+  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(gone);
+  const text = await response.text().catch(gone);
   const page = new DOMParser().parseFromString(text, "text/html");
   if (!response.ok) throw new Error($("#error", page)?.textContent ?? text);
   return page;
@@ -50,10 +53,17 @@ async function refresh() {
     if (load !== loads) return;
     for (const region of $$("[data-region]", page)) swap(region);
     showWishes($$("[data-wish]", page));
-    settle();
+    showFailure("");
   } catch (error) {
-    say(error.message, true);
+    if (load !== loads) return;
+    showFailure(error.message);
   }
+  settle();
+}
+
+function showFailure(text) {
+  offline.hidden = !text;
+  $("span", offline).textContent = text;
 }
 
 function swap(region) {
@@ -88,7 +98,7 @@ function settle() {
   for (const fuse of $$(".fuse:not([style])")) fuse.style.animationDuration = `${fuse.parentNode.dataset.left}s`;
   markMatches();
   countChosen();
-  const wait = $("[data-busy]") ? BUSY_MS : $("[data-live]") && LIVE_MS;
+  const wait = !offline.hidden ? LIVE_MS : $("[data-busy]") ? BUSY_MS : $("[data-live]") && LIVE_MS;
   if (wait && !document.hidden) timer = setTimeout(refresh, wait);
 }
 
@@ -172,16 +182,17 @@ async function edit(url) {
   text.setSelectionRange(text.value.length, text.value.length);
 }
 
-const mayClose = () => draft() === unchanged || confirm("Discard what you typed?");
+const hasDraft = () => editor.open && draft() !== unchanged;
+const mayClose = () => !hasDraft() || confirm("Discard what you typed?");
 
-editor.addEventListener("cancel", (event) => mayClose() || event.preventDefault());
-editor.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  const form = event.target;
+// After a conflict, only its own buttons change these fields, so saving again never overwrites.
+async function save(resolved = {}) {
+  const form = $("form", editor);
   const button = $(".primary", form);
   if (button.disabled) return;
   button.disabled = true;
-  const { said, error, version, theirs } = await post("save", new URLSearchParams(draft()));
+  const fields = new URLSearchParams({ ...Object.fromEntries(new FormData(form)), ...resolved });
+  const { said, error, version, theirs } = await post("save", fields);
   button.disabled = false;
   if (!error) {
     editor.close();
@@ -192,13 +203,18 @@ editor.addEventListener("submit", async (event) => {
   notice.hidden = false;
   $("p", notice).textContent = error;
   Object.assign($("pre", notice), { textContent: theirs ?? "", hidden: !theirs });
-  if (version) {
-    form.elements.version.value = version;
-    button.textContent = "Replace with mine";
-  }
+  Object.assign($("[data-resolve=version]", notice), { value: version, hidden: !version });
+  $("[data-resolve=key]", notice).hidden = version === undefined;
   notice.scrollIntoView({ block: "nearest" });
   $("textarea", form).focus({ preventScroll: true });
+}
+
+editor.addEventListener("cancel", (event) => mayClose() || event.preventDefault());
+editor.addEventListener("submit", (event) => {
+  event.preventDefault();
+  save();
 });
+addEventListener("beforeunload", (event) => hasDraft() && event.preventDefault());
 
 document.addEventListener("click", ({ target, detail }) => {
   const button = target.closest("button");
@@ -207,6 +223,7 @@ document.addEventListener("click", ({ target, detail }) => {
   if (data.post) act(button);
   else if (data.edit) edit(data.edit);
   else if (data.dialog) document.getElementById(data.dialog).showModal();
+  else if (data.resolve) save({ [data.resolve]: button.value });
   else if ("close" in data && mayClose()) editor.close();
   else if ("choose" in data) choose(data.choose === "all");
 });
@@ -240,12 +257,22 @@ function inField(event, field) {
   event.preventDefault();
 }
 
+function inEditor(event) {
+  if (event.key === "Escape") mayClose() && editor.close(); // A browser lets a second Esc pass the cancel event.
+  else if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+  else if (!event.repeat) $("form", editor).requestSubmit();
+  event.preventDefault();
+}
+
 document.addEventListener("keydown", (event) => {
-  const { key, target } = event;
+  const { target } = event;
   if (event.isComposing) return;
-  if (editor.open && key === "Enter" && (event.ctrlKey || event.metaKey)) return $("form", editor).requestSubmit();
-  if ($("dialog[open]") || event.metaKey || (event.ctrlKey && !event.altKey) || target.matches("select")) return;
-  if (target.id === "q") return inField(event, target);
+  if (editor.open) return inEditor(event);
+  if ($("dialog[open]") || target.matches("select")) return;
+  if (target.id === "q") return event.metaKey || event.ctrlKey || inField(event, target);
+  const key = event.metaKey && event.key === "Backspace" ? "Delete" : event.key; // A Mac has no Delete key.
+  if ((event.metaKey && key !== "Delete") || (event.ctrlKey && !event.altKey)) return;
+  if (key === "Backspace") return $("#q")?.value && $("#q").focus(); // The browser then deletes a letter there.
   if (event.altKey && key.length > 1) return;
   const row = target.closest("[data-row]");
   const onRow = target === row;
@@ -257,7 +284,7 @@ document.addEventListener("keydown", (event) => {
   else if (key === "a" && bulk) choose(true);
   else {
     // A key that is held down must not forget one row after another.
-    const found = !event.repeat && targetOf(key === "Backspace" ? "Delete" : key, row);
+    const found = !event.repeat && targetOf(key, row);
     if (!found) return;
     found.click();
   }

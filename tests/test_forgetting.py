@@ -235,4 +235,4 @@ def test_replaces_with_the_same_text_changes_what_is_given(session):
     ],
 )
 def test_only_a_sentence_that_says_just_the_same_is_removed(text, left):
-    assert Statement("Use uv.").removed_from(text) == left
+    assert Statement("Use uv.").cut_from(text).kept == left

@@ -14,7 +14,7 @@ from ovmem.app import Context
 from ovmem.hosts.installation import Note
 from ovmem.memories import storing
 from ovmem.model import Entry
-from ovmem.outbox.queue import FILES
+from ovmem.outbox.facts import Fact
 from ovmem.text.masking import mask
 
 TAG = "imported"
@@ -68,7 +68,7 @@ def take(ctx: Context, copying: Copying) -> None:
     )
     with ctx.outbox.transaction():
         for text in (note.text, stored.memory.text):
-            ctx.outbox.sessions.meet(_id(ctx, note, text), FILES, "queued")
+            ctx.outbox.facts.set(Fact.IMPORTED, _id(ctx, note, text))
 
 
 def _earlier(ctx: Context, note: Note, key: str, copies: list[Entry], *, only_one: bool) -> Entry | None:
@@ -83,11 +83,11 @@ def _earlier(ctx: Context, note: Note, key: str, copies: list[Entry], *, only_on
 
 def _met(ctx: Context, note: Note, text: str) -> bool:
     """Whether an import has read or written just this text for the note."""
-    return bool(ctx.outbox.sessions.fate(_id(ctx, note, text)))
+    return ctx.outbox.facts.has(Fact.IMPORTED, _id(ctx, note, text))
 
 
 def _id(ctx: Context, note: Note, text: str) -> str:
-    return "imported:" + _digest(ctx.project.peer, note.title, text)[:16]
+    return _digest(ctx.project.peer, note.title, text)[:16]
 
 
 def _safe(ctx: Context, text: str) -> str:

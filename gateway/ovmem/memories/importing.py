@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from ovmem.app import Context
-from ovmem.capture import recorder
+from ovmem.capture import off_record, recorder
 from ovmem.capture.policy import judge, why_off
 from ovmem.config import Config
 from ovmem.delivery import mirror
@@ -26,6 +26,7 @@ from ovmem.memories.past_projects import PastProjects, Place
 from ovmem.memories.unwanted import Unwanted
 from ovmem.model import Entry, Message, Session, Speaker
 from ovmem.openviking.backend import Backend
+from ovmem.outbox.facts import Fact
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Importer:
         # The one that ended first comes first, so a fork follows its original.
         self.past_sessions = sorted(found, key=lambda past: (past.changed_s, past.session.name))
         self._projects = PastProjects(ctx, (past.cwd for past in self.past_sessions))
-        self._unwanted = Unwanted(ctx)
+        self._unwanted, self._forgotten = Unwanted(ctx), ctx.store.history.forgotten()
         self._counted: set[int] = set()  # Hashes of messages' ids: a fork repeats its original's.
         self._read: list[tuple[Past, str]] = []  # With its setting for the history.
 
@@ -141,7 +142,7 @@ class Importer:
         place = self._projects.of(past.cwd, past.host.name, past.session)
         ctx = place.ctx if self.backend and due.for_server else _without_server(place.ctx)
         if route := recorder.route_for(ctx):
-            messages = self._unwanted.left_out(ctx, self._messages(past), past.memory_calls())
+            self._unwanted.keep_out(ctx, messages := self._messages(past), past.memory_calls())
             # A rule is a memory, which may reach a server or another project one day.
             recorder.record(ctx, route, messages=messages, close=True, importing=True, learning=place.known)
             told = len(self._app.notices)
@@ -154,11 +155,13 @@ class Importer:
 
     def finish(self) -> None:
         """Note the transcripts that are done with, so that they are not read again until they change."""
-        sessions = self._app.outbox.sessions
+        facts = self._app.outbox.facts
         if self._read and not self._since:
             with self._app.outbox.transaction():
                 for past, setting in self._read:
-                    sessions.meet(_done_id(past, setting, sent=bool(self.backend)), past.session.name, "off")
+                    facts.set(
+                        Fact.READ, _done_id(past, setting, sent=bool(self.backend)), session=past.session.name
+                    )
         history = self._here.store.history
         history.expire(self._here.settings.history_days, date.today())
         if self.plan.sessions:  # A prompt does not wait for the index, so the next one would miss them.
@@ -188,18 +191,17 @@ class Importer:
         _require_capture(ctx, past.folders() if ctx.settings.bypass_session_patterns else set())
         if (record := sessions.get(past.session.name)) and record.open:
             raise InputError("The session is still open, and is captured as it goes.")
-        if self._unwanted.has_session(past.session.name):
+        if past.session.name in self._forgotten:
             raise InputError("The session was forgotten.")
-        parent, forgotten = past.host.session(past.session.id).name, self._here.store.history.forgotten
-        if past.session.subagent and recorder.has_unkept_turns(ctx, parent, forgotten()):
+        if past.session.subagent and self._has_unkept_turns(ctx, past.host.session(past.session.id).name):
             raise InputError("A subagent's session has turns that were forgotten or not captured.")
-        messages, calls = self._messages(past), past.memory_calls()
+        messages = self._messages(past)
         if record:
-            self._unwanted.infer(ctx, messages, calls)
+            self._unwanted.infer(ctx, messages, past.memory_calls())
         wanted = [
             (said, sessions.seen(said.id))
-            for said in self._unwanted.left_out(ctx, messages, calls)
-            if said.text and hash(said.id) not in self._counted
+            for said in messages
+            if said.text and said.speaker is not Speaker.SUCCESS and hash(said.id) not in self._counted
         ]
         unfiled = (
             not seen or (history == "on" and seen.fate != "off" and not seen.turn) for _, seen in wanted
@@ -235,15 +237,21 @@ class Importer:
             raise StoreError(f"Only the server knows what the upstream plugin sent. {self.outage.cause}")
         self.plan.sent_before |= {said.id: name for said in messages if said.id in (sent or ())}
 
+    def _has_unkept_turns(self, ctx: Context, name: str) -> bool:
+        """On a new computer, only the transcript tells of the turns that were off the record."""
+        said = [each for past in self.past_sessions if past.session.name == name for each in past.messages()]
+        off_the_record = len(list(off_record.on_record(said))) < len(said)
+        return off_the_record or recorder.has_unkept_turns(ctx, name, self._forgotten)
+
     def _messages(self, past: Past) -> list[Message]:
-        spoken = (said for said in past.messages() if said.speaker is not Speaker.HOST)
+        spoken = (said for said in off_record.on_record(past.messages()) if said.speaker is not Speaker.HOST)
         return [
             said for said in spoken if not (self._since and self._is_old(_time_s(said) or past.changed_s))
         ]
 
     def _is_done(self, past: Past, history: str) -> bool:
         ids = {_done_id(past, history, sent=sent) for sent in (True, bool(self.backend))}
-        return any(map(self._app.outbox.sessions.fate, ids))
+        return any(self._app.outbox.facts.has(Fact.READ, id) for id in ids)
 
     def _is_old(self, time_s: float) -> bool:
         return bool(self._since and date.fromtimestamp(time_s) < self._since)
@@ -254,7 +262,7 @@ def _without_server(ctx: Context) -> Context:
 
 
 def _done_id(past: Past, history: str, *, sent: bool) -> str:
-    return f"read:{past.session.name}:{past.changed_s}:{history}:{sent}"
+    return f"{past.session.name}:{past.changed_s}:{history}:{sent}"
 
 
 def _size(past: Past) -> int:

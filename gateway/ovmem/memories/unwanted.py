@@ -1,55 +1,82 @@
-"""What the user has forgotten is still in the hosts' transcripts. This keeps it out of an import."""
+"""What the user has dropped is still in the hosts' transcripts. This keeps an import from learning it again.
+
+The recorder leaves out what the tombstones name. Only a transcript's tool calls show which turn stored a
+forgotten memory, when that turn was never in the history.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from ovmem.app import Context
 from ovmem.capture import recorder
-from ovmem.model import Message, Speaker, View
+from ovmem.model import Entry, Message, Speaker, View
+from ovmem.text import stances, tombstones
 from ovmem.text.masking import mask
 from ovmem.text.rules import to_remember
-from ovmem.text.statements import Marked, Statement
+from ovmem.text.statements import Statement
+
+
+def note_dropped(ctx: Context, *memories: Entry) -> None:
+    """Record that stored memories are gone, so that no export and no old transcript brings them back."""
+    rules = (memory for memory in memories if memory.type == "preference")
+    claims = [name for rule in rules for name in _claims(rule.text, rule.peer)]
+    ctx.store.history.note_forgotten([*(memory.id for memory in memories), *claims])
+
+
+def was_dropped(ctx: Context, text: str, at: str) -> bool:
+    """Whether a rule that says all of this was dropped after the time ``at`` when the words were said."""
+    peers = _peers(ctx)
+    known, said_s = ctx.store.history.screen(peers).tombstones, tombstones.seconds(at)
+    return any(all(said_s <= known.time_s(name) for name in _claims(text, peer)) for peer in (None, *peers))
 
 
 class Unwanted:
+    """Finds the turns of imported sessions that stored or dropped a forgotten memory."""
+
     def __init__(self, ctx: Context) -> None:
         self._store = ctx.store
-        self._marks = ctx.store.history.forgotten()
-        self._by_project: dict[tuple[str | None, ...], Marked] = {}
-
-    def has_session(self, name: str) -> bool:
-        return name in self._marks
+        self._inferred: set[str] = set()
+        self._forgotten: dict[str | None, list[Statement]] = {}  # By peer.
 
     def infer(self, ctx: Context, messages: Sequence[Message], calls: Mapping[str, str]) -> None:
         """Version 0.1.0 kept no record of a forget: what it stored, and is stored no more, was forgotten."""
         for message in messages:
             text = calls.get(message.id) or (recorder.was_stored(ctx, message) and to_remember(message.text))
             if text and (seen := ctx.outbox.sessions.seen(message.id)) and not seen.turn:
-                statement = Statement(mask(text, ctx.secrets))
-                if statement.mark(None) not in self._stored:
-                    self._marks.add(statement.mark(ctx.project.peer))
-                    self._by_project.clear()
+                safe = mask(text, ctx.secrets)
+                if tuple(Statement(safe).words) not in self._stored:
+                    self._inferred.add(tombstones.of_statement(safe, ctx.project.peer))
 
-    def left_out(self, ctx: Context, messages: Sequence[Message], calls: Mapping[str, str]) -> list[Message]:
-        """``messages`` without the turns that stored or forgot such a thing, and sentences that say it."""
-        peers = (None, ctx.project.peer, *ctx.project.previous_peers)
-        if peers not in self._by_project:
-            self._by_project[peers] = Marked(self._marks, peers)
-        marked = self._by_project[peers]
-
-        def is_about_it(message: Message) -> bool:
-            if message.id in calls:
-                return not calls[message.id] or marked.is_said_by(mask(calls[message.id], ctx.secrets))
-            asked = marked and message.speaker is Speaker.USER and to_remember(message.text)
-            return bool(asked and marked.is_said_by(mask(asked, ctx.secrets)))
-
-        kept = (message for turn in _turns(messages) if not any(map(is_about_it, turn)) for message in turn)
-        return [replace(each, text=marked.removed_from(each.text)) if marked else each for each in kept]
+    def keep_out(self, ctx: Context, messages: Sequence[Message], calls: Mapping[str, str]) -> None:
+        """Have the recorder take the rewordings of forgotten memories out of such turns."""
+        history, forgotten = self._store.history, self._forgotten.setdefault(ctx.project.peer, [])
+        history.note_forgotten(self._inferred)
+        self._inferred.clear()
+        screen = history.screen(_peers(ctx))
+        for turn in _turns(messages):
+            ids = [message.id for message in turn]
+            for message in turn:
+                dictated = message.speaker is Speaker.USER and to_remember(message.text)
+                if text := calls.get(message.id) or dictated:
+                    safe = mask(text, ctx.secrets)
+                    if not screen.text(safe, message.at or tombstones.LONG_AGO):
+                        forgotten.append(Statement(safe))
+                        history.watch(forgotten[-1], ids)
+                elif message.id in calls:  # It forgot something, and the call does not say what.
+                    for statement in forgotten:
+                        history.watch(statement, ids)
 
     @cached_property
-    def _stored(self) -> set[str]:
-        return {Statement(memory.text).mark(None) for memory in self._store.entries(View(everything=True))}
+    def _stored(self) -> set[tuple[str, ...]]:
+        return {tuple(Statement(memory.text).words) for memory in self._store.entries(View(everything=True))}
+
+
+def _claims(text: str, peer: str | None) -> list[str]:
+    return [tombstones.of_claim(claim, peer) for claim in stances.claims(text) or [text]]
+
+
+def _peers(ctx: Context) -> tuple[str | None, ...]:
+    return ctx.project.peer, *ctx.project.previous_peers
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:

@@ -12,19 +12,27 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, View
-from ovmem.store import exchanges, markdown
+from ovmem.store import exchanges, id_lists, markdown
 from ovmem.store.account import Account
-from ovmem.store.history import FORGOTTEN, MUTED, IdList, parse_ids, render_ids
-from ovmem.store.layout import UNKNOWN_PROJECT, USER, Layout, MarkdownFile, append, content_id, scope_of
+from ovmem.store.id_lists import FORGOTTEN, MUTED, IdList
+from ovmem.store.layout import (
+    UNKNOWN_PROJECT,
+    USER,
+    Layout,
+    MarkdownFile,
+    append,
+    content_id,
+    rendered,
+    scope_of,
+)
 from ovmem.store.markdown import Section
 from ovmem.store.sessions import SessionFiles, peer_of
 from ovmem.system import files
-from ovmem.text.statements import Marked
+from ovmem.text.tombstones import Screen, Tombstones
 
 FORMAT = 1
 MANIFEST = "ovmem-export.json"
@@ -37,6 +45,7 @@ _STORE = re.compile(
 )
 _HISTORY = re.compile(r"history/(?P<scope>[\w.@+%()-]{1,255})/(?P<session>\w[\w.@+%-]{0,200})\.md")
 _LISTS = {f"history/{name}": name for name in (FORGOTTEN, MUTED)}
+_MASKED_FIELDS = ("text", "command", "ref")
 _TOKEN = re.compile(r"[\w.,-]{1,1000}", re.ASCII)
 
 
@@ -62,7 +71,7 @@ def export(layout: Layout, history: SessionFiles, target: Path) -> Counter[Kind]
             zip.writestr(f"history/{scope}/{session}.md", data := history.read(scope, session))
             counts[Kind.EXCHANGE] += sum(1 for _ in exchanges.spans(data))
         for member, name in _LISTS.items():
-            zip.writestr(member, render_ids(IdList(history.root, name).read()))
+            zip.writestr(member, id_lists.render(IdList(history.root, name).read()))
     try:
         files.replace(target, buffer.getvalue())
     except OSError as error:
@@ -86,7 +95,7 @@ class Merger:
         self._dry_run, self._with_history = dry_run, with_history
         self._merged = Merged()
         self._forgotten = IdList(history.root, FORGOTTEN).read()
-        self._marked = cache(lambda peer: Marked(self._forgotten, (None, peer)))
+        self._tombstones = Tombstones(self._forgotten)
         self._here = {
             entry.id: entry for source in layout.sources() for _, entry in source.scan(source.read())
         }
@@ -99,7 +108,9 @@ class Merger:
             elif match := _HISTORY.fullmatch(name):
                 self._exchanges(match["scope"], match["session"], data)
             elif not self._dry_run:  # A list of ids. The lists come last.
-                IdList(self._history.root, _LISTS[name]).merge(parse_ids(data))
+                here, listed = IdList(self._history.root, _LISTS[name]), id_lists.parse(data)
+                known = here.read()  # An older export has no times.
+                here.merge({id: at for id, at in listed.items() if at or id not in known})
         return self._merged
 
     def _members(self, path: Path) -> Iterator[tuple[str, bytes]]:
@@ -141,17 +152,17 @@ class Merger:
                 target = self._layout.diary(day) if kind is Kind.DIARY else self._layout.memories(entry.peer)
                 due.setdefault(target, []).append(_rendered(entry, section))
                 self._merged.added[kind] += 1
-        for target, rendered in () if self._dry_run else due.items():
+        for target, texts in () if self._dry_run else due.items():
             heading = f"{Path(target.path).stem} — Diary" if kind is Kind.DIARY else "Memory"
             with self._layout.changing(target) as there:
-                append(target, there, markdown.addition(there, "\n".join(rendered), heading=heading))
+                append(target, there, markdown.addition(there, "\n".join(texts), heading=heading))
 
     def _without_forgotten(self, entry: Entry, section: Section) -> Entry | None:
         """None for a diary entry of which nothing is left."""
         account = Account.parse(entry.title, entry.text, section.fields.get("lines", ""))
         account.drop_turns(self._forgotten)
-        if marked := self._marked(entry.peer):
-            account.rewrite(marked.removed_from)
+        screen = Screen(self._tombstones, [entry.peer])
+        account.rewrite(lambda words: screen.text(words, entry.date))
         if (text := "\n".join(account.lines)) == entry.text:
             return entry
         return None if account.is_empty() else replace(entry, title=account.heading, text=text)
@@ -161,7 +172,8 @@ class Merger:
         if (known := self._here.get(id)) and known.text == entry.text:
             return None
         tags = tuple(re.sub("-+>", "->", self._mask(tag)) for tag in entry.tags)
-        safe = replace(entry, id=id, title=self._mask(entry.title), text=self._mask(entry.text), tags=tags)
+        title, text, *forbids = map(self._mask, (entry.title, entry.text, *entry.forbids))
+        safe = replace(entry, id=id, title=title, text=text, tags=tags, forbids=tuple(forbids))
         said = (safe.kind, safe.peer, safe.title, safe.text)
         if id in self._forgotten or said in self._said:
             return None
@@ -180,26 +192,21 @@ class Merger:
             for place in self._history.named(session)
             for span in exchanges.spans(self._history.read(*place))
         }
-        until = self._forgotten.get(session, "")
-        new = [
-            exchanges.parse(data, span)
+        screen = Screen(self._tombstones, [peer_of(scope)])
+        said = (
+            screen.kept(message, session)
             for span in reversed(list(exchanges.spans(data)))
-            if span.id not in known and span.id not in self._forgotten and span.at > until
-            if re.fullmatch(r"[0-9a-z]{4,40}", span.id)
-        ]
-        marked = self._marked(peer_of(scope))
+            if span.id not in known and re.fullmatch(r"[0-9a-z]{4,40}", span.id)
+            for message in exchanges.parse(data, span).messages
+        )
         messages = [
-            replace(
-                message,
-                turn=each.id,
-                at=each.at,
-                text=self._mask(marked.removed_from(message.text) if marked else message.text),
-                command=self._mask(message.command),
-            )
-            for each in new
-            for message in each.messages
+            replace(message, **{name: self._mask(getattr(message, name)) for name in _MASKED_FIELDS})  # type: ignore[arg-type]
+            for message in said
+            if message
         ]
-        self._merged.added[Kind.EXCHANGE] += sum(bool(each.messages) for each in new)
+        self._merged.added[Kind.EXCHANGE] += len(
+            {each.turn for each in messages if each.text or each.command}
+        )
         if messages and not self._dry_run:
             self._history.add(peer_of(scope), session, messages)
 
@@ -218,10 +225,12 @@ def _check(zip: zipfile.ZipFile, path: Path) -> None:
 
 
 def _rendered(entry: Entry, section: Section) -> str:
-    given = {"id": entry.id, "date": entry.date, "type": entry.type}
-    given |= {name: section.fields.get(name) for name in ("turn", "lines")}
-    fields = {name: value for name, value in given.items() if value and _TOKEN.fullmatch(value)}
-    fields = (
-        {"id": "", "date": ""} | fields | ({"peer": scope_of(entry.peer)} if entry.kind is Kind.DIARY else {})
+    """Without a field that could break out of the entry's comment."""
+    date, type, turn, lines = (
+        value if value and _TOKEN.fullmatch(value) else ""
+        for value in (entry.date, entry.type, entry.turn, section.fields.get("lines"))
     )
+    if entry.kind is Kind.MEMORY:
+        return rendered(replace(entry, date=date, type=type or "fact", turn=turn))
+    fields = {"id": entry.id, "date": date, "type": type, "peer": scope_of(entry.peer), "lines": lines}
     return markdown.render(fields | {"tags": ",".join(entry.tags)}, entry.title, entry.text)

@@ -6,21 +6,22 @@ Every method is synchronous and thread-safe, and several processes may share the
 import datetime as dt
 import math
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from ovmem.errors import StoreError
 from ovmem.model import Entry, Message, View
 from ovmem.store.background import Background
-from ovmem.store.exchanges import Exchange, Span, holds_any, moment, rewritten, spans
+from ovmem.store.exchanges import Exchange, Span, holds_any, rewritten, spans
 from ovmem.store.history_index import HistoryIndex, PastSession
 from ovmem.store.history_vectors import HistoryVectors
+from ovmem.store.id_lists import FORGOTTEN, MUTED, IdList, parse, render
 from ovmem.store.semantic import Progress, Semantic
 from ovmem.store.sessions import SessionFiles, peer_of
-from ovmem.system import files, locks
+from ovmem.text import tombstones
+from ovmem.text.statements import Statement
+from ovmem.text.tombstones import Screen, Tombstones
 
 EVERYTHING = View(everything=True)
 PROMPT_PATIENCE_S = 0.02  # What a hook may spend on changed files; the rest goes to the background.
@@ -28,20 +29,13 @@ CALL_PATIENCE_S = 3.0  # And a tool's call.
 ALONE_PATIENCE_S = 1.0  # And a hook in a process that has no background.
 EMBEDDED_BY_A_COMMAND = 60
 
-FORGOTTEN = "forgotten.txt"
-MUTED = "muted.txt"
-
-_HEADS = {
-    FORGOTTEN: "# ovmem forgotten format:1. These ids are never added to the history again.\n",
-    MUTED: "# ovmem muted format:1. These entries are given to the model only when it asks for them.\n",
-}
-_LINE = re.compile(r"([^#\s].*?)(?:\s+(\d{4}-\d\d-\d\dT[\d:]{8}Z))?")
-
 
 class History:
     def __init__(self, root: Path, data: Path, semantic: Semantic | None = None) -> None:
         self._files = SessionFiles(root)
         self._forgotten, self._muted = IdList(root, FORGOTTEN), IdList(root, MUTED)
+        self._tombstones = Tombstones({})
+        self._watched: dict[str, list[Statement]] = {}
         self.index = HistoryIndex(self._files, data)
         self.semantic = semantic
         self.vectors = HistoryVectors(self.index, semantic.link) if semantic and semantic.link else None
@@ -55,40 +49,78 @@ class History:
             followed = self._swept and self.index.follow(addition)
             (self._embedder if followed else self._indexer).wake()
 
-    def forget(self, exchange_ids: Iterable[str]) -> list[str]:
-        """Remove exchanges for good, also those that are yet to be added. Gives those that were there."""
-        if not (ids := {id.lower() for id in exchange_ids}):
-            return []
-        self._forgotten.add(ids)
-        return self._remove(self._holders(ids), lambda span: span.id in ids)
+    def forget(self, exchange_ids: Iterable[str], *, note: bool = True) -> list[Exchange]:
+        """Remove exchanges and give them. Unless told not to ``note`` it, they are never added again."""
+        ids = {id.lower() for id in exchange_ids}
+        found = self.with_ids(ids)
+        if note:
+            self._forgotten.add([*ids, *_first_words(found)])
+        self._remove({_place_of(exchange) for exchange in found}, lambda span: span.id in ids)
+        return found
 
-    def note_forgotten(self, ids: Iterable[str]) -> None:
-        """Record the ids and marks of memories that are gone for good."""
-        self._forgotten.add(ids)
+    def forget_session(self, *sessions: str, until: str = "") -> list[Exchange]:
+        """Remove for good what sessions have said until now, or ``until`` that time, and give it."""
+        until_s = tombstones.seconds(until)
+        said = (exchange for session in sessions for exchange in self.exchanges(session))
+        found = [exchange for exchange in said if tombstones.seconds(exchange.at) <= until_s]
+        ids = {exchange.id for exchange in found}
+        self._forgotten.merge(dict.fromkeys([*sessions, *ids, *_first_words(found)], until))
+        self._remove({_place_of(exchange) for exchange in found}, lambda span: span.id in ids)
+        return found
 
-    def forget_session(self, *sessions: str) -> list[str]:
-        """Remove for good what sessions have said until now, and give the ids of their exchanges."""
-        holders = [place for session in sessions for place in self._files.named(session)]
-        ids = [span.id for place in holders for span in spans(self._files.read(*place))]
-        self._forgotten.add([*sessions, *ids])
-        return self._remove(holders, lambda span: True)
+    def rewrite(self, changes: Mapping[Exchange, Mapping[str, str]]) -> None:
+        """Replace texts and commands in these exchanges. A message that is left empty is dropped."""
+        by_file: dict[tuple[str, str], dict[str, Mapping[str, str]]] = {}
+        for exchange, texts in changes.items():
+            by_file.setdefault(_place_of(exchange), {})[exchange.id] = texts
+        for place, by_id in by_file.items():
+            self._files.change(*place, partial(_rewritten, by_id))
+        self._purge(by_file)
 
-    def rewrite(self, ids: Collection[str], change: Callable[[str], str]) -> None:
-        """Pass each text of these exchanges through ``change``. A message that is left empty is dropped."""
-
-        def changed(data: bytes) -> bytes:
-            for span in spans(data):
-                data = rewritten(data, span, change) if span.id in ids else data
-            return data
-
-        holders = self._holders(set(ids)) if ids else []
-        for scope, name in holders:
-            self._files.change(scope, name, changed)
-        self._purge(holders)
+    def note_forgotten(self, names: Iterable[str]) -> None:
+        """Record tombstones, dated now."""
+        self._forgotten.add(names)
 
     def forgotten(self) -> set[str]:
-        """The ids of exchanges and the names of sessions."""
+        """Every tombstone, such as the ids of exchanges and the names of sessions."""
         return set(self._forgotten.read())
+
+    def tombstones(self) -> set[str]:
+        """Each with its time, as a line for another computer."""
+        return set(render(self._forgotten.read()).splitlines())
+
+    def take_tombstones(self, lines: Iterable[str]) -> dict[str, str]:
+        """Record another computer's lines, and give each tombstone's time."""
+        self._forgotten.merge(times := parse("\n".join(sorted(lines)).encode()))
+        return times
+
+    def watch(self, statement: Statement, keys: Iterable[str]) -> None:
+        """Keep rewordings out of what these turns or messages, or these sessions' summaries, still bring.
+
+        That needs the forgotten words themselves, so it lasts only as long as this process.
+        """
+        for key in keys:
+            self._watched.setdefault(key, []).append(statement)
+
+    def screen(self, peers: Sequence[str | None]) -> Screen:
+        """For the project with these ids, the present one first."""
+        if (times := self._forgotten.read()) is not self._tombstones.times:
+            self._tombstones = Tombstones(times)
+        return Screen(self._tombstones, peers or [None], self._watched, self._forgotten.add)
+
+    def names(self) -> set[str]:
+        """Of all sessions."""
+        return {name for _, name in self._files.all(EVERYTHING)}
+
+    def with_ids(self, ids: set[str]) -> list[Exchange]:
+        """By the files themselves, since the index may be behind."""
+        return [
+            self._files.parse(*place, data, span)
+            for place in (self._files.all(EVERYTHING) if ids else ())
+            if holds_any(data := self._files.read(*place), ids)
+            for span in reversed(list(spans(data)))
+            if span.id in ids
+        ]
 
     def muted(self) -> set[str]:
         """The ids of exchanges and team memories, and the server's URIs, that are never given unasked."""
@@ -143,13 +175,8 @@ class History:
         """The paths that the newest ``limit`` exchanges of the index edited, repeats included."""
         return self.index.ask(view, lambda shelves: shelves.edited(limit)) if self.index.exists() else []
 
-    def holding(
-        self, text: str, view: View, among: Collection[str] | None = None, share: float = 1.0
-    ) -> Iterator[Exchange]:
-        """The exchanges that hold this ``share`` of the words of ``text``, in any order and letter case.
-
-        With ``among``, only the sessions of these names are read.
-        """
+    def holding(self, text: str, view: View, share: float = 1.0) -> Iterator[Exchange]:
+        """The exchanges that hold this ``share`` of the words of ``text``, in any order and letter case."""
         words = set(text.casefold().split())
 
         def holds(data: bytes) -> bool:
@@ -159,8 +186,7 @@ class History:
         return (
             self._files.parse(scope, name, data, span)
             for scope, name in self._files.all(view)
-            if words and (among is None or name in among)
-            if holds(data := self._files.read(scope, name))
+            if words and holds(data := self._files.read(scope, name))
             for span in reversed(list(spans(data)))
             if holds(data[span.body : span.end])
         )
@@ -219,11 +245,6 @@ class History:
         self._purge(holders)
         return removed
 
-    def _holders(self, ids: set[str]) -> list[tuple[str, str]]:
-        """By the files themselves, since the index may be behind."""
-        sessions = self._files.all(EVERYTHING)
-        return [session for session in sessions if holds_any(self._files.read(*session), ids)]
-
     def _purge(self, sessions: Collection[tuple[str, str]]) -> None:
         """Leave nothing in the index of what these files no longer hold."""
         if sessions and self.index.exists():
@@ -236,48 +257,20 @@ class History:
         return [self._files.parse(scope, session, data, span) for span in islice(spans(data), last)][::-1]
 
 
-class IdList:
-    """A text file with an id on each line, followed by the time when it was added."""
-
-    def __init__(self, history: Path, name: str) -> None:
-        self.path = history / name
-        self._cached: tuple[object, dict[str, str]] = None, {}
-
-    def read(self) -> Mapping[str, str]:
-        """Each id with its time."""
-        try:
-            if (stamp := files.stamp(self.path)) != self._cached[0]:
-                self._cached = stamp, parse_ids(self.path.read_bytes() if stamp else b"")
-        except OSError as error:
-            raise StoreError(f"{self.path} cannot be read: {error.strerror}.") from error
-        return self._cached[1]
-
-    def add(self, ids: Iterable[str]) -> None:
-        self.merge(dict.fromkeys(ids, moment(None)))
-
-    def merge(self, times: Mapping[str, str]) -> None:
-        """Add ids with their times. An id that is listed already keeps the later one."""
-        usable = {id: at for id, at in times.items() if id.isprintable() and _LINE.fullmatch(id)}
-        if usable:
-            self._change(usable, ())
-
-    def remove(self, id: str) -> None:
-        if id in self.read():
-            self._change({}, [id])
-
-    def _change(self, added: Mapping[str, str], removed: Collection[str]) -> None:
-        with locks.writing(self.path, self.path.parent / ".lock"):
-            old = self.read()
-            new = {id: at for id, at in old.items() if id not in removed}
-            new |= {id: max(at, old.get(id, "")) or moment(None) for id, at in added.items()}
-            if new != old:
-                files.replace(self.path, (_HEADS[self.path.name] + render_ids(new)).encode())
+def _place_of(exchange: Exchange) -> tuple[str, str]:
+    """Its folder and its session."""
+    return Path(exchange.source).parent.name, exchange.session
 
 
-def parse_ids(data: bytes) -> dict[str, str]:
-    lines = map(str.strip, data.decode("utf-8-sig", errors="replace").splitlines())
-    return {found[1]: found[2] or "" for found in map(_LINE.fullmatch, lines) if found}
+def _first_words(exchanges: Iterable[Exchange]) -> Iterator[str]:
+    """The tombstones by which a fork's copies of these exchanges are known."""
+    for exchange in exchanges:
+        if first := next((message.text for message in exchange.messages if message.text), ""):
+            yield tombstones.of_exchange(exchange.at, first)
 
 
-def render_ids(times: Mapping[str, str]) -> str:
-    return "".join(f"{id} {at}\n" for id, at in times.items())
+def _rewritten(by_id: Mapping[str, Mapping[str, str]], data: bytes) -> bytes:
+    for span in spans(data):  # From the last, so that the earlier ones stay where they are.
+        if texts := by_id.get(span.id):
+            data = rewritten(data, span, lambda text: texts.get(text, text))
+    return data

@@ -1,76 +1,112 @@
-"""The one rule by which forgetting compares texts.
+"""How forgetting compares a memory with other text.
 
-Two texts say the same when they have the same words in the same order, whatever their case and
-punctuation. Only that is ever deleted unasked. Text that merely looks alike is shown to the user.
+A sentence says a memory when it has the same words in the same order, whatever their case and punctuation.
+A clause rewords a memory when it is made mostly of the memory's terms. Other text at most looks alike.
 """
 
-import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
 from ovmem.text import terms
 from ovmem.text.patterns import Lazy
 from ovmem.text.rules import to_remember
+from ovmem.text.sentences import sentence_spans
 
 ALIKE_SHARE = 0.6
-CUT_WORDS = 8  # A sentence that was cut short must have this much of a text's start.
+CUT_WORDS = 8  # A sentence that was cut short must have this much of a statement's start.
+QUOTED_WORDS = 4  # A shorter quotation may mean something else where it stands.
+MOST_QUOTES = 4
 PHRASED_WORDS = 40
 
-_MARK = "said"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 # C#, C++, .env, 3.11 and >= are words of their own.
 _WORD = Lazy(
     rf"[{_UNSPACED}]|(?:(?<!\S)[.-])?[^\W{_UNSPACED}]+(?:[.'][^\W{_UNSPACED}]+)*[#+%?]*|[<>!]?=|[<>？]"
     r"|[$€£¥\u0900-\u0963\u0966-\u0eff]"  # So are currencies, and the vowel signs of Indic scripts and Thai.
 )
-_SENTENCE = Lazy(r"(?:[^.!?。！？\n]|[.!?](?=\S))*+(?:[.!?。！？]+[ \t]*|\n|\Z)")
 _NEGATION = Lazy(
     r"no|not|never|cannot|without|dont|avoid|stop|except|unless|\w+n't|[不没别勿未非无禁]"
     r"|nicht|nie|kein\w*|ne|pas|jamais|nunca|non|mai|não|не|нет|никогда"
 )
+_OPENING = Lazy(
+    r"(?i)\A(?:[\W_]{0,9}(?:\d{1,2}[.)]\s|(?:and|also|but|so|oh|ok|okay|please|btw|by the way|from now on"
+    r"|going forward|remember(?: that)?)[,\s]))+"
+)
+_QUOTED = Lazy(r"(?s)(?=(?::\s|：)(.+))|[\"“]([^\"“”]+)[\"”]")
+# The space before a clause that can stand alone.
+_CLAUSE_BREAK = Lazy(
+    r"(?i)(?<=;) +|(?<=,) +(?=(?:and|then|but) )| +(?=and (?:then|never|always|don't|do not|please) )"
+    r"|(?<=[，；])(?=然后|另外|还有|以后)"
+)
+_ABOUT_MEMORY = Lazy(
+    r"(?i)\b(?:remember\w*|forg[eo]t\w*|noted?|memory|rule|understood|got it|in mind|no longer|know about)\b"
+    r"|记住|记下|忘[记掉]|明白"
+)
+_FRAMING = Lazy(r"(?i)\b(?:users?|user's|prefers?|avoid|going forward|in (?:the )?future)\b|以后")
+
+Spans = list[tuple[int, int]]
+
+
+class Cut(NamedTuple):
+    """A text that may have lost some sentences."""
+
+    kept: str
+    removed: list[str]
 
 
 class Statement:
     """What a memory says."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
-        self._words = _words(text)
+        self._text = _OPENING.sub("", text) or text
+        self.words = words_of(self._text)
+        self.sentence_count = len(sentence_spans(self._text))
 
     def is_said_by(self, text: str) -> bool:
-        """Whether ``text`` says just this, or asks to have just this remembered."""
-        words = _words(to_remember(text) or text)
-        cut = text.rstrip().endswith("…") and len(words) >= CUT_WORDS
-        return bool(words) and (words == self._words or (cut and words[:-1] == self._words[: len(words) - 1]))
+        """Whether ``text`` says just this, quotes it, or asks to have it remembered."""
+        cut = text.endswith("…")
+        return any(
+            words == self.words
+            or (cut and len(words) >= CUT_WORDS and words[:-1] == self.words[: len(words) - 1])
+            for words in wordings(text)
+        )
 
-    def removed_from(self, text: str) -> str:
-        """``text`` without the sentences that say just this."""
-        if self._terms != {""} and not self.looks_like(text) and not text.endswith("…"):
-            return text
-        sentences, span = _sentences(text), len(_sentences(self._text))
-        kept, at = [], 0
-        while at < len(sentences):
-            # A line that was cut short ends before the statement does.
-            if self.is_said_by("".join(sentences[at : at + span])):
-                at += span
-            else:
-                kept.append(sentences[at])
-                at += 1
-        return text if len(kept) == len(sentences) else "".join(kept).strip()
+    def is_reworded_by(self, clause: str) -> bool:
+        """Whether ``clause`` says this or a part of it in any words, or speaks of remembering it."""
+        theirs, about_memory = _subjects(clause), bool(_ABOUT_MEMORY.search(clause))
+        for ours, negated in self._parts:
+            shared = len(ours & theirs)
+            most_of_ours = shared >= 3 or 2 * shared > len(ours)
+            if about_memory:
+                if shared and (3 * shared >= len(theirs) or (most_of_ours and shared > 1)):
+                    return True
+            elif most_of_ours and (not negated or is_negated(clause)):
+                is_most_of_theirs = ours == theirs if shared == 1 else 2 * shared >= len(theirs)
+                if is_most_of_theirs or (shared >= 4 and shared >= ALIKE_SHARE * len(ours)):
+                    return True
+        return False
 
-    def mark(self, peer: str | None) -> str:
-        """What is kept of it once it is forgotten, so that an import knows it in old transcripts."""
-        return f"{_MARK}.{len(_sentences(self._text))}.{_digest(self._words)}.{_digest(peer)}"
+    def cut_from(self, text: str, *, reworded: bool = False) -> Cut:
+        """Take out the sentences that say just this, and with ``reworded`` the clauses that reword it."""
+        said = Cut(text, [])
+        if self._terms == {""} or text.endswith("…") or self.looks_like(text):
+            said = without(text, sentence_spans(text), self.is_said_by, {1, self.sentence_count})
+        if not reworded:
+            return said
+        kept, removed = without(said.kept, clause_spans(said.kept), self.is_reworded_by)
+        return Cut(kept, said.removed + removed)
 
     def looks_like(self, text: str) -> bool:
-        """Whether ``text`` has most of the same terms, as a rewording does."""
+        """Whether ``text`` has most of the same terms, whatever else it has."""
         return self.shared(text) >= ALIKE_SHARE * len(self._terms)
 
     def is_echoed_by(self, text: str) -> bool:
         """Whether ``text`` looks like it, or has one of its phrases, such as an address."""
-        return self.looks_like(text) or not self._phrases.isdisjoint(_runs(_words(text)))
+        return self.looks_like(text) or not self._phrases.isdisjoint(_runs(words_of(text)))
 
     def shared(self, text: str) -> int:
         """How many of its terms ``text`` has."""
@@ -82,87 +118,98 @@ class Statement:
         return " ".join(sorted(words, key=len, reverse=True)[:3])
 
     def key_words(self) -> str:
-        """Those of which a rewording has about half."""
+        """Those of which a text that looks alike has about half."""
         words = re.findall(rf"[{_UNSPACED}]{{2}}|[^\W{_UNSPACED}]+", self._text[:150])
         return " ".join(filter(terms.terms, words)) or " ".join(words)
 
     def holds(self, query: str) -> bool:
         """Whether it has every word of ``query``."""
-        return set(_words(query)) <= set(self._words)
+        return set(Statement(query).words) <= set(self.words)
 
     def says_just(self, query: str) -> bool:
         """Whether it is ``query``, or one sentence that adds little to it and does not negate it."""
-        asked = _words(query)
-        if asked == self._words:
+        asked = Statement(query).words
+        if asked == self.words:
             return bool(asked)
-        starts = (at for at in range(len(self._words)) if self._words[at : at + len(asked)] == asked)
-        if not asked or len(_sentences(self._text)) > 1 or (start := next(starts, None)) is None:
+        starts = (at for at in range(len(self.words)) if self.words[at : at + len(asked)] == asked)
+        if not asked or self.sentence_count > 1 or (start := next(starts, None)) is None:
             return False
-        rest = self._words[:start] + self._words[start + len(asked) :]
+        rest = self.words[:start] + self.words[start + len(asked) :]
         return not any(map(_NEGATION.fullmatch, rest)) and 2 * _telling(rest) <= _telling(asked)
+
+    @cached_property
+    def _parts(self) -> list[tuple[set[str], bool]]:
+        """The subjects of each clause, and whether it is negated. Last come those of the whole."""
+        clauses = [self._text[start:end] for start, end in clause_spans(self._text)]
+        parts = [(_subjects(clause), is_negated(clause)) for clause in clauses]
+        return [*parts, (_subjects(self._text), any(negated for _, negated in parts))]
 
     @cached_property
     def _phrases(self) -> set[tuple[str, ...]]:
         """Runs of telling words. A character of a script without spaces is too little for one."""
-        runs = _runs(self._words[:PHRASED_WORDS])
+        runs = _runs(self.words[:PHRASED_WORDS])
         return {run for run in runs if _telling(list(run)) == len(run) < len("".join(run))}
 
     @cached_property
     def _terms(self) -> set[str]:
-        return {term for term in terms.terms(self._text) if not term.endswith(terms.START)} or {""}
+        return _whole_terms(self._text) or {""}
 
 
-class Marked:
-    """The forgotten statements of some projects, known only by their marks. Other names are ignored."""
-
-    def __init__(self, names: Iterable[str], peers: Iterable[str | None]) -> None:
-        scopes = set(map(_digest, peers))
-        marks = [name.split(".") for name in names if re.fullmatch(rf"{_MARK}\.\d+\.\w+\.\w+", name)]
-        self._digests = {digest for _, _, digest, scope in marks if scope in scopes}
-        self._spans = sorted({int(span) for _, span, _, scope in marks if scope in scopes}, reverse=True)
-
-    def __bool__(self) -> bool:
-        return bool(self._digests)
-
-    def is_said_by(self, text: str) -> bool:
-        return _digest(_words(to_remember(text) or text)) in self._digests
-
-    def removed_from(self, text: str) -> str:
-        """``text`` without the sentences that say just one of them."""
-        sentences = _sentences(text)
-        unwanted = {
-            number
-            for span in self._spans
-            for at in range(len(sentences) - span + 1)
-            if self.is_said_by("".join(sentences[at : at + span]))
-            for number in range(at, at + span)
-        }
-        kept = (sentence for number, sentence in enumerate(sentences) if number not in unwanted)
-        return "".join(kept).strip() if unwanted else text
+def without(text: str, spans: Spans, unwanted: Callable[[str], bool], lengths: Iterable[int] = (1,)) -> Cut:
+    """Take out each unwanted run of ``spans`` that has one of these ``lengths``. The layout stays."""
+    kept, removed, at, done = "", [], 0, 0
+    longest_first = sorted(filter(None, lengths), reverse=True)
+    while at < len(spans):
+        start = spans[at][0]
+        fitting = (n for n in longest_first if at + n <= len(spans))
+        length = next((n for n in fitting if unwanted(text[start : spans[at + n - 1][1]])), 0)
+        at += length or 1
+        if length:
+            end, following = spans[at - 1][1], spans[at][0] if at < len(spans) else len(text)
+            removed.append(text[start:end])
+            before = kept + text[done:start]
+            gaps = text[end:following], before[len(before.rstrip()) :]
+            kept, done = before.rstrip() + max(gaps, key=lambda gap: gap.count("\n")), following
+    return Cut((kept + text[done:]).strip() if removed else text, removed)
 
 
-def is_negated(text: str) -> bool:
-    return any(map(_NEGATION.fullmatch, _words(text)))
+def clause_spans(text: str) -> Spans:
+    """The sentences, split further where a request or a rule is only joined to another."""
+    spans = []
+    for start, end in sentence_spans(text):
+        for gap in _CLAUSE_BREAK.finditer(text, start, end):
+            spans.append((start, gap.start()))
+            start = gap.end()
+        spans.append((start, end))
+    return spans
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
+def wordings(text: str) -> Iterator[list[str]]:
+    """The words of all that ``text`` may be said to say: itself, less an opening, and what it quotes."""
+    plain = _OPENING.sub("", to_remember(text) or text)
+    yield from filter(None, map(words_of, {text, plain}))
+    for quoted in islice(_QUOTED.finditer(text), MOST_QUOTES):
+        if len(words := words_of(_OPENING.sub("", quoted[1] or quoted[2]))) >= QUOTED_WORDS:
+            yield words
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
     return [word for word in _WORD.findall(plain) if word != "the"]  # "A" may be a name, as in plan A.
 
 
-def _sentences(text: str) -> list[str]:
-    """Pieces that make up ``text`` when joined. Blank ones go with the one before."""
-    pieces: list[str] = []
-    for piece in _SENTENCE.findall(text):
-        if pieces and not piece.strip():
-            pieces[-1] += piece
-        else:
-            pieces.append(piece)
-    return pieces
+def is_negated(text: str) -> bool:
+    return any(map(_NEGATION.fullmatch, words_of(text)))
+
+
+def _whole_terms(text: str) -> set[str]:
+    return {term for term in terms.terms(text) if not term.endswith(terms.START)}
+
+
+def _subjects(text: str) -> set[str]:
+    """The terms that tell what ``text`` is about."""
+    found = _whole_terms(_FRAMING.sub(" ", _ABOUT_MEMORY.sub(" ", text))) - terms.everyday_terms()
+    return {term for term in found if not (terms.is_cjk(term) and term[1:])}
 
 
 def _runs(words: list[str]) -> Iterable[tuple[str, ...]]:

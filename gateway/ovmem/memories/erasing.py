@@ -1,0 +1,323 @@
+"""Takes what is forgotten out of our own files, and notes each thing that leaves them. All of it blocks."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
+
+from ovmem.app import Context
+from ovmem.capture.recorder import current_turn
+from ovmem.delivery import mirror
+from ovmem.errors import StoreError
+from ovmem.memories import filing, imported_notes, storing, unwanted
+from ovmem.memories.cutting import Cutter
+from ovmem.memories.forgotten import Forgotten, Removed
+from ovmem.model import Entry, Kind, Speaker, View, repeats_start
+from ovmem.store.account import Account
+from ovmem.store.exchanges import Exchange
+from ovmem.store.layout import Layout
+from ovmem.system import debuglog
+from ovmem.text import tombstones
+from ovmem.text.statements import Statement
+from ovmem.text.typed import one_line
+
+FROM_EXCHANGE = "from-exchange"  # The tag of a memory that was made of the exchange which its turn names.
+QUOTED_CHARS = 160
+SOUGHT_IDS = 50  # For more, reading every diary entry is quicker than searching each file for each id.
+ANY_ENTRY = "<!-- id:"
+
+
+def memories_from(ctx: Context, name: str) -> list[Entry]:
+    """The rules and notes that go when this session, or the exchange with this id, is forgotten. Blocks."""
+    turns = {name, ctx.store.diary.id_of(name), *(each.id for each in ctx.store.history.exchanges(name))}
+    with suppress(StoreError):  # With the history off, only the outbox knows a session's turns.
+        turns.update(ctx.outbox.turns.of(name))
+    found = []
+    for source in _layout(ctx).sources():
+        if source.kind is Kind.MEMORY:
+            with suppress(StoreError):  # Store.problems names the file.
+                data = source.read()
+                for turn in sorted(turns.intersection(map(bytes.decode, re.findall(rb" turn:(\w+)", data)))):
+                    found += [each for _, each in source.scan(data, holding=turn) if each.turn == turn]
+    return found
+
+
+class Eraser:
+    def __init__(self, ctx: Context, outcome: Forgotten) -> None:
+        self._ctx, self._outcome = ctx, outcome
+        self._store, self._history, self._outbox = ctx.store, ctx.store.history, ctx.outbox
+        self._asking_turn = ""
+        self._gone: set[str] = set()  # Whatever else has gone, beside the outcome's entries.
+        self._texts: list[str] = []  # Of the memories that went.
+        self._change: Callable[[str, str | None], str] = lambda text, peer: text
+
+    def catch_up(self) -> None:
+        """File all that has been said, so that the files hold it."""
+        with self._step():
+            filing.catch_up_all(self._ctx.app)
+        with self._step():
+            self._asking_turn = current_turn(self._ctx)
+
+    def memory(self, memory: Entry, twins: Sequence[Entry] = ()) -> None:
+        ctx, statement = self._ctx, Statement(memory.text)
+        with self._erasing():
+            if memory.origin != "server":  # A failure here ends it: nothing has been forgotten.
+                if self._outcome.memory:
+                    self._rename_copies(memory)
+                storing.store_for(ctx, team=memory.origin == "team").remove(memory)
+            self._note_dropped([memory, *twins], forgotten=True)
+            if memory.text:
+                with self._step():
+                    self._history.note_forgotten([tombstones.of_statement(memory.text, memory.peer)])
+                stored_in = "" if FROM_EXCHANGE in memory.tags else memory.turn
+                turns = {stored_in, self._asking_turn} - {""}
+                self._cut(Cutter(statement, _reach(ctx, memory), turns), memory)
+
+    def exchange(self, entry: Entry, extracted: Sequence[Entry]) -> None:
+        with self._erasing():
+            self._remove_memories([*memories_from(self._ctx, entry.id), *extracted])
+            for exchange in self._remove_turns({entry.id}):
+                if self._asking_turn not in ("", exchange.id):
+                    asked = Statement(exchange.said(Speaker.USER))
+                    self._cut(Cutter(asked, None, {self._asking_turn}), entry)
+
+    def diary_entry(self, entry: Entry) -> None:
+        with self._erasing():
+            self._store.remove(entry)
+            with self._step():
+                self._history.note_forgotten([entry.id])
+            with self._step():  # Or the session's next summary would tell it all again.
+                for name in self._outbox.unsummarised.sessions():
+                    if self._store.diary.id_of(name) == entry.id:
+                        self._outbox.unsummarised.drop_session(name)
+
+    def session(self, name: str, extracted: Sequence[Entry]) -> None:
+        with self._erasing():
+            self._remove_memories([*memories_from(self._ctx, name), *extracted])
+            own = self._store.diary.id_of(name)
+            self._remove_diary_entries([own], lambda entry: entry.id == own)
+            self._remove_sessions([name])
+
+    def project(self, memories: Sequence[Entry]) -> None:
+        peers = self._ctx.view().peers
+        with self._erasing():
+            self._remove_memories(memories, forgotten=True)
+            self._remove_diary_entries([ANY_ENTRY], lambda entry: entry.peer in peers)
+            names = [each.name for each in self._history.sessions(View(peers))]
+            with self._step():  # With the history off, only the outbox knows them.
+                names += self._outbox.sessions.of_projects(peers)
+            self._remove_sessions(list(dict.fromkeys(names)))
+            self._gone.update(peers)
+            self._rewrite_outbox(lambda text, peer: "" if peer in peers else text)
+
+    def tombstones(self, lines: Sequence[str]) -> None:
+        """The memories that came from these turns stay: the other computer's deletions of them arrive too."""
+        with self._erasing():
+            times = self._history.take_tombstones(lines)
+            names = {name for name in times if not name.startswith(tombstones.HASHED)}
+            for name in names.intersection(self._history.names()):
+                self._list(self._history.forget_session(name, until=times[name]))
+            names.update(each.id for each in self._outcome.removed)
+            self._remove_diary_entries(
+                [ANY_ENTRY] if names else [],
+                lambda entry: entry.id in names and (entry.date or "") <= times[entry.id],
+            )
+            self._remove_turns(names, note=False)
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        """A step that fails stops no other: a damaged outbox must not keep the diary as it was."""
+        try:
+            yield
+        except StoreError as error:
+            if str(error) not in self._outcome.failures:
+                self._outcome.failures.append(str(error))
+
+    @contextmanager
+    def _erasing(self) -> Iterator[None]:
+        """Keep filing out meanwhile, and afterwards clear our logs and drafts of all that went."""
+        app, outcome = self._ctx.app, self._outcome
+        with filing.alone(app):
+            yield
+            gone = self._gone | {each.id for each in outcome.removed if each.whole}
+            gone |= {outcome.memory.id} if outcome.memory else set()
+            with self._step():
+                rewritten = {each.id for each in outcome.removed if not each.whole}
+                app.given.forget(gone, self._change, rewritten=rewritten)
+            with self._step():
+                self._outbox.erase_deleted()
+            debuglog.drop_queries(self._ctx.config.debug_log_path)
+            with suppress(OSError):
+                draft = app.data / storing.UNSAVED_EDIT
+                typed = draft.read_text(encoding="utf-8", errors="replace")
+                if any(Statement(text).looks_like(typed) for text in self._texts):
+                    draft.unlink()
+        app.wake_delivery()
+
+    def _show(self, removed: Removed) -> None:
+        if not (self._outcome.memory and removed.id == self._outcome.memory.id):
+            self._outcome.removed.append(removed)
+
+    def _list(self, exchanges: Sequence[Exchange]) -> None:
+        for exchange in exchanges:
+            self._show(Removed(exchange.id, "exchange", exchange.title))
+
+    def _rename_copies(self, memory: Entry) -> None:
+        """An entry that was typed or pasted twice has one id. Give each further copy its own, so it stays."""
+        for source in (each for each in _layout(self._ctx).sources() if each.path == memory.source):
+            found = [each for _, each in source.scan(source.read(), holding=memory.text) if each == memory]
+            for _ in found[1:] if memory.origin == "store" else ():
+                storing.update(self._ctx, memory, replace(memory, id=os.urandom(4).hex()))
+
+    def _remove_memories(self, memories: Sequence[Entry], *, forgotten: bool = False) -> None:
+        """Unless they are ``forgotten``, other computers remove them without looking for their sentences."""
+        with self._step():
+            if stored := [memory for memory in memories if memory.origin != "server"]:
+                self._store.remove_all(stored)
+            self._note_dropped(memories, forgotten=forgotten)
+
+    def _note_dropped(self, memories: Sequence[Entry], *, forgotten: bool) -> None:
+        """List memories that have left the files, and see to it that they leave the server and stay gone."""
+        ctx, outcome = self._ctx, self._outcome
+        stored = [memory for memory in memories if memory.origin in ("store", "four-mem")]
+        for memory in memories:
+            self._gone.add(memory.id)
+            self._texts.append(memory.text)
+            self._show(Removed(memory.id, "server" if memory.origin == "server" else "memory", memory.text))
+            if memory.origin == "server":
+                with self._step():
+                    outcome.queued |= storing.retire(ctx, memory, forgotten=True)
+        with self._step():
+            unwanted.note_dropped(ctx, *stored)
+            self._history.note_forgotten(each.turn for each in stored if imported_notes.TAG in each.tags)
+        if ctx.backend_in_use or self._outbox.exists():
+            with self._step(), self._outbox.transaction():
+                for memory in stored:
+                    outcome.queued |= mirror.remove(ctx, memory, forgotten=forgotten)
+
+    def _remove_diary_entries(self, holding: Sequence[str], is_unwanted: Callable[[Entry], bool]) -> None:
+        removed = []
+
+        def change(account: Account, entry: Entry) -> None:
+            if is_unwanted(entry):
+                account.lines.clear()
+                removed.append(entry.id)
+                self._show(Removed(entry.id, "diary", entry.title))
+
+        with self._step():
+            self._store.diary.edit_all(holding, change)
+            self._history.note_forgotten(set(removed) - self._history.forgotten())
+
+    def _remove_sessions(self, names: Sequence[str]) -> None:
+        self._gone.update(names)
+        with self._step():
+            self._list(self._history.forget_session(*names))
+        turns = {each.id for each in self._outcome.removed if each.place == "exchange"}
+        with self._step():
+            turns.update(turn for name in names for turn in self._outbox.turns.of(name))
+            self._history.note_forgotten(turns - self._history.forgotten())
+            self._remove_queued(turns)
+            for name in names:
+                self._outbox.drop_session(name)
+        self._gone |= turns
+
+    def _remove_turns(self, turns: set[str], *, note: bool = True) -> list[Exchange]:
+        exchanges = []
+        self._gone |= turns
+        with self._step():  # The history first: it notes the ids, so the rest of these turns is never taken.
+            self._list(exchanges := self._history.forget(turns, note=note))
+        with self._step():
+            self._remove_queued(turns)
+        told = [Statement(message.text) for exchange in exchanges for message in exchange.messages]
+
+        def change(account: Account, entry: Entry) -> None:
+            before = list(account.lines)
+            if account.drop_turns(turns):
+                account.drop_from_summary(lambda line: any(each.is_reworded_by(line) for each in told))
+                if left := self._history.exchanges(account.session):
+                    account.keep_files({path for each in left for path in (*each.read, *each.edited)})
+                for line in (line for line in before if line not in account.lines):
+                    self._show(Removed(entry.id, "diary", line.strip("- "), whole=False))
+
+        with self._step():
+            self._store.diary.edit_all(list(turns) if len(turns) < SOUGHT_IDS else [ANY_ENTRY], change)
+        return exchanges
+
+    def _remove_queued(self, turns: set[str]) -> None:
+        shown = {each.id for each in self._outcome.removed}
+        for message in self._outbox.queue.messages():
+            if message.turn in turns and message.turn not in shown:
+                shown.add(message.turn)
+                self._show(Removed(message.turn, "outbox", one_line(message.text, QUOTED_CHARS)))
+        self._outbox.drop_turns(list(turns))
+
+    def _cut(self, cutter: Cutter, source: Entry) -> None:
+        """Take a statement's sentences out of the history, and then out of each copy of the history."""
+        ctx, made_from = self._ctx, set[str]()
+        self._change = lambda text, peer: cutter.copy(text, peer).kept
+        with self._step():
+            own = self._history.with_ids(cutter.turns)
+            sessions = {each.session for each in own} | ({ctx.session.name} if ctx.session else set())
+            self._history.watch(cutter.statement, [*cutter.turns, *(sessions if cutter.reach else ())])
+            changes = {}
+            for exchange in self._holders(cutter, sessions, own):
+                if self._is_made_from(source, exchange):
+                    made_from.add(self._store.diary.id_of(exchange.session))
+                    cutter.spared.add(exchange.id)
+                elif cuts := cutter.exchange(exchange, retells=exchange.session in sessions):
+                    changes[exchange] = {text: cut.kept for text, cut in cuts.items()}
+                    for sentence in (each for cut in cuts.values() for each in cut.removed):
+                        self._show(Removed(exchange.id, "exchange", sentence, whole=False))
+            self._history.rewrite(changes)
+        with self._step():
+            for message in self._outbox.queue.messages():
+                for sentence in cutter.queued(message.text, message.peer, message.turn).removed:
+                    self._show(Removed(message.turn or message.session, "outbox", sentence, whole=False))
+        self._rewrite_outbox(self._change)
+
+        def change(account: Account, entry: Entry) -> None:
+            for sentence in cutter.diary_entry(account, entry):
+                self._show(Removed(entry.id, "diary", sentence, whole=False))
+
+        with self._step():
+            touched = cutter.turns | {each.id for each in self._outcome.removed if each.place == "exchange"}
+            words = cutter.statement.telling_words().split()
+            self._store.diary.edit_all([*words, *islice(touched, SOUGHT_IDS), *cutter.turns], change)
+        with self._step():  # A fork has the rewordings too, in turns with other ids.
+            self._history.note_forgotten(cutter.tombstones)
+
+    def _holders(self, cutter: Cutter, sessions: set[str], own: list[Exchange]) -> Iterator[Exchange]:
+        found = {each.id: each for each in own}
+        if cutter.reach:
+            found |= {each.id: each for name in sessions for each in self._history.exchanges(name)}
+            words = cutter.statement.telling_words()
+            found |= {each.id: each for each in self._history.holding(words, cutter.reach)}
+        yield from found.values()
+
+    def _is_made_from(self, memory: Entry, exchange: Exchange) -> bool:
+        """Whether the user made the memory of this exchange, or a model of its session."""
+        if FROM_EXCHANGE in memory.tags:
+            return memory.turn == exchange.id
+        if not memory.turn:  # Version 0.2 left only the exchange's title on such a memory.
+            return memory.title == exchange.title and not repeats_start(memory.title, memory.text)
+        return exchange.id != self._asking_turn and memory.turn == self._store.diary.id_of(exchange.session)
+
+    def _rewrite_outbox(self, change: Callable[[str, str | None], str]) -> None:
+        if self._outbox.exists():
+            with self._step(), self._outbox.transaction():
+                self._outbox.queue.rewrite_messages(change)
+                self._outbox.unsummarised.rewrite(change)
+
+
+def _layout(ctx: Context) -> Layout:
+    return Layout(ctx.config.storage_path, ctx.config.four_mem_path)
+
+
+def _reach(ctx: Context, memory: Entry) -> View:
+    """A project's memory is looked for in that project, and a global one in all."""
+    here = ctx.view("project")
+    if memory.peer is None:
+        return here if memory.origin == "team" else View(everything=True)
+    return here if memory.peer in here.peers or memory.origin == "four-mem" else View((memory.peer,))

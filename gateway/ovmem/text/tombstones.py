@@ -1,0 +1,160 @@
+"""What is kept of forgotten things, so that old transcripts, forks and exports do not bring them back.
+
+A tombstone is an id or a hash, with the time of the forgetting. What is said again after that time is new.
+
+    ID or SESSION         an entry or a session
+    said.N.HASH.PEER      N sentences, in one project or at the user's level
+    asked.HASH            an exchange by its time and first words, which a fork repeats under another id
+    rule.HASH             one thing that a dropped rule asked for
+"""
+
+import hashlib
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+from ovmem.model import Message, Speaker
+from ovmem.text.sentences import sentence_spans
+from ovmem.text.statements import Statement, clause_spans, without, wordings, words_of
+
+ASKED_WORDS = 30
+LONG_AGO = "1970-01-02T00:00:00Z"
+HASHED = ("said.", "asked.", "rule.")
+
+
+def of_statement(text: str, peer: str | None) -> str:
+    statement = Statement(text)
+    return f"said.{statement.sentence_count}.{_digest(statement.words)}.{_digest(peer)}"
+
+
+def of_exchange(at: str, first_text: str) -> str:
+    return f"asked.{_digest((seconds(at) // 1, words_of(first_text[:2_000])[:ASKED_WORDS]))}"
+
+
+def of_claim(claim: str, peer: str | None) -> str:
+    return f"rule.{_digest((claim, peer))}"
+
+
+def seconds(time: str | None, unknown: float = math.inf) -> float:
+    try:
+        return datetime.fromisoformat(time or "").timestamp()
+    except (ValueError, OverflowError, OSError):
+        return unknown
+
+
+class Tombstones:
+    """The forgotten list as it is at one moment."""
+
+    def __init__(self, times: Mapping[str, str]) -> None:
+        self.times = times
+
+    def time_s(self, tombstone: str) -> float:
+        """When it was forgotten; minus infinity if it never was."""
+        return seconds(self.times[tombstone]) if tombstone in self.times else -math.inf
+
+    def said_s(self, text: str, peers: Iterable[str | None]) -> float:
+        """When what ``text`` says was forgotten in one of these projects or at the user's level."""
+        found = [self._said[key] for words in wordings(text) if (key := _digest(words)) in self._said]
+        scopes = [_digest(peer) for peer in (None, *peers)] if found else []
+        return max((each.get(scope, -math.inf) for each in found for scope in scopes), default=-math.inf)
+
+    def cut(self, text: str, unwanted: Callable[[str], bool]) -> str:
+        """``text`` without the unwanted sentences and clauses, in runs as long as forgotten statements."""
+        if not self._said:
+            return text
+        text = without(text, sentence_spans(text), unwanted, self._lengths).kept
+        clauses = clause_spans(text)
+        return without(text, clauses, unwanted).kept if clauses != sentence_spans(text) else text
+
+    @cached_property
+    def latest_s(self) -> float:
+        hashes = (name for name in self.times if name.startswith(("said.", "asked.")))
+        return max(map(self.time_s, hashes), default=-math.inf)
+
+    @cached_property
+    def _statements(self) -> list[list[str]]:
+        return [name.split(".") for name in self.times if re.fullmatch(r"said\.\d+\.\w+\.\w+", name)]
+
+    @cached_property
+    def _said(self) -> dict[str, dict[str, float]]:
+        """By the hash of the words, then by that of the peer."""
+        said: dict[str, dict[str, float]] = {}
+        for parts in self._statements:
+            said.setdefault(parts[2], {})[parts[3]] = self.time_s(".".join(parts))
+        return said
+
+    @cached_property
+    def _lengths(self) -> set[int]:
+        return {1, *(int(parts[1]) for parts in self._statements)}
+
+
+@dataclass
+class Screen:
+    """Keeps what was forgotten out of one project's messages, which it is given in order."""
+
+    tombstones: Tombstones
+    peers: Sequence[str | None]
+    # By a turn's or a message's id, the statements that it must not reword. A session's name stands for
+    # its compaction summaries.
+    watched: Mapping[str, Collection[Statement]] = field(default_factory=dict)
+    note: Callable[[list[str]], object] = list  # Records further tombstones.
+    _starts: dict[str, str] = field(default_factory=dict)
+    _is_forgotten: dict[str, bool] = field(default_factory=dict)  # By turn.
+
+    def kept(self, message: Message, session: str) -> Message | None:
+        """The message without forgotten sentences; None if its whole exchange was forgotten."""
+        turn, retells = message.turn, message.speaker is Speaker.COMPACTION
+        if turn in self.tombstones.times or self._is_forgotten.get(turn):
+            return None
+        if seconds(message.at) <= self.tombstones.time_s(session):
+            return None
+        start = self._starts.setdefault(turn, message.at or "")
+        # A summary is written now, but tells of what was said before.
+        text, command = (self.text(each, LONG_AGO if retells else message.at) for each in _texts(message))
+        if turn not in self._is_forgotten and message.text:
+            if self._was_asked(message, start):
+                self._is_forgotten[turn] = True
+                return None
+            if text:
+                self._is_forgotten[turn] = False
+        for key in (turn, message.id, *([session] if retells else [])):
+            for statement in self.watched.get(key, ()):
+                cuts = [statement.cut_from(each, reworded=True) for each in (text, command)]
+                text, command = (cut.kept for cut in cuts)
+                self.note([of_statement(each, self.peers[0]) for cut in cuts for each in cut.removed])
+        return message if (text, command) == _texts(message) else replace(message, text=text, command=command)
+
+    def text(self, text: str, at: str | None) -> str:
+        """``text`` without the sentences that were forgotten after it was said."""
+        if not text or (said_s := seconds(at)) > self.tombstones.latest_s:
+            return text
+        return self.tombstones.cut(text, lambda part: said_s <= self.tombstones.said_s(part, self.peers))
+
+    def _was_asked(self, message: Message, start: str) -> bool:
+        """Whether a forgotten exchange began so. It may have lost some sentences before it went."""
+        tombstones, said_s = self.tombstones, seconds(message.at)
+        if said_s > tombstones.latest_s:
+            return False
+        spans = {*sentence_spans(message.text), *clause_spans(message.text), (0, len(message.text))}
+        times = {tombstones.said_s(message.text[start:end], self.peers) for start, end in spans}
+
+        def as_it_was(until_s: float) -> str:
+            return tombstones.cut(
+                message.text, lambda part: said_s <= tombstones.said_s(part, self.peers) <= until_s
+            )
+
+        versions = (as_it_was(until_s) for until_s in (*times, math.inf) if until_s >= said_s)
+        texts = filter(None, {message.text, *versions})
+        names = (of_exchange(at, text) for text in texts for at in {start, message.at} if at)
+        return any(said_s <= tombstones.time_s(name) for name in names)
+
+
+def _texts(message: Message) -> tuple[str, str]:
+    return message.text, message.command
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]

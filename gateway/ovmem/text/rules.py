@@ -38,28 +38,30 @@ _UNMISTAKABLE = Lazy(
     r"|, from now on\b|^(?:永远|所有项目都)(?:不要|别)|^[^，]{0,12}一律"
 )
 _ORDER = Lazy(rf"^{_FILLER}(?:{EVERYWHERE.pattern})?[, ]*(?:always|never|don'?t ever) {_WORK}")
-_GENERAL = Lazy(
+_GENERAL = Lazy(  # A cue in a prompt of any length.
     rf"\b(?:{FROM_NOW_ON})|\b(?:in (?:the )?future,|next time|(?:every|each) time you|whenever you|wherever"
-    r"|everywhere|(?:if|where) possible|prefer|remember|forget to|don'?t forget|keep in mind|note this"
-    r"|(?:the|this|a|our) (?:rule|convention|policy)s?|i told you"
+    r"|everywhere|prefer(?! th)|(?<!\bi )remember|keep in mind|note this|(?:the|this|a|our) rules?|i told you"
+    r"|(?:i|we) (?:don'?t|do not) (?:want|like|use)|(?:can we|let'?s) not"
     r"|nunca|siempre|sempre|jamais|toujours|niemals)\b"
-    r"|(?:^|[,;:-] |\b(?:and|but|please|we|you|should|must) )(?:always|never(?! mind)|don'?t|do not|avoid"
-    r"|let'?s not|stop \w+ing)\b(?! (?:know|think|see|understand|have|worry|care|need))"
+    r"|(?:^|[,;-] |\b(?:and|please|we|you|should|must) )(?:always|never(?! mind))\b"
+    r"|(?:^|[,;-] |\b(?:and|but|please|no) )(?:don'?t|do not|avoid|stop \w+ing)\b(?! (?:know|worry))"
     r"|以后|下次|每次都要|不要|不许|禁止|必须|统一|(?:^|，)别|всегда|никогда"
 )
-_OBJECTION = Lazy(
-    r"\b(?:make sure|we should(?! (?:be able|have))|should(?:n't| not)|must|better to|we (?:only )?use)\b"
-    r"|^(?:please )?keep\b|我们用|应该"
+_OBJECTION = Lazy(  # A cue in a short one.
+    r"\b(?:make sure|(?:we|you) (?:should|must)|better to|if possible|why (?:did|are) you|our convention"
+    r"|before (?:you )?(?:commit|push|merg)\w*)\b|(?:^|[.,] )(?:keep(?! going)|(?:we|only|no,?) use)\b"
+    r"|(?:^|, )we \w+ (?:\S+ ){0,2}(?:with|here)\b|(?:^|, )use\b.*(?:\binstead\b|, not )|我们用|应该"
 )
-_REFUSAL = Lazy(r"^(?:no\b|use\b)|\b(?:we|our|instead)\b|用")
-_CHANGE = Lazy(
+_REFUSAL = Lazy(r"^(?:no,? )?(?:use|we)\b|\b(?:our|instead|should)\b|用")
+_CHANGE = Lazy(  # It lifts a rule that it shares a word with.
     r"\b(?:any ?more|no longer|from now on|after all|changed my mind|scratch that|(?:we|i)(?:'ve)? switched"
-    r"|(?:fine|ok(?:ay)?|allowed)\b.*\b(?:now|again))\b|不再|改用|换成"
+    r"|(?:you (?:can|may)|feel free to|(?:is|are|it's) (?:fine|ok|okay|allowed))\b.*\b(?:now|again))\b"
+    r"|不再|改用|换成|可以.{1,20}了"
 )
-_PERMISSION = Lazy(
+_PERMISSION = Lazy(  # It may lift any rule.
     r"\b(?:(?:no need|(?:don'?t|do not|no longer) (?:need|have)) to (?:ask|check with|wait for)|stop asking"
-    r"|(?:you (?:can|may)|feel free to)\b.*\b(?:now|again|from now on|without asking)\W*$)"
-    r"|不用再|可以.{1,20}了"
+    r"|(?:you (?:can|may)|feel free to)\b.*\bwithout asking"
+    r"|(?:no need to|you don'?t have to)\b.*\bany ?more)\b|不用再"
 )
 _BAN = Lazy(r"\b(?:never|not|don'?t)\b|不要|别|禁止")
 _BANNED_PROGRAM = Lazy(
@@ -72,7 +74,7 @@ _ONE_OFF = Lazy(
 )
 _REFERS_BACK = Lazy(r"\b(?:it|th(?:at|is(?! (?:repo|project|codebase))|em|ese|ose)|one)\b|这|那")
 _EXPLAINS = Lazy(r"(?:it|they|because|otherwise|use|that goes)\b|.*\binstead\b|因为|不然|否则")
-_QUESTION = Lazy(r"[?？吗]\W*$")
+_QUESTION = Lazy(r"^(?!can we not|why (?:did|are) you).*[?？吗]\W*$")
 
 _POLITE = rf"{_FILLER}(?:(?:can|could|would|will) you (?:please )?)?"
 _DICTATED = Lazy(

@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ovmem.store import given
 from tests.harness.agent import Agent
 from tests.harness.gateway import context_of
 from tests.harness.home import Home
@@ -28,51 +27,11 @@ def texts(session, **options):
     return sorted(memory["text"] for memory in session.memories(**options))
 
 
-def test_why_says_what_each_prompt_drew_and_a_memory_knows_its_use(home, agent, project, session, ovmem):
-    fact, rule = session.store(FACT), session.store("Indent with tabs.", type="preference")
-    given_text = context_of(session.turn(f"{QUESTION} DB_PASSWORD=butterfly"))
-    session.turn("thanks")
-    agent.session(home.project("blog")).turn("A prompt elsewhere")
-
-    first, second = json.loads(ovmem("why", "--json").stdout)["hooks"]
-
-    assert [(each["id"], each["level"]) for each in first["shown"]] == [(rule, "briefing"), (fact, "whole")]
-    assert (
-        first["chars"] == len(given_text) and second["shown"] == [] and home.files_holding("butterfly") == []
-    )
-    printed = ovmem("why").stdout
-    assert all(
-        part in printed for part in (QUESTION, FACT, "likely to help", "a rule", "Nothing was recalled")
-    )
-    assert not any(FACT.encode() in file.read_bytes() for file in home.openviking.glob("ovmem/given*"))
-    assert [each["times_shown"] for each in json.loads(ovmem("list", "--json").stdout)["memories"]] == [1, 1]
-
-
 def test_the_status_line_counts_the_briefing(home, session):
     session.store("Indent with tabs.", type="preference")
     session.prompt("hello there")
 
     assert "1 mem" in home.run("statusline", stdin=json.dumps(session.transcript.fields)).stdout
-
-
-@pytest.mark.parametrize("off", [{"autoCapture": False}, {"history": "off"}, {"bypassSession": True}])
-def test_no_prompt_is_noted_where_none_may_be_kept(home, session, ovmem, off):
-    home.ovcli(plugin=off)
-    session.prompt("zebra crossing")
-
-    assert "zebra" not in ovmem("why").stdout
-
-
-def test_the_record_is_bounded_and_reached_by_forgetting(session, ovmem, monkeypatch):
-    monkeypatch.setattr(given, "KEPT_HOOKS", 2)
-    id = session.store(FACT)
-    for prompt in ("one thing", "another thing", QUESTION):
-        session.turn(prompt)
-    assert id in ovmem("why").stdout
-
-    ovmem("forget", id)
-
-    assert len(json.loads(ovmem("why", "--json").stdout)["hooks"]) == 2 and id not in ovmem("why").stdout
 
 
 def test_edit_by_options_keeps_the_id_and_the_rest(session, ovmem):

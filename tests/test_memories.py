@@ -35,6 +35,10 @@ def test_the_committed_schemas_are_those_of_the_models():
     assert schemas.FILE.read_text(encoding="utf-8") == schemas.render()
 
 
+def test_the_tools_definitions_take_under_4500_characters():
+    assert len(json.dumps(json.loads(schemas.render())["tools"])) < 4_500
+
+
 def test_the_demo_shows_the_main_job_and_leaves_the_home_alone(home):
     done = home.run("demo")
 

@@ -145,7 +145,7 @@ def test_a_project_is_forgotten_whole_and_alone(home, agent, session, server, ov
 
     done = ovmem("forget", "--project", input="y\n")
 
-    assert "1 memory, 1 session" in done.stdout and home.files_holding("walrus") == []
+    assert "1 memory, 1 session" in done.stderr and home.files_holding("walrus") == []
     assert texts(session, scope="all") == ["Answer in British English.", "Posts are Markdown."]
     assert agent.sync(server) == ["Draft a post"] and "Draft a post" in elsewhere.text("memory_diary")
     assert not any("walrus" in text for text in server.memories.values())

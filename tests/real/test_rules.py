@@ -9,12 +9,19 @@ pytestmark = pytest.mark.real
 RULE = "we use pnpm here, never npm"
 
 
+@pytest.fixture
+def attended(claude):
+    """As an editor's extension starts it. A plain `claude -p` is a script, whose prompts teach nothing."""
+    claude.env["CLAUDE_CODE_ENTRYPOINT"] = "claude-vscode"
+
+
+@pytest.mark.usefixtures("attended")
 def test_a_correction_reaches_the_next_session_until_a_later_one_replaces_it(claude, home, project):
     claude.ask(f"no, {RULE}", cwd=project)
 
     sent = claude.ask("add date-fns", cwd=project)
 
-    assert "standing rules" in sent and json.dumps(f'"{RULE}"')[1:-1] in sent
+    assert "standing rules" in sent and json.dumps(f'"no, {RULE}"')[1:-1] in sent
     assert "pnpm" not in claude.ask("add date-fns", cwd=home.project("blog"))
 
     claude.ask("from now on use bun", cwd=project)
@@ -22,6 +29,31 @@ def test_a_correction_reaches_the_next_session_until_a_later_one_replaces_it(cla
     rules = claude.ask("add zod", cwd=project).partition("standing rules")[2].partition("Earlier sessions")[0]
     assert "use bun" in rules and "pnpm" not in rules
     assert claude.hook_errors == []
+
+
+@pytest.mark.usefixtures("attended")
+def test_the_model_is_asked_about_a_cue_and_the_rule_that_it_stores_stops_a_command_once(claude, project):
+    rule = {"text": "Files are not made with touch.", "type": "preference", "forbids": ["touch"]}
+    claude.api.scripts["keep"] = [{"tool": claude.TOOL_PREFIX + "memory_store", "input": rule}]
+    sent = claude.ask("please don't make files with touch [[keep]]", cwd=project)
+    assert f"save it with {claude.TOOL_PREFIX}memory_store" in sent
+
+    steps = ["echo 'touch a' > quoted", "true && touch first", "touch second"]
+    claude.api.scripts["work"] = [{"tool": "Bash", "input": {"command": step}} for step in steps]
+    sent = claude.ask("Make the files. [[work]]", "--allowedTools", "Bash", cwd=project)
+
+    assert [(project / name).exists() for name in ("quoted", "first", "second")] == [True, False, True]
+    assert sent.count("forbids `touch`") == 1 and claude.hook_errors == []
+    kept = "".join(path.read_text(encoding="utf-8") for path in claude.transcripts)
+    assert "Learned a rule" in kept and "Stopped `touch` once" in kept
+
+
+def test_a_scripts_prompt_teaches_only_what_it_dictates(claude, home, project):
+    sent = claude.ask(f"{RULE}. And don't mock the database.", cwd=project)
+    claude.ask("Remember this: always sign commits", cwd=project)
+
+    listed = json.loads(home.run("list", "--json", cwd=project).stdout)["memories"]
+    assert "standing rule," not in sent and [each["text"] for each in listed] == ["always sign commits"]
 
 
 def test_unfinished_work_outlasts_three_scripted_runs(claude, project):

@@ -21,7 +21,6 @@ from ovmem.store.markdown import title_of
 from ovmem.system import files
 from ovmem.text.masking import mask
 from ovmem.text.plural import counted
-from ovmem.tools import handlers
 
 LISTED = 20
 
@@ -133,24 +132,29 @@ def forget(
         view = ctx.view(scope)
         await run_sync(filing.catch_up_all, ctx.app)
         if which:
-            entries = [await storing.named(ctx, id, view) for id in dict.fromkeys(which)]
+            named = [await storing.named(ctx, id, view) for id in dict.fromkeys(which)]
+            exchanges = (each for each in named if each.kind is Kind.EXCHANGE)
+            entries = named + [
+                memory for each in exchanges for memory in forgetting.memories_from(ctx, each.id)
+            ]
             _confirm(_listing(entries), yes, unattended=True)  # Each was named.
-            outcomes = [await forgetting.forget_entry(ctx, entry, view) for entry in entries]
-            said = f"Forgot {', '.join(entry.id for entry in entries)}."
+            outcomes = [await forgetting.forget_entry(ctx, entry, view) for entry in named]
         elif session:
             name = session_named(ctx, session, view)
             entries = [exchange.entry for exchange in ctx.store.history.exchanges(name)]
             summary = f"{counted(len(entries), 'exchange')} of {name}, its diary entry and its queued turns"
-            _confirm(f"{_listing(entries)}\nThat is {summary}.".strip(), yes)
-            outcomes, said = [await forgetting.forget_session(ctx, name)], f"Forgot {summary}."
+            entries += forgetting.memories_from(ctx, name)
+            _confirm(f"{_listing(entries)}\nThat is {summary}, and the memories from it.".strip(), yes)
+            outcomes = [await forgetting.forget_session(ctx, name)]
         else:
             entries = forgetting.project_memories(ctx)
             sessions = counted(len(ctx.store.history.sessions(View(ctx.view().peers))), "session")
             summary = f"{counted(len(entries), 'memory')}, {sessions} and the diary of {ctx.project.peer}"
             _confirm(f"{_listing(entries)}\nThat is {summary}. Global and team memories stay.".strip(), yes)
-            outcomes, said = [await forgetting.forget_project(ctx)], f"Forgot {summary}."
-        lines = dict.fromkeys(line for outcome in outcomes for line in handlers.aftermath(outcome))
-        report(printable("\n".join([said, *lines])), {"forgotten": list(map(asdict, entries))}, as_json)
+            outcomes = [await forgetting.forget_project(ctx)]
+        removed = [asdict(each) for outcome in outcomes for each in outcome.removed]
+        said = printable("\n\n".join(outcome.report() for outcome in outcomes))
+        report(said, {"forgotten": list(map(asdict, entries)), "removed": removed}, as_json)
         await deliver_briefly(ctx)
         return any(outcome.failures for outcome in outcomes)
 

@@ -4,13 +4,14 @@ Everything here blocks. A function that gives a list of strings gives notices fo
 """
 
 import datetime as dt
+import hashlib
 import re
 from dataclasses import replace
 
 from ovmem.app import Context
 from ovmem.capture import recorder
 from ovmem.capture.policy import judge, why_off
-from ovmem.memories import storing
+from ovmem.memories import storing, unwanted
 from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
 from ovmem.outbox.facts import Fact
 from ovmem.recall.briefing import rules_left_out
@@ -33,7 +34,7 @@ def from_prompt(ctx: Context, words: str, *, typed: bool = True) -> list[tuple[E
 def from_transcript(ctx: Context, message: Message, *, importing: bool = False) -> list[str]:
     """For words that no hook has seen. An import can ask no model, so its guesses become suggestions."""
     when = dt.datetime.fromisoformat(message.at).astimezone(dt.UTC) if message.at else dt.datetime.now(dt.UTC)
-    learned = _learn(ctx, message, when, importing=importing)
+    learned = _learn(ctx, message, when)
     if importing:
         _suggest(ctx, message, when)
         return []
@@ -91,9 +92,7 @@ def _was_edited(ctx: Context, rule: Entry) -> bool:
     return is_there and not all(word in said for word in re.findall(r"\w+", rule.text))
 
 
-def _learn(
-    ctx: Context, message: Message, when: dt.datetime, *, importing: bool = False
-) -> list[tuple[Entry, str]]:
+def _learn(ctx: Context, message: Message, when: dt.datetime) -> list[tuple[Entry, str]]:
     words, is_live = message.text, not message.at
     if rules.to_remember(words):
         learned = _keep(ctx, rules.lessons(words)[0], message, when)
@@ -105,43 +104,40 @@ def _learn(
         words = judge(ctx, message).message.text
     learned = []
     for lesson in rules.lessons(words):
-        hashes = _hashes(ctx, lesson)
-        if (not lesson.asked and why_off(ctx)) if is_live else _is_old_news(ctx, hashes, when, importing):
+        if (not lesson.asked and why_off(ctx)) if is_live else _is_old_news(ctx, lesson, when):
             continue
         learned += _keep(ctx, lesson, message, when)
-        _note_learned(ctx, hashes, when)
+        _note_learned(ctx, lesson, when)
     return learned
 
 
 def _suggest(ctx: Context, message: Message, when: dt.datetime) -> None:
     if not (message.typed and (text := rules.suggestion(message.text, refusal=message.aside))):
         return
-    hashes = _hashes(ctx, Lesson(text))
-    if not _is_old_news(ctx, hashes, when, True):
+    if not _is_old_news(ctx, Lesson(text), when):
         if not any(stances.repeats(text, rule.text) for rule in _preferences(ctx)):
             day = when.date().isoformat()
             storing.write(ctx, text, type="preference", tags=[SUGGESTED], turn=message.turn, date=day)
-        _note_learned(ctx, hashes, when)
+        _note_learned(ctx, Lesson(text), when)
 
 
 def _hashes(ctx: Context, lesson: Lesson) -> list[str]:
-    return storing.rule_hashes(lesson.text, None if lesson.everywhere else ctx.project.peer)
+    """One for each thing that it says. They outlast the rule, so that old words cannot bring it back."""
+    scope = None if lesson.everywhere else ctx.project.peer
+    said = stances.claims(lesson.text) or [lesson.text]
+    return [hashlib.sha256(ascii((scope, claim)).encode()).hexdigest()[:16] for claim in said]
 
 
-def _is_old_news(ctx: Context, hashes: list[str], when: dt.datetime, importing: bool) -> bool:
-    """Whether all of it was learned from these very words or later ones, or was dropped on any computer."""
-    dropped = ctx.store.history.forgotten() if importing else set()
-    return all(
-        storing.DROPPED + each in dropped
-        or (ctx.outbox.facts.get(Fact.LEARNED, each) or "") >= when.isoformat()
-        for each in hashes
-    )
+def _is_old_news(ctx: Context, lesson: Lesson, when: dt.datetime) -> bool:
+    """Whether all of it was learned from these words or later ones, or dropped since on any computer."""
+    learned = (ctx.outbox.facts.get(Fact.LEARNED, each) or "" for each in _hashes(ctx, lesson))
+    return min(learned) >= when.isoformat() or unwanted.was_dropped(ctx, lesson.text, when.isoformat())
 
 
-def _note_learned(ctx: Context, hashes: list[str], when: dt.datetime) -> None:
+def _note_learned(ctx: Context, lesson: Lesson, when: dt.datetime) -> None:
     until, facts = (when + dt.timedelta(seconds=SAME_PROMPT_S)).isoformat(), ctx.outbox.facts
     with ctx.outbox.transaction():
-        for each in hashes:
+        for each in _hashes(ctx, lesson):
             facts.set(Fact.LEARNED, each, max(until, facts.get(Fact.LEARNED, each) or ""))
 
 

@@ -1,6 +1,5 @@
 """Storing and updating a memory: the file first, then the server's copy through the outbox."""
 
-import hashlib
 import heapq
 import re
 from collections.abc import Sequence
@@ -21,7 +20,6 @@ from ovmem.text.masking import mask
 MAX_TEXT_CHARS = 100_000
 UNSAVED_EDIT = "unsaved-edit.md"  # In the data folder.
 CONFIRMED = "confirmed"  # The tag of a learned or suggested rule that the user has kept, edited or pinned.
-DROPPED = "rule."  # Before the hash of a dropped rule, in the list of what is forgotten.
 REPEATED_SHARE = 0.7  # A sentence that repeats a memory has so many of its terms.
 RECOGNISED_CHARS = 150  # The words in this much of a memory find the exchanges that may repeat it.
 MOST_CORRECTED = 50
@@ -158,20 +156,12 @@ def retire(ctx: Context, memory: Entry, *, forgotten: bool = False) -> bool:
         extracted.drop(ctx.app, memory.source)  # First, in case the outbox is damaged.
     else:
         ctx.store.remove(memory)
-        hashes = rule_hashes(memory.text, memory.peer) if memory.type == "preference" else []
-        # So that no export and no transcript brings it back.
-        ctx.store.history.note_forgotten([memory.id, *(DROPPED + each for each in hashes)])
+        from ovmem.memories import unwanted  # Storing a new memory needs no rules.
+
+        unwanted.note_dropped(ctx, memory)
     queued = mirror.remove(ctx, memory, forgotten=forgotten)
     ctx.app.wake_delivery()
     return queued
-
-
-def rule_hashes(rule: str, peer: str | None) -> list[str]:
-    """A hash for each thing that a rule says. A rewording mostly has the same ones."""
-    from ovmem.text import stances  # Most commands need no rules.
-
-    said = stances.claims(rule) or [rule]
-    return [hashlib.sha256(ascii((peer, claim)).encode()).hexdigest()[:16] for claim in said]
 
 
 def is_in_force(rule: Entry) -> bool:

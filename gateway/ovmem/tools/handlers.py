@@ -6,7 +6,7 @@ A tool imports what it alone needs when it runs, since imports are most of a com
 import datetime as dt
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from anyio.to_thread import run_sync
 from pydantic_core import SchemaValidator, ValidationError
@@ -16,13 +16,9 @@ from ovmem.capture.off_record import is_off_the_record
 from ovmem.errors import InputError, ServerError
 from ovmem.memories import merge_hints
 from ovmem.model import LEARNED, SUGGESTED, Entry, Kind, View
-from ovmem.recall.rendering import defused, render_list, render_memories
+from ovmem.recall.rendering import render_list, render_memories
 from ovmem.tools import arguments, four_mem
 
-if TYPE_CHECKING:
-    from ovmem.memories.forgetting import Forgotten
-
-LISTED_ALIKE = 12
 DAYS_BACK = {"today": 0, "yesterday": 1}
 
 _SUGGESTIONS = (
@@ -129,16 +125,7 @@ async def _forget(
         outcome = await forgetting.forget_matching(ctx, query, seen)
     else:
         raise InputError("Give the id, the uri or a query of the memory to forget.")
-    if outcome.memory:
-        lines = [f"Forgot {outcome.memory.id}:", render_memories([outcome.memory]), *aftermath(outcome)]
-    elif outcome.candidates:
-        lines = [
-            "Nothing was deleted: there is no one clear match. Give one of these ids.\n",
-            render_memories(outcome.candidates),
-        ]
-    else:
-        lines = ["Nothing was deleted: no memory matches."]
-    return Result("\n".join(lines), asdict(outcome), failed=bool(outcome.failures))
+    return Result(outcome.report(), asdict(outcome), failed=bool(outcome.failures))
 
 
 async def _mute(ctx: Context, id: str | None, seen: View, muted: bool) -> Result:
@@ -151,20 +138,6 @@ async def _mute(ctx: Context, id: str | None, seen: View, muted: bool) -> Result
     await run_sync(storing.mute, ctx, entry, muted)
     said = "is muted: it is kept and can be searched, but is never given unasked" if muted else "is not muted"
     return Result(f"{entry.id} {said}.", {"id": entry.id, "muted": muted})
-
-
-def aftermath(outcome: "Forgotten") -> list[str]:
-    """What the user should know after forgetting: what is under way, and what is left."""
-    lines = ["The server's copy is hidden, and its deletion is queued."] if outcome.queued else []
-    lines += [f"A copy may be left: {failure}" for failure in outcome.failures]
-    if outcome.alike:
-        lines.append("These only look alike, and were kept. Forget any of them by its id if the user wishes:")
-        lines += [
-            defused(f"- [{each.id}] ({each.place}) {each.text}") for each in outcome.alike[:LISTED_ALIKE]
-        ]
-    if (more := len(outcome.alike) - LISTED_ALIKE) > 0:
-        lines.append(f"- and {more} more, which memory_recall finds")
-    return [*lines, f"It may remain in: {'; '.join(outcome.remains)}."]
 
 
 async def _list(ctx: Context, scope: str | None, type: str | None, tag: str | None, limit: int) -> Result:

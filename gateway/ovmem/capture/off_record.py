@@ -6,12 +6,14 @@ states: its latest prompt's, which is in a file here, and the one at its transcr
 
 import re
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Any
 
 from ovmem.app import Context
 from ovmem.errors import StoreError
 from ovmem.model import Message, Speaker
-from ovmem.system import state
+from ovmem.system import paths, state
 from ovmem.text.patterns import Lazy
 from ovmem.text.typed import own_words
 
@@ -31,9 +33,10 @@ _MEMORY = (
     rf"(?![\w/-]|\.\w| +(?!(?:{_NEXT_WORDS})\b)\w)"
 )
 _OFF = Lazy(rf"{_LEAD_IN}off[\s-]+the[\s-]+record(?![^\W_])", re.I)
-_PAUSE = Lazy(rf"{_LEAD_IN}pause{_MEMORY}", re.I)
-_RESUME = Lazy(rf"{_LEAD_IN}(?:resume|un-?pause){_MEMORY}", re.I)
+_PAUSE = Lazy(rf"{_LEAD_IN}pause(?:-memory\b|{_MEMORY})", re.I)
+_RESUME = Lazy(rf"{_LEAD_IN}(?:resume|un-?pause)(?:-memory\b|{_MEMORY})", re.I)
 _MENTION = Lazy(r"off[ -]the[ -]record|pause[ -]memory", re.I)
+_RETELLING = (Speaker.COMPACTION, Speaker.SUBAGENT)
 
 
 class Privacy(StrEnum):
@@ -45,7 +48,7 @@ class Privacy(StrEnum):
         """The state once this has been typed. An ``aside`` opens no turn, and so ends none."""
         start = own_words(prompt)[:300]
         if _RESUME.match(start):
-            return Privacy.ON_RECORD
+            return Privacy.ONE_TURN if aside and self else Privacy.ON_RECORD
         if self is Privacy.PAUSED or _PAUSE.match(start):
             return Privacy.PAUSED
         if _OFF.match(start):
@@ -64,16 +67,24 @@ def is_off_the_record(ctx: Context) -> bool:
 
 def present(ctx: Context) -> Privacy | None:
     """The state at the session's latest prompt. None if it has never been off the record."""
-    saved = state.read(ctx.app.env, state.of_session(ctx.session.id, STATE_FILE)) if ctx.session else {}
-    return next((privacy for privacy in Privacy if privacy == saved.get("state")), None)
+    saved = _saved(ctx).get("state")
+    return next((privacy for privacy in Privacy if privacy == saved), None)
+
+
+def was_off_since(ctx: Context, at: str | None) -> bool:
+    """Whether the session has been off the record at any moment from this ISO 8601 time on."""
+    if not (saved := _saved(ctx)):
+        return False
+    back_on = datetime.fromtimestamp(saved.get("ts", 0) / 1000, UTC).isoformat(timespec="milliseconds")
+    return bool(saved.get("state")) or (at or "") < back_on
 
 
 def set_present(ctx: Context, privacy: Privacy) -> None:
     assert ctx.session
     fields = {"state": privacy, "cc_session_id": ctx.session.id}
-    state.write_for(ctx.app.env, ctx.session.id, STATE_FILE, fields)
+    state.write(ctx.app.env, state.of_session(ctx.session.id, STATE_FILE), fields)
     if privacy and present(ctx) is not privacy:
-        raise StoreError(f"{ctx.app.data} cannot be written, so nothing was recalled for this prompt.")
+        raise StoreError(f"{paths.state(ctx.app.env)} cannot be written, so memory passed over this prompt.")
 
 
 def on_record(messages: Iterable[Message]) -> Iterator[Message]:
@@ -82,10 +93,14 @@ def on_record(messages: Iterable[Message]) -> Iterator[Message]:
     for message in messages:
         privacy = privacy.at(message)
         was_off = was_off or bool(privacy)
-        if not (privacy or (message.speaker is Speaker.COMPACTION and was_off) or retells(message)):
+        if not (privacy or retells(message) or (was_off and message.speaker in _RETELLING)):
             yield message
 
 
 def retells(message: Message) -> bool:
     """Whether it is a summary that names such a turn. A fork may hold the summary without the turn."""
     return message.speaker is Speaker.COMPACTION and bool(_MENTION.search(message.text))
+
+
+def _saved(ctx: Context) -> dict[str, Any]:
+    return state.read(ctx.app.env, state.of_session(ctx.session.id, STATE_FILE)) if ctx.session else {}

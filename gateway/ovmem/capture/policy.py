@@ -1,17 +1,20 @@
 """Decides whether a session is captured, and what of each message may be kept."""
 
+import os
 import re
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import PurePath
 
 from ovmem.app import Context
+from ovmem.capture.commands import COMMAND_CHARS
+from ovmem.config import checkout
 from ovmem.model import Message, Speaker
 from ovmem.text import filters
 from ovmem.text.failures import telling_lines
 from ovmem.text.masking import mask, scan, secrets_in
-from ovmem.text.typed import one_line, own_words, shortened
+from ovmem.text.typed import one_line, own_words, printable, shortened
 
-COMMAND_CHARS = 300
 PATH_CHARS = 200
 
 _BARE_COMMAND = re.compile(r"/[\w:-]+")
@@ -25,22 +28,21 @@ _KEYWORDS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    message: Message  # Safe to write down. The history and the diary take it even when it is not sent.
+    message: Message  # Safe to write down. The history takes it whole, even when it is not sent.
     skipped: str = ""  # Why it is not sent to a server.
     secrets: set[str] = field(default_factory=set)  # The values that were masked in it.
     masked: bool = False
-    cut: bool = False
 
 
 def judge(ctx: Context, message: Message) -> Verdict:
     settings, speaker = ctx.settings, message.speaker
     if speaker is Speaker.HOST:
         return Verdict(replace(message, text=""), skipped=message.text)
-    words = shortened(own_words(message.text))
+    words = shortened(own_words(printable(message.text)))
     filtered = _filtered(ctx, words, "user" if speaker is Speaker.USER else "assistant")
     text, secrets = scan(filtered, ctx.secrets)  # Before any cut, which could leave half a secret unknown.
     if message.command:
-        secrets |= secrets_in(shortened(message.command))
+        secrets |= secrets_in(shortened(printable(message.command)))
     skipped = ""
     if not words:
         skipped = "only injected context" if message.text.strip() else "no text"
@@ -54,17 +56,44 @@ def judge(ctx: Context, message: Message) -> Verdict:
         skipped = "a command with no words"
     elif settings.capture_mode == "keyword" and not _KEYWORDS.search(text):
         skipped = "no trigger word, and captureMode is keyword"
-    masked, limit = text != filtered, settings.capture_max_length
-    if speaker is Speaker.FAILURE:
-        text = telling_lines(text)
     safe = replace(
         message,
-        text=text[:limit],
+        # Picking lines puts others next to each other, so they are masked again.
+        text=mask(telling_lines(text)) if speaker is Speaker.FAILURE else text,
         command=_line(ctx, shortened(message.command), COMMAND_CHARS),
         read=_paths(ctx, message.read),
         edited=_paths(ctx, message.edited),
+        ref=message.ref and mask(message.ref, ctx.secrets),
     )
-    return Verdict(safe, skipped, secrets, masked, cut=len(text) > limit)
+    return Verdict(safe, skipped, secrets, masked=text != filtered)
+
+
+class Places:
+    """Gives messages their branch and worktree, filtered and masked. It looks at each folder once."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._project = ctx.project
+        self._safe = cache(lambda name: _line(ctx, name, PATH_CHARS))
+        self._checkout = cache(self._own_checkout)
+
+    def now(self, message: Message, folder: str) -> Message:
+        """For a session that is in ``folder`` at this moment."""
+        found = self._checkout(folder)
+        return replace(message, branch=self._safe(found.branch()), worktree=self._safe(found.git_root))
+
+    def as_recorded(self, message: Message) -> Message:
+        """A host records its working directory, which may be below the worktree, or gone by now."""
+        folder = message.worktree
+        root = self._checkout(folder).git_root if os.path.isdir(folder) else message.branch and folder
+        return replace(message, branch=self._safe(message.branch), worktree=self._safe(root))
+
+    def _own_checkout(self, folder: str) -> checkout.Checkout:
+        """The agent may have gone to another worktree of the project, but also to another repository."""
+        if not (self._project.root and os.path.isdir(self._project.root)):
+            return checkout.Checkout(folder)
+        own = checkout.around(self._project.root)
+        there = own if folder == self._project.root else checkout.around(folder)
+        return there if there.common_dir == own.common_dir else own
 
 
 def why_off(ctx: Context, *folders: str) -> str:
@@ -95,7 +124,7 @@ def _paths(ctx: Context, paths: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _line(ctx: Context, text: str, limit: int) -> str:
-    return text and one_line(mask(_filtered(ctx, text, "assistant"), ctx.secrets), limit)
+    return text and one_line(mask(_filtered(ctx, printable(text), "assistant"), ctx.secrets), limit)
 
 
 def _filtered(ctx: Context, text: str, role: str) -> str:

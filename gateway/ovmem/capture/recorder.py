@@ -8,32 +8,38 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import reduce
+from itertools import accumulate
 
 from ovmem.app import App, Context
-from ovmem.capture.policy import Verdict, judge, why_off
+from ovmem.capture import commands, off_record
+from ovmem.capture.off_record import Privacy
+from ovmem.capture.policy import Places, Verdict, judge, why_off
 from ovmem.config.settled import Settled
 from ovmem.hosts import registry
 from ovmem.hosts.interface import Cursor
 from ovmem.hosts.json_lines import TOO_LONG
 from ovmem.model import Message, Session, Speaker
+from ovmem.outbox.facts import Fact
 from ovmem.outbox.sessions import KEEP_S, Fate, SessionRecord
-from ovmem.outbox.turns import Turn, Use
+from ovmem.outbox.turns import Use
 from ovmem.system import state
 from ovmem.text.masking import secrets_in
 from ovmem.text.typed import fingerprint
 
 OFF, LOCAL = "off", "local"  # The routes that are no login.
 REREAD_BYTES = 5_000_000  # A larger transcript takes too long to read while a prompt waits.
+EARLIER_MESSAGES = 30  # Of a turn that is saved in parts, so many are searched for a failure.
 
 
 def route_for(ctx: Context, *folders: str) -> str | None:
     """Where the session's messages go now: a login, LOCAL or OFF. None holds them until we can tell."""
-    if why_off(ctx, *folders, *_held_in(ctx)):
+    if why_off(ctx, *folders, *_folders_while_held(ctx)):
         return OFF
     if ctx.config.doubt:
         return None
     backend = ctx.backend_in_use
-    # With its folder gone unseen, we cannot know what the project allowed.
+    # If the project's folder was gone before we read its settings, we cannot know what they allowed.
     return ctx.outbox.logins.add(backend.server) if backend and ctx.settled.sure else LOCAL
 
 
@@ -44,27 +50,30 @@ def began_off(ctx: Context) -> bool:
     return bool(record and record.route == OFF)
 
 
-def find_secrets(ctx: Context) -> None:
-    """Those of a resumed or forked session, before its first prompt is searched for or stored."""
+def resume(ctx: Context) -> Privacy:
+    """Find the secrets that a resumed or forked session holds, and give its state at its last turn."""
     assert ctx.session
+    record, earlier = _record_of(ctx.app, ctx.host_name, ctx.session, ctx.project.cwd), []
     with suppress(OSError):
-        if 0 < os.path.getsize(ctx.session.transcript) <= REREAD_BYTES:
-            record = _record_of(ctx.app, ctx.host_name, ctx.session, ctx.project.cwd)
-            _session_secrets(ctx, replace(record, has_secrets=record.has_secrets or not record.byte_offset))
+        if 0 < os.path.getsize(record.transcript) <= REREAD_BYTES:
+            if record.has_secrets or not record.byte_offset:
+                earlier = ctx.host.read(record.transcript, Cursor())[0]
+                _note_secrets(ctx, earlier)
+            ctx.app.followed.add(record.name)
+    return reduce(Privacy.at, earlier, Privacy(ctx.outbox.facts.get(Fact.PRIVACY, record.name) or ""))
 
 
 def hold(app: App, host: str, session: Session, cwd: str, settled: Settled | None, folder: str) -> None:
     """Leave a session open and unread until the settings are mended. They may then bypass ``folder``."""
     with app.outbox.transaction():
-        if folder not in ("", cwd, *(known := _folders_held(app, session))):
-            app.outbox.sessions.meet(
-                f"held-in:{session.name}", session.name, "off", "\n".join([*known, folder])
+        if folder not in ("", cwd, *(known := _held_in(app, session))):
+            app.outbox.facts.set(
+                Fact.HELD_IN, session.name, "\n".join([*known, folder]), session=session.name
             )
         record = _record_of(app, host, session, cwd)
-        record.route, record.open = None, True
+        record.route, record.open, record.owner = None, True, owner(app)
         if settled:
             record.settled = settled.as_json()
-        record.owner = app.presence or (app.outbox.sessions.presence() if app.resident else None)
         app.outbox.sessions.save(record)
 
 
@@ -76,12 +85,18 @@ def register(ctx: Context, route: str, prompt: str) -> None:
         record = _record_of(ctx.app, ctx.host_name, ctx.session, ctx.project.cwd)
         if record.route == OFF and route != OFF:
             # A turn that ended without a Stop while capture was off must not go out with the next.
-            messages, _ = ctx.host.read(record.transcript, _cursor(record))
+            messages = list(commands.distilled(ctx.host.read(record.transcript, _cursor(record))[0]))
             for message in messages[: -1 if messages and messages[-1].text == prompt else None]:
                 sessions.meet(message.id, record.name, sessions.fate(message.id) or "off")
-            sessions.meet(_unkept_id(record.name), record.name, "off")
-        owner = ctx.app.presence or (sessions.presence() if ctx.app.resident else None)
-        sessions.save(replace(record, route=route, owner=owner, open=True, settled=ctx.settled.as_json()))
+            ctx.outbox.facts.set(Fact.UNKEPT, record.name, session=record.name)
+        sessions.save(
+            replace(record, route=route, owner=owner(ctx.app), open=True, settled=ctx.settled.as_json())
+        )
+
+
+def owner(app: App) -> str | None:
+    """The name of the lock that shows this session's gateway to be alive. None for a command."""
+    return app.presence or (app.outbox.sessions.presence() if app.resident else None)
 
 
 def current_turn(ctx: Context) -> str:
@@ -106,14 +121,18 @@ def end_interrupted(ctx: Context, route: str) -> None:
 
 def has_unkept_turns(ctx: Context, name: str, forgotten: set[str]) -> bool:
     """Whether any was forgotten or not captured. A compaction's summary or a subagent may retell it."""
-    sessions = ctx.outbox.sessions
-    turns = (name, *ctx.outbox.turns.of(name), *sessions.turns_met(name))
-    return bool(sessions.fate(_unkept_id(name))) or not forgotten.isdisjoint(turns)
+    turns = (name, *ctx.outbox.turns.of(name), *ctx.outbox.sessions.turns_met(name))
+    return ctx.outbox.facts.has(Fact.UNKEPT, name) or not forgotten.isdisjoint(turns)
 
 
 def note_stored(ctx: Context, prompt: str) -> None:
     """A request to remember that has been carried out is neither sent nor carried out again."""
-    ctx.outbox.sessions.meet(_stored_id(prompt), ctx.session.name if ctx.session else "", "off")
+    ctx.outbox.facts.set(Fact.STORED, _hash(prompt), session=ctx.session.name if ctx.session else "")
+
+
+def was_stored(ctx: Context, message: Message) -> bool:
+    """Whether it is a request to remember that has been carried out."""
+    return message.speaker is Speaker.USER and ctx.outbox.facts.has(Fact.STORED, _hash(message.text))
 
 
 def note_sent_until(ctx: Context, times: Mapping[str, datetime]) -> None:
@@ -121,12 +140,12 @@ def note_sent_until(ctx: Context, times: Mapping[str, datetime]) -> None:
     if times:
         with ctx.outbox.transaction():
             for name, until in times.items():
-                ctx.outbox.sessions.meet(f"sent-until:{name}", name, "off", until.isoformat())
+                ctx.outbox.facts.set(Fact.SENT_UNTIL, name, until.isoformat(), session=name)
 
 
 def why_not_sent(ctx: Context, message: Message, verdict: Verdict) -> str:
-    until = ctx.outbox.sessions.seen(f"sent-until:{ctx.session.name}") if ctx.session else None
-    if until and message.at and message.at <= until.turn:
+    until = ctx.session and ctx.outbox.facts.get(Fact.SENT_UNTIL, ctx.session.name)
+    if until and message.at and message.at <= until:
         return "sent by the upstream plugin"
     return "already stored as a memory" if was_stored(ctx, message) else verdict.skipped
 
@@ -137,16 +156,17 @@ def record(
     *,
     messages: Sequence[Message] | None = None,
     reply: str | None = None,
+    folder: str = "",
     commit: bool = False,
     close: bool = False,
     importing: bool = False,
     learning: bool = True,
-    owner: str | None = None,
 ) -> int:
     """Take what is new in the transcript, or ``messages`` from a host with none. Gives the number queued.
 
-    A ``reply`` ends the turn, and may not be in the transcript yet. With ``importing``, messages that were
-    met before are sent after all if there was no server, and are added to the history if it lacks them.
+    A ``reply`` ends the turn, and may not be in the transcript yet. A hook gives the ``folder`` in which the
+    session is at this moment. With ``importing``, messages that were met before are sent after all if there
+    was no server, and are added to the history if it lacks them.
     """
     assert ctx.session
     outbox, session = ctx.outbox, ctx.session
@@ -157,111 +177,100 @@ def record(
     elif not importing:  # The outbox forgets an old session, which must not look new when it is resumed.
         oldest = datetime.fromtimestamp(time.time() - KEEP_S, UTC).isoformat()
         messages = [message for message in messages if not message.at or message.at > oldest]
-    if any(message.speaker is Speaker.HOST and message.text == TOO_LONG for message in messages):
-        ctx.app.notices.append(f"{session.transcript} has {TOO_LONG}, which was skipped.")
     if not (messages or reply is not None or commit or close):
         return 0
-    secrets = _session_secrets(ctx, before)
-    judged = []
-    for message in messages:
-        if message.speaker not in (Speaker.HOST, Speaker.SUCCESS, Speaker.REWIND):
-            judged.append((message, verdict := judge(ctx, message)))
-            secrets |= verdict.secrets
-    last_words = Message("", Speaker.ASSISTANT, reply or "")
-    if judged and (judged[-1][0].speaker, judged[-1][0].text) == (Speaker.ASSISTANT, reply):
-        last_words = replace(last_words, text=judged[-1][1].message.text)
-    elif reply:
-        last_words = judge(ctx, last_words).message
+    if before.has_secrets and session.name not in ctx.app.followed:
+        _note_secrets(ctx, ctx.host.read(before.transcript, Cursor())[0])
+    ctx.app.followed.add(session.name)
+    judged = _judged(ctx, messages)
+    last_words = None if reply is None else _judged_reply(ctx, reply, judged)
     # One transaction: a cursor that moved without its messages would lose them for good.
     with outbox.transaction():
-        taker = _Taker(ctx, route, importing, learning)
-        for message, verdict in judged:
-            taker.take(message, verdict)
-        if reply is not None:
-            taker.end_turn(last_words)
+        batch = _Batch(ctx, route, folder, importing, learning)
+        batch.take_all(judged, last_words)
         if close and session.subagent:
-            taker.report_to_parent([verdict.message for _, verdict in judged])
-        taker.save_turn()
+            batch.report_to_parent([verdict.message for _, verdict in judged])
         threshold = 0 if commit or close else ctx.settings.commit_token_threshold
         committed, pending = outbox.queue.add_commit(session.name, from_tokens=threshold)
         saved = _record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
-        saved.messages += taker.queued
+        saved.messages += batch.queued
         saved.commits += committed
         saved.route, saved.open, saved.settled = route, not close, ctx.settled.as_json()
-        saved.byte_offset, saved.anchor = cursor.byte_offset, cursor.anchor
-        saved.owner = owner or saved.owner
-        saved.has_secrets = saved.has_secrets or bool(secrets)
+        saved.byte_offset, saved.anchor = cursor
+        saved.owner = (folder and owner(ctx.app)) or saved.owner
+        saved.has_secrets = saved.has_secrets or bool(ctx.app.session_secrets.get(session.id))
         outbox.sessions.save(saved)
-    if route != OFF and not importing and (taker.queued or reply or commit or close):
-        fields = {  # Named as the upstream plugin names them, for people's own status lines.
-            "turns_captured": taker.queued,
-            "turns_queued": taker.queued,
-            "turns_failed": 0,
-            "pending_tokens": pending,
-            "commit_threshold": ctx.settings.commit_token_threshold,
-            "committed": committed,
-            "commit_count": saved.commits,
-            "total_message_count": saved.messages,
-            "ov_session_id": session.name,
-            "cc_session_id": session.id,
-        }
-        state.write_for(ctx.app.env, session.id, "last-capture", fields)
-        ctx.log("auto-capture", "pending_enqueue", **fields)
-    return taker.queued
+    if route != OFF and not importing and (batch.queued or reply or commit or close):
+        _report(ctx, saved, batch.queued, committed, pending)
+    return batch.queued
 
 
-class _Taker:
-    """Places each message in its turn, and queues it for the server and for our files."""
+def _judged(ctx: Context, messages: Sequence[Message]) -> list[tuple[Message, Verdict]]:
+    """What may be kept of each. A secret that is found in one is masked in those after it."""
+    assert ctx.session
+    if any(message.speaker is Speaker.HOST and message.text == TOO_LONG for message in messages):
+        ctx.app.notices.append(f"{ctx.session.transcript} has {TOO_LONG}, which was skipped.")
+    said = [message for message in messages if message.speaker is not Speaker.HOST]
+    continues = said and (said[0].aside or said[0].speaker is not Speaker.USER)
+    earlier = ctx.outbox.unfiled.of(ctx.session.name, last=EARLIER_MESSAGES) if continues else []
+    secrets, judged = ctx.app.session_secrets.setdefault(ctx.session.id, set()), []
+    for message in commands.distilled(said, (each.message for each in earlier)):
+        judged.append((message, verdict := judge(ctx, message)))
+        secrets |= verdict.secrets
+    return judged
 
-    def __init__(self, ctx: Context, route: str, importing: bool, learning: bool) -> None:
+
+def _judged_reply(ctx: Context, reply: str, judged: list[tuple[Message, Verdict]]) -> Message:
+    """Mostly the transcript has it already, which saves masking it twice."""
+    message = Message("", Speaker.ASSISTANT, reply)
+    if judged and (judged[-1][0].speaker, judged[-1][0].text) == (Speaker.ASSISTANT, reply):
+        return replace(message, text=judged[-1][1].message.text)
+    return judge(ctx, message).message
+
+
+class _Batch:
+    """Places each of one reading's messages in its turn, and queues it for the server and for our files."""
+
+    def __init__(self, ctx: Context, route: str, folder: str, importing: bool, learning: bool) -> None:
         assert ctx.session
-        self.queued, self._last_reply = 0, ""
-        self._ctx, self._session, self._outbox = ctx, ctx.session, ctx.outbox
+        self.queued = 0
+        self._ctx, self._session, self._name, self._outbox = ctx, ctx.session, ctx.session.name, ctx.outbox
         self._route, self._importing, self._learning = route, importing, learning
-        self._fate: Fate = "off" if route == OFF else "local" if route == LOCAL else "queued"
+        self._places, self._folder = Places(ctx), folder
         self._forgotten = ctx.app.store(ctx.config, searched=False).history.forgotten()
-        # An import may bring turns from before the recorded ones, and must continue none of those.
-        self._turn = None if importing else self._outbox.turns.last(self._session.name)
+        # An import starts at the session's first message, and so continues nothing.
+        self._turn = None if importing else self._outbox.turns.last(self._name)
+        self._turn_id = self._turn.id if self._turn else ""  # That of the latest message, new or not.
+        saved = None if importing else self._outbox.facts.get(Fact.PRIVACY, self._name)
+        self._privacy, self._was_off_record = Privacy(saved or ""), saved is not None
+        self._last_reply = ""
 
-    def take(self, message: Message, verdict: Verdict) -> None:
-        sessions, name = self._outbox.sessions, self._session.name
-        seen = sessions.seen(message.id)
-        if self._route == OFF or (seen and (seen.fate == "off" or not self._importing)):
-            if not seen or seen.fate == "off":
-                sessions.meet(_unkept_id(name), name, "off")
-            return sessions.meet(message.id, name, seen.fate if seen else "off")
-        turn = (seen and seen.turn) or self._place(message)
-        retells = message.speaker is Speaker.COMPACTION and has_unkept_turns(self._ctx, name, self._forgotten)
-        if turn in self._forgotten or retells:
-            return sessions.meet(message.id, name, "off")
-        safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
-        sessions.meet(message.id, name, self._fate if unsent else "queued", turn)
-        if not (seen and seen.turn):
-            self._file(
-                self._unless_filed(safe),
-                new=not seen,
-                learn=self._learning and not was_stored(self._ctx, message),
-            )
-        if unsent and self._fate == "queued" and not why_not_sent(self._ctx, message, verdict):
-            extra = {"peer_id": self._ctx.project.peer, "created_at": _time(safe.at)}
-            body = {"role": safe.speaker, "content": safe.text} | {k: v for k, v in extra.items() if v}
-            self._outbox.queue.add(self._route, name, "message", message.id, turn, **body)
-            self.queued += 1
+    @property
+    def _is_off(self) -> bool:
+        return self._route == OFF or bool(self._privacy)
 
-    def end_turn(self, reply: Message) -> None:
-        """Unless the prompt itself has yet to reach the transcript: its reply will follow it there."""
-        turn = self._turn
-        if turn and self._route != OFF and self._session.prompt in ("", turn.prompt):
-            turn.ended = True
-            if turn.id not in self._forgotten:
-                self._file(early := replace(reply, turn=turn.id), new=True)
-                if reply.text and _early_id(early) != self._last_reply:
-                    self._outbox.sessions.meet(_early_id(early), self._session.name, "off")
+    def take_all(self, judged: list[tuple[Message, Verdict]], reply: Message | None) -> None:
+        """``reply`` is the one that came with Stop."""
+        states = self._privacies([message for message, _ in judged], stopping=reply is not None)
+        for (message, verdict), privacy in zip(judged, states, strict=True):
+            self._privacy, self._was_off_record = privacy, self._was_off_record or bool(privacy)
+            self._take(message, verdict)
+        # A prompt that has yet to reach the transcript has no turn here. Its reply will follow it there.
+        if (turn := self._turn) and self._session.prompt in ("", turn.prompt) and not self._is_off:
+            kept = turn.id not in self._forgotten and not off_record.is_off_the_record(self._ctx)
+            if kept and reply:
+                self._file_early(replace(reply, turn=turn.id))
+            if kept and self._folder and not turn.ended:
+                self._file_place(turn.id)
+            turn.ended = turn.ended or reply is not None
+        self._save_turn()
+        if self._was_off_record and not self._importing:
+            self._outbox.facts.set(Fact.PRIVACY, self._name, self._privacy, session=self._name)
 
     def report_to_parent(self, messages: list[Message]) -> None:
         """A subagent's last words join the turn that its parent is in."""
         words = [message for message in messages if message.speaker is Speaker.ASSISTANT and message.text]
-        if words and self._route != OFF and not self._importing and self._ctx.settings.history == "on":
+        if words and not (self._is_off or self._importing) and self._ctx.settings.history == "on":
             parent = self._ctx.host.session(self._session.id)
             last = self._outbox.turns.last(parent.name)
             turn = current_turn(replace(self._ctx, session=replace(parent, prompt=self._session.prompt)))
@@ -269,58 +278,157 @@ class _Taker:
                 conclusion = Message(words[-1].id, Speaker.SUBAGENT, words[-1].text, words[-1].at, turn=turn)
                 self._outbox.unfiled.add(parent.name, conclusion, [Use.HISTORY])
 
-    def save_turn(self) -> None:
+    def _privacies(self, messages: list[Message], *, stopping: bool) -> list[Privacy]:
+        """The state of each message."""
+        if self._session.subagent:
+            off = self._privacy or (messages and off_record.was_off_since(self._ctx, messages[0].at))
+            return [Privacy.PAUSED if off else Privacy.ON_RECORD] * len(messages)
+        states = list(accumulate(messages, Privacy.at, initial=self._privacy))[1:]
+        prompts = [at for at, message in enumerate(messages) if _opens_turn(message)]
+        if stopping and self._session.prompt and prompts and not states[-1]:
+            # The hook saw the prompt as it was typed, and a host may write it otherwise.
+            typed = off_record.present(self._ctx) or Privacy.ON_RECORD
+            states[prompts[-1] :] = [state or typed for state in states[prompts[-1] :]]
+        return states
+
+    def _take(self, message: Message, verdict: Verdict) -> None:
+        seen = self._outbox.sessions.seen(message.id)
+        self._turn_id = (seen and seen.turn) or self._turn_id
+        if seen and seen.fate != "off" and (self._is_off or not self._importing):
+            return self._meet(message, seen.fate)
+        if self._is_off or (seen and seen.fate == "off"):
+            self._outbox.facts.set(Fact.UNKEPT, self._name, session=self._name)
+            return self._meet(message, "off")
+        if message.speaker is Speaker.REWIND:
+            return self._rewind(message)
+        turn = (seen and seen.turn) or self._place(message)
+        if turn in self._forgotten or self._may_retell_unkept(message):
+            return self._meet(message, "off")
+        safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
+        self._meet(message, "local" if unsent and self._route == LOCAL else "queued", turn)
+        if not (seen and seen.turn):
+            learn = self._learning and message.speaker is Speaker.USER and not was_stored(self._ctx, message)
+            self._file(self._located(self._unless_filed(safe)), new=not seen, learn=learn)
+        if unsent and self._route != LOCAL and not why_not_sent(self._ctx, message, verdict):
+            self._queue(safe)
+
+    def _meet(self, message: Message, fate: Fate, turn: str = "") -> None:
+        self._outbox.sessions.meet(message.id, self._name, fate, turn)
+
+    def _place(self, message: Message) -> str:
+        """The id of a new message's turn."""
+        turn, prompt = self._turn, fingerprint(message.text) if _opens_turn(message) else ""
+        # A prompt that was withdrawn and typed again is one turn.
+        if not turn or (prompt and (turn.answered or turn.prompt != prompt)):
+            self._save_turn()
+            self._turn = turn = self._outbox.turns.following(self._name, prompt)
+            turn.ended = self._importing
+        turn.answered = turn.answered or message.speaker is Speaker.ASSISTANT
+        self._turn_id = turn.id
+        return turn.id
+
+    def _save_turn(self) -> None:
         if self._turn:
-            self._outbox.turns.save(self._session.name, self._turn)
+            self._outbox.turns.save(self._name, self._turn)
+
+    def _may_retell_unkept(self, message: Message) -> bool:
+        if message.speaker is Speaker.COMPACTION:
+            return off_record.retells(message) or has_unkept_turns(self._ctx, self._name, self._forgotten)
+        # It may have been sent out off the record. One that was not reports through its own hook.
+        return message.speaker is Speaker.SUBAGENT and self._was_off_record
+
+    def _rewind(self, rewind: Message) -> None:
+        """Note that the session's turns were taken back, from that of the message ``ref`` to the latest."""
+        self._save_turn()
+        self._meet(rewind, "queued")
+        first, turns = self._outbox.sessions.seen(rewind.ref), self._outbox.turns.of(self._name)
+        if not (first and first.turn and self._turn_id in turns):
+            return
+        start = turns.index(first.turn) if first.turn in turns else 0  # A fork went back into its parent's.
+        # A prompt with no answer did no work, and its turn goes on if it is typed again.
+        waiting = self._turn.id if self._turn and not self._turn.answered else ""
+        for turn in turns[start : turns.index(self._turn_id) + 1]:
+            if turn != waiting and turn not in self._forgotten:
+                self._file(Message(rewind.id, Speaker.REWIND, "", rewind.at, turn=turn), new=True)
+
+    def _located(self, message: Message) -> Message:
+        """A host's own record of the branch lags, so it does not override the one that Stop read."""
+        if self._turn and self._turn.ended and not self._importing:
+            return replace(message, branch="", worktree="")
+        if self._folder and not message.branch:
+            return self._places.now(message, self._folder)
+        return self._places.as_recorded(message)
+
+    def _file_place(self, turn: str) -> None:
+        place = self._places.now(Message("", Speaker.ASSISTANT, "", turn=turn), self._folder)
+        if place.worktree and self._ctx.settings.history == "on" and not self._session.subagent:
+            self._outbox.unfiled.add(self._name, place, [Use.HISTORY])
+
+    def _file_early(self, reply: Message) -> None:
+        self._file(reply, new=True)
+        if reply.text and _reply_key(reply) != self._last_reply:
+            self._outbox.facts.set(Fact.EARLY, _reply_key(reply), session=self._name)
 
     def _unless_filed(self, message: Message) -> Message:
         """A reply that came with Stop is not written again, which would undo an edit by hand."""
         if message.speaker is not Speaker.ASSISTANT or not message.text:
             return message
-        self._last_reply = _early_id(message)
-        if not self._outbox.sessions.fate(self._last_reply):
+        self._last_reply = _reply_key(message)
+        if not self._outbox.facts.has(Fact.EARLY, self._last_reply):
             return message
-        waiting = (each.message for each in self._outbox.unfiled.of(self._session.name))
-        return message if self._last_reply in map(_early_id, waiting) else replace(message, text="")
-
-    def _place(self, message: Message) -> str:
-        opens = message.speaker is Speaker.USER and not message.aside
-        prompt = fingerprint(message.text) if opens else ""
-        turn: Turn | None = self._turn
-        # A prompt that was withdrawn and typed again is one turn.
-        if not turn or (opens and (turn.answered or turn.prompt != prompt)):
-            self.save_turn()
-            self._turn = turn = self._outbox.turns.following(self._session.name, prompt)
-            turn.ended = self._importing
-        turn.answered = turn.answered or message.speaker is Speaker.ASSISTANT
-        return turn.id
+        waiting = (each.message for each in self._outbox.unfiled.of(self._name))
+        return message if self._last_reply in map(_reply_key, waiting) else replace(message, text="")
 
     def _file(self, message: Message, *, new: bool, learn: bool = False) -> None:
-        if self._session.subagent or not (message.text or message.command or message.read or message.edited):
+        content = message.text or message.command or message.read or message.edited
+        if self._session.subagent or not (content or message.speaker is Speaker.REWIND):
             return
         settings = self._ctx.settings
         wanted = {
             Use.HISTORY: settings.history == "on",
             Use.DIARY: new,
-            Use.LEARNING: learn and message.speaker is Speaker.USER,
+            Use.LEARNING: learn,
             Use.SUMMARY: new and not self._importing and self._ctx.host.summary_model(settings),
         }
         if uses := [use for use, due in wanted.items() if due]:
             dated = replace(message, at=_time(message.at) or datetime.now(UTC).isoformat())
-            self._outbox.unfiled.add(self._session.name, dated, uses)
+            self._outbox.unfiled.add(self._name, dated, uses)
+
+    def _queue(self, message: Message) -> None:
+        known = {"peer_id": self._ctx.project.peer, "created_at": _time(message.at)}
+        body = {"role": message.speaker, "content": message.text[: self._ctx.settings.capture_max_length]}
+        body |= {name: value for name, value in known.items() if value}
+        self._outbox.queue.add(self._route, self._name, "message", message.id, message.turn, **body)
+        self.queued += 1
 
 
-def _held_in(ctx: Context) -> list[str]:
+def _report(ctx: Context, saved: SessionRecord, queued: int, committed: bool, pending_tokens: int) -> None:
+    fields = {  # Named as the upstream plugin names them, for people's own status lines.
+        "turns_captured": queued,
+        "turns_queued": queued,
+        "turns_failed": 0,
+        "pending_tokens": pending_tokens,
+        "commit_threshold": ctx.settings.commit_token_threshold,
+        "committed": committed,
+        "commit_count": saved.commits,
+        "total_message_count": saved.messages,
+        "ov_session_id": saved.name,
+        "cc_session_id": saved.id,
+    }
+    state.write_for(ctx.app.env, saved.id, "last-capture", fields)
+    ctx.log("auto-capture", "pending_enqueue", **fields)
+
+
+def _folders_while_held(ctx: Context) -> list[str]:
     """The other folders in which the turns that are held now may have been typed."""
-    if not (ctx.session and ctx.outbox.exists() and (folders := _folders_held(ctx.app, ctx.session))):
+    if not (ctx.session and (folders := _held_in(ctx.app, ctx.session))):
         return []
     record = ctx.outbox.sessions.get(ctx.session.name)
     return folders if record and record.route is None else []
 
 
-def _folders_held(app: App, session: Session) -> list[str]:
-    mark = app.outbox.sessions.seen(f"held-in:{session.name}")
-    return mark.turn.split("\n") if mark else []
+def _held_in(app: App, session: Session) -> list[str]:
+    return (app.outbox.facts.get(Fact.HELD_IN, session.name) or "").splitlines()
 
 
 def _record_of(app: App, host: str, session: Session, cwd: str) -> SessionRecord:
@@ -332,31 +440,24 @@ def _record_of(app: App, host: str, session: Session, cwd: str) -> SessionRecord
     return record
 
 
-def _session_secrets(ctx: Context, record: SessionRecord) -> set[str]:
-    """They are held only in memory, so a process that is new to the session finds them again."""
-    secrets = ctx.app.session_secrets.setdefault(record.id, set())
-    if record.has_secrets and record.name not in ctx.app.followed:
-        for message in ctx.host.read(record.transcript, Cursor())[0]:
-            secrets |= secrets_in(message.text) | secrets_in(message.command)
-    ctx.app.followed.add(record.name)
-    return secrets
+def _note_secrets(ctx: Context, messages: Sequence[Message]) -> None:
+    """Secrets are held only in memory, so a process that is new to the session finds them again."""
+    assert ctx.session
+    secrets = ctx.app.session_secrets.setdefault(ctx.session.id, set())
+    for message in commands.distilled(messages):
+        secrets |= secrets_in(message.text) | secrets_in(message.command)
 
 
-def was_stored(ctx: Context, message: Message) -> bool:
-    """Whether it is a request to remember that has been carried out."""
-    return message.speaker is Speaker.USER and bool(ctx.outbox.sessions.fate(_stored_id(message.text)))
+def _opens_turn(message: Message) -> bool:
+    return message.speaker is Speaker.USER and not message.aside
 
 
-def _early_id(reply: Message) -> str:
-    return f"early:{reply.turn}:{zlib.crc32(reply.text.encode(errors='replace')):x}"
+def _reply_key(reply: Message) -> str:
+    return f"{reply.turn}:{zlib.crc32(reply.text.encode(errors='replace')):x}"
 
 
-def _unkept_id(session: str) -> str:
-    return f"unkept:{session}"
-
-
-def _stored_id(prompt: str) -> str:
-    return "stored:" + hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:16]
+def _hash(prompt: str) -> str:
+    return hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:16]
 
 
 def _time(text: str | None) -> str | None:

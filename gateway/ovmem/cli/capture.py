@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ovmem.app import Context
-from ovmem.capture import recorder
+from ovmem.capture import commands, off_record, recorder
 from ovmem.capture.policy import judge, why_off
 from ovmem.cli.running import json_option, report, run
 from ovmem.errors import ConfigError
@@ -28,7 +28,9 @@ def capture(path: Path, dry_run: bool, as_json: bool) -> None:
     async def job(ctx: Context) -> None:
         ctx = replace(ctx, session=ctx.host.session(path.stem, transcript=str(path.resolve())))
         if dry_run:
-            rows = [_row(ctx, message) for message in ctx.host.read(str(path), Cursor())[0]]
+            messages = list(commands.distilled(ctx.host.read(str(path), Cursor())[0]))
+            kept = {message.id for message in off_record.on_record(messages)}
+            rows = [_row(ctx, message, on_record=message.id in kept) for message in messages]
             return report(
                 "\n".join(map(_line, rows)) or f"{path} holds no messages.", {"messages": rows}, as_json
             )
@@ -43,7 +45,7 @@ def capture(path: Path, dry_run: bool, as_json: bool) -> None:
     run(job)
 
 
-def _row(ctx: Context, message: Message) -> dict[str, str]:
+def _row(ctx: Context, message: Message, *, on_record: bool) -> dict[str, str]:
     verdict, earlier = (
         judge(ctx, message),
         {"queued": "already captured", "off": "said while capture was off"},
@@ -53,16 +55,18 @@ def _row(ctx: Context, message: Message) -> dict[str, str]:
     skipped = (
         why_off(ctx)
         or ctx.config.doubt
+        or ("" if on_record else "off the record")
         or recorder.why_not_sent(ctx, message, verdict)
         or earlier.get(ctx.outbox.sessions.fate(message.id) or "", "")
     )
-    changes = ["a secret is masked"] * verdict.masked + ["cut at captureMaxLength"] * verdict.cut
+    text, limit = verdict.message.text, ctx.settings.capture_max_length
+    changes = ["a secret is masked"] * verdict.masked + ["cut at captureMaxLength"] * (len(text) > limit)
     return {
         "uuid": message.id,
         "role": message.speaker,
         "action": "skipped" if skipped else "masked" if verdict.masked else "kept",
         "why": skipped or "; ".join(changes),
-        "text": "" if skipped else verdict.message.text,
+        "text": "" if skipped else text[:limit],
     }
 
 

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import anyio
 from anyio.to_thread import run_sync
 
 from ovmem.app import App, Context
-from ovmem.capture import recorder
+from ovmem.capture import off_record, recorder
+from ovmem.capture.off_record import Privacy
 from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Moment
@@ -16,11 +18,18 @@ from ovmem.memories import filing
 BETWEEN_SUMMARIES_S = 1800.0  # Or one busy session would use up the day's calls.
 LEFT_OVER_DELAY_S = 1.0  # After the first prompt's recall.
 
+NOTICES = {
+    Privacy.ONE_TURN: "Off the record: this prompt and its reply are not kept.",
+    Privacy.PAUSED: 'Memory is paused: nothing of this session is kept until you say "resume memory".',
+    Privacy.ON_RECORD: "Memory is on again. What was said during the pause stays unkept.",
+}
+
 
 class Capture:
     def __init__(self, app: App) -> None:
         self._app = app
         self._registered: dict[str, str | None] = {}  # The route that the outbox has for each open session.
+        self._prompted: set[str] = set()
         self._unfiled: set[str] = set()
         self._filing, self._summaries = _Timers(app, self._file), _Timers(app, self.summarise)
         self._summarised_at: dict[str, float] = {}
@@ -34,9 +43,16 @@ class Capture:
             self._swept = True
             self._app.spawn(self._summarise_left_over)
 
+        before, first = off_record.present(ctx), name not in self._prompted
+        if first and hook.event.text:
+            self._prompted.add(name)
+            with suppress(StoreError):  # The next step reports it.
+                found = await run_sync(recorder.resume, ctx)
+                before = found if before is None else before
+        if hook.event.text:
+            _follow_privacy(ctx, hook, before or Privacy.ON_RECORD, first=first)
+
         def note() -> str | None:
-            if name not in self._registered and name not in self._app.followed:
-                recorder.find_secrets(ctx)
             route = recorder.route_for(ctx, hook.event.cwd)
             if route and self._registered.get(name) != route:
                 recorder.register(ctx, route, hook.event.text)
@@ -75,8 +91,7 @@ class Capture:
                     reply=event.text if moment is Moment.STOP else None,
                     commit=moment is Moment.COMPACT,
                     close=close,
-                    owner=ctx.app.presence
-                    or (ctx.outbox.sessions.presence() if self._app.resident else None),
+                    folder=event.cwd or ctx.project.cwd,
                 )
                 if not self._app.resident:
                     filing.file(ctx)
@@ -129,6 +144,15 @@ class Capture:
         from ovmem.memories import summaries
 
         await summaries.summarise_left_over(self._app)
+
+
+def _follow_privacy(ctx: Context, hook: Hook, before: Privacy, *, first: bool) -> None:
+    """Note whether this prompt is off the record, and tell the user. A resumed session is told again."""
+    privacy = before.after(hook.event.text)
+    if privacy or before:
+        off_record.set_present(ctx, privacy)
+    if privacy is Privacy.ONE_TURN or (Privacy.PAUSED in (privacy, before) and (first or privacy != before)):
+        hook.outcome.notices.append(NOTICES[privacy])
 
 
 class _Timers:

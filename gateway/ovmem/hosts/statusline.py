@@ -53,6 +53,7 @@ def line(env: Mapping[str, str], host: Fields, now_s: float) -> str:
     outbox = state.read(env, "outbox")
     parts: list[Callable[[], Iterator[Segment]]] = [
         lambda: _health(own("last-recall", float("inf")), state.read(env, "server"), outbox),
+        lambda: _privacy(own("off-the-record", float("inf"))),
         lambda: _model({} if _is_off(env, "OPENVIKING_STATUSLINE_CTX") else host),
         lambda: _recall(own("last-recall")),
         lambda: _outbox(outbox),
@@ -94,6 +95,11 @@ def _health(recall: Fields, server: Fields, outbox: Fields) -> Iterator[Segment]
         yield "OV ✓", GREEN  # A delivery has gone through since.
     else:
         yield "OV ✗ offline", RED
+
+
+def _privacy(privacy: Fields) -> Iterator[Segment]:
+    if privacy.get("state"):
+        yield "⊘ memory paused" if privacy["state"] == "paused" else "⊘ off the record", YELLOW
 
 
 def _model(host: Fields) -> Iterator[Segment]:

@@ -83,7 +83,8 @@ class Unfiled:
     def has(self, session: str) -> bool:
         return self._has(session, "unfiled_v2") or self._has(session, "unfiled")
 
-    def of(self, session: str) -> list[Filing]:
+    def of(self, session: str, last: int = -1) -> list[Filing]:
+        """Oldest first. With ``last``, only so many of the newest."""
         if self._has(session, "unfiled"):
             with self._db.transaction():
                 old = (
@@ -91,9 +92,8 @@ class Unfiled:
                 )
                 self._db.run(f"INSERT INTO unfiled_v2 {old}", session)
                 self._db.run("DELETE FROM unfiled WHERE session = ?", session)
-        rows = self._db.rows(
-            "SELECT number, message, uses FROM unfiled_v2 WHERE session = ? ORDER BY 1", session
-        )
+        sql = "SELECT number, message, uses FROM unfiled_v2 WHERE session = ? ORDER BY number DESC LIMIT ?"
+        rows = reversed(self._db.rows(sql, session, last))
         return [Filing(n, _message(saved), frozenset(map(Use, uses.split(",")))) for n, saved, uses in rows]
 
     def done(self, session: str, filed: Sequence[Filing]) -> None:

@@ -24,7 +24,9 @@ class Unsummarised:
     def add(self, session: str, peer: str | None, messages: Iterable[Message]) -> None:
         with self._db.transaction():
             for message in messages:
-                if message.speaker in LABELS and message.text:
+                if message.speaker is Speaker.REWIND:
+                    self._db.run("DELETE FROM unsummarised WHERE turn = ?", message.turn)
+                elif message.speaker in LABELS and message.text:
                     line = LABELS[message.speaker] + one_line(message.text, LINE_CHARS)
                     # A last reply comes with Stop, and again from the transcript.
                     if line not in [each.text for each in self.of(session)[-8:]]:

@@ -3,12 +3,14 @@
 import re
 import zlib
 
-MAX_CHARS = 400_000  # No setting keeps as much of one message.
+MAX_CHARS = 400_000  # Of one message. Only a paste is longer.
 
 _WRAPPER = re.compile(
     r"<(/?)(?:relevant-memor(?:y|ies)|openviking-context|memory-context|system-reminder)(?:\s[^<>]{0,200})?>",
     re.I,
 )
+# A terminal's colour and cursor codes, its titles and links, and NUL.
+_UNPRINTABLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]{0,2000}(?:\a|\x1b\\)|[ -/]*[0-~])?|\x00")
 _SUBAGENT_CONTEXT = re.compile(r"^\[Subagent Context\].*\n?", re.M)
 
 
@@ -35,6 +37,11 @@ def is_mention(text: str, tag: re.Match[str]) -> bool:
     """Whether a tag is only named within a sentence, and opens nothing."""
     before, after = text[max(tag.start() - 1, 0) : tag.start()], text[tag.end() : tag.end() + 1]
     return before not in ("", "\n") and after not in ("\n", "\r") and not after.isalnum()
+
+
+def printable(text: str) -> str:
+    """``text`` as a terminal shows it. A colour code within a secret would hide it from masking."""
+    return _UNPRINTABLE.sub("", text) if "\x1b" in text or "\0" in text else text
 
 
 def shortened(text: str) -> str:

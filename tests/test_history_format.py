@@ -1,4 +1,4 @@
-"""What format 2 of the history adds to an exchange."""
+"""What the history's files hold, and how they are read after an editor has saved them."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import pytest
 
 from ovmem.model import Message, Speaker
 from ovmem.store import exchanges
+from ovmem.store.sessions import SessionFiles
 
 AT = "2026-12-01T10:00:00Z"
 
@@ -74,3 +75,70 @@ def test_a_copy_made_from_an_exchanges_messages_loses_nothing():
     data = written(*WORK, say(Speaker.REWIND, branch="main", worktree="/src/shop"))
 
     assert written(*read(data).messages) == data
+
+
+def turn(number, text):
+    return Message("", Speaker.USER, text, f"2026-12-0{number}T10:00:00Z", turn=f"00000000000{number}")
+
+
+@pytest.fixture
+def files(tmp_path):
+    files = SessionFiles(tmp_path)
+    files.add("shop", "cc-1", [turn(1, "Café"), turn(3, "Cart")])
+    return files
+
+
+def titles(files):
+    data = files.read("shop", "cc-1")
+    return [exchanges.parse(data, span).title for span in exchanges.spans(data)][::-1]
+
+
+def forget(files, number):
+    files.remove([("shop", "cc-1")], lambda span: span.id == turn(number, "").turn)
+
+
+def test_turns_that_come_together_each_take_their_place_in_time(files):
+    more = replace(turn(1, "Served"), speaker=Speaker.ASSISTANT)
+
+    files.add(
+        "shop", "cc-1", [turn(5, "E"), turn(2, "B"), more, replace(turn(3, "Cart"), branch="x"), turn(4, "D")]
+    )
+
+    assert titles(files) == ["Café", "B", "Cart", "D", "E"]
+    assert b"> Served\n\n## 2026-12-02" in files.read("shop", "cc-1")
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_file_that_an_editor_saved_otherwise_reads_like_a_clean_one(files, tmp_path, encoding, line_end):
+    file = tmp_path / "shop" / "cc-1.md"
+    saved = file.read_text("utf-8").replace("\n", line_end).encode(encoding)
+    file.write_bytes(saved + b"\n\n## 2026-12-04 10:00:00 UTC [000000000004]\n\n**User**\n> Till\n\n")
+    assert titles(files) == ["Café", "Cart", "Till"] and not exchanges.fault(files.read("shop", "cc-1"))
+
+    files.add("shop", "cc-1", [turn(5, "Refunds")])
+    forget(files, 4)
+
+    assert titles(files) == ["Café", "Cart", "Refunds"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text.encode("utf-32"),
+        lambda text: text.replace("## ", "").encode(),
+        lambda text: text.replace(" [000000000003]", "").encode(),
+        lambda text: text.replace("## 2026-12-03", "## Thursday").encode(),
+    ],
+)
+def test_what_is_not_understood_is_named_and_outlasts_the_forgetting_of_the_rest(files, tmp_path, damage):
+    file = tmp_path / "shop" / "cc-1.md"
+    file.write_bytes(damage(file.read_text("utf-8")))
+    assert exchanges.fault(files.read("shop", "cc-1"))
+
+    files.add("shop", "cc-1", [turn(5, "Refunds")])
+    assert titles(files)[-1] == "Refunds"
+    forget(files, 5)
+    forget(files, 1)
+
+    assert b"Cart" in file.read_bytes().replace(b"\0", b"")

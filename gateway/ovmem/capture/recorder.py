@@ -309,6 +309,8 @@ class _Batch:
         if not (seen and seen.turn):
             learn = self._learning and message.speaker is Speaker.USER and not was_stored(self._ctx, message)
             self._file(self._located(self._unless_filed(safe)), new=not seen, learn=learn)
+            if learn and message.aside and message.typed and not self._importing:
+                self._note_refusal(safe.text)
         if unsent and self._route != LOCAL and not why_not_sent(self._ctx, message, verdict):
             self._queue(safe)
 
@@ -393,6 +395,13 @@ class _Batch:
         if uses := [use for use, due in wanted.items() if due]:
             dated = replace(message, at=_time(message.at) or datetime.now(UTC).isoformat())
             self._outbox.unfiled.add(self._name, dated, uses)
+
+    def _note_refusal(self, reason: str) -> None:
+        """No prompt hook saw these words, so the next one asks the model whether they give a rule."""
+        from ovmem.text import rules  # Few turns have a refusal.
+
+        if not self._session.subagent and rules.cued(reason, refusal=True):
+            self._outbox.facts.set(Fact.ASK, self._name, session=self._name)
 
     def _queue(self, message: Message) -> None:
         known = {"peer_id": self._ctx.project.peer, "created_at": _time(message.at)}

@@ -1,16 +1,21 @@
 """Writes recorded messages to the history and the diary, after their hook has answered. All of it blocks."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from datetime import date
+from pathlib import Path
 
 from ovmem.app import App, Context
 from ovmem.capture import recorder
 from ovmem.config.settled import Settled
-from ovmem.errors import InputError
+from ovmem.errors import ConfigError, InputError
 from ovmem.hosts import registry
+from ovmem.model import View
 from ovmem.outbox.sessions import SessionRecord
 from ovmem.outbox.turns import Use
-from ovmem.system import locks
+from ovmem.store.account import Account
+from ovmem.store.sessions import SessionFiles, peer_of
+from ovmem.system import locks, paths
 
 LOCK_WAIT_S = 60
 
@@ -20,7 +25,7 @@ def alone(app: App) -> AbstractContextManager[None]:
     return locks.writing(app.data, app.data / "locks" / "filing", LOCK_WAIT_S)
 
 
-def file(ctx: Context, *, tell: bool = True) -> None:
+def file(ctx: Context, *, tell: bool = True, importing: bool = False) -> None:
     """File what the session has recorded. Each step can be repeated, should we be killed before the last.
 
     Unless we ``tell`` of a learned rule now, its project's next session does.
@@ -47,9 +52,8 @@ def file(ctx: Context, *, tell: bool = True) -> None:
         for message in due[Use.LEARNING]:
             from ovmem.memories import learning  # A command seldom has a turn to file.
 
-            setting = learning.setting_of(ctx, message, [each.message for each in filings])
             try:
-                notices = learning.learn(ctx, message.text, turn=message.turn, at=message.at, setting=setting)
+                notices = learning.from_transcript(ctx, message, importing=importing)
                 ctx.app.notices += notices if tell else []
             except InputError as error:  # Trying again would not help.
                 ctx.app.notices.append(f"That was not remembered. {error}")
@@ -92,9 +96,40 @@ def tidy(app: App) -> None:
     store.remove_drafts()
     if ctx.settings.compaction_enabled:
         store.diary.compact(ctx.settings.compaction_max_diary_age_days, date.today())
-    if expired := store.history.expire(ctx.settings.history_days, date.today()):
-        app.given.forget(expired)
-        app.outbox.erase_deleted()
+    expire(ctx)
+
+
+def expire(ctx: Context) -> None:
+    """Remove the exchanges that ``historyDays`` no longer keeps, with their lines in the diary and the log."""
+    if not ctx.settings.history_days:
+        return
+    store = ctx.app.store(ctx.config, searched=False)
+    expired = [id for view, days in _retention(ctx) for id in store.history.expire(days, date.today(), view)]
+    if expired:
+        turns = set(expired)
+        store.diary.edit_all(expired, lambda account, _: _drop_expired(account, turns))
+        ctx.app.given.forget(expired)
+        ctx.outbox.erase_deleted()
+
+
+def _retention(ctx: Context) -> Iterator[tuple[View, int]]:
+    """The days of this project. Those in the user's own file also hold for each project that sets none."""
+    own, days, source = ctx.view("project"), ctx.settings.history_days, ctx.config.sources["history_days"]
+    yield own, days
+    if source not in ctx.config.files or source in ctx.config.workspace_files:
+        return
+    history = SessionFiles(Path(paths.history(ctx.app.env)))
+    for peer in map(peer_of, history.scopes(View(everything=True))):
+        if peer not in (own.peers or (None,)):
+            with suppress(ConfigError):  # Its broken file may say more days.
+                record = ctx.outbox.sessions.latest_of(peer)
+                there = context_of(ctx.app, record) if record else ctx
+                yield View((peer,) if peer else ()), 0 if there.config.doubt else there.settings.history_days
+
+
+def _drop_expired(account: Account, turns: set[str]) -> None:
+    if account.drop_turns(turns):
+        account.drop_from_summary(bool)
 
 
 def _catch_up(app: App, record: SessionRecord, *, close: bool, abandoned: bool = False) -> None:

@@ -9,8 +9,10 @@ brackets after the label "Assistant". Such a reader takes a plan or a commit for
 
 import datetime as dt
 import re
+from bisect import bisect_right
 from codecs import BOM_UTF8
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -46,6 +48,9 @@ _LABEL = re.compile(
 )
 _FIELD = re.compile(r"(?<= )(branch|worktree|rewound):(\S+)")
 _HEADING = re.compile(rb"## +(\d{4}-\d\d-\d\d)[ T]?(\d\d:\d\d(?::\d\d)?)?[^\n\[]*\[(\w{4,40})\][^\n]*\n?")
+_DAMAGED_HEADING = re.compile(rb"## +(?:\d{4}-\d|[^\n]*\[[0-9a-f]{12}\])")
+_OWN_LINES = re.compile(rb"(?:\s|# Session \S+|<!-- ovmem history format:\d+ -->)*+")
+_UTF_16 = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16", b"#\0": "utf-16-le", b"\0#": "utf-16-be"}
 _BRACKETED = re.compile(rb"\[(\w{4,40})\]")
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -123,6 +128,13 @@ class Span(NamedTuple):
     end: int
 
 
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    at: str  # Orders new exchanges that go to the same place.
+    text: str
+
+
 def label_of(message: Message) -> str:
     """Who said it, or what it is: "User", "Script", "Commit c93e1f4"."""
     if message.speaker is Speaker.USER and not message.typed:
@@ -146,6 +158,34 @@ def moment(text: str | None) -> str:
     return when.isoformat(timespec="seconds")[:19] + "Z"
 
 
+def decoded(raw: bytes) -> bytes:
+    """A file as UTF-8 with LF or CRLF line ends, which is what the other functions here take."""
+    if encoding := _UTF_16.get(raw[:2]):
+        start, gap, appended = raw.partition(b"\n\n## ")  # Version 0.2 appended UTF-8 to such a file.
+        with suppress(UnicodeError):
+            raw = start.decode(encoding).encode() + gap + appended if raw[2:4] != b"\0\0" else raw
+    return re.sub(rb"\r(?!\n)", b"\n", raw) if b"\r" in raw and b"\0" not in raw[:8] else raw
+
+
+def fault(data: bytes) -> str:
+    """What cannot be read in a file, as the end of a sentence about it. Empty for a sound one."""
+    try:
+        data.decode()
+    except UnicodeError:
+        return "is neither UTF-8 nor UTF-16, so some of it is not read"
+    found = list(spans(data))
+    if found and sum(span.end - span.start for span in found) < len(data) - found[-1].start:
+        return "has a heading without its date or id, so what follows that is not read"
+    if b"\n**" in data[: found[-1].start if found else None] or not (found or is_blank(data)):
+        return "has text under no exchange's heading, which is not read"
+    return ""
+
+
+def is_blank(data: bytes) -> bool:
+    """Whether a file holds nothing but the lines that we open it with."""
+    return bool(_OWN_LINES.fullmatch(data.removeprefix(BOM_UTF8)))
+
+
 def spans(data: bytes) -> Iterator[Span]:
     """From the last exchange to the first, since a turn mostly concerns the last."""
     end = before = len(data)
@@ -155,6 +195,7 @@ def spans(data: bytes) -> Iterator[Span]:
         if heading := _HEADING.match(data, start):
             day, time, id = (part.decode() for part in heading.groups(b"00:00"))
             yield Span(id.lower(), f"{day}T{(time + ':00')[:8]}Z", start, heading.end(), end)
+        if heading or _DAMAGED_HEADING.match(data, start):  # That is no part of the exchange before it.
             end = start
 
 
@@ -198,20 +239,35 @@ def parse(data: bytes, span: Span) -> Exchange:
 
 def with_messages(data: bytes, session: str, id: str, messages: Sequence[Message]) -> bytes:
     """The file with those of ``messages`` that the exchange ``id`` lacks, and with their heading fields."""
-    own = next((span for span in spans(data) if span.id == id), None) if id.encode() in data else None
-    body, fields = _render(messages, parse(data, own).messages if own else ()), _fields(messages)
-    if own:
-        return _with_fields(_inserted(data, own.end, body), own, fields)
-    if not body:
-        return data
-    if data in (b"", BOM_UTF8):
-        data = f"# Session {session}\n{FORMAT_LINE}\n\n".encode()
-    at, place = moment(next((message.at for message in messages if message.at), None)), len(data)
-    for span in spans(data):
-        if span.at <= at:
-            break
-        place = span.start
-    return _inserted(data, place, f"## {at[:10]} {at[11:19]} UTC [{id}]{_written(fields)}\n\n{body}")
+    return with_turns(data, session, {id: messages})
+
+
+def with_turns(data: bytes, session: str, turns: Mapping[str, Sequence[Message]]) -> bytes:
+    """The same for many exchanges, in one pass. A new one takes its place in the order of time."""
+    old = f"# Session {session}\n{FORMAT_LINE}\n\n".encode() if data in (b"", BOM_UTF8) else data
+    present = list(spans(old))[::-1]
+    by_id, starts = {span.id: span for span in present}, [*(span.start for span in present), len(old)]
+    edits: list[_Edit] = []
+    for id, messages in turns.items():
+        own, fields = by_id.get(id), _fields(messages)
+        body = _render(messages, parse(old, own).messages if own else ())
+        if own and (heading := _heading_with(old, own, fields)):
+            edits.append(_Edit(own.start, own.body, "", heading))
+        if own and body:
+            edits.append(_Edit(own.end, own.end, "", body))
+        elif body:
+            at = moment(next((message.at for message in messages if message.at), None))
+            place = starts[bisect_right(present, at, key=lambda span: span.at)]
+            edits.append(
+                _Edit(place, place, at, f"## {at[:10]} {at[11:19]} UTC [{id}]{_written(fields)}\n\n{body}")
+            )
+    new, done = bytearray(), 0
+    for edit in sorted(edits, key=lambda edit: edit[:3]):
+        new += old[done : edit.start]
+        gap = "" if not new or new.endswith((b"\n\n", b"\n\r\n")) or edit.end > edit.start else "\n\n"
+        new += markdown.encode_like(old, gap + edit.text)
+        done = edit.end
+    return bytes(new) + old[done:] if edits else data
 
 
 def rewritten(data: bytes, span: Span, change: Callable[[str], str]) -> bytes:
@@ -233,11 +289,6 @@ def without(data: bytes, unwanted: Collection[Span]) -> bytes:
     return b"".join([*kept, data[start:]])
 
 
-def _inserted(data: bytes, place: int, text: str) -> bytes:
-    gap = "" if data.endswith((b"\n\n", b"\n\r\n"), 0, place) or not place else "\n\n"
-    return data[:place] + markdown.encode_like(data, gap + text) + data[place:] if text else data
-
-
 def _fields(messages: Sequence[Message]) -> dict[str, str]:
     """What an exchange's heading says of these messages. The last that knows its place gives it."""
     fields: dict[str, str] = {}
@@ -253,13 +304,11 @@ def _heading_fields(data: bytes, span: Span) -> dict[str, str]:
     return {name: unquote(value) for name, value in _FIELD.findall(heading)}
 
 
-def _with_fields(data: bytes, span: Span, fields: dict[str, str]) -> bytes:
+def _heading_with(data: bytes, span: Span, fields: dict[str, str]) -> str:
+    """An exchange's heading with these fields. Empty if it has them already."""
     old = _heading_fields(data, span)
-    if old | fields == old:
-        return data
     rest = _FIELD.sub("", data[span.start : span.body].decode(errors="replace")).rstrip()
-    heading = markdown.encode_like(data, f"{rest}{_written(old | fields)}\n")
-    return data[: span.start] + heading + data[span.body :]
+    return "" if old | fields == old else f"{rest}{_written(old | fields)}\n"
 
 
 def _written(fields: dict[str, str]) -> str:

@@ -62,7 +62,7 @@ class SessionFiles:
         return [(scope, session) for scope in scopes if os.path.isfile(self.path(scope, session))]
 
     def read(self, scope: str, session: str) -> bytes:
-        return _read(self.path(scope, session))
+        return exchanges.decoded(_read(self.path(scope, session)))
 
     def parse(self, scope: str, session: str, data: bytes, span: Span) -> Exchange:
         exchange = exchanges.parse(data, span)
@@ -76,16 +76,17 @@ class SessionFiles:
             raise InputError(f"The session {session!r}, or one of its exchanges, has no usable id.")
         scope = NO_PEER if peer is None else scope_of(peer)
         with self._locked():
-            old = data = self.read(scope, session)
-            forgotten = self.forgotten()
+            old, forgotten = _read(path := self.path(scope, session)), self.forgotten()
             until = forgotten.get(session, "")
-            for id, own in turns.items():
-                if id not in forgotten and exchanges.moment(own[0].at) > until:
-                    data = exchanges.with_messages(data, session, id, own)
-            if data == old:
+            due = {
+                id: own
+                for id, own in turns.items()
+                if id not in forgotten and exchanges.moment(own[0].at) > until
+            }
+            if (data := exchanges.with_turns(text := exchanges.decoded(old), session, due)) == text:
                 return None
             before = stamp_of(folder := f"{self.root}{os.sep}{scope}")
-            path, appended = self.path(scope, session), None
+            appended = None
             if data.startswith(old):
                 unchanged = stamp_of(path)
                 append(MarkdownFile(path, scope), old, data[len(old) :])
@@ -108,10 +109,10 @@ class SessionFiles:
         return [span.id for span in removed]
 
     def change(self, scope: str, session: str, change: Callable[[bytes], bytes]) -> None:
-        """Pass a file through ``change``. One that has no exchange left is deleted."""
+        """Pass a file through ``change``. One in which nothing is left is deleted."""
         with self._locked():
             old, path = self.read(scope, session), Path(self.path(scope, session))
-            if not any(exchanges.spans(new := change(old))):
+            if exchanges.is_blank(new := change(old)):
                 files.remove(path)
             elif new != old:
                 files.replace(path, new)

@@ -161,7 +161,7 @@ def test_keyword_mode_filters_and_the_length_limit_apply(home, server, transcrip
     for prompt in (
         "fix the test",
         "I prefer Bob",
-        "请记住用空格",
+        "我喜欢用空格",
         "remember the draft",
         f"Always {'x ' * 90}{TOKEN} y" * 2,
     ):
@@ -169,7 +169,7 @@ def test_keyword_mode_filters_and_the_length_limit_apply(home, server, transcrip
 
     *short, long = end(transcript)
 
-    assert short == ["I prefer X", "请记住用空格"]
+    assert short == ["I prefer X", "我喜欢用空格"]
     assert len(long) == 200 and "ghp_" not in long
 
 

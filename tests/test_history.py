@@ -127,7 +127,7 @@ def test_a_forgotten_exchange_leaves_no_bytes_and_does_not_come_back(history, tm
     assert history.count(SHOP) == 2
     assert [exchange.id for exchange in history.holding("plan zanzibar", SHOP)] == ["00000002"]
 
-    assert history.forget(["00000002", "00000003"]) == ["00000002"]
+    assert [each.id for each in history.forget(["00000002", "00000003"])] == ["00000002"]
     history.add("shop", "cc-1", turn(2, "the Zanzibar plan") + turn(3, "not yet added"))
 
     assert prompts(history) == ["kept"]
@@ -137,7 +137,7 @@ def test_a_forgotten_exchange_leaves_no_bytes_and_does_not_come_back(history, tm
 def test_a_forgotten_session_refuses_its_past_but_keeps_new_turns(history):
     history.add("shop", "cc-1", turn(2, "second"))
 
-    assert history.forget_session("cc-1") == ["00000002"]
+    assert [each.id for each in history.forget_session("cc-1")] == ["00000002"]
     later = Message("u", Speaker.USER, "later", "2999-01-01T00:00:00Z", turn="00000003")
     history.add("shop", "cc-1", [*turn(1, "first"), *turn(2, "second"), later])
 
@@ -148,7 +148,7 @@ def test_rewriting_takes_words_out_of_one_exchange_and_leaves_the_rest(history, 
     history.add("shop", "cc-1", turn(1, "Zanzibar", "Noted Zanzibar.") + turn(2, "next"))
     assert history.count(SHOP) == 2
 
-    history.rewrite(["00000001"], lambda text: text.replace("Zanzibar", ""))
+    history.rewrite({history.exchanges("cc-1")[0]: {"Zanzibar": "", "Noted Zanzibar.": "Noted ."}})
 
     assert history.get("00000001", SHOP).text == "Assistant: Noted ."
     assert prompts(history) == ["", "next"]

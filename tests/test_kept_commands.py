@@ -64,7 +64,8 @@ def test_only_commits_that_were_made_are_kept(result, commits):
 
 
 def test_a_pull_request_is_kept_with_its_title_and_description():
-    create = f"git push && gh pr create --title Cart --body \"$(cat <<'EOF'\n## Why\nIt rounds.{TRAILERS}\nEOF\n)\""
+    body = f"$(cat <<'EOF'\n## Why\nIt rounds.{TRAILERS}\nEOF\n)"
+    create = f'git push && gh pr create --title Cart --body "{body}"'
 
     assert kept(worked(create, f"Creating it\n{URL}")) == [(URL, "Cart\n\n## Why\nIt rounds.")]
     assert kept(worked("gh pr create --fill", URL)) == [(URL, URL)]

@@ -237,7 +237,8 @@ class _Batch:
         self._ctx, self._session, self._name, self._outbox = ctx, ctx.session, ctx.session.name, ctx.outbox
         self._route, self._importing, self._learning = route, importing, learning
         self._places, self._folder = Places(ctx), folder
-        self._forgotten = ctx.app.store(ctx.config, searched=False).history.forgotten()
+        self._history = ctx.app.store(ctx.config, searched=False).history
+        self._screen = self._history.screen((ctx.project.peer, *ctx.project.previous_peers))
         # An import starts at the session's first message, and so continues nothing.
         self._turn = None if importing else self._outbox.turns.last(self._name)
         self._turn_id = self._turn.id if self._turn else ""  # That of the latest message, new or not.
@@ -257,11 +258,11 @@ class _Batch:
             self._take(message, verdict)
         # A prompt that has yet to reach the transcript has no turn here. Its reply will follow it there.
         if (turn := self._turn) and self._session.prompt in ("", turn.prompt) and not self._is_off:
-            kept = turn.id not in self._forgotten and not off_record.is_off_the_record(self._ctx)
-            if kept and reply:
-                self._file_early(replace(reply, turn=turn.id))
-            if kept and self._folder and not turn.ended:
-                self._file_place(turn.id)
+            if not off_record.is_off_the_record(self._ctx):
+                if reply and (kept := self._screen.kept(replace(reply, turn=turn.id), self._name)):
+                    self._file_early(kept)
+                if self._folder and not turn.ended:
+                    self._file_place(turn.id)
             turn.ended = turn.ended or reply is not None
         self._save_turn()
         if self._was_off_record and not self._importing:
@@ -274,9 +275,10 @@ class _Batch:
             parent = self._ctx.host.session(self._session.id)
             last = self._outbox.turns.last(parent.name)
             turn = current_turn(replace(self._ctx, session=replace(parent, prompt=self._session.prompt)))
-            if (turn := turn or (last.id if last else "")) and turn not in self._forgotten:
-                conclusion = Message(words[-1].id, Speaker.SUBAGENT, words[-1].text, words[-1].at, turn=turn)
-                self._outbox.unfiled.add(parent.name, conclusion, [Use.HISTORY])
+            turn = turn or (last.id if last else "")
+            conclusion = Message(words[-1].id, Speaker.SUBAGENT, words[-1].text, words[-1].at, turn=turn)
+            if turn and (kept := self._screen.kept(conclusion, parent.name)):
+                self._outbox.unfiled.add(parent.name, kept, [Use.HISTORY])
 
     def _privacies(self, messages: list[Message], *, stopping: bool) -> list[Privacy]:
         """The state of each message."""
@@ -297,22 +299,27 @@ class _Batch:
         if seen and seen.fate != "off" and (self._is_off or not self._importing):
             return self._meet(message, seen.fate)
         if self._is_off or (seen and seen.fate == "off"):
-            self._outbox.facts.set(Fact.UNKEPT, self._name, session=self._name)
-            return self._meet(message, "off")
+            return self._leave_out(message)
         if message.speaker is Speaker.REWIND:
             return self._rewind(message)
         turn = (seen and seen.turn) or self._place(message)
-        if turn in self._forgotten or self._may_retell_unkept(message):
+        if not (safe := self._screen.kept(replace(verdict.message, turn=turn), self._name)):
+            return self._leave_out(message)
+        if self._may_retell_unkept(message):
             return self._meet(message, "off")
-        safe, unsent = replace(verdict.message, turn=turn), not seen or seen.fate == "local"
+        unsent = not seen or seen.fate == "local"
         self._meet(message, "local" if unsent and self._route == LOCAL else "queued", turn)
         if not (seen and seen.turn):
             learn = self._learning and message.speaker is Speaker.USER and not was_stored(self._ctx, message)
             self._file(self._located(self._unless_filed(safe)), new=not seen, learn=learn)
             if learn and message.aside and message.typed and not self._importing:
                 self._note_refusal(safe.text)
-        if unsent and self._route != LOCAL and not why_not_sent(self._ctx, message, verdict):
+        if unsent and safe.text and self._route != LOCAL and not why_not_sent(self._ctx, message, verdict):
             self._queue(safe)
+
+    def _leave_out(self, message: Message) -> None:
+        self._outbox.facts.set(Fact.UNKEPT, self._name, session=self._name)
+        self._meet(message, "off")
 
     def _meet(self, message: Message, fate: Fate, turn: str = "") -> None:
         self._outbox.sessions.meet(message.id, self._name, fate, turn)
@@ -335,7 +342,9 @@ class _Batch:
 
     def _may_retell_unkept(self, message: Message) -> bool:
         if message.speaker is Speaker.COMPACTION:
-            return off_record.retells(message) or has_unkept_turns(self._ctx, self._name, self._forgotten)
+            return off_record.retells(message) or has_unkept_turns(
+                self._ctx, self._name, self._history.forgotten()
+            )
         # It may have been sent out off the record. One that was not reports through its own hook.
         return message.speaker is Speaker.SUBAGENT and self._was_off_record
 
@@ -350,7 +359,7 @@ class _Batch:
         # A prompt with no answer did no work, and its turn goes on if it is typed again.
         waiting = self._turn.id if self._turn and not self._turn.answered else ""
         for turn in turns[start : turns.index(self._turn_id) + 1]:
-            if turn != waiting and turn not in self._forgotten:
+            if turn != waiting:
                 self._file(Message(rewind.id, Speaker.REWIND, "", rewind.at, turn=turn), new=True)
 
     def _located(self, message: Message) -> Message:

@@ -100,7 +100,7 @@ def tidy(app: App) -> None:
 
 
 def expire(ctx: Context) -> None:
-    """Remove the exchanges that ``historyDays`` no longer keeps, with their lines in the diary and the log."""
+    """Remove the exchanges that ``historyDays`` no longer keeps, also from the diary and the log."""
     if not ctx.settings.history_days:
         return
     store = ctx.app.store(ctx.config, searched=False)

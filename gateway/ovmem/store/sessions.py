@@ -1,9 +1,9 @@
-"""The history's folder: a Markdown file for each session, and the list of what was forgotten."""
+"""The history's folder: a Markdown file for each session."""
 
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +14,13 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Message, View
 from ovmem.store import exchanges
 from ovmem.store.exchanges import Exchange, Span
+from ovmem.store.id_lists import FORGOTTEN, IdList
 from ovmem.store.indexing import stamp_of
 from ovmem.store.layout import MarkdownFile, append, scope_of
 from ovmem.system import files, locks
 
 NO_PEER = "(none)"  # No peer's folder has brackets in its name.
-FORGOTTEN = "forgotten.txt"
 
-_FORGOTTEN_HEAD = "# ovmem forgotten format:1. These ids are never added to the history again.\n"
 _NAME = re.compile(r"\w[\w.@+%-]{0,200}")
 _ID = re.compile(r"[0-9a-z]{4,40}")
 
@@ -39,7 +38,7 @@ class Addition(NamedTuple):
 class SessionFiles:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
-        self._forgotten: tuple[object, dict[str, str]] = None, {}
+        self._forgotten = IdList(self.root, FORGOTTEN)
 
     def scopes(self, view: View) -> list[str]:
         """The folders that a view may see."""
@@ -76,7 +75,7 @@ class SessionFiles:
             raise InputError(f"The session {session!r}, or one of its exchanges, has no usable id.")
         scope = NO_PEER if peer is None else scope_of(peer)
         with self._locked():
-            old, forgotten = _read(path := self.path(scope, session)), self.forgotten()
+            old, forgotten = _read(path := self.path(scope, session)), self._forgotten.read()
             until = forgotten.get(session, "")
             due = {
                 id: own
@@ -116,24 +115,6 @@ class SessionFiles:
                 files.remove(path)
             elif new != old:
                 files.replace(path, new)
-
-    def forgotten(self) -> Mapping[str, str]:
-        """The ids of exchanges, and the names of sessions, each with the time when it was forgotten."""
-        path = f"{self.root}{os.sep}{FORGOTTEN}"
-        if (stamp := stamp_of(path)) != self._forgotten[0]:
-            lines = map(str.split, _read(path).decode("utf-8-sig", errors="replace").splitlines())
-            self._forgotten = (
-                stamp,
-                {line[0]: "".join(line[1:2]) for line in lines if line and line[0] != "#"},
-            )
-        return self._forgotten[1]
-
-    def note_forgotten(self, names: Collection[str]) -> None:
-        now = exchanges.moment(None)
-        if lines := "".join(f"{name} {now}\n" for name in names if _NAME.fullmatch(name)):
-            with self._locked():
-                old = _read(str(self.root / FORGOTTEN)) or _FORGOTTEN_HEAD.encode()
-                files.replace(self.root / FORGOTTEN, old.rstrip() + b"\n" + lines.encode())
 
     def _locked(self) -> AbstractContextManager[None]:
         return locks.writing(self.root, self.root / ".lock")

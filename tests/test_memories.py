@@ -247,9 +247,9 @@ def test_the_commands_do_what_the_tools_do(home, project, server):
     assert failed.returncode == 1 and "Traceback" not in failed.stderr
 
 
-def test_with_no_server_a_command_loads_neither_the_http_client_nor_the_rules(home, project):
+def test_with_no_server_a_command_loads_neither_the_http_client_nor_learning(home, project):
     done = home.run("store", "We deploy with Nomad.", cwd=project, env={"PYTHONPROFILEIMPORTTIME": "1"})
 
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "ovmem.memories.storing" in loaded
-    assert not loaded & {"pydantic", "httpx", "ovmem.text.rules"}
+    assert not loaded & {"pydantic", "httpx", "ovmem.memories.learning", "tree_sitter"}

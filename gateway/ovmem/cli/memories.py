@@ -26,6 +26,8 @@ forbids_option = click.option(
 @click.command()
 @click.argument("query", nargs=-1, required=True)
 @click.option("--limit", type=int, help="At most this many.")
+@click.option("--since", metavar="DATE", help="A date or a period, such as 2026-12-01 or 'last week'.")
+@click.option("--until", metavar="DATE", help="The last day or period to search.")
 @scope_option
 @click.option(
     "--explain", is_flag=True, help="Show each candidate's signals, and what the hook would inject."

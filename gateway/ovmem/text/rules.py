@@ -29,7 +29,7 @@ FROM_NOW_ON = (
     r"|de ahora en adelante|désormais|dorénavant|à partir de maintenant|d'ora in poi|отныне|впредь)\b"
     r"|(?:以后|今后|从现在(?:起|开始))(?=.*(?:都|一律|统一|不要|别|必须))|今後は|これからは|앞으로는"
 )
-EVERYWHERE = Lazy(
+EVERYWHERE = (
     r"\b(?:(?:in|for|across) (?:all|every|any)(?: of)?(?: my| our)? (?:project|repo)\w*|globally)\b"
     r"|(?:所有|任何|每个)的?(?:项目|仓库)"
 )
@@ -37,7 +37,7 @@ _UNMISTAKABLE = Lazy(
     rf"^{_FILLER}(?:{FROM_NOW_ON}|we (?:always|never) {_WORK}|we use \S+(?: here, not|(?: here)?, never) )"
     r"|, from now on\b|^(?:永远|所有项目都)(?:不要|别)|^[^，]{0,12}一律"
 )
-_ORDER = Lazy(rf"^{_FILLER}(?:{EVERYWHERE.pattern})?[, ]*(?:always|never|don'?t ever) {_WORK}")
+_ORDER = Lazy(rf"^{_FILLER}(?:{EVERYWHERE})?[, ]*(?:always|never|don'?t ever) {_WORK}")
 _GENERAL = Lazy(  # A cue in a prompt of any length.
     rf"\b(?:{FROM_NOW_ON})|\b(?:in (?:the )?future,|next time|(?:every|each) time you|whenever you|wherever"
     r"|everywhere|prefer(?! th)|(?<!\bi )remember|keep in mind|note this|(?:the|this|a|our) rules?|i told you"
@@ -78,7 +78,7 @@ _QUESTION = Lazy(r"^(?!can we not|why (?:did|are) you).*[?？吗]\W*$")
 
 _POLITE = rf"{_FILLER}(?:(?:can|could|would|will) you (?:please )?)?"
 _DICTATED = Lazy(
-    rf"[\s\ufeff]*{_POLITE}(?:remember(?: th(?:is|at))?(?: please| for later)?(?: (?:{EVERYWHERE.pattern}))?"
+    rf"[\s\ufeff]*{_POLITE}(?:remember(?: th(?:is|at))?(?: please| for later)?(?: (?:{EVERYWHERE}))?"
     r"|merke? dir|recuerda|retiens|请?(?:帮我)?(?:记住|记一下|记下)|覚えておいて|запомни)\s*"
     r"(?:[:：]|(?<=\s)[-–—](?=\s))\s*(?=\S)",
     re.I,
@@ -191,7 +191,7 @@ def _rule_at(said: list[Sentence], place: int, opening: bool) -> Lesson | None:
     for after in said[place + 1 : place + 2]:
         if after.line == line and _EXPLAINS.match(after.plain) and not _QUESTION.search(after.plain):
             text, plain = f"{text} {after.text}", f"{plain} {after.plain}"
-    return Lesson(text, everywhere=bool(EVERYWHERE.search(plain))) if len(text) <= RULE_CHARS else None
+    return Lesson(text, everywhere=bool(re.search(EVERYWHERE, plain))) if len(text) <= RULE_CHARS else None
 
 
 def _request_at(said: list[Sentence], place: int) -> Lesson | None:
@@ -207,5 +207,5 @@ def _request_at(said: list[Sentence], place: int) -> Lesson | None:
 def _requested(text: str, request: str) -> Lesson:
     start = text[:RULE_CHARS].lower()
     prefers = request.endswith(" to ") or _PREFERENCE.search(start) or _UNMISTAKABLE.search(start)
-    everywhere = EVERYWHERE.search(f"{request.lower()} {start}")
+    everywhere = re.search(EVERYWHERE, f"{request.lower()} {start}")
     return Lesson(text, "preference" if prefers else "fact", asked=True, everywhere=bool(everywhere))

@@ -17,7 +17,7 @@ _AGAINST = Lazy(
     r"\b(?:never|do(?: not|n'?t)|not|no|stop|avoid|instead of|rather than)\b|不要|不许|不用|不再|禁止|别"
 )
 _FRAMING = Lazy(
-    rf"{EVERYWHERE.pattern}|{FROM_NOW_ON}|\b(?:always|ever|only|us(?:e|es|ing)|instead|any ?more|please|ok)\b"
+    rf"{EVERYWHERE}|{FROM_NOW_ON}|\b(?:always|ever|only|us(?:e|es|ing)|instead|any ?more|please|ok)\b"
     r"|以后|我们|一律|统一|永远|必须|使用|[用要只再]"
 )
 # Choices of which a project makes one.

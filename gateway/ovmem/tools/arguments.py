@@ -68,11 +68,13 @@ _REACH = _optional(
 )
 
 RECALL = _tool(
-    "Search stored memories and past sessions, best match first."
-    " Give an id or a URI as the query to read that entry whole.",
+    "Search stored memories and past sessions."
+    " The query may be an id or a URI (read whole), a commit, PR 412, a session's id or path:line.",
     query=_needed(_WORDS),
     limit=_optional(core.int_schema(ge=1, le=100)),
     scope=_REACH,
+    since=_optional(_TEXT, "A date or a period, such as 2026-12-01 or last week"),
+    until=_optional(_TEXT, "Likewise"),
 )
 STORE = _tool(
     "Save one decision, pattern, fact, preference or error fix for later sessions. Secrets are masked.",

@@ -55,7 +55,9 @@ async def call(ctx: Context, name: str, given: Mapping[str, Any]) -> Result:
     return await tool.run(ctx, **parsed)
 
 
-async def _recall(ctx: Context, query: str, limit: int | None, scope: str | None) -> Result:
+async def _recall(
+    ctx: Context, query: str, limit: int | None, scope: str | None, since: str | None, until: str | None
+) -> Result:
     from ovmem.recall import service
     from ovmem.recall.past import Question
 

@@ -22,7 +22,7 @@ _FILLER = r"(?:(?:no|ok(?:ay)?|also|and|oh|btw|please|pls|bitte)[,\s]+){0,3}"
 # How an agent works. With other verbs, "always" and "never" mostly say what a program is to do.
 _WORK = (
     r"(?:use|run|ask|commit|push|force|merge|rebase|amend|squash|deploy|install|edit|touch|modify|write|test"
-    r"|mock|import|indent|sign|reply|answer|prefer)\b"
+    r"|mock|import|indent|sign|reply|answer|prefer)\b(?! out| into)"
 )
 FROM_NOW_ON = (
     r"(?:from now on|going forward(?! with)|ab (?:jetzt|sofort)|von nun an|a partir de (?:ahora|agora)"
@@ -34,23 +34,27 @@ EVERYWHERE = (
     r"|(?:所有|任何|每个)的?(?:项目|仓库)"
 )
 _UNMISTAKABLE = Lazy(
-    rf"^{_FILLER}(?:{FROM_NOW_ON}|we (?:always|never) {_WORK}|we use \S+(?: here, not|(?: here)?, never) )"
-    r"|, from now on\b|^(?:永远|所有项目都)(?:不要|别)|^[^，]{0,12}一律"
+    rf"(?:^{_FILLER}|, (?=from))(?:{FROM_NOW_ON})(?!,? (?:the|an?|users?) )"  # Not "the button is blue".
+    rf"|^{_FILLER}we (?:(?:always|never) {_WORK}|use \S+(?: here, not|(?: here)?, never) )"
+    r"|^(?:永远|所有项目都)(?:不要|别)|^[^，]{0,12}一律"
 )
 _ORDER = Lazy(rf"^{_FILLER}(?:{EVERYWHERE})?[, ]*(?:always|never|don'?t ever) {_WORK}")
 _GENERAL = Lazy(  # A cue in a prompt of any length.
-    rf"\b(?:{FROM_NOW_ON})|\b(?:in (?:the )?future,|next time|(?:every|each) time you|whenever you|wherever"
-    r"|everywhere|prefer(?! th)|(?<!\bi )remember|keep in mind|note this|(?:the|this|a|our) rules?|i told you"
-    r"|(?:i|we) (?:don'?t|do not) (?:want|like|use)|(?:can we|let'?s) not"
+    rf"\b(?:{FROM_NOW_ON})|{EVERYWHERE}|\b(?:in future|future reference|next time|(?:every|each) time you"
+    r"|when(?:ever)? you (?:write|add)|wherever|everywhere|prefer(?! th)|i'?d rather|(?<!\bi )remember"
+    r"|keep in mind|note this|(?:the|this|a|our|house) rules?|i told you|how we do"
+    r"|(?:i|we) (?:don'?t|do not) (?:want|like|use|do)|(?:can we|can you|let'?s) not"
     r"|nunca|siempre|sempre|jamais|toujours|niemals)\b"
-    r"|(?:^|[,;-] |\b(?:and|please|we|you|should|must) )(?:always|never(?! mind))\b"
-    r"|(?:^|[,;-] |\b(?:and|but|please|no) )(?:don'?t|do not|avoid|stop \w+ing)\b(?! (?:know|worry))"
-    r"|以后|下次|每次都要|不要|不许|禁止|必须|统一|(?:^|，)别|всегда|никогда"
+    r"|(?:^|[,;-] |\b(?:and|please|i|we|you|should|must) )(?:always|never(?! mind))\b"
+    r"|(?:^|[,;-] |\b(?:and|but|please|pls|no|can you) )(?:don'?t|do not|avoid|stop \w+ing)\b(?! know| worry)"
+    r"|以后|下次|一律|不要|不许|禁止|必须|统一|规范|(?:^|，|你)别|всегда|никогда"
 )
 _OBJECTION = Lazy(  # A cue in a short one.
-    r"\b(?:make sure|(?:we|you) (?:should|must)|better to|if possible|why (?:did|are) you|our convention"
-    r"|before (?:you )?(?:commit|push|merg)\w*)\b|(?:^|[.,] )(?:keep(?! going)|(?:we|only|no,?) use)\b"
-    r"|(?:^|, )we \w+ (?:\S+ ){0,2}(?:with|here)\b|(?:^|, )use\b.*(?:\binstead\b|, not )|我们用|应该"
+    r"\b(?:make sure|(?:we|you) (?:should|must)|must not|better to|if possible|our (?:convention|team)"
+    r"|why (?:did|are) you|you (?:forgot|keep)|before (?:you )?(?:commit|push|merg)\w*"
+    r"|in this (?:codebase|project|repo))\b|(?:^|[.,] )(?:keep(?! going)|(?:we|only|no,?) use)\b"
+    r"|(?:^|, )we (?:don'?t (?!have|need)|\w+ (?:\S+ ){0,2}(?:with|here)\b)"
+    r"|(?:^|, )use\b.*\b(?:instead|not)\b|我们.{0,4}用|应该|每次.*要"
 )
 _REFUSAL = Lazy(r"^(?:no,? )?(?:use|we)\b|\b(?:our|instead|should)\b|用")
 _CHANGE = Lazy(  # It lifts a rule that it shares a word with.
@@ -74,7 +78,7 @@ _ONE_OFF = Lazy(
 )
 _REFERS_BACK = Lazy(r"\b(?:it|th(?:at|is(?! (?:repo|project|codebase))|em|ese|ose)|one)\b|这|那")
 _EXPLAINS = Lazy(r"(?:it|they|because|otherwise|use|that goes)\b|.*\binstead\b|因为|不然|否则")
-_QUESTION = Lazy(r"^(?!can we not|why (?:did|are) you).*[?？吗]\W*$")
+_QUESTION = Lazy(r"^(?!(?:can|could) (?:we|you) (?:not|stop|always)|why (?:did|are) you).*[?？吗]\W*$")
 
 _POLITE = rf"{_FILLER}(?:(?:can|could|would|will) you (?:please )?)?"
 _DICTATED = Lazy(
@@ -90,7 +94,7 @@ _REQUEST = Lazy(
 )
 _REQUEST_AFTER = Lazy(r"(?:please )?remember (?:that|this)[.!]*$|请?记住了?[。！]?$")
 _PREFERENCE = Lazy(
-    rf"^{_FILLER}(?:{_WORK}|always|never|don'?t|do not|avoid|i (?:like|prefer|want))|不要|一律|必须"
+    rf"^{_FILLER}(?:{_WORK}|always|never|don'?t|do not|avoid|i (?:like|prefer))|不要|一律|必须"
 )
 
 

@@ -19,14 +19,13 @@ MOST_NAMED = 3
 
 async def handle(ctx: Context, hook: Hook, *, late: bool) -> None:
     is_on = bool(hook.event.text) and ctx.settings.enabled and not is_bypassed(ctx, hook.event.cwd)
+    if is_on:
+        hook.outcome.notices += await run_sync(learning.review_guesses, ctx)
     # While the settings are in doubt, learning waits for the transcript to be read.
     teaches = is_on and hook.event.typed and not (ctx.config.doubt or is_off_the_record(ctx))
     learned = await _learn(ctx, hook) if teaches else []
     if late:
         return
-    if is_on:
-        with suppress(OvmemError):  # The warnings tell of a file that cannot be changed.
-            hook.outcome.notices += await run_sync(learning.review_guesses, ctx)
     await recall.on_prompt(ctx, hook)
     if teaches and ctx.settings.mcp_enabled and not (hook.event.scripted or hook.event.plan or why_off(ctx)):
         with suppress(StoreError):  # Capture tells of that.

@@ -6,11 +6,14 @@ Everything here blocks. A function that gives a list of strings gives notices fo
 import datetime as dt
 import hashlib
 import re
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 from ovmem.app import Context
 from ovmem.capture import recorder
 from ovmem.capture.policy import judge, why_off
+from ovmem.errors import StoreError
 from ovmem.memories import storing, unwanted
 from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
 from ovmem.outbox.facts import Fact
@@ -65,16 +68,17 @@ def in_force(ctx: Context) -> list[Entry]:
 
 def review_guesses(ctx: Context) -> list[str]:
     """Turn the rules that version 0.2 guessed into suggestions. More may come with any sync or import."""
-    demoted = 0
+    by_file, demoted = defaultdict[str, list[tuple[Entry, Entry]]](list), 0
     for rule in ctx.store.tagged(LEARNED, View(everything=True)):
-        if rule.origin != "store" or PINNED in rule.tags or rules.is_unmistakable(rule.text):
-            continue
-        if _was_edited(ctx, rule):
-            storing.confirm(ctx, rule)
-        else:
-            tags = tuple(SUGGESTED if tag == LEARNED else tag for tag in rule.tags)
-            storing.update(ctx, rule, replace(rule, tags=tags))
-            demoted += 1
+        if rule.origin == "store" and PINNED not in rule.tags and not rules.is_unmistakable(rule.text):
+            verdict = storing.CONFIRMED if _was_edited(ctx, rule) else SUGGESTED
+            tags = tuple(verdict if tag == LEARNED else tag for tag in rule.tags)
+            by_file[rule.source].append((rule, replace(rule, tags=tags)))
+    for changes in by_file.values():
+        # As an edit by hand, since ``storing.update`` would share other projects' rules with this server.
+        with suppress(StoreError):  # The prompt's warnings name a file that cannot be changed.
+            made = set(changes) - ctx.store.bulk.apply(changes)
+            demoted += sum(SUGGESTED in new.tags for _, new in made)
     notice = (
         f"An earlier version guessed {counted(demoted, 'rule')} from your words. Guesses are now suggestions,"
         " which the model is not given. Confirm or drop them in `ovmem ui`, or with /ovmem:rules."

@@ -54,7 +54,7 @@ _OBJECTION = Lazy(  # A cue in a short one.
     r"|why (?:did|are) you|you (?:forgot|keep)|before (?:you )?(?:commit|push|merg)\w*"
     r"|in this (?:codebase|project|repo))\b|(?:^|[.,] )(?:keep(?! going)|(?:we|only|no,?) use)\b"
     r"|(?:^|, )we (?:don'?t (?!have|need)|\w+ (?:\S+ ){0,2}(?:with|here)\b)"
-    r"|(?:^|, )use\b.*\b(?:instead|not)\b|我们.{0,4}用|应该|每次.*要"
+    r"|^(?:please )?use (?!the)|(?:^|, )use\b.*\b(?:instead|not)\b|我们.{0,4}用|应该|每次.*要"
 )
 _REFUSAL = Lazy(r"^(?:no,? )?(?:use|we)\b|\b(?:our|instead|should)\b|用")
 _CHANGE = Lazy(  # It lifts a rule that it shares a word with.

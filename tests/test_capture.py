@@ -3,13 +3,21 @@
 import json
 import stat
 import sys
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ovmem.capture import recorder
 from ovmem.hosts import json_lines
 from ovmem.hosts.claude_code import transcript as reader
+from ovmem.memories import filing
+from ovmem.model import Message, Speaker
+from ovmem.outbox import Outbox
+from ovmem.outbox.facts import Fact
+from ovmem.outbox.turns import Use
 from ovmem.text import jsonrpc
 from ovmem.text.typed import own_words
 from tests.harness import faults
@@ -339,3 +347,86 @@ def test_the_last_hook_delivers_from_a_new_interpreter_without_loading_recall(ho
         ["Move the invoices to the new table."]
     ]
     assert "ovmem.capture.recorder" in done.stderr and "ovmem.recall.ranking" not in done.stderr
+
+
+def history_of(agent, session):
+    return agent.app.context(str(session.transcript.cwd)).store.history.exchanges(session.name)
+
+
+def test_the_history_keeps_a_long_message_whole_and_a_server_gets_its_start(home, server, agent, project):
+    home.connect(server)
+    session, long = agent.session(project), "The log goes on. " * 5_000 + "walrus"
+
+    session.turn(long)
+
+    assert history_of(agent, session)[0].said(Speaker.USER) == long
+    assert agent.sync(server) == [long[:24_000]]
+
+
+@pytest.mark.parametrize("code", ["\x1b[31m", "\x1b[38;5;208m", "\x1b(B", "\x1b]8;;file:///a\x1b\\", "\0"])
+def test_a_terminals_codes_do_not_hide_a_secret_from_masking(home, agent, project, code):
+    session, coloured = agent.session(project), f"{code}{TOKEN[:9]}{code}{TOKEN[9:]}\x1b[0m"
+    call = {"type": "tool_use", "id": "t", "name": "Bash", "input": {"command": f"deploy {coloured}"}}
+    result = {"type": "tool_result", "tool_use_id": "t", "is_error": True, "content": f"Error: {coloured}"}
+
+    session.transcript.user(f"It printed {coloured}")
+    session.transcript.assistant([call])
+    session.transcript.user([result])
+    session.stop(f"Rotate {coloured}")
+
+    assert history_of(agent, session)[0].entry.text.count("[REDACTED]") == 4
+    assert home.files_holding(TOKEN[9:]) == []
+
+
+@pytest.mark.parametrize("importing", [False, True])
+def test_a_rewind_marks_the_turns_that_it_took_back_and_no_others(agent, project, importing):
+    session = agent.session(project)
+    ctx = replace(agent.app.context(str(project)), session=agent.app.context().host.session("s"))
+    said = []
+    for name in ("kept", "spike", "more", "instead"):
+        said += [Message("rewind", Speaker.REWIND, "", ref="spike")] * (name == "instead")
+        said += [Message(name, Speaker.USER, name), Message(f"{name}-reply", Speaker.ASSISTANT, "Done.")]
+    session.name = ctx.session.name
+
+    for part in (said, said) if importing else (said[:4], said[4:], said):
+        recorder.record(ctx, recorder.LOCAL, messages=part, importing=importing)
+        filing.file(ctx)
+
+    assert [each.title for each in history_of(agent, session) if not each.rewound] == ["kept", "instead"]
+    assert len(history_of(agent, session)) == 4
+
+
+@pytest.mark.parametrize("where", ["session", "user"])
+def test_history_days_expires_only_the_projects_that_it_is_set_for(home, agent, project, where):
+    folders = {"walrus": project, "narwhal": home.path / "other", "beluga": home.path / "archive"}
+    for word, folder in folders.items():
+        folder.mkdir(exist_ok=True)
+        session, then = agent.session(folder), (datetime.now(UTC) - timedelta(5)).isoformat()
+        session.hook("UserPromptSubmit", prompt=f"Feed the {word}")
+        session.transcript.user(f"Feed the {word}", timestamp=then)
+        session.stop(f"The {word} has had its herring and its mackerel, and is asleep on the ice.")
+        session.turn("Now the ledger")
+    variables = {"OPENVIKING_HISTORY_DAYS": "2"} if where == "session" else {}
+    home.command("sync", cwd=folders["beluga"], env={"OPENVIKING_HISTORY_DAYS": "90"})
+    if where == "user":
+        home.ovcli(plugin={"historyDays": 2})
+
+    assert home.command("sync", cwd=project, env=variables).returncode == 0
+
+    gone = [word for word in folders if not home.files_holding(word)]
+    assert gone == (["walrus", "narwhal"] if where == "user" else ["walrus"])
+
+
+def test_the_outbox_is_shared_with_a_session_of_version_0_2(tmp_path):
+    outbox = Outbox(tmp_path)
+    theirs = {"id": "1", "speaker": "user", "text": "Ship it", "read": [], "edited": [], "turn": "abcd"}
+    outbox.run("INSERT INTO unfiled VALUES (NULL, 'cc-old', 'abcd', 'history', ?)", json.dumps(theirs))
+    outbox.sessions.meet("sent-until:cc-old", "cc-old", "off", "2026-01-01")
+    outbox.sessions.meet("sent-until:cc-old", "cc-old", "off", "2026-02-01")
+    outbox.unfiled.add("cc-new", Message("2", Speaker.COMMIT, "Fix it", ref="c93e1f4"), [Use.HISTORY])
+
+    assert outbox.rows("PRAGMA user_version") == [(2,)] and outbox.rows("PRAGMA fullfsync") == [(1,)]
+    assert outbox.rows("SELECT session FROM unfiled") == [("cc-old",)]
+    assert [each.message.text for each in outbox.unfiled.of("cc-old")] == ["Ship it"]
+    assert outbox.facts.get(Fact.SENT_UNTIL, "cc-old") == "2026-02-01"
+    outbox.close()

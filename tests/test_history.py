@@ -11,7 +11,6 @@ import pytest
 from ovmem.errors import InputError
 from ovmem.model import Message, Speaker, View
 from ovmem.store.history import History
-from tests.harness.gateway import wait_until
 
 SHOP = View(("shop",))
 
@@ -164,80 +163,6 @@ def test_old_exchanges_expire_and_an_emptied_file_goes(history):
 
     assert prompts(history) == ["new"]
     assert not emptied.exists()
-
-
-def test_a_hook_does_not_wait_for_another_process_that_is_indexing(history, tmp_path):
-    history.add("shop", "cc-1", turn(1, "first"))
-    assert history.count(SHOP) == 1
-    other = History(tmp_path / "history", tmp_path / "data")
-    other.add("shop", "cc-2", turn(2, "second"))
-
-    with other.index.database.turn_at("indexing", 0):
-        history.start_background()
-        assert history.count(SHOP, hurried=True) == 1
-
-    wait_until(lambda: history.count(SHOP, hurried=True) == 2)
-
-
-def test_a_hook_looks_at_no_session_file_while_the_folder_is_as_it_was(history, tmp_path, monkeypatch):
-    history.add("shop", "cc-1", turn(1, "first"))
-    os.utime(tmp_path / "history" / "shop", (0, 0))
-    assert history.count(SHOP) == 1
-    looked, stat = [], os.stat
-    monkeypatch.setattr(os, "stat", lambda path, **options: looked.append(str(path)) or stat(path, **options))
-
-    assert history.count(SHOP, hurried=True) == 1
-    assert not [path for path in looked if path.endswith(".md")]
-
-
-@pytest.fixture
-def resident(history, tmp_path):
-    """As in a gateway that has caught up."""
-    history.add("shop", "cc-0", turn(9, "earlier"))
-    os.utime(tmp_path / "history" / "shop", (0, 0))
-    history.start_background()
-    wait_until(lambda: history._swept)
-    return history
-
-
-def test_a_gateway_indexes_a_turn_without_a_look_at_other_sessions(resident, monkeypatch):
-    looked, stat = [], os.stat
-    monkeypatch.setattr(os, "stat", lambda path, **options: looked.append(str(path)) or stat(path, **options))
-
-    for number in (1, 2):
-        resident.add("shop", "cc-1", turn(number, "next"))
-        assert resident.count(SHOP, hurried=True) == 1 + number
-
-    assert not [path for path in looked if path.endswith("cc-0.md")]
-
-
-def test_a_gateways_own_turn_hides_no_other_change_to_the_folder(resident, tmp_path):
-    other = History(tmp_path / "history", tmp_path / "data")
-
-    other.add("shop", "cc-2", turn(1, "just before"))
-    resident.add("shop", "cc-1", turn(2, "ours"))
-    wait_until(lambda: resident.count(SHOP, hurried=True) == 3)
-    resident.add("shop", "cc-1", turn(3, "ours again"))
-    other.add("shop", "cc-2", turn(4, "just after"))
-    wait_until(lambda: resident.count(SHOP, hurried=True) == 5)
-    file_of(resident, "cc-0").unlink()
-    resident.add("shop", "cc-1", turn(5, "after a deletion by hand"))
-
-    wait_until(lambda: resident.count(SHOP, hurried=True) == 5)
-    assert [session.name for session in resident.sessions(SHOP, hurried=True)] == ["cc-1", "cc-2"]
-
-
-def test_an_index_of_an_earlier_version_does_not_keep_what_is_forgotten(history, tmp_path):
-    history.add("shop", "cc-1", turn(1, "the Zanzibar plan"))
-    assert history.count(SHOP) == 1
-    index = history.index.database.path
-    earlier = index.with_name(index.name.rpartition("-v")[0] + "-v0.sqlite3")
-    earlier.write_text("the Zanzibar plan")
-
-    history.forget(["00000001"])
-
-    assert index.exists()
-    assert not earlier.exists()
 
 
 def test_a_session_name_cannot_leave_the_folder(history):

@@ -75,11 +75,12 @@ class Places:
         self._project = ctx.project
         self._safe = cache(lambda name: _line(ctx, name, PATH_CHARS))
         self._checkout = cache(self._own_checkout)
+        self._branch = cache(checkout.Checkout.branch)
 
     def now(self, message: Message, folder: str) -> Message:
         """For a session that is in ``folder`` at this moment."""
         found = self._checkout(folder)
-        return replace(message, branch=self._safe(found.branch()), worktree=self._safe(found.git_root))
+        return replace(message, branch=self._safe(self._branch(found)), worktree=self._safe(found.git_root))
 
     def as_recorded(self, message: Message) -> Message:
         """A host records its working directory, which may be below the worktree, or gone by now."""

@@ -105,7 +105,8 @@ def around(folder: str) -> Checkout:
 
 def _text(file: str) -> str:
     try:
-        return Path(file).read_text("utf-8", errors="replace")
+        with open(file, "rb", buffering=0) as opened:
+            return opened.read().decode(errors="replace")
     except OSError:
         return ""
 

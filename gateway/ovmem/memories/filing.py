@@ -1,16 +1,18 @@
 """Writes recorded messages to the history and the diary, after their hook has answered. All of it blocks."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from datetime import date
 from pathlib import Path
 
 from ovmem.app import App, Context
 from ovmem.capture import recorder
+from ovmem.config.layers import DEFAULT
 from ovmem.config.settled import Settled
-from ovmem.errors import ConfigError, InputError
+from ovmem.errors import InputError
 from ovmem.hosts import registry
 from ovmem.model import View
+from ovmem.outbox.facts import Fact
 from ovmem.outbox.sessions import SessionRecord
 from ovmem.outbox.turns import Use
 from ovmem.store.account import Account
@@ -101,30 +103,27 @@ def tidy(app: App) -> None:
 
 def expire(ctx: Context) -> None:
     """Remove the exchanges that ``historyDays`` no longer keeps, also from the diary and the log."""
-    if not ctx.settings.history_days:
+    days, source, view = ctx.settings.history_days, ctx.config.sources["history_days"], ctx.view("project")
+    is_users = source in ctx.config.files and "OPENVIKING_CLI_CONFIG_FILE" not in ctx.app.env
+    if not is_users and source != DEFAULT:  # A variable is one session's or one project's.
+        ctx.outbox.facts.set(Fact.OWN_DAYS, str(ctx.project.peer))
+    if not days:
         return
-    store = ctx.app.store(ctx.config, searched=False)
-    expired = [id for view, days in _retention(ctx) for id in store.history.expire(days, date.today(), view)]
-    if expired:
-        turns = set(expired)
-        store.diary.edit_all(expired, lambda account, _: _drop_expired(account, turns))
+    store, views = (
+        ctx.app.store(ctx.config, searched=False),
+        [view, *(_other_projects(ctx) if is_users else ())],
+    )
+    if expired := {id for each in views for id in store.history.expire(days, date.today(), each)}:
+        store.diary.edit_all(list(expired), lambda account, _: _drop_expired(account, expired))
         ctx.app.given.forget(expired)
         ctx.outbox.erase_deleted()
 
 
-def _retention(ctx: Context) -> Iterator[tuple[View, int]]:
-    """The days of this project. Those in the user's own file also hold for each project that sets none."""
-    own, days, source = ctx.view("project"), ctx.settings.history_days, ctx.config.sources["history_days"]
-    yield own, days
-    if source not in ctx.config.files or source in ctx.config.workspace_files:
-        return
-    history = SessionFiles(Path(paths.history(ctx.app.env)))
-    for peer in map(peer_of, history.scopes(View(everything=True))):
-        if peer not in (own.peers or (None,)):
-            with suppress(ConfigError):  # Its broken file may say more days.
-                record = ctx.outbox.sessions.latest_of(peer)
-                there = context_of(ctx.app, record) if record else ctx
-                yield View((peer,) if peer else ()), 0 if there.config.doubt else there.settings.history_days
+def _other_projects(ctx: Context) -> Iterator[View]:
+    """Those that follow the user's own setting. The rest expire when one of their sessions starts."""
+    for peer in map(peer_of, SessionFiles(Path(paths.history(ctx.app.env))).scopes(View(everything=True))):
+        if peer != ctx.project.peer and not ctx.outbox.facts.has(Fact.OWN_DAYS, str(peer)):
+            yield View((peer,) if peer else ())
 
 
 def _drop_expired(account: Account, turns: set[str]) -> None:

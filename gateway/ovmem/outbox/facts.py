@@ -17,6 +17,7 @@ class Fact(StrEnum):
     UNTOLD = "untold"  # A peer; the rules of which the user may not have been told.
     ASK = "ask"  # A session whose model is yet to be asked about the reason for a refusal.
     PRIVACY = "privacy"  # A session that has been off the record; its state at the transcript's cursor.
+    OWN_DAYS = "own-days"  # A peer whose sessions have had a ``historyDays`` of their own.
     READ = "read"  # A transcript, with its time and the settings, that an import has finished.
     IMPORTED = "imported"  # The hash of a host's note that an import has read or written.
 

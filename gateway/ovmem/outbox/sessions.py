@@ -82,10 +82,6 @@ class Sessions:
         theirs = "json_extract(settled, '$.project.peer') IN (SELECT value FROM json_each(?))"
         return [record.name for record in self._select(theirs, json.dumps(peers))]
 
-    def latest_of(self, peer: str | None) -> SessionRecord | None:
-        theirs = "json_extract(settled, '$.project.peer') IS ?"
-        return next(iter(self._select(f"{theirs} ORDER BY updated DESC LIMIT 1", peer)), None)
-
     def turns_met(self, name: str) -> list[str]:
         """Those that a fork has copied are among them."""
         return [turn for (turn,) in self._db.rows("SELECT DISTINCT turn FROM seen WHERE session = ?", name)]

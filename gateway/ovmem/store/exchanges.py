@@ -35,6 +35,7 @@ LABELS = {
 }
 SCRIPT, OPTION = "Script", "Chosen option"  # For a prompt, and for words within a turn, that nobody typed.
 
+_FEW = 4  # For more ids, searching the file for each takes longer than reading every heading.
 _BLANKS = {label.lower(): Message("", speaker, "") for speaker, label in LABELS.items()} | {
     SCRIPT.lower(): Message("", Speaker.USER, "", typed=False),
     OPTION.lower(): Message("", Speaker.USER, "", typed=False, aside=True),
@@ -245,7 +246,8 @@ def with_messages(data: bytes, session: str, id: str, messages: Sequence[Message
 def with_turns(data: bytes, session: str, turns: Mapping[str, Sequence[Message]]) -> bytes:
     """The same for many exchanges, in one pass. A new one takes its place in the order of time."""
     old = f"# Session {session}\n{FORMAT_LINE}\n\n".encode() if data in (b"", BOM_UTF8) else data
-    present = list(spans(old))[::-1]
+    times = {id: moment(next((each.at for each in own if each.at), None)) for id, own in turns.items()}
+    present = _spans_back_to(old, times)
     by_id, starts = {span.id: span for span in present}, [*(span.start for span in present), len(old)]
     edits: list[_Edit] = []
     for id, messages in turns.items():
@@ -256,8 +258,7 @@ def with_turns(data: bytes, session: str, turns: Mapping[str, Sequence[Message]]
         if own and body:
             edits.append(_Edit(own.end, own.end, "", body))
         elif body:
-            at = moment(next((message.at for message in messages if message.at), None))
-            place = starts[bisect_right(present, at, key=lambda span: span.at)]
+            place = starts[bisect_right(present, at := times[id], key=lambda span: span.at)]
             edits.append(
                 _Edit(place, place, at, f"## {at[:10]} {at[11:19]} UTC [{id}]{_written(fields)}\n\n{body}")
             )
@@ -287,6 +288,18 @@ def without(data: bytes, unwanted: Collection[Span]) -> bytes:
         kept.append(data[start : span.start])
         start = span.end
     return b"".join([*kept, data[start:]])
+
+
+def _spans_back_to(data: bytes, times: Mapping[str, str]) -> list[Span]:
+    """In the file's order, from the earliest that has one of these ids or times. Mostly that is the last."""
+    wanted = {id for id in times if len(times) > _FEW or id.encode() in data}
+    earliest, found = min(times.values(), default=""), []
+    for span in spans(data):
+        found.append(span)
+        wanted.discard(span.id)
+        if not wanted and span.at <= earliest:
+            break
+    return found[::-1]
 
 
 def _fields(messages: Sequence[Message]) -> dict[str, str]:

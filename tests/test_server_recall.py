@@ -163,7 +163,7 @@ def test_the_copy_for_the_briefing_is_masked_follows_the_server_and_loses_what_i
 
     gateway.text("write", uri=profile, content="Lives in Kiel.")
     wait_until(lambda: home.files_holding("Kiel"))
-    assert not home.files_holding("Hamburg")
+    assert not [file for file in home.files_holding("Hamburg") if "extracted" in file.parts]
 
     server.inject(faults.status(503), on=lambda request: request.method == "DELETE", times=None)
     gateway.text("memory_forget", uri=taste)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -12,45 +11,15 @@ from ovmem.delivery import exchange, notes, versions
 from ovmem.delivery.courier import Courier
 from ovmem.memories import forgetting, storing
 from tests.harness import faults
-from tests.harness.agent import Agent
 from tests.harness.computers import play
 from tests.harness.gateway import context_of, wait_until
 from tests.harness.home import Home
+from tests.harness.loopback import Reply
+from tests.harness.synced import PEER, Computer
 
 FACT, OTHER = "The staging database listens on port 6543.", "Invoices round half to even."
-PEER = "example.com-acme-shop"
 NOTES = f"viking://user/default/peers/{PEER}/memories/notes"
 TOKEN = "ghp_" + "aB3dE5" * 6
-
-
-class Computer(Agent):
-    def __init__(self, home, server):
-        super().__init__(home)
-        if server:
-            home.connect(server)
-        self.project = home.project()
-        self.chat = self.session(self.project)
-        self.folder = home.openviking / "memory"
-        self.file = self.folder / "projects" / PEER / "MEMORY.md"
-
-    @property
-    def ctx(self):
-        return self.app.context(str(self.project))
-
-    def sync(self):
-        """Gives the texts that are then stored here."""
-        assert not self.portal.call(Courier(self.app, forgetting.erase).finish, self.ctx)
-        return sorted(memory.text for memory in self.memories())
-
-    def memories(self):
-        return [replace(each, source="") for each in self.ctx.store.entries(self.ctx.view("all"))]
-
-    def change(self, id, **fields):
-        old = self.ctx.store.get(id, self.ctx.view("all"))
-        storing.update(self.ctx, old, replace(old, **{"title": ""} | fields))
-
-    def by_hand(self, old, new):
-        self.file.write_text(self.file.read_text().replace(old, new))
 
 
 @pytest.fixture
@@ -128,20 +97,20 @@ def test_a_gateway_pulls_by_itself_and_no_prompt_waits_for_it(home, project, com
     wait_until(lambda: home.files_holding(FACT))
 
 
-def test_a_forget_takes_the_turn_on_the_other_computer_and_leaves_no_text_anywhere(computer, server):
+def test_a_forget_takes_its_sentences_on_the_other_computer_and_leaves_no_text_anywhere(computer, server):
     a, b = computer("a"), computer("b")
     a.home.connect(server, autoRecall=False)
     a.chat.turn("How are invoices rounded?", OTHER)
     a.chat.prompt("Note where the walrus cluster is")
     id = a.chat.store(FACT)
-    a.chat.stop("Noted.")
+    a.chat.stop(f"Noted. {FACT}")
     a.sync(), b.sync()
 
     b.chat.call("memory_forget", id=id)
     b.sync()
 
     assert a.sync() == [] and not server.texts and "port" not in str(server.memories)
-    assert not a.home.files_holding("port 6543") and not a.home.files_holding("walrus cluster")
+    assert not a.home.files_holding("port 6543") and a.home.files_holding("walrus cluster")
     assert a.home.files_holding(OTHER)
 
 
@@ -360,7 +329,7 @@ def test_what_the_server_holds_cannot_leave_the_store_or_forge_an_entry(computer
 
     assert [(each.id, each.type, each.turn) for each in a.memories()] == [("aaaa", "fact", "")]
     assert [*a.home.path.rglob("MEMORY.md")] == [a.file] and len(server.texts) == 5
-    assert sum("left alone" in notice for notice in a.app.notices) == 2
+    assert "cccc.md was left alone" in a.app.notices[0] and "left alone" in a.home.run("status").stdout
 
 
 def test_a_memory_that_the_server_refuses_is_set_aside_and_holds_up_no_other(computer, server):
@@ -426,3 +395,143 @@ def test_a_restored_folder_undoes_no_deletion_by_hand_even_if_a_command_sees_it_
     a.portal.call(Courier(a.app).finish, a.ctx)
 
     assert a.sync() == b.sync() == []
+
+
+def writes(server):
+    return len(server.seen("content/write") + server.seen("content/batch-write"))
+
+
+@pytest.mark.parametrize("pages", [True, False])
+def test_a_cut_listing_deletes_nothing_and_sends_nothing_again(computer, server, pages):
+    server.longest_listing, server.pages = 5, pages
+    a, b = computer("a"), computer("b")
+    for number in range(12):
+        a.chat.store(f"Fact {number}.", scope="global")
+    a.sync(), b.sync()
+    before = writes(server)
+
+    assert len(a.sync()) == 12 and len(b.sync()) == (12 if pages else 5) and len(a.sync()) == 12
+    assert writes(server) == before and len(server.texts) == 12
+    assert ("cuts its listings" in a.home.run("status").stdout) is not pages
+
+
+def test_a_server_that_keeps_our_fields_to_itself_is_reported_and_still_gets_edits_and_forgets(
+    computer, server
+):
+    def plain(request, carry_out):
+        return Reply.of({"status": "ok", "result": server.texts.get(request.query["uri"], "")})
+
+    server.inject(plain, on="content/read", times=None)
+    a, b = computer("a"), computer("b")
+    id = a.chat.store(FACT, type="decision", tags=["db"])
+    stored = a.memories()
+    a.sync(), b.sync(), a.sync()
+    before = writes(server)
+
+    a.sync(), b.sync()
+
+    assert a.memories() == stored and writes(server) == before
+    assert "does not give back the fields" in b.home.run("status").stdout
+    a.change(id, text=OTHER)
+    assert a.sync() == [OTHER] and [OTHER in text for text in server.texts.values()] == [True]
+    a.chat.call("memory_forget", id=id)
+    assert a.sync() == [] and not server.texts
+
+
+@pytest.mark.parametrize("route", ["offered", "blocked", "refuses one"])
+def test_many_memories_go_by_the_batch_route_where_it_takes_them(computer, server, route):
+    a, b = computer("a"), computer("b")
+    server.blocked = ["batch-write"] if route == "blocked" else []
+    if route == "refuses one":
+        server.inject(faults.status(400), on=lambda request: b"Fact 7." in request.body, times=None)
+    for number in range(20):
+        a.chat.store(f"Fact {number}.")
+
+    a.sync()
+
+    assert (writes(server) <= 3) == (route == "offered")
+    assert len(b.sync()) == len(server.texts) == 20 - (route == "refuses one")
+
+
+def test_a_pin_on_another_computer_does_not_mask_the_authors_file(computer):
+    a, b = computer("a"), computer("b")
+    id = a.chat.store("The key is xxx for now.")
+    a.by_hand("xxx", TOKEN)
+    a.sync(), b.sync()
+
+    b.change(id, text="The key is [REDACTED] until May.", tags=("pinned",))
+
+    assert b.sync() == ["The key is [REDACTED] until May."]
+    assert a.sync() == [f"The key is {TOKEN} until May."] and a.memories()[0].tags == ("pinned",)
+
+
+def test_what_a_rule_forbids_and_corrects_travels_and_outlives_an_ovmem_that_lacks_those_fields(pair, server):
+    a, b, id = pair
+    a.change(id, forbids=("npm install", "a,b -->"), corrects=("ab12cd34",))
+    a.sync(), b.sync()
+    assert b.memories() == a.memories() and b.memories()[0].forbids == ("npm install", "a,b -->")
+    (uri,) = server.texts
+    sent = notes.parse(notes.File(uri.partition("default/")[2]), server.memories.pop(uri), ()).version
+    pasts = {name: past for name, past in sent.pasts.items() if name not in ("forbids", "corrects")}
+    older = versions.changed(pasts, sent.values | {"text": OTHER, "forbids": "", "corrects": ""})
+    server.memories[f"{uri[:-11]}00000000.md"] = notes.render(older)
+
+    assert a.sync() == b.sync() == [OTHER] and a.memories()[0].forbids == ("npm install", "a,b -->")
+    assert "npm install" in str(server.memories)
+    b.change(id, forbids=())
+    b.sync(), a.sync()
+    assert (a.memories()[0].forbids, a.memories()[0].corrects) == ((), ("ab12cd34",))
+
+
+def test_a_suggestion_reaches_other_computers_and_no_search_until_it_is_confirmed(computer, server):
+    a, b = computer("a"), computer("b")
+    guess = storing.write(a.ctx, "Use pnpm here.", type="preference", tags=["suggested"]).memory
+    a.sync(), b.sync()
+    assert b.memories() == a.memories() and not server.texts and "/notes/" not in str([*server.memories])
+
+    b.change(guess.id, tags=())
+
+    assert b.sync() == a.sync() and a.memories()[0].tags == () and len(server.texts) == 1
+    assert "/suggested/" not in str([*server.memories])
+
+
+@pytest.mark.parametrize("tag", ["muted", "suggested"])
+def test_a_withheld_memory_does_not_come_back_as_the_servers_hit(pair, computer, server, tag):
+    a, b, id = pair
+    question = "Which port does the staging database listen on?"
+    assert FACT in context_of(computer("c").chat.prompt(question))
+    a.change(id, tags=(tag,))
+    a.sync(), b.sync()
+
+    for each in (a, b, computer("not synced")):
+        assert "6543" not in context_of(each.chat.prompt(question))
+
+
+def test_an_exchange_that_was_forgotten_is_forgotten_on_a_computer_that_has_it_too(computer, server):
+    a, b = computer("a"), computer("b")
+    a.chat.turn("Why does the walrus cluster stall?", "Its disk is full.")
+    a.chat.turn("How are invoices rounded?", OTHER)
+    a.sync()
+    shutil.copytree(a.home.openviking / "history", b.home.openviking / "history")
+    (session,) = a.ctx.store.history.sessions(a.ctx.view())
+
+    a.session(a.project).call("memory_forget", id=a.ctx.store.history.exchanges(session.name)[0].id)
+    a.sync(), b.sync()
+
+    assert not b.home.files_holding("walrus cluster") and b.home.files_holding(OTHER)
+    assert "walrus" not in str(server.memories)
+    before = writes(server)
+    a.sync(), b.sync()
+    assert writes(server) == before
+
+
+def test_what_a_turn_stored_is_not_sent_for_extraction_and_the_rest_of_it_is(computer, server):
+    a = computer("a")
+    a.chat.prompt("The checkout deadlocks, find out why. And note that our tests must not sleep.")
+    a.chat.store("Tests must not sleep.", type="preference")
+    a.chat.stop("Two locks are crossed. Stored: tests must not sleep.")
+
+    assert "sleep" in str(a.sync())
+    assert [session.texts for session in server.sessions.values()] == [
+        ["The checkout deadlocks, find out why.", "Two locks are crossed."]
+    ]

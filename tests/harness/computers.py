@@ -65,7 +65,7 @@ class World:
         self.forgotten: set[str] = set()
         for computer in computers:
             api, bulk = computer.ctx.backend.api, computer.ctx.store.bulk
-            api.call = partial(self._request, computer, partial(Api.call, api))
+            api._envelope = partial(self._request, computer, partial(Api._envelope, api))
             bulk.apply = partial(self._apply, computer, bulk.apply)
 
     async def step(self) -> None:

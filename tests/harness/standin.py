@@ -94,6 +94,8 @@ class StandIn(Server):
         self._changes: dict[str, tuple[str, str]] = {}
         self.shifted = tuple(map(int, re.findall(r"\d+", version)[:3])) >= (0, 4, 22)
         self.blocked: list[str] = []
+        self.longest_listing = math.inf  # It cuts a longer one without a word, as the hosted service may.
+        self.pages = not version.startswith("0.4")  # Whether a listing takes an offset.
         self.cosines: dict[str, float] = {}
         self.sessions: dict[str, Session] = {}
         self.tasks: dict[str, dict] = {}
@@ -239,7 +241,8 @@ class StandIn(Server):
                 )
                 listed[uri] = {"uri": uri, "isDir": uri != file} | facts
         shown = [each for uri, each in listed.items() if "/." not in uri]
-        return shown[: int(request.query.get("node_limit", 1000))]
+        offset = int(request.query.get("offset", 0)) if self.pages else 0
+        return shown[offset:][: min(int(request.query.get("node_limit", 1000)), self.longest_listing)]
 
     def _changed(self, uri: str, text: str) -> str:
         """When this text was first listed, since tests write ``memories`` directly."""
@@ -266,6 +269,11 @@ class StandIn(Server):
             content = visible(uri, content) + first[0]  # An overwrite keeps the file's fields.
         self.memories[uri] = content
         return {"uri": uri, "content_updated": True, "semantic_status": "skipped", "vector_status": "queued"}
+
+    def _batch_write(self, request):
+        self._files(request.json["root_uri"])
+        self.memories |= {each["uri"]: each["content"] for each in request.json["operations"]}
+        return {"created": [each["uri"] for each in request.json["operations"]]}
 
     def _delete(self, request):
         return {"estimated_deleted_count": int(self.memories.pop(request.query["uri"], None) is not None)}
@@ -342,6 +350,7 @@ ROUTES = {
     "POST search/grep": StandIn._grep,
     "GET system/status": lambda server, request: {"initialized": True, "user": server.user},
     "POST content/write": StandIn._write,
+    "POST content/batch-write": StandIn._batch_write,
     "GET content/read": StandIn._read,
     "GET observer/vikingdb": StandIn._index,
     "GET fs/(?:ls|tree)": StandIn._list,

@@ -5,14 +5,19 @@ import shutil
 import sqlite3
 import uuid
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
+from ovmem.delivery import exchange
+from ovmem.memories import storing
 from tests.harness.computers import play
+from tests.harness.faults import Relay
 from tests.harness.gateway import wait_until
 from tests.harness.home import Home
 from tests.harness.installs import ROOT
 from tests.harness.openviking import Client
+from tests.harness.synced import Computer
 
 pytestmark = pytest.mark.real
 
@@ -120,3 +125,126 @@ def test_copies_that_0_1_0_made_are_taken_over_without_duplicates(homes, user, f
 
     assert synced(a) == before and synced(b).split() == before.split()
     wait_until(lambda: (copies := two_copies()) and not copies & old_copies)
+
+
+@pytest.fixture
+def computers(homes, cleanup):
+    return [cleanup.enter_context(Computer(home, None)) for home in homes]
+
+
+@pytest.mark.parametrize("user", ["0.5.2"], indirect=True)
+def test_the_servers_placeholders_never_reach_the_authors_file(computers, user):
+    a, b = computers
+    user.api("POST", "privacy-configs/credential/db", json={"values": {"host": "db-7.internal.acme"}})
+    id = a.chat.store("Reports read from db-7.internal.acme. It is a replica.")
+    a.sync()
+    a.change(id, text=(text := "Reports read from db-7.internal.acme. It lags by a minute."))
+    assert a.sync() == a.sync() == [text]
+
+    (hidden,) = b.sync()
+    assert "{{ov_privacy:" in hidden and "db-7" not in hidden
+    b.change(id, tags=("pinned",))
+    assert b.sync() == [hidden] and a.sync() == [text] and a.memories()[0].tags == ("pinned",)
+
+    b.change(id, text=hidden.replace("a minute", "an hour"))
+    b.sync()
+    assert a.sync() == [text.replace("a minute", "an hour")]
+    assert b.sync() == [hidden.replace("a minute", "an hour")]
+    assert all("0 sent, 0 received" in each.home.run("sync").stdout for each in (a, b, a))
+
+    (uri,) = wait_until(lambda: found(user, "Reports read from"))
+    a.home.serve(cwd=a.project).text("edit", uri=uri, old_string="an hour", new_string="a day")
+    assert a.sync() == [text.replace("a minute", "a day")]
+
+
+@pytest.mark.parametrize("user", ["0.5.2"], indirect=True)
+def test_an_edit_that_leaves_no_room_for_the_hidden_value_keeps_both_texts(computers, user):
+    a, b = computers
+    user.api("POST", "privacy-configs/credential/db", json={"values": {"host": "db-7.internal.acme"}})
+    id = a.chat.store(text := "Reports read from db-7.internal.acme at night.")
+    a.sync()
+    placeholder = b.sync()[0].split()[3]
+
+    b.change(id, text=f"Ask {placeholder}/status first.")
+
+    b.sync()
+    assert a.sync() == a.sync() == [f"Ask {placeholder}/status first.", text]
+
+
+def test_listings_are_paged_and_batches_arrive_whole(computers, user, cleanup):
+    a, b = computers
+    relay = cleanup.enter_context(Relay(user.url))
+    a.home.ovcli(**user.connection | {"url": relay.url})
+    for number in range(12):
+        a.chat.store(f"Fact {number}.", tags=["db"], scope="global")
+    a.sync()
+    assert len(relay.seen("batch-write")) == 1
+    assert b.sync() and {*b.memories()} == {*a.memories()}
+
+    with patch("ovmem.openviking.rest.MAX_LISTED", 5):
+        assert len(a.sync()) == len(a.sync()) == len(b.sync()) == 12
+        cut = bool(a.ctx.copies.note(exchange.account_of(a.ctx))["problem"])
+
+    assert cut == (user.version == "0.4.16")  # It takes no offset.
+    assert len(relay.seen("batch-write")) == 1 and len(relay.seen("content/write")) == 2
+
+
+def test_a_suggestion_and_tombstones_travel_and_no_search_finds_them(computers, user):
+    a, b = computers
+    storing.write(a.ctx, "Use pnpm <here>, see viking://a.", type="preference", tags=["suggested"])
+    a.ctx.store.history.note_forgotten(["ab12cd34"])
+    a.chat.store(FACT)
+
+    assert a.sync() == b.sync() and {*a.memories()} == {*b.memories()}
+    assert "ab12cd34" in b.ctx.store.history.forgotten()
+    assert [FACT in text for text in wait_until(lambda: found(user, f"pnpm {FACT}")).values()] == [True]
+
+
+MIGRATED = "We migrated the orders table to Postgres 16 on the walrus cluster."
+
+
+def extracted(computer, user):
+    """End the session, and give the texts that the server has once it has extracted."""
+    computer.chat.end()
+    wait_until(lambda: (computer.sync(), computer.app.outbox.queue.backlog())[1] == [], 120, 1)
+    listed = user.api("GET", "fs/tree", params={"uri": f"viking://user/{user.user}/peers", "level_limit": 20})
+    files = [each["uri"] for each in listed or () if not each["isDir"]]
+    return {uri: user.api("GET", "content/read", params={"uri": uri}) for uri in files}
+
+
+def test_one_fact_is_given_once_and_goes_from_the_server_with_its_exchange(computers, user):
+    a, b = computers
+    a.chat.turn(MIGRATED, "The new version is in the compose file.")
+    a.chat.turn("We migrated invoices to the penguin queue last spring.", "Then the old worker can go.")
+    assert len(extracted(a, user)) == 4
+    wait_until(lambda: sum("walrus" in text for text in found(user, MIGRATED).values()) == 2)
+
+    for each in (a, b):
+        recalled = each.session(each.project).call(
+            "memory_recall", query="Postgres version of the orders table"
+        )
+        assert (
+            recalled.count("viking://") - recalled.count("penguin") <= (each is b)
+            and "Summary" not in recalled
+        )
+        assert "walrus" in recalled and ("According to the user: We migrated the orders" in recalled) == (
+            each is b
+        )
+
+    (session,) = a.ctx.store.history.sessions(a.ctx.view())
+    a.session(a.project).call("memory_forget", id=a.ctx.store.history.exchanges(session.name)[0].id)
+    left = extracted(a, user)
+    assert len(left) == 2 and "walrus" not in str(left)
+
+
+def test_a_turn_that_is_forgotten_before_its_extraction_leaves_no_memory(computers, user):
+    a, _ = computers
+    a.chat.turn(MIGRATED, "The new version is in the compose file.")
+    a.chat.turn("We migrated invoices to the penguin queue last spring.", "Then the old worker can go.")
+    a.sync()
+    (session,) = a.ctx.store.history.sessions(a.ctx.view())
+
+    a.session(a.project).call("memory_forget", id=a.ctx.store.history.exchanges(session.name)[0].id)
+
+    left = extracted(a, user)
+    assert len(left) == 2 and "walrus" not in str(left)

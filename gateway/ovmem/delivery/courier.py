@@ -1,5 +1,6 @@
 """Rounds of delivery and of sync: one process at a time, with backoff, following each commit to its end."""
 
+import json
 import random
 import time
 import zlib
@@ -19,8 +20,9 @@ from ovmem.delivery.notes import Notes
 from ovmem.delivery.sender import Sender
 from ovmem.errors import Fault, ServerError
 from ovmem.model import View
+from ovmem.openviking import extraction
 from ovmem.openviking.backend import Backend
-from ovmem.openviking.rest import Identity
+from ovmem.openviking.rest import Identity, Json
 from ovmem.outbox.queue import State, by_state
 from ovmem.system import locks, state
 from ovmem.text import overlap
@@ -272,6 +274,8 @@ class Courier:
         """Whether the extraction is still running. The server forgets a finished one after a day."""
         task, queue = await backend.api.task(task_id), self._app.outbox.queue
         if task is None or task.status == "completed":
+            if task and task.memories:
+                await _delete_if_forgotten(ctx, backend, task.session)
             await run_sync(queue.extracted, task_id)
         elif task.status in ("failed", "cancelled"):
             await run_sync(queue.extraction_failed, task_id, task.error or task.status)
@@ -315,6 +319,23 @@ def _leave_out_stored(ctx: Context, logins: list[str]) -> None:
             ctx.outbox.queue.rewrite_turn(
                 memory.turn, partial(overlap.without_repeats, statement=memory.text)
             )
+
+
+async def _delete_if_forgotten(ctx: Context, backend: Backend, session: str) -> None:
+    """Delete what the server has just extracted from turns that were forgotten after it got them."""
+    outbox, history = ctx.outbox, mirror.store_of(ctx).history
+    if not (turns := await run_sync(lambda: history.forgotten() & {*outbox.turns.of(session)})):
+        return
+    messages = [json.loads(line) for line in await backend.api.session_lines(session, ".") or ()]
+
+    def is_forgotten(message: Json) -> bool:
+        seen = (outbox.sessions.seen(id) for id in message.get("source_message_ids") or ())
+        return any(each and each.turn in turns for each in seen)
+
+    forgotten = await run_sync(lambda: list(filter(is_forgotten, messages)))
+    said = [part.get("text", "") for message in forgotten for part in message.get("parts", ())]
+    for memory in (await extraction.made_from(backend.api, [session], said)).own if said else ():
+        await backend.api.delete(memory.id)
 
 
 def _changes_by_others(ctx: Context) -> object:

@@ -4,27 +4,39 @@ For each memory the order is: write what the server lacks, change our file, reco
 then delete the copies that it follows. Having written anything, we owe the other computers a signal.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.delivery import mirror, notes, versions
 from ovmem.delivery.mirror import CONFLICT, Local
-from ovmem.delivery.notes import File, Note, Notes
+from ovmem.delivery.notes import SIGNALS, TOMBSTONES, File, Note, Notes
 from ovmem.delivery.sender import REFUSALS
 from ovmem.delivery.versions import Version
 from ovmem.errors import InputError, ServerError
-from ovmem.model import Entry
+from ovmem.model import SUGGESTED, Entry
 from ovmem.openviking.rest import each_at_once
 from ovmem.outbox.copies import Copy, End, Lineage, id_in
 from ovmem.store.bulk import Change
+from ovmem.text import placeholders
 
-BATCH = 200
+BATCH = 200  # The batch route of 0.4 takes 256 files.
+SAMPLED = 16  # How many of the copies that a listing lacks are looked for, to see whether it was cut.
+CUT = (
+    "The server cuts its listings, and does not give the rest. Memories are still sent and nothing is"
+    " deleted, but this computer may not get all of the others' changes."
+)
+UNREADABLE = (
+    "The server's {path} was left alone: it is damaged or from a newer ovmem, or the server does not give"
+    " back the fields that sync needs (content/read with raw=true)."
+)
 
-Erase = Callable[[Context, Entry], object]
+Erase = Callable[[Context, Entry | Sequence[str]], object]  # Forgets a memory, or what tombstones name.
 Progress = Callable[[int, int], None]
 
 
@@ -43,6 +55,7 @@ class _Plan:
     version: Version
     file: File
     superseded: list[str] = field(default_factory=list)
+    unwritten: bool = False  # The server does not have ``file`` yet.
 
     def lineage(self) -> Lineage:
         entry, end = self.change[1], End.FORGOTTEN if self.version.forgotten else End.NONE
@@ -69,14 +82,24 @@ def look(ctx: Context, erase: Erase | None, tally: Tally) -> Local:
 def account_of(ctx: Context) -> str:
     """The name of the note on this user's server: the signals that were seen, and whether one is owed."""
     assert ctx.backend
-    return f"{ctx.backend.server.url} {ctx.outbox.logins.owner(ctx.backend.server)}"
+    return ctx.outbox.logins.account(ctx.backend.server)
 
 
 def has_work(ctx: Context) -> bool:
     """Whether the server has yet to hear of something. Blocks."""
     assert ctx.backend
+    note = ctx.copies.note(account_of(ctx))
     due = ctx.copies.any_due(ctx.outbox.logins.alike(ctx.backend.server))
-    return due or bool(ctx.copies.note(account_of(ctx)).get("owed"))
+    return due or bool(note.get("owed")) or _digest(_tombstones(ctx)) != note.get("tombstones", "")
+
+
+def _tombstones(ctx: Context) -> set[str]:
+    """The ids and hashes of what was forgotten here, which other computers are to forget too."""
+    return mirror.store_of(ctx).history.tombstones() if ctx.settings.sync_memories else set()
+
+
+def _digest(tombstones: set[str]) -> str:
+    return versions.digest("\n".join(sorted(tombstones))) if tombstones else ""
 
 
 class Exchange:
@@ -91,14 +114,15 @@ class Exchange:
         self._listing: dict[str, list[File]] = {}
         self._owed = False
         self._complete = True
+        self._problem = ""  # What the user is to know of this server.
 
     async def run(self, *, thorough: bool = False, progress: Progress | None = None) -> None:
         """While nothing has changed on either side, this is one request."""
         note = await run_sync(self._copies.note, self._account)
-        signals = await self._server.signals()
+        signals = await self._server.names(SIGNALS)
         self._owed = was_cut = note.get("owed", False)
         news = thorough or was_cut or signals != note.get("seen")
-        if not news and not await run_sync(self._copies.any_due, [self._login]):
+        if not news and not await run_sync(has_work, self._ctx):
             return
         keys = await self._survey(news)
         for done in range(0, len(keys), BATCH):
@@ -107,13 +131,41 @@ class Exchange:
             await self._settle(keys[done : done + BATCH])
         if progress and keys:
             progress(len(keys), len(keys))
-        if self._owed or (self._listing and not signals):
-            signals = [await self._server.signal(signals)]
-        # A write of an exchange that was cut off may still land, so the next one lists the server again.
-        seen = signals if self._complete and not was_cut else None
-        await run_sync(lambda: self._copies.amend(self._account, seen=seen, owed=False))
         if keys:
             await run_sync(look, self._ctx, self._erase, self._tally)
+        after = await self._exchange_tombstones(note, news)
+        if self._owed or (self._listing and not signals):
+            signals = [await self._server.supersede(SIGNALS, signals)]
+        # A write of an exchange that was cut off may still land, so the next one lists the server again.
+        after |= {"seen": signals if self._complete and not was_cut else None, "owed": False}
+        if self._problem or (news and self._erase):
+            after["problem"] = self._problem
+        await run_sync(lambda: self._copies.amend(self._account, **after))
+        if self._problem and not note.get("problem"):
+            self._ctx.app.notices.append(self._problem)
+
+    async def _exchange_tombstones(self, note: dict[str, Any], news: bool) -> dict[str, object]:
+        """Give both sides all tombstones, which the server keeps in one file. Gives what is to be noted."""
+        own = await run_sync(_tombstones, self._ctx)
+        unchanged = _digest(own) == note.get("tombstones", "")
+        if unchanged and not (news and self._ctx.settings.sync_memories):
+            return {}
+        paths = await self._server.names(TOMBSTONES)
+        if unchanged and paths == note.get("tombstone_files", []):
+            return {}
+        files = {path: lines for path in paths if (lines := await self._server.tombstones(path)) is not None}
+        theirs = set[str]().union(*files.values())
+        if own - theirs:
+            await self._owe()
+            written = await self._server.supersede(TOMBSTONES, [*files], own | theirs)
+            paths = sorted({written, *paths} - files.keys())
+        if new := theirs - own:
+            if not self._erase:
+                self._complete = False
+                return {"tombstones": _digest(own), "tombstone_files": None}
+            await run_sync(self._erase, self._ctx, sorted(new))
+            own = await run_sync(_tombstones, self._ctx) & (own | theirs)
+        return {"tombstones": _digest(own), "tombstone_files": paths}
 
     async def _survey(self, news: bool) -> list[str]:
         """The keys that need settling, those that changed here first."""
@@ -125,6 +177,11 @@ class Exchange:
             self._shared = await run_sync(shared)
         agreed = {key: [File(copy.path, copy.stamp)] for key, copy in self._shared.items() if copy.path}
         self._listing = agreed if listed is None else listed
+        absent = [files[0] for key, files in agreed.items() if key not in self._listing]
+        for file in absent[:SAMPLED]:
+            if await self._server.read(file) is not None:
+                self._listing, self._problem = agreed | self._listing, CUT
+                break
         due = [key for key, copy in self._shared.items() if copy.due]
         differing = {key for key in {*agreed, *self._listing} if agreed.get(key) != self._listing.get(key)}
         self._complete = bool(self._erase) or not differing
@@ -132,73 +189,108 @@ class Exchange:
 
     async def _settle(self, keys: Sequence[str]) -> None:
         lineages = await run_sync(self._copies.lineages, keys)
-        deleted = await run_sync(self._ctx.outbox.deletions.waiting)
-        found = await self._read([file for key in keys for file in self._listing.get(key, ())])
+        found = await self._read(keys)
         plans: list[_Plan] = []
         try:
             for key in keys:
-                theirs = [found[file] for file in self._listing.get(key, ()) if file in found]
-                theirs = [note for note in theirs if note.file.path not in deleted]
-                try:
-                    await self._plan(key, lineages.get(key), theirs, plans)
-                except (InputError, ServerError) as error:
-                    if isinstance(error, ServerError) and error.status not in REFUSALS:
-                        raise
-                    await self._server.signals()  # An outage must set nothing aside.
-                    copy = self._shared.get(key, Copy())._replace(due=True)
-                    await run_sync(self._copies.settle, self._login, key, copy, error.cause)
+                async with self._refusable(key):
+                    await self._plan(key, lineages.get(key), found[key], plans)
+            await self._write([plan for plan in plans if plan.unwritten])
         finally:
+            plans = [plan for plan in plans if not plan.unwritten]
             await run_sync(self._keep, plans)
         await self._server.delete(path for plan in plans for path in plan.superseded)
 
-    async def _read(self, files: Sequence[File]) -> dict[File, Note]:
-        found = {}
-        for file, content in zip(files, await each_at_once(self._server.read, files), strict=True):
-            if content is None:  # Someone has just put another in its place.
-                self._complete = False
-            elif note := notes.parse(file, content, self._ctx.config.secrets):
-                found[file] = note
-            else:
-                notice = f"The server's {file.path} is damaged or from a newer ovmem, and was left alone."
-                self._ctx.app.notices.append(notice)
+    @asynccontextmanager
+    async def _refusable(self, key: str) -> AsyncIterator[None]:
+        """Set a memory aside if a working server refuses it."""
+        try:
+            yield
+        except (InputError, ServerError) as error:
+            if isinstance(error, ServerError) and error.status not in REFUSALS:
+                raise
+            await self._server.names(SIGNALS)  # An outage must set nothing aside.
+            copy = self._shared.get(key, Copy())._replace(due=True)
+            await run_sync(self._copies.settle, self._login, key, copy, error.cause)
+
+    async def _read(self, keys: Sequence[str]) -> dict[str, dict[File, Note | None]]:
+        """By key, the files that the server has. Our own is read even if the listing lacks it."""
+        wanted = [(key, file) for key in keys for file in self._listing.get(key, ())]
+        listed = {file.path for _, file in wanted}
+        own = ((key, self._shared.get(key, Copy()).path) for key in keys)
+        wanted += [(key, File(path)) for key, path in own if path and path not in listed]
+        deleted = await run_sync(self._ctx.outbox.deletions.waiting)
+        contents = await each_at_once(self._server.read, [file for _, file in wanted])
+        found: dict[str, dict[File, Note | None]] = {key: {} for key in keys}
+        for (key, file), content in zip(wanted, contents, strict=True):
+            if content is None:
+                self._complete &= file.path not in listed  # Someone has just put another in its place.
+            elif file.path not in deleted:
+                found[key][file] = notes.parse(file, content, self._ctx.config.secrets)
+                if not found[key][file]:
+                    self._problem = self._problem or UNREADABLE.format(path=file.path)
         return found
 
-    async def _plan(self, key: str, known: Lineage | None, theirs: list[Note], plans: list[_Plan]) -> None:
-        """Bring the server up to date on one memory, and add what is then to be done here."""
-        entry, mine = self._local.entries.get(key), None
+    async def _plan(
+        self, key: str, known: Lineage | None, found: dict[File, Note | None], plans: list[_Plan]
+    ) -> None:
+        """Add to ``plans`` what the server and our file need, so that they agree on one memory."""
+        secrets, copy = self._ctx.config.secrets, self._shared.get(key, Copy())
+        theirs, entry, mine = [note for note in found.values() if note], self._local.entries.get(key), None
+        if found and not theirs and not copy.due:
+            return
         if known and known.end:
             mine = Version({}, known.pasts, known.end is End.FORGOTTEN)
         elif entry:
-            mine = versions.changed(
-                known.pasts if known else {}, notes.values_of(entry, self._ctx.config.secrets)
-            )
-        files = {
-            str(self._store.file_of(note.version.values["peer"] or None))
-            for note in theirs
-            if note.version.values
-        }
+            mine = versions.changed(known.pasts if known else {}, notes.values_of(entry, secrets))
+        peers = {note.version.values["peer"] or None for note in theirs if note.version.values}
+        files = {str(self._store.file_of(peer)) for peer in peers}
         if self._local.unreadable and ((known and not mine) or files & self._local.unreadable):
             self._complete = False
             return
         # What 0.1.0 wrote from this computer came from the file, and so is no rival of it.
-        own = self._shared.get(key, Copy()).path
-        inputs = [note.version for note in theirs if note.ours or not mine or note.file.path != own]
+        inputs = [note.version for note in theirs if note.ours or not mine or note.file.path != copy.path]
         if not (inputs := [*inputs, mine] if mine else inputs):
             if key in self._shared:
                 await run_sync(self._copies.settle, self._login, key, Copy())
             return
         merged, rivals = versions.merge(inputs)
+        wanted = entry
+        if merged.values:
+            if not (wanted := entry and _updated(key, entry, merged, secrets)):
+                rivals += [versions.changed({}, notes.values_of(entry, None))] if entry else []
+                wanted = notes.entry_of(key, merged.values)
+            if entry:
+                merged = versions.with_aliases(merged, notes.values_of(wanted, secrets))
         for rival in rivals:  # First, since the merged version stands for their texts too.
             await self._keep_rival(key, rival, plans)
         current = [note.file for note in theirs if note.intact and note.version == merged]
-        file = min(current, key=lambda file: file.path) if current else await self._write(key, merged)
-        wanted = entry
-        if merged.values and not (mine and mine.values == merged.values):
-            wanted = notes.entry_of(key, merged)
-        superseded = [note.file.path for note in theirs if note.file != file]
+        # An ovmem before 0.3 would send a visible copy again if we hid it.
+        hidden = _is_suggestion(merged) and all(notes.is_hidden(note.file) for note in theirs)
+        file = min(current) if current else notes.new_file(key, merged, hidden=hidden)
+        superseded = [
+            other.path
+            for other, note in found.items()
+            if other != file and (note or merged.forgotten or other.path == copy.path)
+        ]
         if superseded:
             await self._owe()
-        plans.append(_Plan(key, known, (entry, wanted), merged, file, superseded))
+        plans.append(_Plan(key, known, (entry, wanted), merged, file, superseded, unwritten=not current))
+
+    async def _write(self, plans: Sequence[_Plan]) -> None:
+        if not plans:
+            return
+        await self._owe()
+        contents = {
+            plan.file.path: notes.render(plan.version, hidden=notes.is_hidden(plan.file)) for plan in plans
+        }
+        created = await self._server.create_in_batches(contents)
+        for plan in sorted(plans, key=lambda plan: plan.file.path not in created):
+            async with self._refusable(plan.key):
+                if plan.file.path not in created:
+                    await self._server.create(plan.file.path, contents[plan.file.path])
+                plan.unwritten = False
+                self._tally.sent += 1
 
     def _keep(self, plans: Sequence[_Plan]) -> None:
         """Change our files, then record the versions. What changed here meanwhile stays due."""
@@ -221,17 +313,33 @@ class Exchange:
         if own_key in self._listing or own_key in await run_sync(self._copies.lineages, {own_key}):
             return
         tags = ",".join(filter(None, (rival.values["tags"], CONFLICT + id_in(key).lower())))
-        version = versions.changed({}, {**rival.values, "tags": tags})
-        file = await self._write(own_key, version)
-        plans.append(_Plan(own_key, None, (None, notes.entry_of(own_key, version)), version, file))
-
-    async def _write(self, key: str, version: Version) -> File:
+        entry = notes.entry_of(own_key, {**rival.values, "tags": tags})
+        version = versions.changed({}, notes.values_of(entry, self._ctx.config.secrets))
+        file = notes.new_file(own_key, version, hidden=_is_suggestion(version))
         await self._owe()
-        file = await self._server.write(key, version)
+        await self._server.create(file.path, notes.render(version, hidden=notes.is_hidden(file)))
         self._tally.sent += 1
-        return file
+        plans.append(_Plan(own_key, None, (None, entry), version, file))
 
     async def _owe(self) -> None:
         if not self._owed:
             await run_sync(lambda: self._copies.amend(self._account, owed=True))
             self._owed = True
+
+
+def _updated(key: str, entry: Entry, version: Version, secrets: tuple[str, ...]) -> Entry | None:
+    """Our entry with the changes of ``version``, and with its own values in place of placeholders.
+
+    None if a placeholder's value cannot be told: our text is then kept as a rival.
+    """
+    own = notes.values_of(entry, None)
+    values = dict(own)
+    for name in versions.differing(version.pasts, notes.values_of(entry, secrets)):
+        if (value := placeholders.restored(version.values[name], own[name])) is None:
+            return None
+        values[name] = value
+    return entry if values == own else notes.entry_of(key, values)
+
+
+def _is_suggestion(version: Version) -> bool:
+    return SUGGESTED in version.values.get("tags", "").split(",")

@@ -38,9 +38,10 @@ def store_of(ctx: Context) -> Store:
 
 
 def digest(memory: Entry) -> str:
-    return versions.digest(
-        ascii((memory.title, memory.text, memory.type, memory.tags, memory.peer, memory.turn))
-    )
+    parts = (memory.title, memory.text, memory.type, memory.tags, memory.peer, memory.turn)
+    # Without the later fields it is the digest that 0.2 records, in the outbox that we share with it.
+    later = (memory.forbids, memory.corrects)
+    return versions.digest(ascii((*parts, *later) if any(later) else parts))
 
 
 def add(ctx: Context, memories: Sequence[Entry], *, overwritten: Entry | None = None) -> str | None:
@@ -233,7 +234,7 @@ class _Comparison:
         for key in (shared.keys() | self._lineages.keys()) - stale:
             entry, known = entries.get(key), self._lineages.get(key)
             if entry and not (known and not known.end and known.digest == digest(entry)):
-                # In a file that was put back a difference is no edit: the marks will show which is older.
+                # In a file that was put back a difference is no edit: the pasts will show which is older.
                 base = known.pasts if known and (known.end or not self._went_back(entry.source)) else {}
                 pasts = versions.changed(base, values_of(entry, self._ctx.config.secrets)).pasts
                 self._copies.record(key, Lineage(pasts, entry.peer, digest(entry)))
@@ -256,7 +257,7 @@ class _Comparison:
             )
 
     def take_in(self, sighting: Sighting) -> bool:
-        """Put it in the past of what has been recorded. False while an unreadable file may still have it."""
+        """Add an overwritten version to the memory's past. False while an unreadable file may have it."""
         key, peer, earlier = sighting
         entry, known = self._local.entries.get(key), self._copies.lineages([key]).get(key)
         if not entry and self._snapshot.unreadable:

@@ -1,27 +1,33 @@
 """Versions of one memory, and how they merge. No I/O, and no clock.
 
-Each field has a past: a mark for every value that it has had, the present one last. A mark is a hash of
-the value and of how often the field had it before, so two computers that make the same change agree on it.
-A text that someone changed or removed leaves a second mark, which one that only lost a conflict does not.
+Each field has a past: a hash for every value that it has had, the present one last. The hash covers the value
+and how often the field had it before, so two computers that make the same change agree on it. A text that
+someone changed or removed leaves a second hash, which one that only lost a conflict does not. An alias is a
+hash that lets another spelling count as the present value, as when the server hides a secret in it.
 
 ``merge`` keeps these invariants:
 
 - Its result does not depend on the order of its inputs, and merging it with any of them changes nothing.
-- A forget beats everything, and holds neither text nor marks.
+- A forget beats everything, and holds neither text nor hashes.
 - A text is dropped only by a version whose past has it: by someone who saw it, and changed or removed it.
 - Of several texts that nobody dropped, one stays, and each other is given back as a rival.
 - An edit beats a removal that did not know of it.
+- A version with no past for a field, as from an ovmem that lacks the field, does not change it.
 """
 
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from ovmem.text import placeholders
 
 Past = tuple[str, ...]
 
 # A field that has never had another value than this has no past. An empty title is derived from the text.
-DEFAULTS = {"text": "", "title": "", "type": "fact", "tags": "", "peer": "", "turn": ""}
+DEFAULTS = dict.fromkeys(("text", "title", "tags", "peer", "turn", "forbids", "corrects"), "") | {
+    "type": "fact"
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,19 @@ def changed(pasts: Mapping[str, Past], values: Mapping[str, str]) -> Version:
     return Version(values, after)
 
 
+def differing(pasts: Mapping[str, Past], values: Mapping[str, str]) -> list[str]:
+    """The fields in which these values are not the present ones."""
+    return [name for name, past in changed(pasts, values).pasts.items() if past != pasts.get(name)]
+
+
+def with_aliases(version: Version, values: Mapping[str, str]) -> Version:
+    """The same version, for which these values count as the present ones too."""
+    pasts = dict(version.pasts)
+    for name in pasts.keys() & differing(pasts, values):
+        pasts[name] = _ending([*pasts[name], _alias(pasts[name], values[name])], pasts[name][-1])
+    return replace(version, pasts=pasts)
+
+
 def removed(pasts: Mapping[str, Past]) -> Version:
     """The version that takes a memory away, as when another replaces it."""
     past = pasts["text"]
@@ -59,10 +78,10 @@ def removed(pasts: Mapping[str, Past]) -> Version:
 def passed(
     pasts: Mapping[str, Past], earlier: Mapping[str, Past], values: Mapping[str, str]
 ) -> dict[str, Past]:
-    """These pasts, with the marks of a first version that has since given way to these values."""
+    """These pasts, with the hashes of a first version that has since given way to these values."""
     after = dict(pasts)
     for name in earlier.keys() & (values.keys() or {"text"}):
-        first = _mark(values.get(name, ""), 0)
+        first = _hash(values.get(name, ""), 0)
         if earlier[name] != (first,):
             past = pasts.get(name) or (first,)
             after[name] = _ending([*past, *earlier[name]], past[-1])
@@ -70,13 +89,14 @@ def passed(
 
 
 def had(pasts: Mapping[str, Past], text: str) -> bool:
-    return _mark(text, 0) in pasts.get("text", ())
+    return _hash(text, 0) in pasts.get("text", ())
 
 
 def merge(versions: Sequence[Version]) -> tuple[Version, list[Version]]:
     """The version that follows all of these, and a first version for each rival text."""
     if any(version.forgotten for version in versions):
         return FORGOTTEN, []
+    versions = [_in_one_spelling(version, versions) for version in versions]
     latest = _latest(versions, "text")
     texts = sorted({version.values["text"] for version in latest if version.values})
     if not texts:
@@ -100,6 +120,18 @@ def merge(versions: Sequence[Version]) -> tuple[Version, list[Version]]:
     return Version(values, pasts), [changed({}, rival) for rival in rivals]
 
 
+def _in_one_spelling(version: Version, versions: Sequence[Version]) -> Version:
+    """The version with each value as the server spells it, where another version shows that."""
+    hidden = {
+        name: value
+        for other in versions
+        for name, value in other.values.items()
+        if placeholders.SERVERS.search(value) and name in version.values
+        if other.pasts.get(name, ())[-1:] == version.pasts.get(name, ())[-1:]
+    }
+    return replace(version, values={**version.values, **hidden}) if hidden else version
+
+
 def _latest(versions: Sequence[Version], name: str) -> list[Version]:
     """Those whose value of the field no other has gone past.
 
@@ -114,27 +146,33 @@ def _latest(versions: Sequence[Version], name: str) -> list[Version]:
         for version in versions
         if not any(knows(other, version) and not knows(version, other) for other in versions)
     ] or list(versions)
-    marks = {mark for version in versions for mark in version.pasts.get(name, ())}
-    return [each for each in latest if name != "text" or _left(each.pasts[name]) not in marks] or latest
+    hashes = {each for version in versions for each in version.pasts.get(name, ())}
+    return [each for each in latest if name != "text" or _left(each.pasts[name]) not in hashes] or latest
 
 
 def _joined(versions: Sequence[Version], name: str, heads: Sequence[Version]) -> Past:
-    marks = [mark for version in versions for mark in version.pasts.get(name, ())]
-    return _ending(marks, min(head.pasts[name][-1] for head in heads))
+    hashes = [each for version in versions for each in version.pasts.get(name, ())]
+    return _ending(hashes, min(head.pasts[name][-1] for head in heads))
 
 
 def _followed(past: Past, value: str) -> Past:
-    marks = (_mark(value, times) for times in itertools.count())
-    return _ending(past, next(mark for mark in marks if mark not in past[:-1]))
+    if past and _alias(past, value) in past:
+        return past
+    hashes = (_hash(value, times) for times in itertools.count())
+    return _ending(past, next(each for each in hashes if each not in past[:-1]))
 
 
-def _ending(marks: Sequence[str], last: str) -> Past:
-    return (*sorted({*marks} - {last}), last)
+def _ending(hashes: Sequence[str], last: str) -> Past:
+    return (*sorted({*hashes} - {last}), last)
 
 
 def _left(past: Past) -> str:
     return digest(f"left {past[-1]}")
 
 
-def _mark(value: str, times: int) -> str:
+def _alias(past: Past, value: str) -> str:
+    return digest(f"alias {past[-1]} {value}")
+
+
+def _hash(value: str, times: int) -> str:
     return digest(f"{times} {value}")

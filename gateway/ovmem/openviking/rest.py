@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -74,6 +74,7 @@ class Task(NamedTuple):
     status: str
     error: str
     memories: int
+    session: str
 
 
 class Api:
@@ -126,19 +127,32 @@ class Api:
             return str(await self.call("GET", "content/read?" + urlencode(query)))
         return None
 
-    async def ls(self, folder: str, *, recursive: bool = False) -> list[Listed]:
-        """Empty when there is no such folder."""
-        query = urlencode({"uri": folder, "output": "original", "node_limit": MAX_LISTED})
+    async def ls(self, folder: str, *, recursive: bool = False, distrust: bool = False) -> list[Listed]:
+        """A folder's entries, from all of the listing's pages. Empty when there is no such folder.
+
+        With ``distrust`` it also asks for what follows a page that is said to be the last, since the
+        hosted service cuts a listing without saying so.
+        """
         # A recursive ls stops at the third level, and events are filed by year, month and day.
-        route = f"fs/tree?{query}&level_limit=20" if recursive else f"fs/ls?{query}"
+        route = "fs/tree?level_limit=20&" if recursive else "fs/ls?"
+        listed: dict[str, Listed] = {}
+        offset, limit = 0, MAX_LISTED
         with _allow(Refusal.MISSING):
-            result = await self.call("GET", route)
-            with self._expected(result):
-                return [
-                    Listed(each["uri"], each["isDir"], each.get("modTime") or "", each.get("size") or 0)
-                    for each in result
-                ]
-        return []
+            while True:
+                query = urlencode(
+                    {"uri": folder, "output": "original", "node_limit": limit, "offset": offset}
+                )
+                reply, before = await self._envelope("GET", route + query), len(listed)
+                with self._expected(page := reply.get("result")):
+                    for each in page or ():
+                        facts = (each["isDir"], each.get("modTime") or "", each.get("size") or 0)
+                        listed[each["uri"]] = Listed(each["uri"], *facts)
+                    offset += len(page or ())
+                if len(listed) == before or not (reply.get("has_more") or distrust):
+                    break
+                # A server before 0.5 ignores the offset, and must not send everything twice.
+                limit = MAX_LISTED if before or reply.get("has_more") else 1
+        return list(listed.values())
 
     async def peers(self) -> list[str]:
         listed = await self.ls(f"{(await self.identity()).root}/peers")
@@ -151,6 +165,17 @@ class Api:
             await self.call("POST", "content/write", body | {"mode": "create"})
             return
         await self.call("POST", "content/write", body | {"mode": "replace"})
+
+    async def create_all(self, folder: str, texts: Mapping[str, str]) -> bool:
+        """Create files by URI with one request, in a folder that exists. False if there is no such route."""
+        operations = [{"uri": uri, "content": text, "mode": "create"} for uri, text in texts.items()]
+        if "batch-write" not in self._not_offered:
+            with _allow(*NOT_OFFERED):
+                body = {"root_uri": folder, "operations": operations, "wait": False}
+                await self.call("POST", "content/batch-write", body)
+                return True
+        self._not_offered.add("batch-write")
+        return False
 
     async def delete(self, uri: str) -> None:
         with _allow(Refusal.MISSING):
@@ -238,15 +263,24 @@ class Api:
         only_reads: bool = False,
     ) -> Any:
         """The ``result`` of a route under /api/v1."""
+        return (await self._envelope(method, route, body, peer, only_reads)).get("result")
+
+    async def _envelope(
+        self,
+        method: str,
+        route: str,
+        body: Json | None = None,
+        peer: str | None = None,
+        only_reads: bool = False,
+    ) -> Json:
         path = f"/api/v1/{route}"
         try:
-            reply = await self._json(method, path, body, peer, enveloped=True)
+            return await self._json(method, path, body, peer, enveloped=True)
         except ServerError as error:
             # An idle connection may be closed just as it is used, with a 408 or without a word.
             if not (error.fault is Fault.CUT or error.status == 408) or not (only_reads or method == "GET"):
                 raise
-            reply = await self._json(method, path, body, peer, enveloped=True)
-        return reply.get("result")
+            return await self._json(method, path, body, peer, enveloped=True)
 
     async def get_json(self, path: str) -> Json:
         return await self._json("GET", path, None, None, enveloped=False)
@@ -312,7 +346,13 @@ class Api:
         with self._expected(task):
             extracted = (task.get("result") or {}).get("memories_extracted") or {}
             error = failures.hide_keys(self.server, str(task.get("error") or ""))[:500]
-            return Task(task.get("task_id", ""), task["status"], error, sum(extracted.values()))
+            return Task(
+                task.get("task_id", ""),
+                task["status"],
+                error,
+                sum(extracted.values()),
+                task.get("resource_id") or "",
+            )
 
     @contextmanager
     def _expected(self, result: object) -> Iterator[None]:

@@ -16,7 +16,7 @@ SHARED_FOLDERS = ("viking://resources", "viking://agent/skills")
 DOCUMENT_TYPES = {"resources": "resource", "skills": "skill"}
 
 _FILE = re.compile(
-    r"viking://(?:user/[^/]+/(?:peers/(?P<peer>[^/]+)/)?|agent/|~/(?:peers/[^/]+/)?)?(?P<shelf>memories|resources|skills)/(?P<path>.+)"
+    r"viking://(?:user/[^/]+/(?:peers/(?P<peer>[^/]+)/)?|agent/|~/(?:peers/[^/]+/)?)?(?P<area>memories|resources|skills)/(?P<path>.+)"
 )
 _file = lru_cache(maxsize=512)(_FILE.fullmatch)  # A search gives a hundred, and mostly the same again.
 _OWN_FOLDER = re.compile(r"^viking://user/[^/]+")
@@ -52,7 +52,11 @@ def is_file(uri: str) -> bool:
 def is_document(uri: str) -> bool:
     """A resource or a skill. Others may share it, so it is recalled and never forgotten or replaced."""
     file = _file(uri)
-    return bool(file and file["shelf"] in DOCUMENT_TYPES)
+    return bool(file and file["area"] in DOCUMENT_TYPES)
+
+
+def is_event(uri: str) -> bool:
+    return "/memories/events/" in uri
 
 
 def is_excluded(uri: str, folders: Sequence[str]) -> bool:
@@ -65,7 +69,7 @@ def file_of(uri: str) -> str:
     if not (blurb := uri.endswith(_BLURBS) and _SKILL_BLURB.fullmatch(uri)):
         return uri
     file = f"{blurb[1]}/SKILL.md"
-    return file if (named := _file(file)) and named["shelf"] == "skills" else uri
+    return file if (named := _file(file)) and named["area"] == "skills" else uri
 
 
 def says_the_same(found: str, text: str) -> bool:
@@ -81,11 +85,12 @@ def to_entry(uri: str, content: str) -> Entry:
     plain = "preference" if file["path"].startswith("preferences/") else "fact"
     return Entry(
         id=uri,
-        title=heading[1].strip() if heading else name.replace("_", " "),
+        # An event's first heading is always "Summary".
+        title=heading[1].strip() if heading and not is_event(uri) else name.replace("_", " "),
         text=content[heading.end() if heading else 0 :].strip(),
         origin="server",
         source=uri,
         peer=file["peer"],
         date=date and "-".join(date.groups()),
-        type=DOCUMENT_TYPES.get(file["shelf"], plain),
+        type=DOCUMENT_TYPES.get(file["area"], plain),
     )

@@ -18,6 +18,8 @@ FOLDER = "memories/notes"
 # The date is in a file's name because a search returns nothing else about it.
 KEY = r"(?P<key>(?:\d{4}-\d\d-\d\d|undated)_[\w-]{1,100})(?:\.[0-9a-f]{8})?\.md"
 _NOTE = re.compile(rf"(?:.*/)?{FOLDER}/{KEY}")
+# The server keeps this comment out of a memory's text, and out of what it embeds.
+COMMENT = re.compile(r"<!--\s*MEMORY_FIELDS\s*(.*?)-->", re.DOTALL)
 _UNSENT = in_state(State.WAITING, State.ASIDE)
 _LISTED = "IN (SELECT value FROM json_each(?))"
 
@@ -49,6 +51,13 @@ def key_of(memory: Entry) -> str:
 def key_at(uri: str) -> str | None:
     """The key of the memory of which this is a copy."""
     return match["key"] if (match := _NOTE.fullmatch(uri)) else None
+
+
+def fields_in(content: str) -> dict[str, Any]:
+    """Our fields in a copy, with the server's count of its writes as ``writes``. Damage raises."""
+    for comment in (json.loads(each) for each in COMMENT.findall(content) if '"ovmem"' in each):
+        return {**json.loads(comment["ovmem"]), "writes": comment.get("version", 1)}
+    return {}
 
 
 def id_in(key: str) -> str:

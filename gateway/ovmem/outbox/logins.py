@@ -59,6 +59,10 @@ class Logins:
         known = self._db.rows("SELECT owner FROM logins WHERE id = ?", login_id(server))
         return known[0][0] if known else _claim(server)
 
+    def account(self, server: Server) -> str:
+        """Names this user on this server, whatever the credentials."""
+        return f"{server.url} {self.owner(server)}"
+
     def move(self, url: str, server: Server) -> bool:
         """Take ``url`` for an earlier address of this server. Whether this user had a login there."""
         sql = f"UPDATE logins SET url = ?3, not_before = 0 WHERE {_ALIKE}"

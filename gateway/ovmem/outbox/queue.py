@@ -77,6 +77,7 @@ class Backlog:
     state: State
     reason: str | None
     count: int
+    of_memories: int  # How many of them change a memory. The others are of conversations.
 
 
 class KeptMessage(NamedTuple):
@@ -248,9 +249,10 @@ class Queue:
     def backlog(self) -> list[Backlog]:
         """Memories that a server has yet to hear of count as items."""
         rows = self._db.rows(
-            "SELECT login, url, owner, state, reason, count(*) FROM ("
-            f" SELECT login, state, reason FROM queue WHERE {in_state(*REPORTED)} UNION ALL"
-            f" SELECT login, iif(refused IS NULL, '{State.WAITING}', '{State.ASIDE}'), refused"
+            "SELECT login, url, owner, state, reason, count(*), sum(memory) FROM ("
+            " SELECT login, state, reason, kind = 'delete' AS memory FROM queue"
+            f" WHERE {in_state(*REPORTED)} UNION ALL"
+            f" SELECT login, iif(refused IS NULL, '{State.WAITING}', '{State.ASIDE}'), refused, 1"
             " FROM copies WHERE due"
             ") JOIN logins ON login = logins.id GROUP BY login, state, reason"
         )

@@ -7,7 +7,7 @@ prompt waits, and it is derived: a file that is lost or damaged comes back with 
 import hashlib
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +18,12 @@ from anyio.to_thread import run_sync
 from ovmem.app import App, Context
 from ovmem.errors import ServerError, StoreError
 from ovmem.model import Entry, View
-from ovmem.openviking import uris
+from ovmem.openviking import extraction, uris
 from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import Json, Listed, each_at_once
 from ovmem.recall import former_peers
 from ovmem.system import files, state
+from ovmem.text import overlap
 from ovmem.text.masking import mask
 
 REFRESH_EVERY_S = 60
@@ -47,8 +48,20 @@ def for_briefing(ctx: Context) -> list[Entry]:
     return [
         _entry(uri, copied[uri]["text"], copied[uri]["changed"])
         for uri in _shown(ctx, newest)
-        if copied[uri]["text"].strip()
+        if copied[uri]["text"].strip() and not copied[uri].get("repeat")
     ]
+
+
+def repeated(ctx: Context, backend: Backend, peers: Iterable[str | None]) -> set[str]:
+    """The URIs of the server's preferences that are known to be its copies of stored memories."""
+    copies = (_load(_file(ctx.app, backend, peer)) for peer in peers)
+    return {uri for copied in copies for uri, copy in copied.items() if copy.get("repeat")}
+
+
+async def quoting(
+    ctx: Context, backend: Backend, sessions: Sequence[str], said: Sequence[str] | None
+) -> list[Entry]:
+    return (await extraction.made_from(backend.api, sessions, said)).own
 
 
 def refresh_soon(ctx: Context, *, changed: bool = False) -> None:
@@ -108,9 +121,20 @@ async def _refresh_copy(ctx: Context, backend: Backend, peer: str | None) -> Non
 
     wanted = (await run_sync(_shown, ctx, newest))[: ctx.settings.injection_max_memories + 1]
     copied = dict(zip(wanted, await each_at_once(copy, wanted), strict=True))
-    kept = {uri: copied[uri] for uri in await run_sync(_shown, ctx, wanted)}
+    kept = await run_sync(_with_repeats_noted, ctx, copied)
     if kept != before and files.stamp(str(file)) == stamp:
         _save(file, kept)
+
+
+def _with_repeats_noted(ctx: Context, copied: dict[str, Json]) -> dict[str, Json]:
+    """Note each preference that repeats one of ours. It stays out when ours is later edited or dropped."""
+    kept = {uri: copied[uri] for uri in _shown(ctx, [*copied])}
+    store = ctx.app.store(ctx.config, searched=False)
+    stored = store.entries(ctx.view("project"), type="preference") if kept else []
+    for uri, copy in kept.items():
+        if any(overlap.repeats(uris.to_entry(uri, copy["text"]).text, memory.text) for memory in stored):
+            kept[uri] = copy | {"repeat": True}
+    return kept
 
 
 async def _files(backend: Backend, peer: str | None, only: Collection[str] = ()) -> list[Listed]:

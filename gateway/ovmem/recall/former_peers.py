@@ -67,7 +67,7 @@ async def refresh(ctx: Context, backend: Backend) -> FormerPeers:
 def _judge(peers: list[str], root: str, user_home: str) -> dict[str, Whose]:
     here = checkout.find(root, user_home, Watch())
     names = {os.path.basename(root), os.path.basename(here.main_root), here.remote.rpartition("/")[2]}
-    marks = [f"-{_dashed(name).lower()}-" for name in names if name]
+    dashed_names = [f"-{_dashed(name).lower()}-" for name in names if name]
 
     def is_ours(folder: str) -> bool:
         there = checkout.find(folder, user_home, Watch())
@@ -78,8 +78,8 @@ def _judge(peers: list[str], root: str, user_home: str) -> dict[str, Whose]:
         # What follows the project's name, wherever that stands in the id. Other folders are not opened.
         rests = [
             peer[found.end() - 1 :]
-            for mark in marks
-            for found in re.finditer(re.escape(mark), f"{peer.lower()}-")
+            for name in dashed_names
+            for found in re.finditer(re.escape(name), f"{peer.lower()}-")
         ]
         if not rests:
             return Whose.OTHERS

@@ -13,14 +13,16 @@ from functools import lru_cache
 import anyio
 
 from ovmem.app import App, Context
-from ovmem.errors import Refusal, ServerError
-from ovmem.model import Entry, Hit, View
-from ovmem.openviking import uris
+from ovmem.errors import Refusal, ServerError, StoreError
+from ovmem.model import MUTED, SUGGESTED, Entry, Hit, Kind, View
+from ovmem.openviking import extraction, uris
 from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import NOT_OFFERED, Found, each_at_once
-from ovmem.outbox.copies import key_at
-from ovmem.recall import former_peers
+from ovmem.outbox.copies import COMMENT, fields_in, id_in, key_at, target_of
+from ovmem.recall import extracted, former_peers
 from ovmem.recall.ranking import Ranked
+from ovmem.system import state
+from ovmem.text import overlap, placeholders
 
 CANDIDATES = 100
 LOOPBACK_DEADLINE_S, REMOTE_DEADLINE_S = 1.5, 4.0
@@ -80,21 +82,56 @@ class Search:
         finally:
             self._ahead[entry.id].set()
 
-    async def give_true_texts(self, ranked: Sequence[Ranked]) -> None:
-        """To those that will be shown whole. One that cannot be read in time is only named."""
+    async def give_true_texts(self, ranked: list[Ranked]) -> None:
+        """Read those that will be shown, and take out of ``ranked`` the server's that add nothing.
+
+        One that cannot be read in time is only named.
+        """
         shown = [item for item in ranked if item.level != "none" or not self._for_prompt]
-        theirs = [item for item in shown if item.entry.origin == "server"]
-        whole = [item for item in theirs if item.level == "whole" or not self._for_prompt]
+        if not (theirs := [item for item in shown if item.entry.origin == "server"]):
+            return
+        unwanted = self._repeats(shown)
+        theirs = [item for item in theirs if item not in unwanted]
+        # Only a copy's own fields tell whether it is muted.
+        whole = [
+            item for item in theirs if item.level == "whole" or not self._for_prompt or key_at(item.entry.id)
+        ]
         unread = [item.entry for item in whole if item.entry.id not in self._true]
         await self._read([entry for entry in unread if entry.id not in self._ahead])
         for entry in unread:
             if entry.id in self._ahead:
                 await self._ahead[entry.id].wait()
         for item in theirs:
-            if item.entry.id in self._true:
-                item.entry = self._true[item.entry.id]
+            true = self._true.get(item.entry.id)
+            if _is_withheld(true, self._for_prompt) if true else key_at(item.entry.id):
+                unwanted.append(item)
+            elif true:
+                item.entry = true
             else:
                 item.entry, item.level = replace(item.entry, text=""), "line"
+        ranked[:] = [item for item in ranked if item not in unwanted]
+
+    def _repeats(self, shown: Sequence[Ranked]) -> list[Ranked]:
+        """The server's memories that repeat one of our entries, or a better one of its own.
+
+        It makes both an entity and an event of one fact, and our history has the exchange too.
+        """
+        kept = [item.entry.text for item in shown if item.entry.origin != "server"]
+        theirs = [item for item in shown if item.entry.origin == "server"]
+        exchanges = [item.entry.text for item in shown if item.entry.kind is Kind.EXCHANGE]
+        peers = {item.entry.peer for item in theirs if item.entry.type == "preference"}
+        known, repeats = extracted.repeated(self._ctx, self._backend, peers), []
+        for item in theirs:
+            summary, quoted = extraction.parts_of(item.entry.text)
+            if not (uris.is_document(item.entry.id) or key_at(item.entry.id)) and (
+                item.entry.id in known
+                or any(extraction.quotes(exchange, quoted[:1]) for exchange in exchanges)
+                or any(overlap.repeats(summary, text) for text in kept)
+            ):
+                repeats.append(item)
+            # An entity that repeats a dropped event repeats the exchange too.
+            kept.append(item.entry.text)
+        return repeats
 
     async def _read(self, entries: Sequence[Entry]) -> None:
         if entries:
@@ -115,6 +152,44 @@ class Search:
                     backend.avoided = error
                     app.spawn(_await_recovery, app, backend, self._limit_s)
             raise
+
+
+def current(ctx: Context, hits: list[Hit], *, for_prompt: bool = False) -> list[Hit]:
+    """The hits without those that are forgotten, withheld or out of date here. Blocks.
+
+    A copy of a stored memory becomes that memory.
+    """
+    keys = [key_at(hit.memory.source) for hit in hits]
+    try:
+        deleted = ctx.outbox.deletions.waiting() if hits else ()
+        if not (deleted or any(keys)):
+            return hits
+        known = ctx.copies.lineages(filter(None, keys))
+        ids: dict[str | None, list[str]] = {}
+        for hit, key in zip(hits, keys, strict=True):
+            if key and not (key in known and known[key].end):
+                ids.setdefault(hit.memory.peer, []).append(id_in(key))
+        stored = {peer: ctx.store.lookup(peer, ids[peer]) for peer in ids}
+    except StoreError:  # Capture reports a broken outbox; recall goes on without it.
+        return hits
+    kept = []
+    for hit, key in zip(hits, keys, strict=True):
+        uri, text = hit.memory.source, hit.memory.text
+        if uri in deleted or (deleted and target_of(uri) in deleted) or (key in known and known[key].end):
+            continue
+        if not key or (memories := stored[hit.memory.peer]) is None:
+            kept.append(hit)
+        elif memory := memories.get(id_in(key)):
+            same = uris.says_the_same(placeholders.restored(text, memory.text) or text, memory.text)
+            if same and not _is_withheld(memory, for_prompt):
+                kept.append(Hit(memory, hit.cosine))
+        elif key not in known:  # Another computer's, which has not been pulled yet.
+            kept.append(hit)
+    return kept
+
+
+def _is_withheld(memory: Entry, for_prompt: bool) -> bool:
+    return SUGGESTED in memory.tags or (for_prompt and MUTED in memory.tags)
 
 
 async def search(ctx: Context, backend: Backend, query: str, view: View) -> list[Hit]:
@@ -150,6 +225,10 @@ async def _find(
     *,
     documents: bool = True,
 ) -> list[Hit]:
+    if ctx.session and state.read(ctx.app.env, state.of_session(ctx.session.id, "off-the-record")).get(
+        "state"
+    ):
+        return []
     view, settings = former_peers.widened(backend, view), ctx.settings
     # With the peer header, the server refuses any other peer's folder.
     peer = view.peers[0] if len(view.peers) == 1 and not view.everything else None
@@ -193,15 +272,19 @@ async def _read_into(true: dict[str, Entry], backend: Backend, entries: Sequence
     """Each is added as it arrives, so that a deadline keeps what has come."""
 
     async def one(entry: Entry) -> None:
-        document = uris.is_document(entry.id)
+        document, is_copy = uris.is_document(entry.id), bool(key_at(entry.id))
         try:
-            text = await backend.api.read(entry.id, lines=DOCUMENT_LINES if document else None)
+            text = await backend.api.read(entry.id, lines=DOCUMENT_LINES if document else None, raw=is_copy)
         except ServerError as error:
             if error.refusal not in NOT_OFFERED:
                 return
             text = None
         if not text or "\0" in text:  # Such as a picture: what the search gave is all that there is.
             true[entry.id] = entry
+        elif is_copy:
+            with suppress(AttributeError, KeyError, TypeError, ValueError):
+                tags = tuple(filter(None, fields_in(text).get("tags", "").split(",")))
+                true[entry.id] = replace(uris.to_entry(entry.id, COMMENT.sub("", text)), tags=tags)
         else:
             true[entry.id] = uris.to_entry(entry.id, text[:DOCUMENT_CHARS] if document else text)
 

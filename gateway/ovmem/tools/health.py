@@ -1,5 +1,6 @@
 """Whether memory works. ``status`` reads only this computer; ``check`` also asks the server."""
 
+import time
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -41,6 +42,8 @@ class Status:
     key_source: str | None = None
     identity: "Identity | None" = None  # Only after `check` has read data as this user.
     waiting: int = 0
+    waiting_what: str = ""  # Such as "3 conversation items and 2 memory changes".
+    waiting_since: float = 0  # In epoch seconds.
     set_aside: int = 0
     extracting: int = 0
     failed: int = 0
@@ -67,9 +70,8 @@ class Status:
         if who := self.identity:
             lines.append(f"OpenViking {who.version} ({who.auth_mode}): data can be read as {_describe(who)}")
         if self.server or self.waiting or self.set_aside or self.failed:
-            lines.append(
-                f"Outbox: {self.waiting} waiting, {self.set_aside} set aside, {self.extracting} extracting"
-            )
+            counts = f"{self.waiting} waiting, {self.set_aside} set aside, {self.extracting} extracting"
+            lines.append(f"Outbox: {counts}")
         if self.last_extraction:
             lines.append(f"Last extraction: {self.last_extraction}")
         if self.summary_models:
@@ -92,12 +94,15 @@ def status(ctx: Context) -> Status:
         exchanges = store.history.count(ctx.view("project"))
         backlog = app.outbox.queue.backlog()
         mine = app.outbox.logins.alike(server) if server else []
+        if server and (limit := ctx.copies.note(ctx.outbox.logins.account(server)).get("problem")):
+            problems.append(Problem(limit, topic="backlog"))
     except OvmemError as error:
         problems.append(Problem(error.cause, error.fix))
     counts = by_state(backlog)
     problems += filter(None, (_backlog_problem(part, mine) for part in backlog))
     last = state.read(app.env, "server")
-    held_by = state.read(app.env, "outbox").get("held_by")
+    noted = state.read(app.env, "outbox")
+    held_by = noted.get("held_by")
     if server and last.get("url") == server.url and "cause" in last:
         problems.append(Problem(last["cause"], last["fix"], "server"))
     elif held_by and counts[State.WAITING]:
@@ -118,6 +123,8 @@ def status(ctx: Context) -> Status:
         server_source=server.url_source if server else None,
         key_source=server.key_source if server and server.key else None,
         waiting=counts[State.WAITING],
+        waiting_what=_waiting_what(backlog),
+        waiting_since=(noted.get("since") or time.time()) if counts[State.WAITING] else 0,
         set_aside=counts[State.ASIDE],
         extracting=counts[State.EXTRACTING],
         failed=counts[State.FAILED],
@@ -141,6 +148,13 @@ async def check(ctx: Context) -> Status:
     if failure and failure not in found.problems:
         found.problems.append(failure)
     return found
+
+
+def _waiting_what(backlog: list[Backlog]) -> str:
+    waiting = [part for part in backlog if part.state is State.WAITING]
+    changes = sum(part.of_memories for part in waiting)
+    counts = {"conversation item": sum(part.count for part in waiting) - changes, "memory change": changes}
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
 def _backlog_problem(part: Backlog, mine: list[str]) -> Problem | None:

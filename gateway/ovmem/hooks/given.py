@@ -38,13 +38,21 @@ async def note_call(
     ctx: Context, tool: str, arguments: Mapping[str, Any], reply: str, data: Mapping[str, Any]
 ) -> None:
     """Record a call of one of our tools. ``data`` is that of its result, and empty for an error."""
+    try:
+        await _record(ctx, _of_call(tool, arguments, reply, data))
+    except Exception as error:  # The call has been carried out, and must get its reply.
+        ctx.app.explain(error)
+
+
+def _of_call(tool: str, arguments: Mapping[str, Any], reply: str, data: Mapping[str, Any]) -> Given:
     chars = len(reply) + len(json.dumps(arguments, ensure_ascii=False))
     given = Given(time.time(), None, "", "", tool, "", "", chars)
     if tool in COPIED_TOOLS:
         asked = str(arguments.get("query") or arguments.get("date") or "").strip()
-        shown = [_as_shown(entry, asked) for entry in data.get("memories", ())]
+        entries = data.get("memories")  # In the reply of memory_health, their number.
+        shown = [_as_shown(entry, asked) for entry in entries] if isinstance(entries, list) else []
         given = replace(given, subject=asked, shown=shown, text=reply)
-    await _record(ctx, given)
+    return given
 
 
 def _as_shown(entry: Mapping[str, Any], asked: str) -> Shown:
@@ -69,8 +77,10 @@ def _write(ctx: Context, given: Given) -> None:
     """Add the project, the session and the turn, and keep only the words that may be kept."""
     with suppress(StoreError):  # The hooks that matter report a disk that fails.
         if ctx.session:  # A subagent's hook counts under its parent's turn, and so is forgotten with it.
-            ctx = replace(ctx, session=replace(ctx.host.session(ctx.session.id), prompt=ctx.session.prompt))
-            given = replace(given, session=ctx.session.name, turn=recorder.current_turn(ctx))
+            parent = replace(ctx.host.session(ctx.session.id), prompt=ctx.session.prompt)
+            given = replace(
+                given, session=parent.name, turn=recorder.current_turn(replace(ctx, session=parent))
+            )
         forgotten = ctx.store.history.forgotten()
         if given.turn in forgotten:
             given = replace(given, subject="", text="", shown=[])

@@ -11,7 +11,7 @@ from tests.harness.agent import Agent
 
 @pytest.fixture
 def session(home, server, agent, project):
-    home.connect(server)
+    home.connect(server, debug=True)
     return agent.session(project)
 
 

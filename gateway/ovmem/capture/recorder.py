@@ -267,6 +267,9 @@ class _Batch:
         self._save_turn()
         if self._was_off_record and not self._importing:
             self._outbox.facts.set(Fact.PRIVACY, self._name, self._privacy, session=self._name)
+            # No prompt hook saw this pause: it came with a fork's transcript, or in the midst of a turn.
+            if self._privacy is Privacy.PAUSED and off_record.present(self._ctx) is None:
+                off_record.set_present(self._ctx, Privacy.PAUSED)
 
     def report_to_parent(self, messages: list[Message]) -> None:
         """A subagent's last words join the turn that its parent is in."""

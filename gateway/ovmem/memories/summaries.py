@@ -6,7 +6,6 @@ at a time on this computer, so no turn is paid for twice and the day's count is 
 
 import hashlib
 import json
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import date
@@ -19,11 +18,12 @@ from ovmem.capture.policy import why_off
 from ovmem.capture.recorder import OFF
 from ovmem.errors import OvmemError, StoreError
 from ovmem.memories import filing, storing, summary_prompt
-from ovmem.model import MODEL_MADE
+from ovmem.model import MODEL_MADE, SUGGESTED
 from ovmem.system import files, locks, processes, state
 from ovmem.text import terms
 from ovmem.text.masking import mask
 from ovmem.text.statements import is_negated
+from ovmem.text.typed import printable
 
 MAX_TRIES = 3
 MAX_LEFT_OVER = 3
@@ -96,10 +96,10 @@ def _summarise(ctx: Context, name: str) -> None:
     with filing.alone(ctx.app):
         if so_far() != earlier or waiting.of(name)[: len(lines)] != lines:
             return  # Something was forgotten meanwhile, and the answer may hold it.
-        sentences = [mask(sentence, ctx.secrets) for sentence in summary.sentences]
+        sentences = [mask(printable(sentence), ctx.secrets) for sentence in summary.sentences]
         diary.set_summary(name, ctx.project.peer, day(), model, sentences)
         # One that was proposed before is either there, or has been forgotten on purpose.
-        fresh = [proposed[mark] for mark in waiting.done(name, lines, proposed)]
+        fresh = [proposed[key] for key in waiting.done(name, lines, proposed)]
     if fresh:
         _store_new(ctx, fresh, diary.id_of(name))
 
@@ -121,7 +121,7 @@ def _ask(ctx: Context, model: str, question: str) -> str:
     except OSError as error:
         raise OvmemError(f"{ctx.host.title} could not be run: {error}.") from error
     if status or not answer.strip():
-        said = " ".join(re.sub(r"\x1b\[[;?0-9]*[a-zA-Z]", "", f"{errors} {answer}").split())
+        said = " ".join(printable(f"{errors} {answer}").split())
         raise OvmemError(f"`{name}` failed: {said or 'it said nothing.'}")
     return answer
 
@@ -138,21 +138,24 @@ def _count_call(app: App) -> None:
 
 def _store_new(ctx: Context, proposed: list[tuple[str, str]], diary_id: str) -> None:
     """Leaves out each of which one memory says everything already."""
-    known = [_gist(f"{memory.title} {memory.text}") for memory in ctx.store.entries(ctx.view("project"))]
+    known = [
+        _claim_terms(f"{memory.title} {memory.text}") for memory in ctx.store.entries(ctx.view("project"))
+    ]
     for kind, text in proposed:
-        gist = _gist(mask(text, ctx.secrets))
-        if not any(gist <= other for other in known):
-            storing.write(ctx, text, type=kind, tags=[MODEL_MADE], turn=diary_id)
-            known.append(gist)
+        said = _claim_terms(mask(text, ctx.secrets))
+        if not any(said <= other for other in known):
+            guessed_rule = [SUGGESTED] if kind == "preference" else []
+            storing.write(ctx, text, type=kind, tags=[MODEL_MADE, *guessed_rule], turn=diary_id)
+            known.append(said)
 
 
-def _gist(text: str) -> set[str]:
+def _claim_terms(text: str) -> set[str]:
     """Search has no use for a "not", but here it makes another memory."""
     return set(terms.terms(text)) | ({"not"} if is_negated(text) else set())
 
 
 def _hash(text: str) -> str:
-    return hashlib.sha256(" ".join(sorted(_gist(text))).encode()).hexdigest()[:12]
+    return hashlib.sha256(" ".join(sorted(_claim_terms(text))).encode()).hexdigest()[:12]
 
 
 @asynccontextmanager

@@ -266,3 +266,19 @@ def test_a_projects_file_cannot_turn_on_a_model(home, project, model):
     host.dispose()
 
     assert model.calls == [] and home.files_holding("How should releases go out?")
+
+
+def test_a_rule_that_a_summary_proposes_is_only_a_suggestion(model, session, ovmem):
+    model.answers(json.dumps(ANSWER | {"memories": [{"type": "preference", "text": "Release on Fridays."}]}))
+
+    session()
+
+    assert [set(memory["tags"]) for memory in stored(ovmem)] == [{"model-made", "suggested"}]
+
+
+def test_a_summarys_model_is_not_given_what_is_off_the_record(model, session, transcript):
+    transcript.turn("Off the record, the walrus is leaving", "A pity about the walrus.")
+
+    session()
+
+    assert model.calls[0]["new_turns"] == ["User: How should releases go out?", "Assistant: As you say."]

@@ -54,7 +54,7 @@ def test_a_pause_holds_when_the_session_is_continued(host, home, agent, project)
     assert home.files_holding("walrus") == []
 
 
-def test_a_fork_of_a_paused_session_is_paused_from_its_first_prompt(claude, home, agent, project):
+def test_a_fork_of_a_paused_session_keeps_nothing(claude, home, agent, project):
     claude.ask("pause memory", cwd=project)
     claude.ask("What about the walrus?", "--continue", "--fork-session", cwd=project)
 

@@ -270,6 +270,8 @@ class _Batch:
             # No prompt hook saw this pause: it came with a fork's transcript, or in the midst of a turn.
             if self._privacy is Privacy.PAUSED and off_record.present(self._ctx) is None:
                 off_record.set_present(self._ctx, Privacy.PAUSED)
+                if not self._turn:
+                    self._ctx.app.given.forget([self._name])
 
     def report_to_parent(self, messages: list[Message]) -> None:
         """A subagent's last words join the turn that its parent is in."""

@@ -6,7 +6,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ovmem.recall import cues
+from ovmem.recall import cues, periods
 from ovmem.recall.candidates import BACKGROUND_COSINE, Candidate, Pool, words_in
 from ovmem.text.languages import other_language, stop_terms
 
@@ -38,7 +38,9 @@ def softmax(scores: Sequence[float]) -> list[float]:
 
 def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]:
     """The signals of candidates that have the same kind of evidence."""
-    weights, period = pool.weights, cues.period(pool.text, today)
+    weights, period = pool.weights, periods.named_in(pool.text, today)
+    if period:  # A memory is often stored some days after what it tells of.
+        period = periods.Period(period.first - dt.timedelta(1), period.last + dt.timedelta(7))
     total = sum(weights.values()) or 1.0
     words = {term: words_in(term, pool.text, known=term in pool.counts) for term in weights}
     wanted_types = {"pattern", "preference"} if cues.asks_for_work(pool.text) else set()
@@ -65,7 +67,7 @@ def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]
                 "title": len(wording.head & matched) / (len(wording.head) + 1),
                 "length": math.log(len(wording.all) + 5) - 3,
                 "preference": float(memory.type in wanted_types),
-                "time": float(bool(period and memory.date and period.match(memory.date))),
+                "time": float(bool(period and memory.date and period.has(memory.date))),
             }
         )
     _add_company(group, measured)

@@ -120,7 +120,7 @@ def _suggest(ctx: Context, message: Message, when: dt.datetime) -> None:
         return
     if not _is_old_news(ctx, Lesson(text), when):
         if not any(stances.repeats(text, rule.text) for rule in _preferences(ctx)):
-            day = when.date().isoformat()
+            day = when.astimezone().date().isoformat()
             storing.write(ctx, text, type="preference", tags=[SUGGESTED], turn=message.turn, date=day)
         _note_learned(ctx, Lesson(text), when)
 
@@ -147,7 +147,7 @@ def _note_learned(ctx: Context, lesson: Lesson, when: dt.datetime) -> None:
 
 def _keep(ctx: Context, lesson: Lesson, message: Message, when: dt.datetime) -> list[tuple[Entry, str]]:
     """The memory with its notice; nothing if the rules say it already, or a later rule overturns it."""
-    day, today = when.date().isoformat(), dt.datetime.now(dt.UTC).date().isoformat()
+    day, today = when.astimezone().date().isoformat(), dt.date.today().isoformat()
     standing = in_force(ctx) if lesson.type == "preference" else []
     # A longer preference says more than one rule can overturn.
     rivals = [each for each in standing if len(each.text) <= RULE_CHARS]

@@ -224,11 +224,3 @@ def _notice(ctx: Context, stored: storing.Stored, retired: list[Entry], *, asked
 
 
 may_teach = rules.lessons
-
-
-def setting_of(ctx: Context, message: Message, filed: object) -> Message:
-    return message
-
-
-def learn(ctx: Context, words: str, *, turn: str, at: str | None, setting: Message) -> list[str]:
-    return from_transcript(ctx, setting)

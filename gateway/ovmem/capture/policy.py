@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePath
+from typing import NamedTuple
 
 from ovmem.app import Context
 from ovmem.capture.commands import COMMAND_CHARS
@@ -68,25 +69,31 @@ def judge(ctx: Context, message: Message) -> Verdict:
     return Verdict(safe, skipped, secrets, masked=text != filtered)
 
 
+class Place(NamedTuple):
+    branch: str = ""
+    worktree: str = ""
+
+
 class Places:
-    """Gives messages their branch and worktree, filtered and masked. It looks at each folder once."""
+    """Finds branches and worktrees, filtered and masked. It looks at each folder once."""
 
     def __init__(self, ctx: Context) -> None:
-        self._project = ctx.project
-        self._safe = cache(lambda name: _line(ctx, name, PATH_CHARS))
-        self._checkout = cache(self._own_checkout)
-        self._branch = cache(checkout.Checkout.branch)
+        self._ctx, self._project = ctx, ctx.project
+        self.now, self.as_recorded = cache(self._now), cache(self._as_recorded)
 
-    def now(self, message: Message, folder: str) -> Message:
+    def _now(self, folder: str) -> Place:
         """For a session that is in ``folder`` at this moment."""
-        found = self._checkout(folder)
-        return replace(message, branch=self._safe(self._branch(found)), worktree=self._safe(found.git_root))
+        found = self._own_checkout(folder)
+        return self._safe(found.branch(), found.git_root)
 
-    def as_recorded(self, message: Message) -> Message:
+    def _as_recorded(self, branch: str, folder: str) -> Place:
         """A host records its working directory, which may be below the worktree, or gone by now."""
-        folder = message.worktree
-        root = self._checkout(folder).git_root if os.path.isdir(folder) else message.branch and folder
-        return replace(message, branch=self._safe(message.branch), worktree=self._safe(root))
+        return self._safe(
+            branch, self._own_checkout(folder).git_root if os.path.isdir(folder) else branch and folder
+        )
+
+    def _safe(self, branch: str, worktree: str) -> Place:
+        return Place(_line(self._ctx, branch, PATH_CHARS), _line(self._ctx, worktree, PATH_CHARS))
 
     def _own_checkout(self, folder: str) -> checkout.Checkout:
         """The agent may have gone to another worktree of the project, but also to another repository."""

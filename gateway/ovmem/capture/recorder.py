@@ -14,7 +14,7 @@ from itertools import accumulate
 from ovmem.app import App, Context
 from ovmem.capture import commands, off_record
 from ovmem.capture.off_record import Privacy
-from ovmem.capture.policy import Places, Verdict, judge, why_off
+from ovmem.capture.policy import Place, Places, Verdict, judge, why_off
 from ovmem.config.settled import Settled
 from ovmem.hosts import registry
 from ovmem.hosts.interface import Cursor
@@ -370,15 +370,19 @@ class _Batch:
     def _located(self, message: Message) -> Message:
         """A host's own record of the branch lags, so it does not override the one that Stop read."""
         if self._turn and self._turn.ended and not self._importing:
-            return replace(message, branch="", worktree="")
-        if self._folder and not message.branch:
-            return self._places.now(message, self._folder)
-        return self._places.as_recorded(message)
+            place = Place()
+        elif self._folder and not message.branch:
+            place = self._places.now(self._folder)
+        else:
+            place = self._places.as_recorded(message.branch, message.worktree)
+        return replace(message, branch=place.branch, worktree=place.worktree)
 
     def _file_place(self, turn: str) -> None:
-        place = self._places.now(Message("", Speaker.ASSISTANT, "", turn=turn), self._folder)
-        if place.worktree and self._ctx.settings.history == "on" and not self._session.subagent:
-            self._outbox.unfiled.add(self._name, place, [Use.HISTORY])
+        """As a message with no words, which only changes its exchange's heading."""
+        branch, worktree = self._places.now(self._folder)
+        if worktree and self._ctx.settings.history == "on" and not self._session.subagent:
+            message = Message("", Speaker.ASSISTANT, "", turn=turn, branch=branch, worktree=worktree)
+            self._outbox.unfiled.add(self._name, message, [Use.HISTORY])
 
     def _file_early(self, reply: Message) -> None:
         self._file(reply, new=True)

@@ -100,7 +100,8 @@ def add_new_tables(db: sqlite3.Connection) -> None:
         db.execute(_COPY_FACTS.format("true"))
         for change in ("INSERT", "UPDATE"):
             copy = _COPY_FACTS.format("id = new.id")
-            db.execute(f"CREATE TRIGGER facts_on_{change} AFTER {change} ON seen BEGIN {copy}; END")
+            trigger = f"facts_on_{change} AFTER {change} ON seen WHEN instr(new.id, ':')"
+            db.execute(f"CREATE TRIGGER {trigger} BEGIN {copy}; END")
 
 
 def _to_version_1(db: sqlite3.Connection) -> None:

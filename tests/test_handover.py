@@ -1,4 +1,4 @@
-"""A hook's command hands its event to a running gateway, and does the job itself when none will."""
+"""A hook's command hands its event to the core, and does the job itself when there is none."""
 
 import json
 import os
@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 from ovmem.hosts import registry
-from ovmem.serve import handover
-from ovmem.system import sockets
-from tests.harness.command_logs import GeminiLog, context_of, tidy_sockets
+from tests.harness.command_logs import GeminiLog, context_of
 from tests.harness.forks import OVMEM
 from tests.harness.gateway import wait_until
 
@@ -23,7 +21,6 @@ SERVE = [*OVMEM, "serve", "--host", "gemini", "--listen"]
 @pytest.fixture
 def log(home, project, agent):
     agent.session(project).store(FACT)
-    tidy_sockets(home)
     return GeminiLog(home, project)
 
 
@@ -36,54 +33,53 @@ def run_hook(home, log, event, env=None, **fields):
     return json.loads(done.stdout or "{}"), "ovmem.config" in done.stderr
 
 
-def offer(home, log, env=None):
-    event = json.dumps(log.payload("UserPromptSubmit", prompt=QUESTION)).encode()
-    return handover.hand_over(home.env | (env or {}), "gemini", str(os.getpid()), event)
-
-
-def test_a_gateway_does_the_job_only_with_the_hooks_own_version_and_variables(home, log, monkeypatch):
+def test_the_core_does_a_hooks_job_and_its_gateways_tools_know_the_session(home, log):
     passed = {"OVMEM_PASSED_OPENVIKING_API_KEY": "made-up", "OVMEM_PASSED_OPENVIKING_URL": ""}
-    gateway = home.serve(cwd=log.cwd, command=SERVE, env=passed)
-    gateway.tools()
-    assert gateway.text("memory_health")  # It is loaded.
-    (link := home.path / "link").symlink_to(log.cwd)
+    gateway = home.serve(cwd=home.project("elsewhere"), command=SERVE, env=passed)
+    gateway.text("memory_health")
 
     answer, alone = run_hook(
         home, log, "UserPromptSubmit", {"OPENVIKING_API_KEY": "made-up"}, prompt=QUESTION
     )
 
     assert FACT in context_of(answer) and not alone
-    assert offer(home, log, {"EDITOR": "vi"})
-    for other in ("OPENVIKING_BYPASS_SESSION", "OPENVIKING_URL", "OPENVIKING_API_KEY", "HTTPS_PROXY"):
-        assert not offer(home, log, {other: "1"})
-    assert not offer(home, log, {"PWD": str(link)})
-    monkeypatch.setattr(handover, "__version__", "0.0.1")
-    assert not offer(home, log)
-
+    assert FACT in gateway.text("memory_list")
     log.turn(QUESTION, "On 6543, as noted.")
     assert run_hook(home, log, "SessionEnd") == ({}, False)
     assert home.files_holding("On 6543, as noted.") and list(home.openviking.glob("history/**/gm-*.md"))
-    gateway.process.stdin.close()
-    gateway.process.wait()
-    assert not os.listdir(sockets.folder(home.env))
 
 
-def test_a_gateway_that_hangs_is_given_up(home, log, monkeypatch):
-    monkeypatch.setattr(handover, "TAKING_S", 0.05)
-    hung = sockets.listen(os.path.join(sockets.folder(home.env), f"gemini-{os.getpid()}-1"))
+def test_a_hook_keeps_its_own_variables_where_its_gateway_has_others(home, log):
+    home.serve(cwd=log.cwd, command=SERVE).text("memory_health")
 
-    assert offer(home, log) is None
-    hung.close()
+    answer, alone = run_hook(
+        home, log, "UserPromptSubmit", {"OPENVIKING_BYPASS_SESSION": "1"}, prompt=QUESTION
+    )
+
+    assert not context_of(answer) and not alone
 
 
-def test_alone_the_command_recalls_and_leaves_the_last_delivery_to_another_process(home, log, server):
-    sockets.listen(os.path.join(sockets.folder(home.env), f"gemini-{os.getpid()}-1")).close()  # Killed.
+def test_a_hook_that_meets_a_hung_core_ends_it_and_does_the_job_itself(home, log):
+    home.serve(cwd=log.cwd, command=SERVE).text("memory_health")
+    [hung] = home.cores()
+    hung.suspend()
+
+    answer, alone = run_hook(home, log, "UserPromptSubmit", prompt=QUESTION)
+
+    assert FACT in context_of(answer) and alone
+    wait_until(lambda: hung not in home.cores())
+
+
+@pytest.mark.parametrize("with_core", [False, True])
+def test_an_ended_sessions_turns_are_delivered_after_its_hook_has_answered(home, log, server, with_core):
+    if with_core:
+        home.serve(env={"OPENVIKING_SERVER": "off"}).text("memory_health")
 
     answer, alone = run_hook(home, log, "UserPromptSubmit", prompt=QUESTION)
     log.turn(QUESTION)
     run_hook(home, log, "SessionEnd")
 
-    assert FACT in context_of(answer) and alone
+    assert FACT in context_of(answer) and alone != with_core
     wait_until(lambda: [session.texts for session in server.sessions.values()].count([QUESTION]))
 
 

@@ -1,47 +1,124 @@
 """The ``ovmem`` command.
 
-What a host runs is dispatched here, ahead of click: those paths count milliseconds, and a usage
-error exits 2, which would discard the user's prompt.
+What a host runs, and what the core can answer, is dispatched here, ahead of click: those paths count
+milliseconds, and a usage error exits 2, which would discard the user's prompt.
 """
+
+from __future__ import annotations
 
 import gc
 import os
 import sys
+import time
 
 from ovmem.hosts import registry
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from ovmem.app import App
+
 PASSED = "OVMEM_PASSED_"
+# They ask no question, start no program and open no file of the caller's, so the core can run them.
+QUICK_COMMANDS = ("recall", "store", "list", "diary", "pin", "unpin", "mute", "unmute", "sessions", "why")
+GATEWAY_START_S = 3.0
 
 
 def main(packages: str | None = None) -> None:
     """``packages`` is where the plugin's launcher keeps our dependencies; an installed wheel has its own."""
     arguments = sys.argv[1:]
     gc.set_threshold(100_000)  # At the default of 700, collections are a tenth of the time of our imports.
-    # Where pygments is installed, httpx loads it and rich for a command line of its own, in 30 ms.
-    sys.modules.setdefault("pygments", None)  # type: ignore[arg-type]
+    # httpx loads click, pygments and rich for a command line of its own, in 40 ms, unless this fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     host = registry.DEFAULT
     if arguments[1:2] == ["--host"] and arguments[2:3] in ([name] for name in registry.NAMES):
         host, arguments = arguments[2], [arguments[0], *arguments[3:]]
-    if arguments in (["serve"], ["serve", "--listen"]):
-        _take_passed_variables()
-        if arguments[1:]:
-            from ovmem.serve import handover
+    match arguments:
+        case ["serve"] | ["serve", "--listen"]:
+            from ovmem.serve import gateway
 
-            handover.listen(os.environ, host)
-        from ovmem.serve import stdio
+            _take_passed_variables()
+            return gateway.serve(host, packages, _run_for_caller, listens=len(arguments) > 1)
+        case ["core", address_file]:  # Only a gateway runs this.
+            from ovmem.serve import starting
 
-        return stdio.serve(host, packages)
-    if arguments == ["statusline"]:
-        from ovmem.hosts import statusline
+            return starting.run(address_file, _run_for_caller)
+        case ["statusline"]:
+            from ovmem.hosts import statusline
 
-        return statusline.main()
+            return statusline.main()
+        case ["hook", *options] if "--help" not in options:
+            return _hook(host, options[1] if options[:-1] == ["--parent"] else "", packages)
+    if _is_quick(arguments):
+        _try_core(arguments)
+    _activate(packages, is_hook=False)
+    from ovmem.cli.main import cli
 
-    is_hook = arguments[:1] == ["hook"] and "--help" not in arguments
-    event = sys.stdin.buffer.read() if is_hook else b""
-    awaited = is_hook and arguments[1:-1] == ["--parent"]
-    if awaited:
-        _hand_over(host, arguments[2], event)
+    cli(prog_name="ovmem")
 
+
+def _hook(host: str, parent: str, packages: str | None) -> None:
+    """``parent`` is the host's pid, or 0, if the host waits for the answer."""
+    from ovmem.serve import link
+
+    event = sys.stdin.buffer.read()
+    try:
+        starting = link.starting_file(os.environ, host, parent)
+        while (
+            parent
+            and os.path.exists(starting)
+            and 0 <= time.time() - os.path.getmtime(starting) < GATEWAY_START_S
+        ):
+            time.sleep(0.01)
+    except OSError:  # The gateway has arrived just now.
+        pass
+    answer = link.ask(os.environ, "hook", link.caller(os.environ, host) | {"parent": parent, "event": event})
+    if answer is not None:
+        _exit(0, answer and answer + "\n")
+    _activate(packages, is_hook=True)
+    from ovmem.serve import hook_command
+
+    hook_command.run_alone(os.environ, host, event, awaited=bool(parent))
+
+
+def _is_quick(arguments: list[str]) -> bool:
+    return bool(arguments) and arguments[0] in QUICK_COMMANDS and "-" not in arguments  # That reads stdin.
+
+
+def _try_core(arguments: list[str]) -> None:
+    """Exits if the core has run the command."""
+    from ovmem.serve import link
+
+    try:
+        columns = os.get_terminal_size(1).columns or 80
+    except OSError:
+        columns = 0
+    request = link.caller(os.environ, registry.DEFAULT) | {"arguments": arguments, "columns": columns}
+    if answer := link.ask(os.environ, "command", request):
+        _exit(*answer)
+
+
+def _run_for_caller(app: App, request: Mapping[str, Any]) -> tuple[int, str, str] | None:
+    """The core's side of ``_try_core``."""
+    if not _is_quick(request["arguments"]):
+        return None
+    from ovmem.cli import in_core
+
+    return in_core.run(app, request["arguments"], request["columns"])
+
+
+def _exit(status: int, out: str, err: str = "") -> None:
+    try:
+        for stream, text in ((sys.stderr, err), (sys.stdout, out)):
+            stream.buffer.write(text.replace("\n", os.linesep).encode(errors="replace"))
+            stream.flush()
+    finally:
+        os._exit(status)
+
+
+def _activate(packages: str | None, *, is_hook: bool) -> None:
     import atexit
 
     from ovmem.errors import InstallError
@@ -56,15 +133,6 @@ def main(packages: str | None = None) -> None:
 
         print(error, file=sys.stderr)
         sys.exit(0 if is_hook else NO_PACKAGES_STATUS)
-    if is_hook:
-        sys.modules.setdefault("click", None)  # type: ignore[arg-type]  # Or httpx loads it, in 11 ms.
-        from ovmem.serve import hook_command
-
-        return hook_command.main(os.environ, host, event, awaited=awaited)
-
-    from ovmem.cli.main import cli
-
-    cli(prog_name="ovmem")
 
 
 def _take_passed_variables() -> None:
@@ -72,21 +140,6 @@ def _take_passed_variables() -> None:
     for name in [name for name in os.environ if name.startswith(PASSED)]:
         if value := os.environ.pop(name):
             os.environ.setdefault(name.removeprefix(PASSED), value)
-
-
-def _hand_over(host: str, parent: str, event: bytes) -> None:
-    """Exits if a gateway has done the job."""
-    from ovmem.serve import handover
-
-    if done := handover.hand_over(os.environ, host, parent, event):
-        answer, undelivered = done
-        try:
-            sys.stdout.buffer.write(answer)
-            sys.stdout.flush()
-            if undelivered:
-                handover.deliver_later(event)
-        finally:
-            os._exit(0)
 
 
 if __name__ == "__main__":

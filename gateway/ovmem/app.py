@@ -52,7 +52,13 @@ class Shared:
         self.teams: dict[tuple[str, Store], TeamStore] = {}
         self.indexing: set[Store] = set()  # Those whose background work has started.
         self.opening = threading.RLock()  # Worker threads open stores too, and each must be opened once.
-        self.on_queued: Callable[[bool], None] = lambda memories: None  # Wakes delivery, on the loop.
+        self.secrets: set[str] = set()  # The keys of every session, which no recorded error may hold.
+        self.latest_env: Mapping[
+            str, str
+        ] = {}  # It says where an error that is no one session's is recorded.
+        # For delivery, which lies in a higher layer. Both are called on the loop.
+        self.on_activity: Callable[[Context], None] = lambda ctx: None  # A prompt, or a call of our tools.
+        self.on_queued: Callable[[bool], None] = lambda memories: None
 
     @cached_property
     def outbox(self) -> Outbox:
@@ -65,6 +71,19 @@ class Shared:
         from ovmem.store.given import GivenLog
 
         return GivenLog(self.data)
+
+    def report(self, error: BaseException | None, env: Mapping[str, str] | None = None) -> str:
+        """Keep an error that we did not foresee for the doctor. Gives its cause, masked."""
+        import traceback
+
+        from ovmem.text.masking import mask
+
+        cause = mask(f"{type(error).__name__}: {error}", tuple(self.secrets))[:500]
+        if error and (env := env or self.latest_env):
+            state.write(
+                env, "last-error", {"cause": cause, "trace": traceback.format_tb(error.__traceback__)}
+            )
+        return cause
 
     async def aclose(self) -> None:
         for backend in self.backends.values():
@@ -88,8 +107,6 @@ class App:
         self.data = shared.data
         self.notices: list[str] = []  # From background jobs, for the user's next prompt.
         self.has_queued = False  # Whether this connection has given delivery something to do.
-        self.queued = asyncio.Event()  # Set when there is something new to deliver,
-        self.unsynced = asyncio.Event()  # and this too if it may be a change to the memories.
         # By the host's session id: the values that were masked in it, so that a repeat is masked too.
         self.session_secrets: dict[str, set[str]] = {}
         self.followed: set[str] = set()  # The sessions for which those are complete, by name.
@@ -98,7 +115,7 @@ class App:
         self._network = tuple(sorted(item for item in env.items() if _NETWORK_VARIABLE.search(item[0])))
         self._loaders: dict[str, Loader] = {}
         self._last_seen: dict[tuple[str, str], Settled] = {}
-        self._secrets: tuple[str, ...] = ()
+        shared.latest_env = env
 
     def context(
         self,
@@ -113,7 +130,7 @@ class App:
         if host not in self._loaders:
             self._loaders[host] = Loader(self.env, host)
         config = self._loaders[host].load(cwd)
-        self._secrets = config.secrets
+        self.shared.secrets.update(config.secrets)
         if not settled and not os.path.isdir(cwd):  # A new session, in a folder that has gone meanwhile.
             settled = self._last_seen.get((host, cwd))
         config, settled = settle(config, settled)
@@ -173,8 +190,6 @@ class App:
         """Say that a memory was stored or removed, or else that a turn was queued. Safe on any thread."""
         self.has_queued = True
         self.shared.loop.call_soon_threadsafe(self.shared.on_queued, memories)
-        for event in (self.queued, self.unsynced)[: 1 + memories]:
-            self.shared.loop.call_soon_threadsafe(event.set)
 
     def spawn(self, job: Callable[..., Awaitable[object]], *arguments: object, lasting: bool = False) -> None:
         """Run a job in the background. Its failure is recorded, and harms nothing else.
@@ -194,15 +209,7 @@ class App:
         """Words for a failure. One that we did not foresee is kept for the doctor."""
         if isinstance(error, OvmemError):
             return str(error)
-        import traceback
-
-        from ovmem.text.masking import mask
-
-        cause = mask(f"{type(error).__name__}: {error}", self._secrets)[:500]
-        state.write(
-            self.env, "last-error", {"cause": cause, "trace": traceback.format_tb(error.__traceback__)}
-        )
-        return f"ovmem met an unexpected error ({cause}). Run `ovmem doctor`."
+        return f"ovmem met an unexpected error ({self.shared.report(error, self.env)}). Run `ovmem doctor`."
 
     def _indexed(self, store: Store) -> Store:
         if self.resident and store not in self.shared.indexing:
@@ -276,7 +283,9 @@ class Context:
     def secrets(self) -> tuple[str, ...]:
         """The values to mask whatever their shape: configured keys, and those met in this session."""
         met = self.app.session_secrets.get(self.session.id, ()) if self.session else ()
-        return (*self.config.secrets, *met)
+        # A password that is the project's own name would take that name out of every later sentence.
+        names = _parts(f"{self.project.cwd}/{self.project.peer}")
+        return (*self.config.secrets, *(each for each in met if _parts(each) not in names))
 
     def view(self, scope: str | None = None) -> View:
         """What ``scope`` shows from here: "project", "global", "team" or "all". None follows the settings."""
@@ -299,10 +308,15 @@ class Context:
             )
 
 
+def _parts(name: str) -> str:
+    """In lower case, with a slash on both sides of each part."""
+    return f"/{name}/".lower().replace("-", "/").replace("\\", "/")
+
+
 @asynccontextmanager
-async def open_shared(env: Mapping[str, str]) -> AsyncIterator[Shared]:
+async def open_shared(data: Path) -> AsyncIterator[Shared]:
     async with AsyncExitStack() as closing, _background() as tasks:
-        shared = Shared(Path(paths.data(env)), tasks)
+        shared = Shared(data, tasks)
         closing.push_async_callback(shared.aclose)  # Once its tasks have ended.
         yield shared
 
@@ -317,7 +331,8 @@ async def open_app(
     shared: Shared | None = None,
 ) -> AsyncIterator[App]:
     """A connection to ``shared``, or else to what it opens for itself. Its jobs end with the block."""
-    async with nullcontext(shared) if shared else open_shared(env) as opened, _background() as tasks:
+    opening = nullcontext(shared) if shared else open_shared(Path(paths.data(env)))
+    async with opening as opened, _background() as tasks:
         yield App(opened, tasks, env, host, cwd or os.getcwd(), resident=resident)
 
 

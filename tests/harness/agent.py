@@ -17,6 +17,7 @@ from anyio.from_thread import start_blocking_portal
 
 from ovmem.app import open_app
 from ovmem.delivery.courier import Courier
+from ovmem.hooks import given
 from ovmem.hooks.dispatch import Hooks
 from ovmem.memories import filing
 from ovmem.tools import handlers
@@ -69,16 +70,19 @@ class Session:
         self.stop(reply)
         return answer
 
-    def call(self, tool: str, /, meta=None, **arguments) -> handlers.Result:
+    def call(self, tool: str, /, meta=None, by_model=True, **arguments) -> handlers.Result:
         ctx = self._hooks.context_for_call(meta or {}) or self._agent.app.context(str(self.transcript.cwd))
-        return self._agent.portal.call(handlers.call, ctx, tool, arguments)
+        result = self._agent.portal.call(handlers.call, ctx, tool, arguments)
+        if by_model:
+            self._agent.portal.call(given.note_call, ctx, tool, arguments, result.text, result.data)
+        return result
 
     def text(self, tool: str, /, **arguments) -> str:
         return self.call(tool, **arguments).text
 
     def store(self, text: str, **options) -> str:
         """Gives the id."""
-        return self.call("memory_store", text=text, **options).data["id"]
+        return self.call("memory_store", by_model=False, text=text, **options).data["id"]
 
     def memories(self, **options) -> list[dict]:
-        return self.call("memory_list", **options).data["memories"]
+        return self.call("memory_list", by_model=False, **options).data["memories"]

@@ -16,6 +16,7 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import threading
@@ -57,8 +58,9 @@ def context_of(answer: dict) -> str:
 
 
 class Gateway:
-    def __init__(self, start: Callable[..., subprocess.Popen], cwd: Path):
+    def __init__(self, start: Callable[..., subprocess.Popen], cwd: Path, kill_core=lambda: None):
         """``start`` is given the three streams."""
+        self._kill_core = kill_core
         self.cwd = cwd
         self.messages: list[dict] = []
         """Every line of stdout so far. One that is not JSON appears as {"garbage": line}."""
@@ -140,6 +142,10 @@ class Gateway:
         return self.process.wait(DEADLINE_S)
 
     def kill(self) -> None:
+        """As in a crash of the computer, the core gets no chance to finish either."""
+        if hasattr(signal, "SIGSTOP"):
+            self.process.send_signal(signal.SIGSTOP)  # Or it would start another.
+        self._kill_core()
         self.process.kill()
         self.close()
 

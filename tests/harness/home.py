@@ -26,7 +26,9 @@ from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
-from tests.harness import forks
+import psutil
+
+from tests.harness import cores, forks
 from tests.harness.gateway import Gateway, coverage_env
 from tests.harness.transcript import Transcript
 
@@ -49,7 +51,7 @@ def _empty_repository() -> str:
 
 
 class Home(ExitStack):
-    """Leaving the ``with`` block kills the gateways that were started here."""
+    """Leaving the ``with`` block kills the gateways that were started here, and their cores."""
 
     def __init__(self, path: Path):
         super().__init__()
@@ -64,6 +66,21 @@ class Home(ExitStack):
             "OPENVIKING_SEMANTIC": "off",
             **coverage_env(),
         }
+        self._data_folders = {self.openviking / "ovmem"}
+
+    def __exit__(self, *exc):
+        try:
+            return super().__exit__(*exc)
+        finally:
+            self.kill_cores()
+
+    def cores(self) -> list[psutil.Process]:
+        """Those that run for this home."""
+        return [core for folder in self._data_folders for core in cores.serving(folder)]
+
+    def kill_cores(self) -> None:
+        for folder in self._data_folders:
+            cores.kill(folder)
 
     def write(self, name: str | Path, content: str | dict) -> Path:
         """Write a private file, as JSON if ``content`` is a dict. A relative name starts at the home."""
@@ -99,7 +116,9 @@ class Home(ExitStack):
         start = (
             partial(subprocess.Popen, command) if command else partial(forks.start, ["serve"], patch=patch)
         )
-        gateway = self.enter_context(Gateway(partial(start, **how), cwd or self.path))
+        if moved := how["env"].get("OPENVIKING_HOME"):
+            self._data_folders.add(Path(how["cwd"], moved.replace("~", str(self.path)), "ovmem"))
+        gateway = self.enter_context(Gateway(partial(start, **how), cwd or self.path, self.kill_cores))
         if initialize:
             gateway.initialize()
         return gateway

@@ -9,8 +9,10 @@ from typing import TypeVar
 
 import anyio
 import click
+from anyio import from_thread
 
-from ovmem.app import Context, open_app
+from ovmem.app import App, Context, open_app
+from ovmem.cli.in_core import caller
 
 T = TypeVar("T")
 
@@ -25,16 +27,29 @@ scope_option = click.option(
 
 
 def run(job: Callable[[Context], Awaitable[T]]) -> T:
-    async def main() -> T:
-        async with open_app(os.environ) as app:
-            outcome = await job(app.context())
-            for notice in dict.fromkeys(app.notices):
-                click.echo(notice, err=True)
+    async def on(app: App) -> T:
+        outcome = await job(app.context())
+        for notice in dict.fromkeys(app.notices):
+            click.echo(notice, err=True)
         return outcome
 
+    async def alone() -> T:
+        async with open_app(os.environ) as app:
+            return await on(app)
+
+    async def in_core(app: App) -> T | SystemExit:
+        try:
+            return await on(app)
+        except SystemExit as stop:  # It would end the event loop that all sessions share.
+            return stop
+
+    if current := caller.get():
+        if isinstance(outcome := from_thread.run(in_core, current.app), SystemExit):
+            raise outcome
+        return outcome
     # As for Ctrl-C, a change to a file that is under way is finished first.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    return anyio.run(main)
+    return anyio.run(alone)
 
 
 async def deliver_briefly(ctx: Context) -> None:

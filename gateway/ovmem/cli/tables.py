@@ -9,6 +9,7 @@ from datetime import datetime
 
 import click
 
+from ovmem.cli.in_core import caller
 from ovmem.model import Entry, repeats_start
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -18,11 +19,12 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns. In a terminal the last is cut to fit; a pipe gets it whole."""
     lines = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)][:-1]
-    room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), 30)
-    in_terminal = sys.stdout.isatty()
+    current = caller.get()
+    columns = current.columns if current else sys.stdout.isatty() and shutil.get_terminal_size().columns
+    room = max(columns - sum(widths) - 2 * len(widths), 30)
     text = [
         "".join(cell + " " * (width - _width(cell) + 2) for cell, width in zip(line, widths, strict=False))
-        + (_cut(line[-1], room) if in_terminal else line[-1])
+        + (_cut(line[-1], room) if columns else line[-1])
         for line in lines
     ]
     return "\n".join([click.style(text[0], dim=True), *text[1:]])

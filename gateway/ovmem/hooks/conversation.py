@@ -77,6 +77,9 @@ class Conversations:
         self._env = env
         self._known: dict[str, Conversation] = {}
 
+    def __contains__(self, session_id: str) -> bool:
+        return session_id in self._known
+
     def get(self, session_id: str, cwd: str) -> Conversation:
         conversation = self._known.pop(session_id, None)
         if conversation is None:

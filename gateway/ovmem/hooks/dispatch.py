@@ -35,7 +35,7 @@ class Hooks:
         self._app = app
         self._host = registry.named(app.host_name)
         self._conversations = Conversations(app.env)
-        self._own: Conversation | None = None  # The latest to be prompted in the project of the first.
+        self.own: Conversation | None = None  # The latest to be prompted in the project of the first.
         self._callers: dict[str, Conversation] = {}  # By the id of a tool call that a hook has announced.
 
     async def run(self, payload: Mapping[str, Any], *, late: bool = False) -> str:
@@ -44,6 +44,8 @@ class Hooks:
             return json.dumps(refusal)
         if not (event := self._host.event(payload)):
             return ""
+        if event.moment is Moment.PROMPT and self._host.started_by_script(self._app.env):
+            event = event._replace(scripted=True)
         conversation = self._conversations.get(event.session.id, event.cwd or self._app.cwd)
         hook, settings, topic = Hook(event, conversation), Settings(), f"error at {event.moment.name}"
         repeated = False
@@ -68,13 +70,21 @@ class Hooks:
             self._app.notices += hook.outcome.notices
         elif event.moment is Moment.PROMPT:
             self._pass_on_notices(hook)
-        self._conversations.save(conversation)
+        if event.moment is not Moment.COMMAND or hook.outcome.notices:  # Most shell commands change nothing.
+            self._conversations.save(conversation)
         reply = self._host.answer(payload, event, hook.outcome, settings)
         return json.dumps(reply) if reply else ""
 
+    def resume(self, session_id: str, cwd: str) -> None:
+        """Take this conversation for the gateway's own, as an earlier core did."""
+        self.own = self._conversations.get(session_id, cwd)
+
+    def knows(self, session_id: str) -> bool:
+        return session_id in self._conversations
+
     def context_for_call(self, meta: Mapping[str, Any]) -> Context | None:
         """The context of the session that makes a tool call; None before any hook."""
-        conversation = self._callers.pop(self._host.call_id(meta), None) or self._own
+        conversation = self._callers.pop(self._host.call_id(meta), None) or self.own
         if not conversation:
             return None
         return self._context(conversation, self._host.session(conversation.session_id))
@@ -92,7 +102,7 @@ class Hooks:
     async def _context_or_hold(self, hook: Hook) -> Context | None:
         """With broken settings a prompt fails, and any other event is silent."""
         moment, conversation = hook.event.moment, hook.conversation
-        self._own = self._own or conversation
+        self.own = self.own or conversation
         try:
             ctx = self._context(conversation, hook.event.session)
         except ConfigError:
@@ -102,9 +112,9 @@ class Hooks:
             if moment is Moment.PROMPT:
                 raise
             return None
-        own = self._own.settled
+        own = self.own.settled
         if moment is Moment.PROMPT and (not own or own.project.peer == ctx.project.peer):
-            self._own = conversation
+            self.own = conversation
         return ctx
 
     async def _handle(self, ctx: Context, hook: Hook, late: bool, repeated: bool) -> None:
@@ -122,8 +132,14 @@ class Hooks:
                     self._app.session_secrets.setdefault(event.session.id, set()).update(secrets)
                 if event.compacted_at > hook.conversation.compacted_at:
                     _note_start(ctx, hook, "compact")
+                if self._app.resident:
+                    self._app.shared.on_activity(ctx)
                 await self.capture.on_prompt(ctx, hook, repeated=repeated)
                 await prompt.handle(ctx, hook, late=late)
+            case Moment.COMMAND:
+                from ovmem.hooks import command
+
+                await command.handle(ctx, hook)
             case Moment.START:
                 _note_start(ctx, hook, event.text)
                 if event.text == "startup":

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import anyio
@@ -22,8 +24,9 @@ if TYPE_CHECKING:
 Send = Callable[[Message], None]
 
 MAX_IN_FLIGHT = 256
-# How often the settings are looked at, and a server that has not listed its tools is asked again.
-WATCH_EVERY_S = 2.0
+# After a client's last message, the pauses between looks at its settings and at a server that has not
+# listed its tools. Then nothing wakes for it until its next message.
+WATCH_PAUSES_S = (2.0, 2.0, 4.0, 8.0, 16.0)
 RELIST_EVERY_S = 60.0
 
 
@@ -32,7 +35,7 @@ class Client:
         self, app: App, handshake: Handshake, *, cwd: str | None = None, serves_hooks: bool = True
     ) -> None:
         self.hooks: Hooks | None = None  # Loaded by the first hook.
-        self._app = app
+        self.app = app
         self._handshake = handshake
         self._cwd = cwd
         self._settled: Settled | None = None
@@ -40,9 +43,27 @@ class Client:
         self._relay: Relay | None = None
         self._in_flight: dict[anyio.CancelScope, _Call] = {}
         self._next_listing = 0.0
+        self._listed_for: object = None
+        self._active = asyncio.Event()
+        self._on_session: Callable[[tuple[str, str]], None] = lambda session: None
+        self._session: tuple[str, str] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._in_flight)
+
+    def follow(self, session: tuple[str, str] | None, on_change: Callable[[tuple[str, str]], None]) -> None:
+        """Carry on with an earlier core's session, and report each change of it: its id and folder."""
+        self._session, self._on_session = session, on_change
+        if session:
+            self._load_hooks().resume(*session)
+
+    def note_activity(self) -> None:
+        self._active.set()
 
     def receive(self, message: Message, send: Send) -> None:
         """Start on a message that is not the handshake's. ``send`` gets its progress and its answer."""
+        self.note_activity()
         if message.get("method") == "notifications/cancelled":
             return self.cancel(message.get("params", {}).get("requestId"))
         call = _Call(message, send)
@@ -52,7 +73,7 @@ class Client:
             )
         scope = anyio.CancelScope()
         self._in_flight[scope] = call
-        self._app.spawn(self._serve, call, scope)
+        self.app.spawn(self._serve, call, scope)
 
     def cancel(self, request_id: object) -> None:
         for scope, call in self._in_flight.items():
@@ -60,30 +81,23 @@ class Client:
                 call.owed = False
                 scope.cancel()
 
-    async def watch_tools(self, notify: Send) -> None:
-        """Keep the tool list in step with the settings and the server, for as long as this runs."""
-        catalog, known = self._handshake.catalog, None
-        while not self._handshake.is_shim:  # The shim reads its tools once.
-            try:
-                ctx = self._context({})
-                config, relay = ctx.config, self._relay_for(ctx)
-                if (config.settings, config.server) != known:
-                    known, self._next_listing = (config.settings, config.server), 0.0
-                    catalog.update(config)
-                self._announce(notify)
-                if relay and catalog.tools() and anyio.current_time() >= self._next_listing:
-                    catalog.update(config, await relay.list_tools(config))
-                    self._next_listing = anyio.current_time() + RELIST_EVERY_S
-                    if not relay.backend.in_use:
-                        relay.backend.record(None)
-                    self._announce(notify)
-            except OvmemError:  # The next call or prompt says so.
-                pass
-            await anyio.sleep(WATCH_EVERY_S)
+    async def watch_tools(self, on_change: Callable[[], None]) -> None:
+        """Keep the catalog in step with the settings and the server, for as long as this runs."""
+        if self._handshake.is_shim:  # It reads its tools once.
+            return
+        await self._update_tools(on_change)
+        while True:
+            self._active.clear()
+            for pause_s in WATCH_PAUSES_S:
+                await anyio.sleep(pause_s)
+                await self._update_tools(on_change)
+                if self._active.is_set():
+                    break
+            await self._active.wait()
 
-    async def finish(self, patience_s: float) -> None:
+    async def finish(self, timeout_s: float) -> None:
         """Let the calls in flight end; those that do not are answered with an error."""
-        with anyio.move_on_after(patience_s):
+        with anyio.move_on_after(timeout_s):
             while self._in_flight:
                 await anyio.sleep(0.01)
         for scope, call in self._in_flight.items():
@@ -99,7 +113,7 @@ class Client:
             with scope:
                 await self._dispatch(call)
         except Exception as error:
-            call.fail(jsonrpc.INTERNAL_ERROR, self._app.explain(error))
+            call.fail(jsonrpc.INTERNAL_ERROR, self.app.explain(error))
         finally:
             del self._in_flight[scope]
 
@@ -133,19 +147,55 @@ class Client:
         else:
             call.fail(jsonrpc.METHOD_NOT_FOUND, "Method not found")
 
-    async def _hook(self, payload: Message, *, late: bool = False) -> str:
-        from ovmem.hooks.dispatch import Hooks  # A forwarded call does not wait for this import.
+    async def _update_tools(self, on_change: Callable[[], None]) -> None:
+        catalog = self._handshake.catalog
+        with suppress(OvmemError):  # The next call or prompt says so.
+            ctx = self._context({})
+            config, relay = ctx.config, self._relay_for(ctx)
+            if (config.settings, config.server) != self._listed_for:
+                self._listed_for, self._next_listing = (config.settings, config.server), 0.0
+                catalog.update(config)
+                on_change()
+            due = not self._next_listing or (
+                self._active.is_set() and anyio.current_time() >= self._next_listing
+            )
+            if relay and due and catalog.tools():
+                catalog.update(config, await relay.list_tools(config))
+                self._next_listing = anyio.current_time() + RELIST_EVERY_S
+                if not relay.backend.in_use:
+                    relay.backend.record(None)
+                on_change()
 
-        self.hooks = self.hooks or Hooks(self._app)
-        return await self.hooks.run(payload, late=late)
+    def _load_hooks(self) -> Hooks:
+        if not self.hooks:
+            from ovmem.hooks.dispatch import Hooks  # A forwarded call does not wait for this import.
+
+            self.hooks = Hooks(self.app)
+        return self.hooks
+
+    async def _hook(self, payload: Message, *, late: bool = False) -> str:
+        hooks = self._load_hooks()
+        answer = await hooks.run(payload, late=late)
+        if (own := hooks.own) and (session := (own.session_id, own.cwd)) != self._session:
+            self._session = session
+            self._on_session(session)
+        return answer
 
     async def _own_tool(self, request_id: object, name: str, params: Message) -> Message:
+        from ovmem.hooks import given
         from ovmem.tools import handlers  # Nor for pydantic: 100 ms and 10 MB.
 
+        arguments = params.get("arguments") or {}
         try:
-            result = await handlers.call(self._context(params), name, params.get("arguments") or {})
+            ctx = self._context(params)
         except OvmemError as error:
             return jsonrpc.tool_result(request_id, str(error), failed=True)
+        self.app.shared.on_activity(ctx)
+        try:
+            result = await handlers.call(ctx, name, arguments)
+        except OvmemError as error:
+            result = handlers.Result(str(error), {}, failed=True)
+        await given.note_call(ctx, name, arguments, result.text, result.data)
         return jsonrpc.tool_result(request_id, result.text, failed=result.failed)
 
     def _context(self, params: Message) -> Context:
@@ -153,7 +203,7 @@ class Client:
         meta = params.get("_meta")
         if self.hooks and (ctx := self.hooks.context_for_call(meta if isinstance(meta, dict) else {})):
             return ctx
-        ctx = self._app.context(self._cwd, settled=self._settled)
+        ctx = self.app.context(self._cwd, settled=self._settled)
         self._settled = ctx.settled
         return ctx
 
@@ -164,13 +214,6 @@ class Client:
 
             self._relay = Relay(backend, self._handshake.client)
         return self._relay if backend else None
-
-    def _announce(self, notify: Send) -> None:
-        tools = self._handshake.tools()
-        if self._handshake.listed not in (None, tools):
-            for notice in self._handshake.change_notices():  # One that does not listen yet is told later.
-                self._handshake.listed = tools
-                notify(notice)
 
 
 class _Call:

@@ -1,117 +1,247 @@
-"""The running gateway: its event loop, its background job and its orderly end."""
+"""A session's gateway. It answers the handshake, and passes the rest to the core. Standard library only.
 
-import asyncio
-import gc
-import importlib
-import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+The main thread connects to the core and writes out its answers, a second reads stdin, and a third
+notices a core that has fallen silent. When the core is lost, each call in flight gets an error, except a
+hook: an event may safely be handled twice, so it is sent once more, to the next core.
+"""
 
-import anyio
-import sniffio
-from anyio.to_thread import run_sync
+from __future__ import annotations
 
-from ovmem.app import App, Context, open_app
-from ovmem.errors import OvmemError
-from ovmem.hosts import registry
-from ovmem.model import Entry
-from ovmem.serve import handover
-from ovmem.serve.client import Client, Send
-from ovmem.serve.handshake import Handshake
-from ovmem.system import heap
-from ovmem.text.jsonrpc import Message
+import _signal  # type: ignore[import-not-found]  # `signal` and its enums are 1 ms.
+import os
+import time
+from _thread import start_new_thread
 
-# The background job's imports would hold up the first call.
-BACKGROUND_DELAY_S = 0.2
-COLLECT_AFTER_OBJECTS = 10_000
-LAST_CALLS_S = 3.0
-LAST_DELIVERY_S = 1.5
+from ovmem.serve import link, starting, stateless
+from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Catalog, Handshake
+from ovmem.serve.stdio import Pipes
+from ovmem.system import paths, processes, runtime
+from ovmem.text import jsonrpc
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ovmem.serve.core import RunCommand
+    from ovmem.serve.stdio import Receiver
+    from ovmem.text.jsonrpc import Message
 
-@asynccontextmanager
-async def open_gateway(env: Mapping[str, str], host: str = registry.DEFAULT) -> AsyncIterator[App]:
-    async with open_app(env, host, resident=True) as app:
-        app.spawn(_background, app)
-        yield app
-
-
-def run_on_pipes(
-    env: Mapping[str, str],
-    host: str,
-    handshake: Handshake,
-    send: Send,
-    attach: Callable[[Callable[[Message | None], None]], None],
-) -> None:
-    """Serve one client, whose messages come from another thread, until its input ends."""
-
-    # httpx loads click for its own command line if it can: 11 ms and 1.5 MB, for nothing that runs here.
-    sys.modules.setdefault("click", None)  # type: ignore[arg-type]
-    heap.share_one_arena()
-
-    async def serve() -> None:
-        # `client.receive` runs outside any task, where anyio could not tell which loop it is on.
-        sniffio.thread_local.name = "asyncio"
-        async with open_gateway(env, host) as app:
-            client, ended, loop = Client(app, handshake), anyio.Event(), asyncio.get_running_loop()
-
-            def receive(message: Message | None) -> None:
-                if message is None:
-                    loop.call_soon_threadsafe(ended.set)
-                else:
-                    loop.call_soon_threadsafe(client.receive, message, send)
-
-            attach(receive)
-            app.spawn(client.watch_tools, send)
-            app.spawn(_expect_a_prompt, app, handshake)
-            if handover.listener:
-                from ovmem.serve.hook_socket import HookSocket
-
-                app.spawn(HookSocket(app, client).serve, handover.listener.detach())
-            await ended.wait()
-            await client.finish(LAST_CALLS_S)
-            await _deliver_last(app)
-
-    anyio.run(serve)
+INSTALL_WAIT_S = 5.0
+START_TRIES = 3
+# After so many cores have ended with no answer given, the next is started only for a new message.
+MAX_RESTARTS = 3
+CORE_LOST = (
+    "ovmem's core process ended or hung during this call, so the call may or may not have been carried out."
+    " A new core takes the next one."
+)
 
 
-async def _background(app: App) -> None:
-    await anyio.sleep(BACKGROUND_DELAY_S)
-    from ovmem.delivery.courier import Courier
-    from ovmem.hooks import conversation
-    from ovmem.memories import filing
-    from ovmem.recall import extracted
+def serve(host: str, packages: str | None, run_command: RunCommand, *, listens: bool) -> None:
+    """A gateway that ``listens`` also serves the hook commands that its host starts."""
+    env = dict(os.environ)
+    parent = os.getppid() if listens else None
+    # Before the handshake: a host may run its first hook command at once, and that waits for this to go.
+    marker = link.starting_file(env, host, parent) if listens else None
+    if marker:
+        processes.mark(marker)
+    handshake = Handshake(Catalog(env, host))
+    pipes = Pipes(handshake)
+    for number in (_signal.SIGINT, _signal.SIGTERM):
+        _signal.signal(number, lambda received, _: processes.leave(128 + received))
+    pipes.read_handshake()
+    start_new_thread(pipes.read_on, ())
+    opening = link.caller(env, host) | {"parent": parent, "presence": _presence(env)}
+    Gateway(pipes, handshake, opening, packages, run_command).run(marker)
+    processes.leave(0)
 
-    gc.freeze()  # The modules are here to stay; no collection needs to walk them.
-    gc.set_threshold(COLLECT_AFTER_OBJECTS)
-    with suppress(OvmemError):
-        extracted.refresh_soon(app.context())
+
+class Gateway:
+    def __init__(
+        self,
+        pipes: Pipes,
+        handshake: Handshake,
+        opening: Message,
+        packages: str | None,
+        run_command: RunCommand,
+    ) -> None:
+        self._pipes = pipes
+        self._handshake = handshake
+        self._opening = opening
+        self._packages = packages
+        self._run_command = run_command
+        self._link: link.Link
+        self._owed: dict[object, Message] = {}  # The requests that the core has not answered, by id.
+        self._unsent: set[object] = set()  # The ids of those that never reached it.
+        self._repeated: set[object] = set()
+        self._restarts = 0
+        self._ended = False
+        self._busy = processes.Signal()
+
+    def run(self, marker: str | None) -> None:
+        """Until the input has ended, and the core has finished with this session."""
+        start_new_thread(self._watch, ())
+        while True:
+            self._link = self._connect()
+            self._link.socket.settimeout(None)
+            self._opening["client"] = self._handshake.client
+            self._send("gateway", self._opening)
+            if marker:
+                processes.remove(marker)
+            self._pipes.attach(self._forward)
+            for kind, value in self._link.frames():
+                self._receive(kind, value)
+            self._pipes.attach(None)
+            self._link.socket.close()
+            again = self._settle_owed()
+            if self._ended and not again:
+                return
+            self._pipes.put_first([*again, None] if self._ended else again)
+            self._ended, self._restarts = False, self._restarts + 1
+            if self._restarts > MAX_RESTARTS:
+                self._pipes.wait_for_message()
+
+    def _connect(self) -> link.Link:
+        env = self._opening["env"]
+        for _ in range(START_TRIES):
+            if found := link.connect(env):
+                return found
+            if self._packages:
+                _install(self._packages, self._pipes)
+                self._packages = None
+            try:
+                starting.start(link.address_file(env), self._run_command)
+            except OSError:
+                break
+        return link.connect(env) or _core_in_this_process(paths.data(env))
+
+    def _forward(self, message: Message | None) -> None:
+        if message is None:
+            self._ended = True
+            self._send("end")
+            return self._busy.set()
+        if self._opening["client"] is not self._handshake.client:
+            self._opening["client"] = self._handshake.client
+            self._send("client", self._handshake.client)
+        if is_request := jsonrpc.is_request(message):
+            self._owed[message["id"]] = message
+            self._busy.set()
+        elif message.get("method") == "notifications/cancelled":
+            cancelled = message.get("params", {}).get("requestId")
+            if isinstance(cancelled, str | int | float):
+                self._owed.pop(cancelled, None)
+        if not self._send("message", message) and is_request:
+            self._unsent.add(message["id"])
+
+    def _send(self, kind: str, value: object = None) -> bool:
+        try:
+            self._link.send(kind, value)
+        except (OSError, ValueError):  # The second is for a response that is nested beyond all use.
+            return False
+        return True
+
+    def _receive(self, kind: str, value: Message) -> None:
+        if kind == "message":
+            self._pipes.write(value["line"])
+            if self._owed.pop(value["answers"], None):
+                self._repeated.discard(value["answers"])
+                self._restarts = 0
+        elif kind == "tools":
+            self._handshake.catalog.known = value
+            self._pipes.announce_tools()
+        elif kind == "session":  # For the next core, whose first call may be a tool's.
+            self._opening["session"] = value
+
+    def _settle_owed(self) -> list[Message]:
+        """Fail the calls that a lost core has left, but for those that are to be sent again."""
+        owed, self._owed, again = self._owed, {}, []
+        for id, request in owed.items():
+            if id not in self._repeated and (id in self._unsent or _is_hook(request)):
+                again.append(request)
+            else:
+                self._pipes.send(jsonrpc.error(id, jsonrpc.INTERNAL_ERROR, CORE_LOST))
+        self._unsent, self._repeated = set(), {request["id"] for request in again}
+        return again
+
+    def _watch(self) -> None:
+        """Counts its own sleeps and not the clock, so that a suspended gateway does not blame the core."""
+        while True:
+            self._busy.wait()
+            silent_s = 0
+            while self._owed or self._ended:
+                current, wait = self._link, self._link.wait
+                time.sleep(1)
+                silent_s = silent_s + 1 if wait and wait is current.wait else 0
+                if silent_s >= link.MAX_SILENCE_S:
+                    current.kill_core()
+                    silent_s = 0
+
+
+def _presence(env: dict[str, str]) -> str | None:
+    """The name of a lock that this process holds until it ends. It tells that the session's host is alive."""
+    path = os.path.join(paths.data(env), "locks", f"gateway-{os.urandom(8).hex()}")
     try:
-        await run_sync(conversation.prune, app.env)
-        await run_sync(filing.tidy, app)
-    except Exception as error:  # No reason not to deliver.
-        app.notices.append(app.explain(error))
-    await Courier(app, _erase).run()
+        while processes.try_lock(path) is None:  # A sweep of dead gateways' locks is looking at it.
+            time.sleep(0.001)
+    except OSError:
+        return None
+    processes.drafts.add(path)
+    return os.path.basename(path)
 
 
-def _erase(ctx: Context, memory: Entry) -> None:
-    from ovmem.memories import forgetting  # Most sessions forget nothing.
+def _core_in_this_process(data: str) -> link.Link:
+    """For a sandbox that lets no core listen, or none be reached. An event loop needs such a pair anyway."""
+    import socket
+    import threading
 
-    forgetting.erase(ctx, memory)
+    from ovmem.serve import core
 
-
-async def _expect_a_prompt(app: App, handshake: Handshake) -> None:
-    """Load what the first prompt needs, the local model included, while the user is still typing it."""
-    await anyio.sleep(BACKGROUND_DELAY_S)
-    if registry.named(app.host_name).client in str(handshake.client.get("clientInfo")):
-        importlib.import_module("ovmem.hooks.dispatch")
-        importlib.import_module("ovmem.hooks.prompt")
-        app.store(app.context().config)
-        # Compiles the patterns of rules, which is 11 ms.
-        importlib.import_module("ovmem.memories.learning").may_teach("no, add a test for it")
+    ours, theirs = socket.socketpair()
+    threading.Thread(target=core.run_for_one, args=(theirs, data), daemon=True).start()
+    return link.Link(ours)
 
 
-async def _deliver_last(app: App) -> None:
-    from ovmem.delivery.courier import Courier
+def _is_hook(request: Message) -> bool:
+    return bool(request.get("params", {}).get("name") == HOOK_TOOL)
 
-    with anyio.move_on_after(LAST_DELIVERY_S), suppress(OvmemError):
-        await Courier(app).finish(app.context())
+
+def _install(packages: str, pipes: Pipes) -> None:
+    """Calls wait for a quick install. During a slow one, and after a failed one, they are told why not."""
+    if runtime.use("core", packages):
+        return
+    import threading
+
+    from ovmem.errors import InstallError
+
+    busy = "ovmem is installing its packages; memory starts working in a moment."
+    excused: list[object] = []
+    timer = threading.Timer(INSTALL_WAIT_S, pipes.attach, [_excuse(pipes, busy, excused)])
+    timer.start()
+    receiver = None
+    try:
+        runtime.activate("core", packages)
+    except InstallError as error:
+        receiver = _excuse(pipes, str(error), [])
+    timer.cancel()
+    timer.join()
+    pipes.attach(receiver)
+    if receiver:
+        threading.Event().wait()  # That receiver ends the process when the input ends.
+    if excused:  # What they asked us to keep is kept after all.
+        pipes.put_first([{"jsonrpc": "2.0", "method": LATE_HOOKS, "params": {"payloads": excused}}])
+
+
+def _excuse(pipes: Pipes, reason: str, excused: list[object]) -> Receiver:
+    """Answers each call with ``reason``, and puts each hook's payload into ``excused``."""
+    notices = [jsonrpc.encode({"systemMessage": reason}).decode()]
+
+    def receive(message: Message | None) -> None:
+        if message is None:
+            processes.leave(0)
+        elif not jsonrpc.is_request(message):
+            return
+        elif _is_hook(message):
+            excused.append(message["params"].get("arguments") or {})
+            answer = jsonrpc.tool_result(message["id"], notices.pop() if notices else "")
+            pipes.send(stateless.completed(message, answer))
+        else:
+            pipes.send(jsonrpc.error(message["id"], jsonrpc.INTERNAL_ERROR, reason))
+
+    return receive

@@ -45,20 +45,21 @@ class Catalog:
         self._schemas = state.load(SCHEMAS)
         # Each kind of gateway has its own variables; in one file they would keep undoing each other's list.
         self._file = f"tools-{'http' if http else host}"
-        self._known = state.read(env, self._file)
+        self.known = state.read(env, self._file)
         # Loading the settings takes longer than the rest of the start, so it waits for a sign of change.
-        if self._known.get("fingerprint") != self._fingerprint():
+        if self.known.get("fingerprint") != self._fingerprint():
             try:
                 from ovmem.config import Loader
 
-                self._known = self._entry(Loader(env, host).load(os.getcwd()), None)
+                # No project's files can change the list, and reading git's takes a package.
+                self.known = self._entry(Loader(env, host).load(os.sep), None)
             except Exception:  # Broken settings, or packages not yet installed: the first call says so.
-                self._known = {}
+                self.known = {}
 
     def tools(self, *, shim: bool = False) -> list[Message]:
-        if self._known.get("hidden"):
+        if self.known.get("hidden"):
             return []
-        theirs = [] if shim else self._known.get("tools", [])
+        theirs = [] if shim else self.known.get("tools", [])
         return self._ours(shim) + [
             tool for tool in theirs if tool["name"] != HOOK_TOOL and not self.is_ours(tool["name"])
         ]
@@ -68,8 +69,8 @@ class Catalog:
 
     def update(self, config: Config, server_tools: list[Message] | None = None) -> None:
         """Follow the settings and, when it has just given it, the server's list."""
-        self._known = self._entry(config, server_tools)
-        state.write(self._env, self._file, self._known)
+        self.known = self._entry(config, server_tools)
+        state.write(self._env, self._file, self.known)
 
     def _ours(self, shim: bool) -> list[Message]:
         return [*self._schemas["tools"], *(self._schemas["shim"] if shim else ())]
@@ -77,7 +78,7 @@ class Catalog:
     def _entry(self, config: Config, server_tools: list[Message] | None) -> Message:
         url = config.server and config.server.mcp_url
         if server_tools is None:
-            server_tools = self._known.get("tools", []) if url == self._known.get("url") else []
+            server_tools = self.known.get("tools", []) if url == self.known.get("url") else []
         hidden = not (config.settings.enabled and config.settings.mcp_enabled)
         return {"fingerprint": self._fingerprint(), "url": url, "hidden": hidden, "tools": server_tools}
 
@@ -136,6 +137,14 @@ class Handshake:
         """What tells this client that the tool list has changed; nothing if it does not listen."""
         notices = [stateless.notice(id, LIST_CHANGED) for id, tools in self._subscriptions.items() if tools]
         return notices if self._stateless else [*notices, {"jsonrpc": "2.0", "method": LIST_CHANGED}]
+
+    def news(self) -> list[Message]:
+        """Those notices, if the client's list is out of date. One that does not listen yet is told later."""
+        tools = self.tools()
+        notices = [] if self.listed in (None, tools) else self.change_notices()
+        if notices:
+            self.listed = tools
+        return notices
 
     def end_subscriptions(self) -> list[Message]:
         """The answers that they are still owed."""

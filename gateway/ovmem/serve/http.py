@@ -19,7 +19,7 @@ from ovmem.app import App
 from ovmem.errors import OvmemError
 from ovmem.openviking.stateless import headers as mirrored
 from ovmem.serve import http_guard, stateless
-from ovmem.serve.gateway import open_gateway
+from ovmem.serve.core import open_gateway
 from ovmem.serve.handshake import PROTOCOL_VERSIONS
 from ovmem.serve.http_guard import Refusal
 from ovmem.serve.http_sessions import HttpSession, HttpSessions, Replies

@@ -125,9 +125,11 @@ class HttpSessions:
     def __init__(self, app: App) -> None:
         self._app = app
         self.catalog = Catalog(app.env, app.host_name, http=True)
+        self._watcher = Client(app, Handshake(self.catalog), serves_hooks=False)
         self._open: dict[str, HttpSession] = {}
 
     def open(self, project: str) -> HttpSession:
+        self._watcher.note_activity()
         if len(self._open) >= MAX_SESSIONS:
             if not (idle := self._idle()):
                 raise Refusal(503, f"{MAX_SESSIONS} sessions are busy.", {"Retry-After": "5"})
@@ -137,6 +139,7 @@ class HttpSessions:
         return session
 
     def shared(self, project: str) -> HttpSession:
+        self._watcher.note_activity()
         for session in self._open.values():
             if session.shared and session.project == project:
                 return session
@@ -145,6 +148,7 @@ class HttpSessions:
         return session
 
     def get(self, id: str | None) -> HttpSession:
+        self._watcher.note_activity()
         if not id:
             raise Refusal(400, "Send initialize first, then its Mcp-Session-Id with every request.")
         if id not in self._open:
@@ -158,9 +162,16 @@ class HttpSessions:
 
     async def watch_tools(self) -> None:
         """One watcher serves all sessions: no project's files can change the tool list."""
-        handshake = Handshake(self.catalog)
-        handshake.listed = handshake.tools()
-        await Client(self._app, handshake, serves_hooks=False).watch_tools(self._announce_tools)
+        told = self.catalog.tools()
+
+        def announce() -> None:
+            nonlocal told
+            if told != (tools := self.catalog.tools()):
+                told = tools
+                for session in self._open.values():
+                    session.announce_tools()
+
+        await self._watcher.watch_tools(announce)
 
     async def end_idle(self) -> None:
         while True:
@@ -176,7 +187,3 @@ class HttpSessions:
 
     def _idle(self) -> list[HttpSession]:
         return [session for session in self._open.values() if not session.busy]
-
-    def _announce_tools(self, _: Message) -> None:
-        for session in self._open.values():
-            session.announce_tools()

@@ -6,6 +6,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+_NAMING_PATHS = (
+    *(
+        f"OPENVIKING_{name}"
+        for name in ("HOME", "STATE_DIR", "PENDING_DIR", "CLI_CONFIG_FILE", "CONFIG_FILE")
+    ),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
+
+
+def made_absolute(env: "Mapping[str, str]") -> dict[str, str]:
+    """The variables, fit for a process that has another current folder."""
+    return {**env, **{name: path for name in _NAMING_PATHS if (path := _moved(env, name))}}
+
 
 def user_home(env: "Mapping[str, str]") -> str:
     names = ("USERPROFILE", "HOME") if os.name == "nt" else ("HOME", "USERPROFILE")

@@ -1,9 +1,33 @@
-"""Child processes that end when we do."""
+"""Starting and ending processes, and what one holds while it lives. The handshake imports this."""
+
+from __future__ import annotations
 
 import os
+import sys
+from _thread import allocate_lock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _children: set[int] = set()
 drafts: set[str] = set()  # Files that are being written, and that an early exit must not leave behind.
+
+
+class Signal:
+    """Wakes one waiting thread, and is then clear again. ``threading`` takes 3 ms to import."""
+
+    def __init__(self) -> None:
+        self._clear = allocate_lock()
+        self._clear.acquire()
+
+    def set(self) -> None:
+        """Only one thread at a time may call this."""
+        if self._clear.locked():
+            self._clear.release()
+
+    def wait(self) -> None:
+        self._clear.acquire()
 
 
 def find(name: str, path: str | None = None) -> str | None:
@@ -39,6 +63,74 @@ def run(
     return child.returncode, out, err
 
 
+def detach(command: list[str], *, stdin: int | None = None, stdout: int | None = None) -> Popen[bytes]:
+    """Start a process that outlives the host: in no process group or job of ours, and with no window."""
+    import subprocess
+
+    def start(*flags: str) -> Popen[bytes]:
+        names = (f"CREATE_{flag}" for flag in ("NO_WINDOW", "NEW_PROCESS_GROUP", *flags))
+        return subprocess.Popen(
+            command,
+            stdin=stdin or subprocess.DEVNULL,
+            stdout=stdout or subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            creationflags=sum(getattr(subprocess, name, 0) for name in names),
+        )
+
+    try:
+        return start("BREAKAWAY_FROM_JOB")
+    except PermissionError:  # On Windows, the host's job lets no process leave it.
+        return start()
+
+
+def try_lock(path: str) -> int | None:
+    """Lock a file until the returned descriptor is closed, or we end. None if another process holds it."""
+    descriptor = _open_private(path)
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if is_at(descriptor, path):  # Its last holder may have deleted it just now.
+            return descriptor
+    except (BlockingIOError, PermissionError):
+        pass
+    os.close(descriptor)
+    return None
+
+
+def is_at(descriptor: int, path: str) -> bool:
+    """Whether an open file still has that name."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:
+        return False
+
+
+def mark(path: str) -> None:
+    """Create or touch an empty file that ``leave`` removes. A disk that refuses is no error."""
+    try:
+        os.close(_open_private(path))
+        os.utime(path)
+    except OSError:
+        return
+    drafts.add(path)
+
+
+def remove(path: str) -> None:
+    """Delete a file if that can be done."""
+    drafts.discard(path)
+    try:  # noqa: SIM105 - contextlib is 2 ms of the handshake.
+        os.unlink(path)
+    except OSError:
+        pass
+
+
 def leave(status: int) -> None:
     """Exit now. Whatever was acknowledged is already on disk, and a host allows only 100 ms."""
     for pid in tuple(_children):
@@ -47,8 +139,17 @@ def leave(status: int) -> None:
         except OSError:
             pass
     for draft in tuple(drafts):
-        try:  # noqa: SIM105
-            os.unlink(draft)
-        except OSError:
-            pass
+        remove(draft)
     os._exit(status)
+
+
+def _open_private(path: str) -> int:
+    """Like ``files.private_file``, without its imports."""
+    _make_folder(os.path.dirname(path))
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _make_folder(path: str) -> None:
+    if not os.path.lexists(path) and (parent := os.path.dirname(path)) != path:
+        _make_folder(parent)
+        os.makedirs(path, 0o700, exist_ok=True)

@@ -22,23 +22,34 @@ def installed(name: str, root: str | os.PathLike[str]) -> bool:
     return _is_whole(_folder(name, root))
 
 
-def activate(name: str, root: str | os.PathLike[str]) -> None:
-    """Make the set importable, installing or mending it under ``root`` if needed."""
+def use(name: str, root: str | os.PathLike[str]) -> bool:
+    """Make the set importable, if it is there and whole."""
     folder = _folder(name, root)
     _sweep(name, folder)
-    if not _is_whole(folder):
-        _install(name, folder)
-    try:  # noqa: SIM105 - contextlib is 2 ms of the handshake.
-        os.utime(folder)  # Sets that nobody uses are removed.
-    except OSError:
-        pass
-    site.addsitedir(folder)
+    if whole := _is_whole(folder):
+        _add(folder)
+    return whole
+
+
+def activate(name: str, root: str | os.PathLike[str]) -> None:
+    """Make the set importable, installing or mending it under ``root`` if needed."""
+    if not use(name, root):
+        _install(name, folder := _folder(name, root))
+        _add(folder)
 
 
 def own_command() -> list[str]:
     """Starts another ovmem on the very packages that this one runs on, whatever its home and folder."""
     start = f"import sys; sys.path[:] = {sys.path!r}; from ovmem.__main__ import main; main()"
     return [sys.executable, "-I", "-S", "-c", start]
+
+
+def _add(folder: str) -> None:
+    try:  # noqa: SIM105 - contextlib is 2 ms of the handshake.
+        os.utime(folder)  # Sets that nobody uses are removed.
+    except OSError:
+        pass
+    site.addsitedir(folder)
 
 
 def _pins(name: str) -> str:

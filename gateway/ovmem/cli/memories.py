@@ -4,6 +4,7 @@ import sys
 from typing import Any, get_args
 
 import click
+from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.cli.running import deliver_briefly, json_option, report, run, scope_option
@@ -113,7 +114,7 @@ def call_tool(tool: str, **arguments: Any) -> handlers.Result:
     async def job(ctx: Context) -> handlers.Result:
         if tool == "memory_recall":
             for each in ctx.stores(ctx.view()):
-                each.load_model()
+                await run_sync(each.load_model)
         result = await handlers.call(ctx, tool, arguments)
         await deliver_briefly(ctx)
         return result

@@ -221,6 +221,3 @@ def _notice(ctx: Context, stored: storing.Stored, retired: list[Entry], *, asked
             f"The briefing has no room for {left_out:,} of your rules; ask to list your preferences."
         )
     return " ".join(parts)
-
-
-may_teach = rules.lessons

@@ -1,79 +1,40 @@
-"""Cuts an exchange into the passages that are searched and shown, and finds its warnings about files."""
+"""Cuts an exchange into the passages that are searched and shown. Narration between tool calls is left out."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ovmem.model import Speaker
+from ovmem.model import Message, Speaker
 from ovmem.store.exchanges import Exchange
+from ovmem.text.failures import signatures
 from ovmem.text.languages import other_language
 from ovmem.text.patterns import Lazy
+from ovmem.text.sentences import sentence_spans
 
-SHORTEST, LONGEST = 120, 360  # In the width of Latin letters.
-MOST = 40  # Of one message. Its start and its end are kept.
-MOST_PASTED = 6  # Of a prompt or a failure, where the rest is a paste.
-MOST_IN_ALL = 80
-PROMPT_CHARS = 150
-PATH_CHARS = 100
+PASSAGE_WIDTH = 450  # In Latin letters.
+SHORTEST_WIDTH = 150  # A shorter part joins the next.
+REMARK_WIDTH = 40  # A shorter remark between tool calls only reports progress.
+HEADING_CHARS = 100
 
-_SENTENCE = Lazy(rf"\S.{{0,{LONGEST}}}?(?:(?<!\b\d)[.?!](?= +[^a-z ])|[。？！]|$)|\S.{{0,{LONGEST}}}", re.M)
 _WIDE = Lazy("[\u2e80-\ud7af]")
 _OTHER_SCRIPT = Lazy("[\u0370-\u1dff\u2e80-\ud7af\uff00-\uffef]+")
-_PATH = Lazy(r"(?<![\w./-])(?:[\w.@-]+/)*" r"(?:[\w.-]*\.[a-z]\w{0,9}|[A-Z][a-z]+file)\b(?![(/])", re.ASCII)
-# A report says what was done. A warning says how things must be, what would happen otherwise, and why.
-_ALARM = (
-    r"\b(?:careful|take care|beware|caution|caveat|watch out|gotcha|trap|pitfall|fragile|in mind"
-    r"|(?:do(?:n.?t| not)|never|must(?:n.?t| not)|should(?:n.?t| not))(?: ever| be)? (?:hand.)?"
-    r"(?:edit|touch|change|modify|remove|delete|reorder|sort|rename|move|reformat)(?:e?d)?"
-    r"|(?:must|has to|have to|needs? to) (?:stay|remain|match|be kept)|hand[- ](?:edit|maintain)\w*"
-    r"|(?:edits?|changes?)\b[^.\n]{0,30} (?:lost|overwritten)|(?:will|would) (?:break|corrupt)"
-    r"|order matters)\b|别动|别改|不要[动改删]|不能[动改删排]|务必|千万|小心|被覆盖|坑"
+# Code is matched too, so that a comment in it is not taken for a heading.
+_HEADING = Lazy(r"(?m)^(?:#{1,6} +(.+)|\*\*([^*\n]+)\*\*:?)[ \t]*$|^ *```(?s:.*?)(?:^ *```|\Z)")
+_PARAGRAPH = Lazy(r"\S.*(?:\n[ \t]*\S.*)*")
+_WORDS = Lazy(rf"(?s)\S.{{0,{PASSAGE_WIDTH}}}(?=\s|\Z)|\S{{1,{PASSAGE_WIDTH}}}")
+_NARRATION = Lazy(
+    r"(?i)\W*(?:\w+[,!] |(?:now|first|next|then|also|but|so) )?"
+    r"(?:let me|let.s|i.ll|i will|i (?:also )?need to|i.m going to)\b"
+    r"|\W*(?:now|next|also)\b.*:$|(?:现在|接下来)?(?:让我|我来|我先)"
 )
-_BAN = (
-    r"(?:^|[.,:;!*-]|\b(?:so|and|but|we|you|please)) *(?:never|do(?:n.?t| not)) (?!know|need|see|have)"
-    r"|不要|不可|注意"
-)
-_UNSEEN = (
-    r"\b(?:silently|quietly|(?:is|are|gets?|'s) (?:re|auto-?)generated|generated (?:from|by|file))\b"
-    r"|悄悄|静默|没有提示|自动生成"
-)
-_IMAGINED = (
-    r"(?:^|[.,;] |\b(?:so|and|or|when|before|after) )(?:edit|touch|chang|modify|remov|delet|reorder|sort"
-    r"|renam|mov|insert|shorten|merg|tidy|simplify)ing\b"
-    r"|\b(?:if|whenever|unless) (?:you|we|\w+one) (?!want|like|prefer|wish|need|would)"
-    r"|\b(?:any|every|each) (?:edit|change|time)\b|一旦|每次"
-)
-_OUTCOME = (
-    r"\b(?:(?<!\bI )(?<!you )would(?! you)|otherwise|or else|breaks|overwrit\w+|will (?:fail|crash))\b"
-    r"|否则|不然|就会"
-)
-_NEED = (
-    r"\b(?:must|(?:has|have|needs?) to|can only|cannot|can.t|by hand|manually|in (?:sync|step))\b"
-    r"|必须|只能|不能|手[动工]"
-)
-_SEEMING = (
-    r"\b(?:looks?(?! good| fine)|seems?|appears?|on purpose|deliberate\w*|intention\w*|as it is)\b"
-    r"|看起来|故意|特意"
-)
-_REASON = r"\b(?:because|so|since)\b|因为|所以"
-_REPORT = r"(?:^|\. |\bI (?:have |also )?)(?:added|fixed|changed|updated|removed|replaced|set)\b|我加了"
-_MARKS = [
-    (Lazy(pattern, re.I | re.M), weight)
-    for weight, patterns in (
-        (3, [_ALARM]),
-        (2, [_BAN, _UNSEEN]),
-        (1, [_IMAGINED, _OUTCOME, _NEED, _SEEMING]),
-        (0.5, [_REASON]),
-        (-0.5, [_REPORT]),
-    )
-    for pattern in patterns
-]
-MARKS_ASIDE, MARKS_NAMED, MARKS_UNNAMED = 1, 2, 3  # The less a file is singled out, the more it takes.
+_PENDING = Lazy(r"(?im)^[\W\d]*(?:pending tasks|current work|(?:optional )?next steps?)\W*?(?::|$)")
+_PULL_NUMBER = Lazy(r"(\d+)\D*$")
 
 
 class Passage(NamedTuple):
     speaker: Speaker
+    heading: str
     text: str
+    message: int  # The place of its message in the exchange.
 
 
 def width(text: str) -> int:
@@ -83,29 +44,29 @@ def width(text: str) -> int:
 
 def passages(exchange: Exchange) -> list[Passage]:
     """In the order in which they were said."""
-    found = []
-    for message in exchange.messages:
-        if message.speaker is Speaker.FAILURE:
-            found.append(Passage(message.speaker, message.text[: 2 * LONGEST] or message.command[:LONGEST]))
-        else:
-            parts = [Passage(message.speaker, part) for part in _cut(message.text)]
-            found += _ends(parts, MOST_PASTED if message.speaker is Speaker.USER else MOST)
-    return _ends(found, MOST_IN_ALL)
+    reply = reply_place(exchange)
+    return [
+        Passage(message.speaker, heading, text, place)
+        for place, message in enumerate(exchange.messages)
+        for heading, section in _sections(_worth_keeping(message, is_reply=place == reply))
+        for text in _cut(section)
+    ]
 
 
-def embedded_texts(exchange: Exchange, *, latin_only: bool) -> list[str]:
-    """What the model reads for each passage. A reply seldom names its subject, so it follows the prompt."""
-    found = passages(exchange)
-    prompt = next((text[:PROMPT_CHARS] for speaker, text in found if speaker is Speaker.USER), "")
-    paths = dict.fromkeys(path.rsplit(".", 1)[0] for path in (*exchange.edited, *exchange.read))
-    names = " ".join(re.split(r"[/_]", " ".join(paths)))[:PATH_CHARS]
-    texts = []
-    for speaker, text in found:
-        whole = text if speaker is Speaker.USER else f"{prompt}\n{text}"
-        read = latin_part(whole) if latin_only else whole
-        # Where little is left to read, the files' names say most.
-        texts.append(f"{read} {names}".strip() if speaker is Speaker.USER or read != whole.strip() else read)
-    return texts
+def reply_place(exchange: Exchange) -> int:
+    """The place of the agent's last words in a turn, or -1."""
+    spoken = (
+        at for at, each in enumerate(exchange.messages) if each.speaker is Speaker.ASSISTANT and each.text
+    )
+    return max(spoken, default=-1)
+
+
+def searched_text(passage: Passage) -> str:
+    return f"{passage.heading}\n{passage.text}".strip()
+
+
+def embedded_text(passage: Passage, *, latin_only: bool) -> str:
+    return latin_part(searched_text(passage)) if latin_only else searched_text(passage)
 
 
 def latin_part(text: str) -> str:
@@ -114,53 +75,73 @@ def latin_part(text: str) -> str:
     return "" if other_language(latin) else latin
 
 
-def warnings(exchange: Exchange, found: list[Passage]) -> dict[str, list[int]]:
-    """For each file that the exchange warns about, the places of the passages that do so."""
-    touched = list(dict.fromkeys((*exchange.edited, *exchange.read)))
-    warned: dict[str, list[int]] = {}
-    last_named: list[str] = []
-    said = "\n".join(message.text for message in exchange.messages)
-    for place, (speaker, text) in enumerate(found):
-        if speaker is Speaker.FAILURE:
-            continue
-        names = dict.fromkeys(_PATH.findall(text))
-        paths = [next((path for path in touched if is_same_file(path, name)), name) for name in names]
-        # Not every name with a dot is a file's.
-        paths = [path for path in paths if path in touched or "/" in path or speaker is Speaker.USER]
-        # "That file" is the one that was just named, or the only one that the turn was about.
-        meant = paths or (last_named if len(last_named) == 1 else touched if len(touched) == 1 else [])
-        last_named = paths
-        if not meant:
-            continue
-        places = [place]
-        if paths and (rest := found[place + 1 : place + 2]) and f"{text} {rest[0].text}" in said:
-            places, text = [place, place + 1], f"{text} {rest[0].text}"  # The paragraph goes on.
-        # A reply opens with its report. There is more to a file that it singles out further down.
-        aside = place and found[place - 1].speaker is speaker and len(paths) == 1 and paths[0] in touched
-        needed = MARKS_ASIDE if aside else MARKS_NAMED if paths else MARKS_UNNAMED
-        if sum(weight for mark, weight in _MARKS if mark.search(text)) >= needed:
-            for path in dict.fromkeys(meant):
-                warned.setdefault(path, []).extend(places)
-    return warned
+def keys(exchange: Exchange) -> set[str]:
+    """What finds an exchange exactly: its edited files, commits, pull requests and errors."""
+    found = {f"@{path}" for path in exchange.edited}
+    errors: set[str] = set()
+    for message in exchange.messages:
+        if message.speaker is Speaker.COMMIT and message.ref:
+            found.add(f"commit:{message.ref[:7].lower()}")
+        elif message.speaker is Speaker.PULL_REQUEST and (number := _PULL_NUMBER.search(message.ref)):
+            found.add(f"pr:{number[1]}")
+        elif message.speaker is Speaker.FAILURE:
+            errors = signatures(message.text)
+            found.update(f"error:{error}" for error in errors)
+        elif message.speaker is Speaker.SUCCESS:
+            found.update(f"overcome:{error}" for error in errors)
+    return found
 
 
-def is_same_file(path: str, name: str) -> bool:
-    """Whether ``name`` is the path or its end."""
-    return f"/{path}".endswith("/" + name.removeprefix("./"))
+def without_narration(text: str) -> str:
+    """``text`` without the sentences that say what the agent is about to do."""
+    kept, start = [], 0
+    for begin, end in sentence_spans(text):
+        if _NARRATION.match(text[begin:end]):
+            kept.append(text[start:begin])
+            start = end
+    return "".join([*kept, text[start:]]).strip()
+
+
+def _worth_keeping(message: Message, *, is_reply: bool) -> str:
+    if message.speaker is Speaker.COMPACTION:
+        return _PENDING.split(message.text, 1)[0]
+    if message.speaker is not Speaker.ASSISTANT or (is_reply and width(message.text) > PASSAGE_WIDTH):
+        return message.text
+    text = without_narration(message.text)  # A short reply may be the narration of a turn that was cut off.
+    return text if is_reply or width(text) >= REMARK_WIDTH else ""
+
+
+def _sections(text: str) -> Iterator[tuple[str, str]]:
+    """Each heading with what follows it. The heading after a short section stays in that section's text."""
+    heading, start = "", 0
+    for found in _HEADING.finditer(text):
+        title = found[1] or found[2]
+        if title and len(title) <= HEADING_CHARS and found.end() < len(text):
+            body = text[start : found.start()].strip()
+            if not (body or heading) or width(body) >= SHORTEST_WIDTH:
+                yield heading, body
+                heading, start = title.strip("*: "), found.end()
+    yield heading, text[start:]
 
 
 def _cut(text: str) -> Iterator[str]:
-    """Whole sentences, broken at the end of a paragraph unless that leaves too little."""
     start = end = size = 0
-    for sentence in _SENTENCE.finditer(text):
-        more = width(sentence[0])
-        if size and (size + more > LONGEST or (size >= SHORTEST and "\n\n" in text[end : sentence.start()])):
+    for begin, stop in _pieces(text):
+        more = width(text[begin:stop])
+        if size >= SHORTEST_WIDTH and size + more > PASSAGE_WIDTH:
             yield text[start:end]
             size = 0
-        start, end, size = start if size else sentence.start(), sentence.end(), size + more
+        start, end, size = start if size else begin, stop, size + more
     if size:
         yield text[start:end]
 
 
-def _ends(found: list[Passage], most: int) -> list[Passage]:
-    return found if len(found) <= most else found[: most // 3] + found[most // 3 - most :]
+def _pieces(text: str) -> Iterator[tuple[int, int]]:
+    """Paragraphs; of a long one, its sentences; of a long sentence, runs of words."""
+    for paragraph in _PARAGRAPH.finditer(text):
+        if width(paragraph[0]) <= PASSAGE_WIDTH:
+            yield paragraph.span()
+            continue
+        for begin, end in sentence_spans(paragraph[0]):
+            for words in _WORDS.finditer(text, paragraph.start() + begin, paragraph.start() + end):
+                yield words.span()

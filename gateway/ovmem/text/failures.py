@@ -1,41 +1,83 @@
-"""Picks the lines of a failed command's output that say what went wrong."""
+"""Picks the lines of a failed command's output that say what went wrong, and tells one error from another."""
 
 import re
+import zlib
 
 from ovmem.text.patterns import Lazy
 
 MAX_LINES = 8
 LINE_CHARS = 240
 LAST_LINES = 3  # Kept when no line names a fault.
+SAME_SHARE = 1 / 3  # Two failures are one error if each has so many of its lines in the other.
 
 _ESCAPE = Lazy(r"\x1b\[[0-9;?]*[A-Za-z]")
-_STATUS = Lazy(r"(?i)(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?")
+# Passing tests, warnings and the exit status say nothing, whatever words they hold.
+_HARMLESS = Lazy(
+    r"(?i)\W*(?:\[[\w .:-]+\] )?(?:pass(?:ed)?|ok|run|skip(?:ped)?|warn(?:ing)?|info|debug|hint)\b(?![./-])"
+    r"|\s*[✓✔√]|.*(?:\bpassed\s*(?:\[.*)?|\.\.\. ?ok)$|(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?$"
+)
+_ERROR = Lazy(
+    r"(?i:(?:error|exception|fatal|panic|\berr)\w{0,9}\b[\w \[\]]{0,12}[:!]|错误|异常)"
+    r"|\bFAIL|\(fail\)|^not ok\b|^E\s|^[✗✘✕×●]|\bE[A-Z]{4,}\b|^CONFLICT"
+)
 _FAULT = Lazy(
     r"(?i)error|exception|fail|fatal|panic|abort|assert|denied|refused|reject|invalid|illegal|missing|unable"
     r"|cannot|can't|could not|couldn't|not found|no such|unknown|undefined|unresolved|unexpected|expected"
-    r"|timed? ?out|exceed|conflict|mismatch|violat|killed|segmentation|out of memory|\berr\b|^E\s|[✗✘×]"
-    r"|错误|失败|异常|无法|找不到"
+    r"|timed? ?out|exceed|conflict|mismatch|violat|killed|segmentation|out of memory|失败|无法|找不到"
 )
-_ERROR_CODE = Lazy(r"\bE[A-Z]{4,}\b")
-# A line that says only that something failed, and one that may say why without naming a fault.
+# Says only that something failed.
 _VERDICT = Lazy(
-    r"(?i)\W*(?:(?:\w+ ){0,3}fail(?:ed|ure|ing)?\b\W*\S*[\d\W]*\w{0,2}\W*|make\S* \*{3} .* error \d+)$"
+    r"(?i)\W*(?:(?:\w+ ){0,3}fail(?:ed|ure|ing)?\b\W*(?:[^\s:]*\s[\d\W]*\w{0,2}\W*)?$|traceback\b"
+    r"|.*\b(?:exit(?:ed)?(?: with)? (?:code|status)|error \d+$|\d+ (?:\w+ )?(?:errors?|issues?|problems?|fail\w*)\b"
+    r"|errors were|lifecycle))"
 )
-_ALARM = Lazy(r"(?i:\bwarn)|\b[A-Z]{4,}:? [A-Z]{4,}\b")
+_FAILED_TEST = Lazy(r"\W*(?:FAIL(?:ED|:)|\(fail\)|not ok \d*|[✗✘✕●])\s+(\S+::\S+|.+)")
+_PATH = Lazy(r"(?<![\w:/])(?!\w+://)[\w.~@\[\]-]*[/\\][^\s:'\"]*|\b[\w-]+\.[a-z]{1,4}(?=[:(]\d)")
+_NUMBER = Lazy(r"\b(?![0-9a-f]{7,40}\b(?<![0-9]{7})|[0-9a-f]{40})(?:0x[0-9a-f]+|\d[\d.]*[a-zµ]{0,2})\b")
 
 
 def telling_lines(output: str) -> str:
-    """The first and the last lines that name a fault, each with the next line while there is room."""
+    """The first and the last lines that name an error, each with the next line while there is room."""
     stripped = (line.strip()[:LINE_CHARS] for line in _ESCAPE.sub("", output).splitlines())
-    lines = [
-        line for line in dict.fromkeys(stripped) if re.search(r"\w", line) and not _STATUS.fullmatch(line)
-    ]
-    faults = [at for at, line in enumerate(lines) if _FAULT.search(line) or _ERROR_CODE.search(line)]
-    if not faults:
-        return "\n".join(lines[-LAST_LINES:])
+    lines = [line for line in dict.fromkeys(stripped) if re.search(r"\w", line) and not _HARMLESS.match(line)]
+    if not (faults := _faults(lines)):
+        return "\n".join(
+            lines[-LAST_LINES - sum(bool(_VERDICT.match(line)) for line in lines[-LAST_LINES:]) :]
+        )
     wanted = [*faults[: MAX_LINES // 2 + 1], *faults[1 - MAX_LINES // 2 :]]
-    if all(_VERDICT.match(lines[at]) for at in faults):  # Then the cause is in what led up to the first.
-        alarms = [at for at in range(faults[0]) if _ALARM.search(lines[at])]
-        wanted[1:1] = alarms[-2:] or range(faults[0])[-LAST_LINES:]
     wanted += [at + 1 for at in wanted if at + 1 < len(lines)]
     return "\n".join(lines[at] for at in sorted(list(dict.fromkeys(wanted))[:MAX_LINES]))
+
+
+def error_lines(told: str) -> list[str]:
+    """Those of a failure's ``telling_lines`` that tell it from other failures."""
+    lines = [line for line in told.splitlines() if not _HARMLESS.match(line)]
+    return [lines[at] for at in _faults(lines)] or [line for line in lines if not _VERDICT.match(line)]
+
+
+def signatures(told: str) -> set[str]:
+    """A hash for each error line, whatever its numbers and paths. A commit's hash or a URL counts."""
+    blurred = (_blurred(line) for line in error_lines(told))
+    return {f"{zlib.crc32(line.encode(errors='replace')):x}" for line in blurred if line.count(" ")}
+
+
+def is_same_error(one: str, other: str) -> bool:
+    """Whether two failures' ``telling_lines`` show one error. Another test's failure is another error."""
+    ours, theirs = signatures(one), signatures(other)
+    tests = [
+        {_blurred(found[1]) for found in map(_FAILED_TEST.match, each.splitlines()) if found}
+        for each in (one, other)
+    ]
+    if all(tests) and tests[0].isdisjoint(tests[1]):
+        return False
+    return bool(ours & theirs) and len(ours & theirs) >= SAME_SHARE * max(len(ours), len(theirs))
+
+
+def _faults(lines: list[str]) -> list[int]:
+    """The places of the lines that have the form of an error, or else of those that have a fault's words."""
+    told = [at for at, line in enumerate(lines) if _FAILED_TEST.match(line) or not _VERDICT.match(line)]
+    return [at for at in told if _ERROR.search(lines[at])] or [at for at in told if _FAULT.search(lines[at])]
+
+
+def _blurred(line: str) -> str:
+    return " ".join(re.findall(r"\w+", _NUMBER.sub(" ", _PATH.sub(" ", line)))).lower()

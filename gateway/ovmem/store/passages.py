@@ -14,7 +14,9 @@ PASSAGE_WIDTH = 450  # In Latin letters.
 SHORTEST_WIDTH = 150  # A shorter part joins the next.
 REMARK_WIDTH = 40  # A shorter remark between tool calls only reports progress.
 HEADING_CHARS = 100
+CONCLUDES, OPENS, EXPLAINS = 1, 2, 4  # A passage is from a turn's result; starts its message; gives a reason.
 
+REASON = Lazy(r"(?i)\b(?:because|cause[ds]?|reason|so|since|instead|issue is|problem)\b|因为|原因|所以")
 _WIDE = Lazy("[\u2e80-\ud7af]")
 _OTHER_SCRIPT = Lazy("[\u0370-\u1dff\u2e80-\ud7af\uff00-\uffef]+")
 # Code is matched too, so that a comment in it is not taken for a heading.
@@ -50,6 +52,22 @@ def passages(exchange: Exchange) -> list[Passage]:
         for place, message in enumerate(exchange.messages)
         for heading, section in _sections(_worth_keeping(message, is_reply=place == reply))
         for text in _cut(section)
+    ]
+
+
+def traits(exchange: Exchange, found: list[Passage]) -> list[tuple[Speaker, int, int]]:
+    """Each passage's speaker, width and flags: what ranking needs to know without reading it."""
+    reply = reply_place(exchange)
+    return [
+        (
+            passage.speaker,
+            width(passage.text),
+            CONCLUDES
+            * (passage.message == reply or passage.speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST))
+            | OPENS * (not place or found[place - 1].message != passage.message)
+            | EXPLAINS * bool(REASON.search(passage.text)),
+        )
+        for place, passage in enumerate(found)
     ]
 
 

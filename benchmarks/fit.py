@@ -26,7 +26,7 @@ from ovmem.recall.candidates import Pool, gather
 from ovmem.recall.rendering import render_block
 from ovmem.store import Store
 from ovmem.store.embedder import Supply
-from ovmem.store.indexing import embedded_text
+from ovmem.store.memory_index import embedded_text
 from ovmem.text.terms import telling
 
 RANKING = {
@@ -119,7 +119,10 @@ def trials_of(sets: list[Data], locomo: Data, folder: Path, model: str) -> list[
         if len(peers) == 1 and store != "LoCoMo":
             query = embed(telling(prompt.text))
             hits = [
-                Hit(on_a_server(note), float(query @ embed(embedded_text(note.title, note.text, ""))))
+                Hit(
+                    on_a_server(note),
+                    float(query @ embed(embedded_text(Entry("", note.title, note.text, "server", "")))),
+                )
                 for note in shelves[peers[0]]
             ]
             hits = [hit for hit in hits if hit.cosine >= 0.01]

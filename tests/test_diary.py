@@ -169,17 +169,15 @@ def test_a_session_resumed_after_compaction_keeps_its_one_entry(store):
     assert day(store) == [("09:30 — Ports", "- Asked: Ports\n- Ended: Later")]
 
 
-def test_only_a_prompt_about_the_past_waits_for_the_diary_to_be_indexed(store):
-    def for_prompt(text):
-        return [item.entry.kind for item in rank(store, text, SHOP, limit=6, for_prompt=True)]
+def test_a_search_that_leaves_out_the_diary_does_not_wait_for_it_to_be_indexed(store):
+    def kinds(**options):
+        return [item.entry.kind for item in rank(store, "walrus parser", SHOP, limit=6, **options)]
 
     store.add("The walrus parser is written by hand.", peer="shop")
     write(store, "cc-1", "shop", MARCH, "Mend the walrus parser")
 
-    assert for_prompt("Speed up the walrus parser") == [Kind.MEMORY]
-    assert store.index.ask(SHOP, lambda shelves: shelves.size, Kind.DIARY) == 0
-    assert Kind.DIARY in for_prompt("What did we do to the walrus parser last time?")
-    assert for_prompt("Speed up the walrus parser") == [Kind.MEMORY]
-    assert store.index.ask(SHOP, lambda shelves: shelves.size, Kind.DIARY) == 1
-    store.file_of("shop").unlink()
-    assert for_prompt("Speed up the walrus parser") == []
+    assert kinds(diary=False) == [Kind.MEMORY]
+    assert store.index.ask(SHOP, lambda reader: reader.size, Kind.DIARY) == 0
+    assert kinds() == [Kind.MEMORY, Kind.DIARY]
+    assert kinds(diary=False) == [Kind.MEMORY]
+    assert kinds(wanted=lambda entry: entry.kind is Kind.DIARY) == [Kind.DIARY]

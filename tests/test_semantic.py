@@ -1,19 +1,20 @@
 """Search by meaning: when the model is loaded, and what it finds."""
 
+import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from benchmarks import quality, quality_data
 from ovmem.errors import InstallError
 from ovmem.model import Message, Speaker, View
-from ovmem.recall.past import Question, with_history
 from ovmem.recall.ranking import rank
-from ovmem.store import Store
+from ovmem.store import Store, schema
 from ovmem.store.embedder import Model, Supply
+from ovmem.store.reader import PLACE_BITS
 from tests.harness.gateway import wait_until
-from tests.harness.model_helpers import helpers_of
 from tests.test_ranking import PLAIN
 
 SHOP = View(("shop",))
@@ -30,11 +31,30 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def open_store(tmp_path):
-    yield lambda model: Store(
+    return lambda model: Store(
         tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", model, tmp_path / "history"
     )
-    for helper in helpers_of(tmp_path):
-        helper.kill()
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The texts that the model reads from now on."""
+    texts, embed = [], Model.embed
+    monkeypatch.setattr(
+        Model,
+        "embed",
+        lambda self, text, *more, **named: texts.append(text) or embed(self, text, *more, **named),
+    )
+    return texts
+
+
+def cached(index):
+    return index.database.read(lambda db: db.execute("SELECT count(*) FROM vectors").fetchone()[0])
+
+
+def say(store, *texts):
+    for number, text in enumerate(texts):
+        store.history.add("shop", f"cc-{number}", [Message("", Speaker.USER, text, turn=f"{number:012}")])
 
 
 def best(store, query="where did I leave my car?"):
@@ -47,7 +67,7 @@ import sys
 from pathlib import Path
 from ovmem.model import View
 from ovmem.recall.ranking import rank
-from ovmem.store import Store
+from ovmem.store import Store, schema
 store = Store(Path("memory"), Path("four-mem"), Path("data"), {quality.MODEL!r}, Path("history"))
 store.add("Staging port is 6543")
 store.load_model()
@@ -89,20 +109,17 @@ def test_the_model_arrives_in_the_background_once_something_is_stored(open_store
 
 
 @pytest.mark.real
-def test_vectors_are_made_once_and_follow_edits_and_a_deleted_index(open_store, model, monkeypatch):
+def test_vectors_are_made_once_and_follow_edits_and_a_deleted_index(open_store, model, embedded):
     first, steps = open_store(model), []
     first.add("Lunch is at noon", peer="shop")
     memory, _ = first.add(CAR, peer="shop")
     first.complete(lambda done, total: steps.append((done, total)))
     assert steps[-1] == (2, 2)
 
-    store, embedded, embed = open_store(model), [], Model.embed
-    monkeypatch.setattr(
-        Model, "embed", lambda self, text, *more: embedded.append(text) or embed(self, text, *more)
-    )
+    store = open_store(model)
     store.load_model()
     assert best(store) == [CAR]
-    assert CAR not in embedded
+    assert embedded.count(CAR) == 1
 
     store.remove(memory)
     store.add("My vehicle is on the roof", peer="shop")
@@ -145,15 +162,91 @@ def test_the_coding_set_keeps_its_quality_with_the_model(tmp_path, model):
 def test_the_history_alone_brings_the_model_and_is_searched_by_meaning(open_store, model):
     store = open_store(model)
     store.start_background()
-    for number, text in enumerate([CAR, "Lunch is at noon", "The build takes four minutes"]):
-        store.history.add(
-            "shop", f"cc-{number}", [Message("", Speaker.ASSISTANT, text, turn=f"{number:012}")]
-        )
+    say(store, CAR, "Lunch is at noon", "The build takes four minutes")
 
     wait_until(lambda: store.semantic_state() == f"ready ({model})")
 
-    [found] = with_history([], store.history, Question("where did I leave my car?"), SHOP, 1)
-    assert CAR in found.entry.text
-    store.history.forget([found.entry.id])
-    count = "SELECT count(*) FROM vectors"
-    assert store.history.index.database.read(lambda db: db.execute(count).fetchone()) == (2,)
+    def search(reader):
+        near = reader.near("where did I leave my car?")
+        [(passage, cosine)] = near.nearest(1).items()
+        [row] = reader.with_numbers([passage >> PLACE_BITS])
+        return row, cosine, near.closeness([row.number])[row.number]
+
+    row, cosine, closeness = store.history.index.ask(SHOP, search)
+    assert row.title == CAR
+    assert closeness.passages == {0: pytest.approx(cosine)}
+    assert closeness.mean == pytest.approx(cosine)
+    store.history.forget([row.id])
+    assert cached(store.history.index) == 2
+
+
+@pytest.mark.real
+def test_a_new_version_of_the_index_embeds_nothing_again(open_store, model, embedded, monkeypatch):
+    old = open_store(model)
+    old.add(CAR, peer="shop")
+    say(old, "Lunch is at noon")
+    old.complete()
+    monkeypatch.setattr(schema, "VERSION", schema.VERSION + 1)
+    embedded.clear()
+
+    new = open_store(model)
+    new.complete()
+
+    assert embedded == []
+    assert new.semantic_state() == f"ready ({model})"
+    assert best(new) == [CAR]
+
+
+@pytest.mark.real
+def test_forgetting_leaves_no_vector_that_only_an_earlier_index_knew(open_store, model, monkeypatch):
+    old = open_store(model)
+    memory, _ = old.add(CAR, peer="shop")
+    old.add("Lunch is at noon", peer="shop")
+    old.complete()
+    monkeypatch.setattr(schema, "VERSION", schema.VERSION + 1)
+    new = open_store(model)
+
+    new.remove(memory)
+
+    assert cached(new.index) == 1
+    assert not old.index.exists()
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("content", [None, b"", b"garbage" * 1000], ids=["missing", "empty", "garbage"])
+def test_a_missing_or_damaged_cache_of_vectors_is_made_anew(open_store, model, content):
+    first = open_store(model)
+    first.add(CAR, peer="shop")
+    first.complete()
+    first.index.database.drop_log()
+    path = first.index.database.cache_path
+    path.unlink() if content is None else path.write_bytes(content)
+
+    store = open_store(model)
+    store.load_model()
+
+    assert best(store) == best(first) == [CAR]
+
+
+@pytest.mark.real
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there is a thread's priority its niceness.")
+def test_the_background_embeds_at_a_low_priority_and_no_search_waits_for_it(open_store, model, monkeypatch):
+    store, priorities, may_go_on, embed = open_store(model), [], threading.Event(), Model.embed
+    store.add(CAR, peer="shop")
+    store.complete()
+
+    def slow(self, text, *more, **named):
+        if text == "Lunch is at noon":
+            priorities.append(os.nice(0))
+            may_go_on.wait(60)
+        return embed(self, text, *more, **named)
+
+    monkeypatch.setattr(Model, "embed", slow)
+    store.start_background()
+    say(store, "Lunch is at noon")
+    wait_until(lambda: priorities)
+
+    assert best(store) == [CAR]
+    assert priorities[0] > os.nice(0) or os.nice(0) == 19
+    may_go_on.set()
+    wait_until(lambda: store.semantic_state() == f"ready ({model})")

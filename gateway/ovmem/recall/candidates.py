@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
 from typing import Literal
@@ -10,9 +10,9 @@ from typing import Literal
 from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import cues
 from ovmem.store import Store
-from ovmem.store.index import IMAGINED_ENTRIES, Indexed, Shelves
-from ovmem.store.model_link import Link
-from ovmem.store.semantic import Semantic
+from ovmem.store.embedder import Model
+from ovmem.store.memory_index import Indexed, MemoryReader
+from ovmem.store.reader import IMAGINED_ENTRIES, PLACE_BITS
 from ovmem.text.languages import other_language, stop_terms
 from ovmem.text.terms import (
     LONG_CHARS,
@@ -30,6 +30,9 @@ from ovmem.text.terms import (
 POOL = 27  # Candidates from each kind of search.
 KEPT_HITS = 40  # Of the server's, once their words have counted too.
 BACKGROUND_COSINE = 0.15  # What unrelated texts reach with the model that the weights were fitted on.
+CENTERED = 0.4  # The share of the memories' mean vector that is subtracted from a query's.
+EMBEDDED_BY_A_PROMPT = 4  # With more memories to embed, a prompt is searched by words.
+WRITE_WAIT_S = 0.02
 KIN = 8
 POSTINGS = 3_000  # Read for one prompt, and more in a large store.
 DIARY_POOL = 5
@@ -157,7 +160,7 @@ def share(term: str, *, known: bool) -> float:
 
 
 def gather(
-    store: Store, query: str, view: View, remote: Sequence[Hit], limit: int, *, for_prompt: bool = False
+    store: Store, query: str, view: View, remote: Sequence[Hit], limit: int, *, diary: bool = True
 ) -> list[Pool]:
     """One pool; or three for a long prompt, whose request may be before a paste, after it or the paste."""
     if len(query) <= LONG_CHARS:
@@ -167,14 +170,13 @@ def gather(
         pools.append(
             Pool("", [term for term in cues.search_terms(query) if not term.endswith(START)], "paste")
         )
-    # The diary interrupts no other prompt.
-    diary = not for_prompt or any(cues.asks_about_the_past(pool.text) for pool in pools)
     stored = store.refresh(diary=diary)
-    semantic = store.semantic if stored and store.semantic.is_ready() else None
+    embedded = stored and store.index.embed_few(EMBEDDED_BY_A_PROMPT, WRITE_WAIT_S)
+    model = store.embedder.model if embedded and store.embedder else None
     hits = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in remote]
     for pool in pools:
         if stored:
-            store.index.ask(view, partial(_search, pool, hits, semantic, limit))
+            store.index.ask(view, partial(_search, pool, hits, model, limit))
         else:
             pool.weigh(hits, 0, {})
         if stored and diary:
@@ -184,28 +186,37 @@ def gather(
     return pools
 
 
-def _search(
-    pool: Pool, hits: list[Candidate], semantic: Semantic | None, limit: int, shelves: Shelves
-) -> None:
-    if not shelves.size:
+def _search(pool: Pool, hits: list[Candidate], model: Model | None, limit: int, reader: MemoryReader) -> None:
+    if not reader.size:
         return pool.weigh(hits, 0, {})
     if other_language(pool.text):
-        pool.terms = cues.search_terms(pool.text, shelves.starting_with)
-    counts = shelves.counts(pool.terms)
-    pool.weigh(hits, shelves.size, counts)
+        pool.terms = cues.search_terms(pool.text, reader.starting_with)
+    counts = reader.counts(pool.terms)
+    pool.weigh(hits, reader.size, counts)
     parts = 1 if pool.part == "prompt" else 3  # They share one prompt's time.
-    limit, room = max(limit, POOL // parts), (POSTINGS + shelves.size // 4) // parts
-    numbers = shelves.matching(pool.weights, counts, limit, room)
+    limit, room = max(limit, POOL // parts), (POSTINGS + reader.size // 4) // parts
+    numbers = _matching(reader, pool.weights, counts, limit, room)
     cosines: dict[int, float] = {}
-    if semantic and (model := semantic.model) and pool.text and pool.terms and _reads(model, pool.text):
-        cosines = semantic.cosines(pool.text, shelves, limit, numbers)
+    readable = model and pool.text and pool.terms and _reads(model, pool.text)
+    if model and readable and (near := reader.near(pool.text, CENTERED)):
+        cosines = {passage >> PLACE_BITS: cosine for passage, cosine in near.nearest(limit).items()}
+        cosines |= {number: own.mean for number, own in near.closeness({*numbers} - cosines.keys()).items()}
         pool.english_model = not model.reads_chinese
     elif pool.part == "prompt":
         # With no model, only the best match's own words lead to its kin, and to what replaced it.
-        for best in shelves.with_numbers(numbers[:1]):
-            counts = shelves.counts(_candidate(best, {}).wording.subject)
-            numbers += shelves.matching({t: 1 / count for t, count in counts.items()}, counts, KIN, room // 4)
-    pool.candidates = [_candidate(entry, cosines) for entry in shelves.with_numbers({*numbers, *cosines})]
+        for best in reader.with_numbers(numbers[:1]):
+            counts = reader.counts(_candidate(best, {}).wording.subject)
+            numbers += _matching(
+                reader, {t: 1 / count for t, count in counts.items()}, counts, KIN, room // 4
+            )
+    pool.candidates = [_candidate(entry, cosines) for entry in reader.with_numbers({*numbers, *cosines})]
+
+
+def _matching(
+    reader: MemoryReader, weights: Mapping[str, float], counts: Mapping[str, int], limit: int, room: int
+) -> list[int]:
+    """The numbers of the entries whose terms weigh most. Each is one passage."""
+    return [passage >> PLACE_BITS for passage in reader.matching(weights, counts, limit, room)]
 
 
 def _floor(hits: list[Candidate]) -> float:
@@ -215,15 +226,15 @@ def _floor(hits: list[Candidate]) -> float:
     return max(min(median, 0.95) - BACKGROUND_COSINE, 0.0) / (1 - BACKGROUND_COSINE)
 
 
-def _reads(model: Link, text: str) -> bool:
+def _reads(model: Model, text: str) -> bool:
     """Whether a model's cosines mean anything for a text. To an English one, all German is much alike."""
     return model.reads_chinese or not other_language(text)
 
 
-def _search_diary(pool: Pool, shelves: Shelves) -> None:
-    if shelves.size:
-        numbers = shelves.matching(pool.weights, shelves.counts(pool.weights), DIARY_POOL, POSTINGS // 2)
-        pool.candidates += [_candidate(entry, {}) for entry in shelves.with_numbers(numbers)]
+def _search_diary(pool: Pool, reader: MemoryReader) -> None:
+    if reader.size:
+        numbers = _matching(reader, pool.weights, reader.counts(pool.weights), DIARY_POOL, POSTINGS // 2)
+        pool.candidates += [_candidate(entry, {}) for entry in reader.with_numbers(numbers)]
 
 
 def _candidate(indexed: Indexed, cosines: dict[int, float]) -> Candidate:

@@ -7,7 +7,7 @@ turns it into the chance that the memory helps, and on that scale all kinds are 
 import datetime as dt
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ovmem.model import Entry, Hit, Kind, View
@@ -34,10 +34,21 @@ class Ranked:
 
 
 def rank(
-    store: Store, query: str, view: View, remote: Sequence[Hit] = (), *, limit: int, for_prompt: bool = False
+    store: Store,
+    query: str,
+    view: View,
+    remote: Sequence[Hit] = (),
+    *,
+    limit: int,
+    wanted: Callable[[Entry], bool] = lambda entry: True,
+    diary: bool = True,
 ) -> list[Ranked]:
-    """The best ``limit`` of the local memories that ``view`` sees and the server's hits."""
-    return rank_pools(gather(store, query, view, remote, limit, for_prompt=for_prompt))[:limit]
+    """The best ``limit`` of the ``wanted`` among the local memories that ``view`` sees and the server's hits.
+
+    The others still compete: a memory does not become a better answer because the best one is left out.
+    """
+    ranked = rank_pools(gather(store, query, view, remote, limit, diary=diary))
+    return [item for item in ranked if wanted(item.entry)][:limit]
 
 
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:

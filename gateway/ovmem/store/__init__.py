@@ -4,38 +4,51 @@ Every method is synchronous and thread-safe, and several processes may share the
 """
 
 import datetime as dt
+import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, View
 from ovmem.store import markdown
-from ovmem.store.background import Background
 from ovmem.store.bulk import SAVING_S, Bulk
 from ovmem.store.conflicts import is_merged_by_git
 from ovmem.store.diary import Diary
+from ovmem.store.embedder import Embedder, shared_embedder
 from ovmem.store.history import History
-from ovmem.store.index import Index
+from ovmem.store.index import Progress
 from ovmem.store.layout import Layout, MarkdownFile, append, checked, rendered, rewrite_locked
-from ovmem.store.semantic import Progress, Semantic
+from ovmem.store.memory_index import FORBIDS_KEY, MemoryIndex, corrects_key, tag_key, turn_key
 from ovmem.system import files
+from ovmem.text.plural import counted
 
 INLINE_INDEXING_S = 0.25  # What a prompt may spend on changed files; the rest goes to the background.
+EMBEDDED_BY_A_COMMAND = 300  # Memories. With more to embed, a command searches by words.
 
 
 class Store:
-    def __init__(self, root: Path, four_mem: Path, data: Path, model: str | None, history: Path) -> None:
+    def __init__(
+        self,
+        root: Path,
+        four_mem: Path,
+        data: Path,
+        model: str | None,
+        history: Path,
+        env: Mapping[str, str] = os.environ,
+    ) -> None:
         self._layout = Layout(root, four_mem)
-        self.index = Index(self._layout, data)
-        self.semantic = Semantic(self.index, data, model)
+        self.index = MemoryIndex(self._layout, data, shared_embedder(model, data, env) if model else None)
         self.diary = Diary(self._layout, self.index, self.refresh)
-        self.history = History(history, data, self.semantic)
-        self.bulk = Bulk(self._layout, self._drop_traces)
-        self._indexer = Background(self.catch_up)
-        self._embedder = Background(self.semantic.keep_up)
+        self.history = History(history, data, self.embedder)
+        self.bulk = Bulk(self._layout, self.index.purge)
+
+    @property
+    def embedder(self) -> Embedder | None:
+        """None when search by meaning is off."""
+        return self.index.embedder
 
     def add(
         self,
@@ -73,7 +86,7 @@ class Store:
                 rewrite_locked(source, data, placed)
             else:
                 append(source, data, markdown.addition(data, rendered(memory), heading="Memory"))
-        self._indexer.wake()
+        self.index.wake()
         return memory, True
 
     def update(self, old: Entry, new: Entry) -> Entry:
@@ -98,7 +111,7 @@ class Store:
             return markdown.without(data, section)
 
         self._layout.rewrite(source, changed)
-        self._drop_traces()
+        self.index.purge()
         return new
 
     def remove(self, entry: Entry) -> None:
@@ -111,7 +124,7 @@ class Store:
             return data
 
         self._layout.rewrite(source, changed)
-        self._drop_traces()
+        self.index.purge()
 
     def remove_all(self, memories: Iterable[Entry]) -> None:
         """``remove`` for many, with one rewriting of each file."""
@@ -127,46 +140,49 @@ class Store:
                 )
 
             self._layout.rewrite(source, changed)
-        self._drop_traces()
+        self.index.purge()
 
     def get(self, id: str, view: View) -> Entry | None:
-        self.catch_up()
-        if not self.refresh():
+        if not self.index.refresh():
             return None
-        found = self.index.ask(view, lambda shelves: shelves.with_ids({id, id.lower()}), *Kind)
+        found = self.index.ask(view, lambda reader: reader.with_ids({id, id.lower()}), *Kind)
         return min(found, key=lambda memory: (memory.origin != "store", memory.peer is None), default=None)
 
     def entries(self, view: View, *, type: str | None = None, limit: int | None = None) -> list[Entry]:
         """Memories, newest first, without the diary."""
-        if not self.refresh():
+        if not self.refresh(diary=False):
             return []
-        return self.index.ask(view, lambda shelves: shelves.newest(type=type, limit=limit))
+        return self.index.ask(view, lambda reader: reader.newest(type=type, limit=limit))
 
     def tagged(self, tag: str, view: View) -> list[Entry]:
         """The memories that have a tag, newest first."""
-        return [memory for memory in self.entries(view) if tag in memory.tags]
+        return self._with_keys([tag_key(tag)], view)
 
     def forbidding(self, view: View) -> list[Entry]:
         """The memories that forbid any command, newest first."""
-        return [memory for memory in self.entries(view) if memory.forbids]
+        return self._with_keys([FORBIDS_KEY], view)
 
     def correcting(self, exchange_ids: Iterable[str], view: View) -> list[Entry]:
         """The memories that correct any of these exchanges, newest first."""
-        wanted = set(exchange_ids)
-        return [memory for memory in self.entries(view) if wanted.intersection(memory.corrects)]
+        return self._with_keys([*map(corrects_key, exchange_ids)], view)
+
+    def of_turns(self, exchange_ids: Iterable[str]) -> list[Entry]:
+        """The memories, of any project, that were stored in these exchanges."""
+        return self._with_keys([*map(turn_key, exchange_ids)], View(everything=True))
 
     def count(self, view: View) -> int:
-        return self.index.ask(view, lambda shelves: shelves.size) if self.refresh() else 0
+        return self.index.ask(view, lambda reader: reader.size) if self.refresh(diary=False) else 0
 
     def problems(self, peer: str | None = None) -> list[str]:
         """What is wrong with each file that cannot be read, and with the links to this project's."""
         self.refresh()
+        self.history.refresh(View((peer or "",)))
         return self.known_problems(peer)
 
     def known_problems(self, peer: str | None = None) -> list[str]:
         """Those that the last refresh found, which spares a prompt a second one."""
-        indexed = self.index.database.path.exists()
-        return self._layout.broken_links(peer) + (self.index.problems() if indexed else [])
+        sessions = self.history.index.problems(View((peer or "",)))
+        return self._layout.broken_links(peer) + self.index.problems() + sessions
 
     def remove_drafts(self) -> None:
         """Delete the half-written copies that a killed process left of our files."""
@@ -186,7 +202,7 @@ class Store:
             if not status.st_size and abs(time.time() - status.st_mtime) < SAVING_S:
                 return None
             if self.refresh(diary=False) and self.index.is_current(source):
-                found = self.index.ask(View(everything=True), lambda shelves: shelves.with_ids(wanted))
+                found = self.index.ask(View(everything=True), lambda reader: reader.with_ids(wanted))
                 found = [memory for memory in found if memory.source == source.path]
                 if len(found) == len(wanted):
                     return {memory.id: memory for memory in found}
@@ -198,54 +214,54 @@ class Store:
         return {memory.id: memory for _, memory in reversed(list(source.scan(data))) if memory.id in wanted}
 
     def start_background(self) -> None:
-        """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
-        self.index.patience_s = INLINE_INDEXING_S
-        self._indexer.enabled = self._embedder.enabled = True
-        if self.semantic.link:
-            self.semantic.link.watchers.add(self._embedder)
-        self.history.start_background()
-        if any(os.path.exists(source.path) for source in self._layout.sources()):
-            self._indexer.wake()
+        """From now on, leave long jobs to the worker, so that no prompt waits for one."""
+        self.index.start_background()
+        self.history.index.start_background()
 
     def refresh(self, *, diary: bool = True) -> bool:
         """Index what changed, as far as a prompt can wait. False while nothing is stored."""
-        done = self.index.refresh(self.index.patience_s, diary=diary)
-        if done is False:
-            self._indexer.wake()
-        elif done and self.semantic.has_work():
-            self._embedder.wake()
-        return done is not None
+        budget_s = INLINE_INDEXING_S if self.index.has_worker else math.inf
+        return self.index.refresh(None if diary else [Kind.MEMORY], budget_s)
 
     def catch_up(self) -> None:
         """Wait until the index holds all that the files do."""
-        if self.index.refresh() and self.semantic.has_work():
-            self._embedder.wake()
+        self.index.refresh()
 
     def complete(self, progress: Progress | None = None) -> None:
         """Wait for the index, the runtime, the model and every vector."""
-        if self.index.refresh():
-            self.semantic.complete(progress)
+        self.catch_up()
+        self.index.embed_all(progress)
         self.history.complete(progress)
 
     def load_model(self) -> None:
-        """Load the model if it is on this computer already."""
-        if self.refresh():
-            self.semantic.load()
+        """Get ready to search by meaning, if that takes no install, no download and little embedding."""
+        self.refresh()
+        self.index.load_model(EMBEDDED_BY_A_COMMAND)
         self.history.load_model()
 
     def semantic_state(self) -> str:
-        exchanges, vectors = self.history.count(View(everything=True)), self.history.vectors
-        unembedded = len(vectors.missing()) if vectors else 0
-        return self.semantic.state(stored=self.refresh(), exchanges=exchanges, unembedded=unembedded)
+        if not (embedder := self.embedder):
+            return "off"
+        self.refresh()
+        self.history.refresh(View(everything=True))
+        indexes = self.index, self.history.index
+        if not (embedder.failure or any(index.has_embeddable() for index in indexes)):
+            return "waiting for the first local memory"
+        if not embedder.model and (failure := embedder.failure or embedder.supply.last_failure()):
+            return f"lexical only. {failure}"
+        if not (embedder.model or embedder.supply.is_here()):
+            return f"lexical until {embedder.name} is installed; `ovmem sync` does that now"
+        if missing := sum(len(index.unembedded()) for index in indexes):
+            return f"lexical, with {counted(missing, 'vector')} still to make; `ovmem sync` does that now"
+        return f"ready ({embedder.name}{'' if embedder.model else ', loaded on first use'})"
+
+    def _with_keys(self, keys: Collection[str], view: View) -> list[Entry]:
+        stored = keys and self.refresh(diary=False)
+        return self.index.ask(view, lambda reader: reader.newest(keys=keys)) if stored else []
 
     def _file_holding(self, entry: Entry) -> MarkdownFile:
         known = (source for source in self._layout.sources() if source.path == entry.source)
         return next(known, None) or self._layout.memories(entry.peer)
-
-    def _drop_traces(self) -> None:
-        """Leave no removed text in the index."""
-        self.catch_up()
-        self.index.database.drop_log()
 
 
 def _sections_of(memory: Entry, source: MarkdownFile, data: bytes) -> list[markdown.Section]:

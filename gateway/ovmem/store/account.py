@@ -17,6 +17,7 @@ from ovmem.text.typed import one_line
 
 ASKED, ENDED, FILES, HISTORY = "- Asked: ", "- Ended: ", "- Files: ", "- History: "
 SUMMARY, SUMMARY_LINE = "- Summary by the model ", "  - "
+TAKEN_BACK = "- Taken back: "
 FORGOTTEN = "(forgotten)"
 FIRST_ASKS, LAST_ASKS, CONCLUSIONS = 4, 8, 4
 MAX_FILES, MAX_MARKS = 20, 40
@@ -76,6 +77,8 @@ class Account:
                 self._drop(self._ours(ASKED)[FIRST_ASKS:-LAST_ASKS])
             elif message.speaker is Speaker.ASSISTANT and message.text and self.title:
                 self._conclude(message, changed_files=message.turn in edited_in)
+            elif message.speaker is Speaker.REWIND:
+                self._take_back(message.turn)
             if paths := (*message.read, *message.edited):
                 self._touch(paths)
 
@@ -86,6 +89,11 @@ class Account:
     def set_summary(self, model: str, sentences: list[str]) -> None:
         start, end = self._summary_span()
         self.lines[start:end] = [f"{SUMMARY}{model}:", *(SUMMARY_LINE + sentence for sentence in sentences)]
+
+    def lines_of(self, turns: Collection[str]) -> list[str]:
+        """The lines that we wrote for these turns."""
+        marks = {mark for turn, mark in self.marks if turn in turns}
+        return [line for line in self.lines if _mark(line) in marks]
 
     def drop_turns(self, turns: Collection[str], only: Callable[[str], bool] = bool) -> bool:
         """Remove their lines, or ``only`` some. Whether it had any."""
@@ -112,7 +120,9 @@ class Account:
     def rewrite(self, change: Callable[[str], str]) -> None:
         """Pass the words of each line through ``change``. A line that is left with none is dropped."""
         for line in list(self.lines):
-            label = next((each for each in (ASKED, ENDED, SUMMARY_LINE, "- ") if line.startswith(each)), "")
+            label = next(
+                (each for each in (ASKED, ENDED, TAKEN_BACK, SUMMARY_LINE, "- ") if line.startswith(each)), ""
+            )
             if (changed := change(words := line.removeprefix(label))) != words:
                 if changed:
                     self.lines.insert(self.lines.index(line), label + changed)
@@ -139,6 +149,14 @@ class Account:
         self._drop(earlier + slight)
         self._insert(line, reply.turn)
         self._drop(self._ours(ENDED)[:-CONCLUSIONS])
+
+    def _take_back(self, turn: str) -> None:
+        """The user rewound the turn, so its conclusion must not read as done."""
+        self._drop(self._ours(ENDED, turn))
+        for line in self._ours(ASKED, turn):
+            self.lines[self.lines.index(line)] = relabelled = TAKEN_BACK + line.removeprefix(ASKED)
+            self.marks[self.marks.index((turn, _mark(line)))] = turn, _mark(relabelled)
+        self._drop(self._ours(TAKEN_BACK)[:-CONCLUSIONS])
 
     def _is_small_talk(self, turn: str) -> bool:
         asks = self._ours(ASKED, turn)
@@ -172,7 +190,9 @@ class Account:
                 self.marks.remove(pair)
 
     def _erase(self, lines: list[str]) -> None:
-        if any(repeats_start(self.title, line.removeprefix(ASKED)) for line in lines):
+        if any(
+            repeats_start(self.title, line.removeprefix(ASKED).removeprefix(TAKEN_BACK)) for line in lines
+        ):
             self.title = FORGOTTEN
         self._drop(lines)
         start, end = self._summary_span()

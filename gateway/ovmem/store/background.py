@@ -1,45 +1,51 @@
-"""A job that runs on a daemon thread, which exists only while there is work."""
+"""The process's one background worker: a daemon thread that exists only while there are jobs.
+
+A job's error ends the thread, so that ``threading.excepthook`` gets it. Another thread does the rest.
+"""
 
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from ovmem.errors import StoreError
 from ovmem.system import heap
 
 PAUSE_S = 0.05  # Lets the caller finish first, and turns a burst of writes into one run.
-LONG_S = 0.01  # A shorter job leaves little memory behind.
+LONG_S = 0.01  # A shorter run leaves little memory behind.
+
+Job = Callable[[], object]
 
 
-class Background:
-    def __init__(self, job: Callable[[], None]) -> None:
-        self.enabled = False
-        self._job = job
-        self._wanted = self._running = False
+class Worker:
+    """Runs jobs in turn. A long job does a part and submits itself again, so that others get their turn."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Job] = []
+        self._running = False
         self._lock = threading.Lock()
 
-    def wake(self) -> None:
-        """Have the job start once more, after the run that may be under way."""
+    def submit(self, job: Job) -> None:
+        """Have the job start once more, unless it is waiting already."""
         with self._lock:
-            self._wanted = self.enabled
-            if self._wanted and not self._running:
-                self._running = True
-                threading.Thread(target=self._run, daemon=True).start()
+            if job not in self._waiting:
+                self._waiting.append(job)
+            self._start()
+
+    def _start(self) -> None:
+        if self._waiting and not self._running:
+            threading.Thread(target=self._run, name="ovmem-index", daemon=True).start()
+            self._running = True
 
     def _run(self) -> None:
         try:
-            while self._next():
-                with suppress(StoreError):  # The next search meets the same fault, and reports it.
-                    self._job()
+            while self._waiting:  # Only this thread takes from it.
+                time.sleep(PAUSE_S)
+                self._waiting.pop(0)()
             if time.thread_time() > LONG_S:
                 heap.trim()
-        except BaseException:
-            self._running = False
-            raise
+        finally:
+            with self._lock:
+                self._running = False
+                self._start()
 
-    def _next(self) -> bool:
-        time.sleep(PAUSE_S)
-        with self._lock:
-            self._running, self._wanted = self._wanted, False
-            return self._running
+
+worker = Worker()

@@ -1,150 +1,168 @@
-"""An index's SQLite file. It is derived, so one that is missing or damaged is simply made anew."""
+"""An SQLite file that can be done without, so one that is missing or damaged is made anew."""
 
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ovmem.errors import StoreError
-from ovmem.store import postings
 from ovmem.system import files, locks
 
 T = TypeVar("T")
 
 BUSY_WAIT_S = 0.5
-
-# With any other error, it is the file that is at fault.
-_NOT_DAMAGE = {
-    getattr(sqlite3, f"SQLITE_{name}")
-    for name in ("CANTOPEN", "FULL", "IOERR", "NOMEM", "PERM", "PROTOCOL", "READONLY", "TOOBIG")
-}
+IDLE_READERS = 2
 
 
 class BusyError(StoreError):
-    """Another process is writing to the index."""
+    """Another thread or process is writing to the file."""
 
 
-class IndexFile:
-    """One connection reads and one writes, so a search never queues behind indexing."""
+class DamageError(sqlite3.DatabaseError):
+    """Damage that SQLite itself does not notice."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
+class Database:
+    """Each transaction has a connection to itself, so a search never queues behind indexing."""
 
     def __init__(self, path: Path, schema: str) -> None:
         self.path = path
-        self._schema = schema + postings.SCHEMA
-        self.generation = 0  # Changes when the file was made anew, and entry numbers start over.
-        self._inode: int | None = None
-        self._connections: dict[str, tuple[int, sqlite3.Connection]] = {}
-        self._locks = {"BEGIN": threading.Lock(), "BEGIN IMMEDIATE": threading.Lock()}
+        self.generation = 0  # Changes when the file was made anew, and its row numbers start over.
+        self._schema = schema
+        self._paths = [path]  # Of all files that a connection opens.
+        self._inodes: list[int | None] = []
+        self._idle: dict[bool, list[sqlite3.Connection]] = {False: [], True: []}  # Readers and the writer.
+        self._writing = threading.Lock()
         self._opening = threading.Lock()
 
     def read(self, job: Callable[[sqlite3.Connection], T]) -> T:
-        return self._run("BEGIN", job)
+        return self._run(job, BUSY_WAIT_S, writes=False)
 
-    def write(self, job: Callable[[sqlite3.Connection], T]) -> T:
-        return self._run("BEGIN IMMEDIATE", job)
+    def write(self, job: Callable[[sqlite3.Connection], T], wait_s: float = BUSY_WAIT_S) -> T:
+        """Raises ``BusyError`` if another writer is still at work after ``wait_s``."""
+        if not self._writing.acquire(timeout=wait_s):
+            raise self._busy()
+        try:
+            return self._run(job, wait_s, writes=True)
+        finally:
+            self._writing.release()
 
     def drop_log(self) -> None:
-        """Empty the write-ahead log, which still holds the text of deleted rows."""
-        self._remove_other_versions()
+        """Empty the write-ahead log, which still holds deleted rows."""
         with suppress(BusyError):
             self.write(lambda db: db.executescript("PRAGMA wal_checkpoint(TRUNCATE)"))
 
-    @contextmanager
-    def turn_at(self, job: str, wait_s: float) -> Iterator[bool]:
-        """Whether this thread is the one, of all processes, to do a long job now."""
-        with ExitStack() as stack:
-            try:
-                ours = stack.enter_context(
-                    locks.held(self.path.with_name(f".{self.path.stem}.{job}.lock"), wait_s)
-                )
-            except OSError as error:
-                fix = "Check its folder's permissions and the free disk space."
-                raise StoreError(
-                    f"The index {self.path} cannot be used: {error.strerror}.", fix=fix
-                ) from error
-            yield ours
-
     def __del__(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1][1].close()
+        self._close_idle()
 
-    def _run(self, begin: str, job: Callable[[sqlite3.Connection], T]) -> T:
-        with self._locks[begin]:
+    def _run(self, job: Callable[[sqlite3.Connection], T], wait_s: float, *, writes: bool) -> T:
+        try:
             try:
-                try:
-                    return self._transact(begin, job)
-                except sqlite3.DatabaseError as error:
-                    if _code(error) in _NOT_DAMAGE or _code(error) == sqlite3.SQLITE_BUSY:
-                        raise
-                    self._discard(begin)
-                    return self._transact(begin, job)
-            except (sqlite3.DatabaseError, OSError) as error:
-                if _code(error) == sqlite3.SQLITE_BUSY:
-                    raise BusyError(f"The index {self.path} is busy.", fix="Try again.") from error
-                fix = "Check its folder's permissions and the free disk space. It is safe to delete."
-                raise StoreError(f"The index {self.path} cannot be used: {error}.", fix=fix) from error
+                return self._transact(job, wait_s, writes)
+            except sqlite3.DatabaseError as error:
+                if not is_damage(error):
+                    raise
+                self._discard()
+                return self._transact(job, wait_s, writes)
+        except (sqlite3.DatabaseError, OSError) as error:
+            if _code(error) == sqlite3.SQLITE_BUSY:
+                raise self._busy() from error
+            fix = "Check its folder's permissions and the free disk space. It is safe to delete."
+            raise StoreError(f"{self.path} cannot be used: {error}.", fix=fix) from error
 
-    def _transact(self, begin: str, job: Callable[[sqlite3.Connection], T]) -> T:
-        with self._connect(begin) as db:
-            db.execute(begin)
-            return job(db)
-
-    def _discard(self, role: str) -> None:
+    def _transact(self, job: Callable[[sqlite3.Connection], T], wait_s: float, writes: bool) -> T:
         with self._opening:
-            generation, db = self._connections.pop(role)
-            db.close()  # Windows cannot delete an open file.
-            stamp = files.stamp(self.path)
-            if generation == self.generation and stamp and stamp[-1] == self._inode:  # Not replaced yet.
-                self.path.unlink(missing_ok=True)
+            self._notice_new_files()
+            generation, idle = self.generation, self._idle[writes]
+            db = idle.pop() if idle else self._connect(writes)
+        try:
+            if writes:
+                db.execute(f"PRAGMA busy_timeout={int(wait_s * 1000)}")
+            with db:
+                db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                return job(db)
+        finally:
+            with self._opening:
+                if generation == self.generation and len(idle) < IDLE_READERS:
+                    idle.append(db)
+                else:
+                    db.close()
 
-    def _connect(self, role: str) -> sqlite3.Connection:
-        with self._opening:
-            if not (stamp := files.stamp(self.path)):
+    def _notice_new_files(self) -> None:
+        if None in (inodes := self._present_inodes()):
+            self._close_idle()
+            with locks.held(self.path.with_name(".lock")):
                 self._create()
-                self._inode, stamp = None, files.stamp(self.path)
-            if stamp and stamp[-1] != self._inode:
-                self._inode = stamp[-1]
-                self.generation += 1
-            generation, db = self._connections.get(role, (0, None))
-            if db and generation == self.generation:
-                return db
-            if db:
-                db.close()
-            db = sqlite3.connect(
-                self.path, timeout=BUSY_WAIT_S, isolation_level=None, check_same_thread=False
-            )
-            self._connections[role] = self.generation, db
-            db.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
-            if role == "BEGIN":  # The system's cache serves all sessions; this one is a copy in each.
+            self._inodes, inodes = [], self._present_inodes()
+        if inodes != self._inodes:
+            self._close_idle()
+            self._inodes = inodes
+            self.generation += 1
+
+    def _connect(self, writes: bool) -> sqlite3.Connection:
+        db = sqlite3.connect(self.path, timeout=BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare(db)
+            if not writes:  # The system caches the file anyway, so a large cache would only be a copy.
                 db.execute("PRAGMA cache_size=-256")
-            return db
+        except sqlite3.DatabaseError:
+            db.close()
+            raise
+        return db
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        db.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
+        if not file_id(db):
+            raise DamageError("it is empty")
+
+    def _discard(self) -> None:
+        with self._opening:
+            self._close_idle()  # Windows cannot delete an open file.
+            if self._present_inodes() == self._inodes:  # No other process has replaced it yet.
+                self._delete()
 
     def _create(self) -> None:
-        with locks.held(self.path.with_name(".lock")):
-            if self.path.exists():
-                return
-            draft = self.path.with_suffix(".draft")
-            for name in (f"{self.path}-wal", f"{self.path}-shm", draft, f"{draft}-wal", f"{draft}-shm"):
-                Path(name).unlink(missing_ok=True)
-            db = sqlite3.connect(files.private_file(draft))
-            try:
-                # By this number the model's process tells the file from an earlier one at the same path.
-                birth = f"PRAGMA user_version={int.from_bytes(os.urandom(4)) >> 1};"
-                db.executescript(f"PRAGMA journal_mode=WAL; BEGIN; {birth} {self._schema} COMMIT;")
-            finally:
-                db.close()
-            os.replace(draft, self.path)
-        self._remove_other_versions()
+        if not self.path.exists():
+            create(self.path, self._schema)
 
-    def _remove_other_versions(self) -> None:
-        """Nothing keeps those up to date, so they would hold on to what is forgotten."""
-        name = self.path.name
-        for file in self.path.parent.glob(f"{name.rpartition('-v')[0]}-v*.sqlite3*"):
-            if not file.name.startswith(name):
-                with suppress(OSError):  # Windows cannot delete one that is open.
-                    file.unlink()
+    def _delete(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def _present_inodes(self) -> list[int | None]:
+        return [stamp[-1] if (stamp := files.stamp(path)) else None for path in self._paths]
+
+    def _close_idle(self) -> None:
+        for idle in self._idle.values():
+            while idle:
+                idle.pop().close()
+
+    def _busy(self) -> BusyError:
+        return BusyError(f"{self.path} is busy.", fix="Try again.")
+
+
+def create(path: Path, schema: str, id: int | None = None) -> None:
+    """Make a whole file appear at once. ``file_id`` gives its id, which is random by default."""
+    id = id or int.from_bytes(os.urandom(3)) + 1
+    draft = path.with_suffix(".draft")
+    for name in (f"{path}-wal", f"{path}-shm", draft, f"{draft}-wal", f"{draft}-shm"):
+        Path(name).unlink(missing_ok=True)
+    with closing(sqlite3.connect(files.private_file(draft))) as db:
+        db.executescript(f"PRAGMA journal_mode=WAL; BEGIN; PRAGMA user_version={id}; {schema} COMMIT;")
+    os.replace(draft, path)
+
+
+def file_id(db: sqlite3.Connection, schema: str = "main") -> int:
+    return int(db.execute(f"PRAGMA {schema}.user_version").fetchone()[0])
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether the file is at fault, and not the query, the disk or another process."""
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _code(error: Exception) -> int:

@@ -11,14 +11,14 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, Message, View
 from ovmem.store import markdown
 from ovmem.store.account import Account
-from ovmem.store.index import Index
 from ovmem.store.layout import Layout, MarkdownFile, content_id, rewrite_locked, scope_of
 from ovmem.store.markdown import Section
+from ovmem.store.memory_index import MemoryIndex
 from ovmem.system import files
 
 
 class Diary:
-    def __init__(self, layout: Layout, index: Index, refresh: Callable[[], bool]) -> None:
+    def __init__(self, layout: Layout, index: MemoryIndex, refresh: Callable[[], bool]) -> None:
         self._layout = layout
         self._index = index
         self._refresh = refresh
@@ -98,8 +98,7 @@ class Diary:
                 data = _readable(source).read().decode().lower().encode()
                 if any(text in data for text in wanted):
                     self._layout.rewrite(source, changed)
-        if self._index.refresh():
-            self._index.database.drop_log()
+        self._index.purge()
 
     def day(self, date: str, view: View) -> list[Entry]:
         """That day's entries, earliest first."""
@@ -107,14 +106,17 @@ class Diary:
             day = dt.date.fromisoformat(date).isoformat()
         except ValueError as error:
             raise InputError(f"{date!r} is not a date.", fix="Write it as YYYY-MM-DD.") from error
-        return self._index.ask(view, lambda shelves: shelves.on(day), Kind.DIARY) if self._refresh() else []
+        if not self._refresh():
+            return []
+        found = self._index.ask(view, lambda reader: reader.newest(since=day, until=f"{day}T"), Kind.DIARY)
+        return sorted(found, key=lambda entry: entry.title)
 
     def recent(self, view: View, days: int) -> list[Entry]:
         """The entries of today and the ``days`` before it, newest first."""
         if days <= 0 or not self._refresh():
             return []
         since = _days_before(dt.date.today(), days)
-        found = self._index.ask(view, lambda shelves: shelves.newest(since=since), Kind.DIARY)
+        found = self._index.ask(view, lambda reader: reader.newest(since=since), Kind.DIARY)
         return sorted(found, key=lambda memory: (memory.date, memory.title[:5]), reverse=True)
 
     def compact(self, max_age_days: int, today: dt.date) -> None:

@@ -1,6 +1,5 @@
 """A model's files on Hugging Face or a mirror of it. No request carries a token."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -42,24 +41,24 @@ def holds(folder: Path, model: str, file: str) -> bool:
         return False
 
 
-def download(folder: Path, model: str, choices: Sequence[str]) -> Path:
+def download(folder: Path, model: str, choices: Sequence[str], env: Mapping[str, str]) -> Path:
     """Save the first of these files that the model has."""
     import hashlib
 
     import httpx
     from socksio import SOCKSError
 
-    endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or ENDPOINT
+    endpoint = env.get("HF_ENDPOINT", "").strip().rstrip("/") or ENDPOINT
     pin = PINS.get(model)
     failed = f"The model {model} could not be downloaded from {mask(endpoint)}"
     fix = "Set HF_ENDPOINT to a mirror of Hugging Face that works from here, or set semantic to off."
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "true", "yes"):
+    if env.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "true", "yes"):
         raise InstallError(f"{failed}: HF_HUB_OFFLINE is set.", fix="Unset it, or set semantic to off.")
     for file in (file for file in choices if not pin or file in pin.sha256):
         # Some mirrors keep only the main branch. The hash is the guarantee.
         for revision in (pin.revision, "main") if pin else ("main",):
             try:
-                content = _get(f"{endpoint}/{model}/resolve/{revision}/{file}")
+                content = _get(f"{endpoint}/{model}/resolve/{revision}/{file}", env)
             except (httpx.HTTPError, httpx.InvalidURL, SOCKSError, ConfigError, OSError, ValueError) as error:
                 reason = mask(str(error).rstrip(".")) or type(error).__name__
                 raise InstallError(f"{failed}: {reason}.", fix=fix) from error
@@ -77,16 +76,16 @@ def download(folder: Path, model: str, choices: Sequence[str]) -> Path:
     raise InstallError(cause, fix=fix if pin else "Check semanticModel, and HF_ENDPOINT if it is set.")
 
 
-def _get(url: str) -> bytes | None:
+def _get(url: str, env: Mapping[str, str]) -> bytes | None:
     """None if there is no such file. Each step of a redirect gets the proxy that its own host needs."""
     import httpx
 
     from ovmem.system import network
 
-    certificates = network.certificates(os.environ)
+    certificates = network.certificates(env)
     timeout = httpx.Timeout(SILENCE_LIMIT_S, connect=CONNECT_LIMIT_S)
     for _ in range(MAX_REDIRECTS):
-        proxy = network.proxy_for(url, os.environ)
+        proxy = network.proxy_for(url, env)
         with httpx.Client(verify=certificates, proxy=proxy, timeout=timeout, trust_env=False) as client:
             response = client.get(url)
         if response.next_request:

@@ -6,25 +6,21 @@ memories; no link in it is followed; its size is bounded; and its ids have a len
 
 import datetime as dt
 import hashlib
-import math
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
-from ovmem.model import Entry, View
+from ovmem.model import Entry, Kind, View
 from ovmem.store import Store, conflicts, is_repeat, markdown
-from ovmem.store.background import Background
-from ovmem.store.index import Index
-from ovmem.store.indexing import CLOCK_TICK_NS, stamp_of
+from ovmem.store.indexing import Stamp, stamp_of
 from ovmem.store.layout import USER, Layout, MarkdownFile, checked, content_id, rendered
 from ovmem.store.markdown import Section
-from ovmem.store.semantic import Semantic
+from ovmem.store.memory_index import MemoryIndex
 from ovmem.system import files
 
 MAX_NAMES = 1_000  # Of files and folders.
@@ -82,9 +78,6 @@ class TeamFolder(Layout):
         self.left_out, self.watched = left_out, watched
         return iter(found)
 
-    def broken_links(self, peer: str | None) -> list[str]:
-        return self.left_out
-
     def check_way(self, path: Path) -> None:
         """The checkout's root is a real path, so any difference from the real one is a link."""
         if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):
@@ -136,11 +129,8 @@ class TeamStore(Store):
     def __init__(self, folder: Path, data: Path, own: Store) -> None:
         self._layout = self._folder = TeamFolder(folder)
         self._data = data / "index" / "team" / content_id(str(folder))
-        self.index = _WatchingIndex(self._folder, self._data)
-        self.semantic = Semantic(self.index, data, own.semantic.name)
+        self.index = _TeamIndex(self._folder, self._data, own.embedder)
         self.diary, self.history = own.diary, own.history
-        self._indexer = Background(self.catch_up)
-        self._embedder = Background(self.semantic.keep_up)
         self._drop_indexes_of_removed_checkouts()
 
     def add(
@@ -179,7 +169,7 @@ class TeamStore(Store):
             except StoreError as error:
                 path.unlink()
                 raise StoreError(f"{path.parent} is full.", fix=error.fix) from error
-        self._indexer.wake()
+        self.index.wake()
         return replace(memory, source=str(path)), True
 
     def update(self, old: Entry, new: Entry) -> Entry:
@@ -191,7 +181,7 @@ class TeamStore(Store):
                 fix = "Read it again, then repeat the change."
                 raise InputError(f"The memory {old.id} was changed or removed meanwhile.", fix=fix)
             _overwrite(Path(old.source), data, _bounded(markdown.replaced(data, section, rendered(new))))
-        self._drop_traces()
+        self.index.purge()
         return new
 
     def remove(self, entry: Entry) -> None:
@@ -202,7 +192,7 @@ class TeamStore(Store):
                 _overwrite(path, data, rest)
             elif section:
                 files.remove(path)
-        self._drop_traces()
+        self.index.purge()
 
     def remove_all(self, memories: Iterable[Entry]) -> None:
         for memory in memories:
@@ -210,7 +200,7 @@ class TeamStore(Store):
 
     def known_problems(self, peer: str | None = None) -> list[str]:
         """Only a few, and with no tag in them: a file's name is someone else's text too."""
-        found = super().known_problems(peer)
+        found = self._folder.left_out + self.index.problems()
         told = [problem.replace("<", "&lt;") for problem in found[:MOST_TOLD]]
         more = len(found) - len(told)
         return [*told, f"{more:,} more in {self._folder.root} are not read."] if more else told
@@ -239,25 +229,16 @@ class TeamStore(Store):
                     shutil.rmtree(note.parent)
 
 
-class _WatchingIndex(Index):
+class _TeamIndex(MemoryIndex):
     """Costs a prompt one stat a file while nothing changes."""
 
-    def __init__(self, folder: TeamFolder, data: Path) -> None:
-        super().__init__(folder, data)
-        self._folder = folder
-        self._indexed: object = None  # The stamps of what it is known to be in line with.
+    _layout: TeamFolder
 
-    def refresh(self, budget_s: float = math.inf, *, diary: bool = True) -> bool | None:
-        watched = self._folder.watched
-        stamps = list(map(stamp_of, watched))
-        if (stamps, self.database.generation) == self._indexed and self.database.path.exists():
-            return True
-        # An edit within one tick of the last could leave a stamp as it is.
-        settled = all(abs(time.time_ns() - stamp[0]) > CLOCK_TICK_NS for stamp in stamps if stamp)
-        done = super().refresh(budget_s)
-        whole = done and settled and watched == self._folder.watched
-        self._indexed = (stamps, self.database.generation) if whole else None
-        return done
+    def _folders(self) -> Iterable[str]:
+        return [Kind.MEMORY]
+
+    def _stamps(self, folder: str) -> list[Stamp]:
+        return list(map(stamp_of, self._layout.watched))
 
 
 def _size(file: os.DirEntry[str]) -> int:

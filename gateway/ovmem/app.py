@@ -159,7 +159,7 @@ class App:
         with shared.opening:
             if key not in shared.stores:
                 history = Path(paths.history(self.env))
-                shared.stores[key] = Store(key[0], key[1], self.data, model, history)
+                shared.stores[key] = Store(key[0], key[1], self.data, model, history, self.env)
             return self._indexed(shared.stores[key]) if searched else shared.stores[key]
 
     def team(self, config: Config, *, create: bool = False) -> TeamStore | None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ovmem.model import Kind, Shown, View
-from ovmem.store.database import IndexFile
+from ovmem.store.database import Database
 
 FILE = "given-v1.sqlite3"
 KEPT_HOOKS = 2_000
@@ -110,7 +110,7 @@ class Day(NamedTuple):
 
 class GivenLog:
     def __init__(self, data: Path) -> None:
-        self._file = IndexFile(data / FILE, _FORMAT_1)
+        self._file = Database(data / FILE, _FORMAT_1)
 
     def add(self, given: Given) -> None:
         def write(db: sqlite3.Connection) -> None:

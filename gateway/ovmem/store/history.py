@@ -5,20 +5,18 @@ Every method is synchronous and thread-safe, and several processes may share the
 
 import datetime as dt
 import math
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from ovmem.model import Entry, Message, View
-from ovmem.store.background import Background
+from ovmem.store.embedder import Embedder
 from ovmem.store.exchanges import Exchange, Span, holds_any, rewritten, spans
 from ovmem.store.history_index import HistoryIndex, PastSession
-from ovmem.store.history_vectors import HistoryVectors
 from ovmem.store.id_lists import FORGOTTEN, MUTED, IdList, parse, render
-from ovmem.store.semantic import Progress, Semantic
-from ovmem.store.sessions import SessionFiles, peer_of
+from ovmem.store.index import Progress
+from ovmem.store.sessions import SessionFiles
 from ovmem.text import tombstones
 from ovmem.text.statements import Statement
 from ovmem.text.tombstones import Screen, Tombstones
@@ -31,23 +29,17 @@ EMBEDDED_BY_A_COMMAND = 60
 
 
 class History:
-    def __init__(self, root: Path, data: Path, semantic: Semantic | None = None) -> None:
+    def __init__(self, root: Path, data: Path, embedder: Embedder | None = None) -> None:
         self._files = SessionFiles(root)
         self._forgotten, self._muted = IdList(root, FORGOTTEN), IdList(root, MUTED)
         self._tombstones = Tombstones({})
         self._watched: dict[str, list[Statement]] = {}
-        self.index = HistoryIndex(self._files, data)
-        self.semantic = semantic
-        self.vectors = HistoryVectors(self.index, semantic.link) if semantic and semantic.link else None
-        self._indexer = Background(self._keep_up)
-        self._embedder = Background(self._embed)
-        self._swept = False
+        self.index = HistoryIndex(self._files, data, embedder)
 
     def add(self, peer: str | None, session: str, messages: Sequence[Message]) -> None:
         """Keep messages durably, each in the exchange that its ``turn`` names. Repeats are skipped."""
         if addition := messages and self._files.add(peer, session, messages):
-            followed = self._swept and self.index.follow(addition)
-            (self._embedder if followed else self._indexer).wake()
+            self.index.follow(addition)
 
     def forget(self, exchange_ids: Iterable[str], *, note: bool = True) -> list[Exchange]:
         """Remove exchanges and give them. Unless told not to ``note`` it, they are never added again."""
@@ -150,7 +142,7 @@ class History:
     def around(self, id: str, view: View, reach: int = 1) -> list[Exchange]:
         """An exchange in the midst of up to ``reach`` on either side; none when it is not there."""
         id = id.lower()
-        for row in self.index.ask(view, lambda shelves: shelves.with_id(id)) if self.refresh(view) else ():
+        for row in self.index.ask(view, lambda reader: reader.with_ids([id])) if self.refresh(view) else ():
             data = self._files.read(row.scope, row.session)
             own = list(spans(data))[::-1]
             for place in (place for place, span in enumerate(own) if span.id == id):
@@ -168,12 +160,12 @@ class History:
         """The one with the latest turn first."""
         if not self.refresh(view, hurried=hurried):
             return []
-        rows = self.index.ask(view, lambda shelves: shelves.sessions(limit, offset))
-        return [PastSession(row[0], peer_of(row[1]), *row[2:]) for row in rows]
+        return self.index.ask(view, lambda reader: reader.sessions(limit, offset))
 
     def edited(self, view: View, limit: int = 1_000) -> list[str]:
         """The paths that the newest ``limit`` exchanges of the index edited, repeats included."""
-        return self.index.ask(view, lambda shelves: shelves.edited(limit)) if self.index.exists() else []
+        rows = self.index.ask(view, lambda reader: reader.newest(limit)) if self.index.exists() else []
+        return [path for row in rows for path in row.edited]
 
     def holding(self, text: str, view: View, share: float = 1.0) -> Iterator[Exchange]:
         """The exchanges that hold this ``share`` of the words of ``text``, in any order and letter case."""
@@ -193,52 +185,26 @@ class History:
 
     def count(self, view: View, *, hurried: bool = False) -> int:
         stored = self.refresh(view, hurried=hurried)
-        return self.index.ask(view, lambda shelves: shelves.size) if stored else 0
-
-    def start_background(self) -> None:
-        """From now on, leave long jobs to daemon threads, so that no prompt waits for one."""
-        self._indexer.enabled, self._embedder.enabled = True, self.vectors is not None
-        if self.semantic and self.semantic.link:
-            self.semantic.link.watchers.add(self._embedder)
-        if os.path.isdir(self._files.root) or self.index.exists():
-            self._indexer.wake()
+        return self.index.ask(view, lambda reader: reader.size) if stored else 0
 
     def refresh(self, view: View, *, hurried: bool = False) -> bool:
         """Index what changed, as far as a hook, if ``hurried``, or a call can wait. False with no history."""
-        if self._indexer.enabled:
+        if self.index.has_worker:
             budget_s = PROMPT_PATIENCE_S if hurried else CALL_PATIENCE_S
         else:
             budget_s = ALONE_PATIENCE_S if hurried else math.inf
-        written = self.index.steps
-        if not self.index.refresh(view, budget_s, thorough=not hurried) or self.index.steps != written:
-            self._indexer.wake()
-        if self.vectors and self.semantic and self.semantic.model:
-            self.vectors.load(hurried=True)  # Another process may have made some.
-        return self.index.exists()
+        folders = None if view.everything else self._files.scopes(view)
+        return self.index.refresh(folders, budget_s, thorough=not hurried)
 
     def complete(self, progress: Progress | None = None) -> None:
         """Wait for the index, the runtime, the model and every vector."""
-        self.index.refresh(EVERYTHING, thorough=True)
-        if self.semantic and self.vectors and self.count(EVERYTHING):
-            with self.semantic.at_full_speed(len(self.vectors.missing()), progress) as (model, spread, done):
-                self.vectors.make(model, spread=spread, embedded=done)
+        self.index.refresh(thorough=True)
+        self.index.embed_all(progress)
 
     def load_model(self) -> None:
         """Get ready to search by meaning, if that takes no install, no download and little embedding."""
-        if self.semantic and self.vectors and self.count(EVERYTHING):
-            vectors, few = self.vectors, len(self.vectors.missing()) <= EMBEDDED_BY_A_COMMAND
-            job = partial(vectors.make, wait_s=0) if few else lambda model: vectors.load()
-            self.semantic.run(job, fetch=False)
-
-    def _keep_up(self) -> None:
-        self.index.refresh(EVERYTHING, thorough=not self._swept)
-        self._swept = True
-        self._embedder.wake()
-
-    def _embed(self) -> None:
-        stored = self.index.exists() and self.index.ask(EVERYTHING, lambda shelves: shelves.size)
-        if self.semantic and self.vectors and stored:
-            self.semantic.run(self.vectors.make)
+        if self.index.embedder and self.refresh(EVERYTHING, hurried=True):
+            self.index.load_model(EMBEDDED_BY_A_COMMAND)
 
     def _remove(self, holders: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
         removed = self._files.remove(holders, unwanted)
@@ -247,10 +213,7 @@ class History:
 
     def _purge(self, sessions: Collection[tuple[str, str]]) -> None:
         """Leave nothing in the index of what these files no longer hold."""
-        if sessions and self.index.exists():
-            for scope, name in sessions:
-                self.index.sync(scope, [name])
-            self.index.database.drop_log()
+        self.index.purge_sessions(sessions)
 
     def _read(self, scope: str, session: str, last: int | None = None) -> list[Exchange]:
         data = self._files.read(scope, session)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ovmem.capture.commands import distilled
+from ovmem.text.commands import distilled
 from ovmem.model import Message, Speaker
 
 MESSAGE = 'Fix the "cart"\n\nIt\'s `total()` that rounds; see $PRICE.'

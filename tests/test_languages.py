@@ -6,7 +6,7 @@ import sys
 import pytest
 import stopwordsiso
 
-from ovmem.recall import cues
+from ovmem.text import cues
 from ovmem.store import Store
 from ovmem.text import languages
 from ovmem.text.languages import other_language
@@ -78,7 +78,7 @@ def test_an_abbreviation_is_no_stop_word(store):
 
 def test_an_english_prompt_loads_no_word_lists():
     code = (
-        "import sys; from ovmem.recall.cues import search_terms; search_terms('why is the build so slow?');"
+        "import sys; from ovmem.text.cues import search_terms; search_terms('why is the build so slow?');"
         "from ovmem.text.languages import _signs; print(_signs.cache_info().misses, 'Stemmer' in sys.modules)"
     )
 

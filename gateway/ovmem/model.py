@@ -71,6 +71,30 @@ class View:
     own: bool = True  # False shows the team's alone.
 
 
+class Silence(StrEnum):
+    """Why a prompt was given nothing, or one entry was not given, in words for the user."""
+
+    OFF = "Memory is switched off."
+    BYPASSED = "This session or folder is bypassed."
+    NO_AUTO_RECALL = "autoRecall is off."
+    FILTERED = "recallQueryFilters dropped the prompt."
+    TOO_SHORT = "The prompt is shorter than minQueryLength."
+    REMEMBERING = "The prompt only asks to remember something."
+    NO_SUBJECT = "The prompt has too few words to search by."
+    NO_NEW_SUBJECT = "The prompt names no subject of an earlier session that is new to this conversation."
+    NO_MATCH = "Nothing that is kept matches the prompt well."
+    CHORE = "Earlier sessions ran the same chore, and say nothing about this run."
+    HELD = "The conversation already has what matches."
+    TOO_WEAK = "It does not match the prompt well enough."
+    NO_ROOM = "Other entries match better, and took the room."
+    SUGGESTED = "It is a suggested rule, which you have not confirmed."
+    MUTED = "It is muted."
+    REWOUND = "Its turn was taken back."
+    HOSTS_OWN = "It is a copy of a note that the agent reads by itself."
+    OTHER_PROJECT = "It belongs to another project."
+    SERVER = "The server could not be used, and nothing on this computer matches well."
+
+
 class Shown(NamedTuple):
     """An entry that the model was given."""
 

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from ovmem.app import Context
-from ovmem.capture.commands import COMMAND_CHARS
+from ovmem.text.commands import COMMAND_CHARS
 from ovmem.config import checkout
 from ovmem.model import Message, Speaker
 from ovmem.text import filters

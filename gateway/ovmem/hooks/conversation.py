@@ -29,19 +29,28 @@ class Conversation:
     briefed: bool = False
     shown: dict[str, int] = field(default_factory=dict)  # The turn at which each thing was injected.
     told: dict[str, str] = field(default_factory=dict)  # The user's latest notice on each topic.
-    warned: list[str] = field(default_factory=list)  # The exchanges whose warnings about a file were given.
+    searched: bool = False  # Whether a prompt has had real words since it began or was condensed.
+    passages: list[str] = field(default_factory=list)  # The keys of those that were given from the history.
     turns: list[str] = field(default_factory=list)  # The exchanges that the model still has, a fork's too.
 
     def next_turn(self, dedup_turns: int) -> None:
         self.turn += 1
-        self.shown = {key: turn for key, turn in self.shown.items() if self.turn - turn <= dedup_turns}
+        self.shown = {
+            key: turn
+            for key, turn in self.shown.items()
+            if self.turn - turn <= dedup_turns or key.startswith("briefing")
+        }
 
     def start_afresh(self) -> None:
-        self.briefed, self.shown, self.compacted_at = False, {}, datetime.now(UTC).isoformat()
-        self.warned, self.turns = [], []
+        self.forget_what_was_given()
+        self.turns, self.compacted_at = [], datetime.now(UTC).isoformat()
+
+    def forget_what_was_given(self) -> None:
+        """After a rewind, the model may have lost any of it."""
+        self.briefed, self.searched, self.shown, self.passages = False, False, {}, []
 
     def has(self, memory: Entry, level: str) -> bool:
-        return _key(memory, "whole") in self.shown or _key(memory, level) in self.shown
+        return any(_key(memory, each) in self.shown for each in ("briefing", "whole", level))
 
     def show(self, memory: Entry, level: str) -> None:
         self.shown[_key(memory, level)] = self.turn

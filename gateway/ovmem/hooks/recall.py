@@ -5,51 +5,79 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.capture import policy
+from ovmem.capture.off_record import is_off_the_record
 from ovmem.capture.recorder import REREAD_BYTES
-from ovmem.errors import Fault, StoreError
+from ovmem.errors import Fault, ServerError, StoreError
 from ovmem.hooks.conversation import Conversation, Hook
-from ovmem.hosts.interface import Cursor, Moment
-from ovmem.model import Speaker
-from ovmem.recall import extracted, incidents, service
+from ovmem.hosts.interface import Cursor, Event, Moment
+from ovmem.model import Entry, Kind, Session, Shown, Silence, Speaker
+from ovmem.recall import extracted, remedies, service
 from ovmem.recall.briefing import Briefing, brief
-from ovmem.recall.past import Question
-from ovmem.recall.past_signals import Present
+from ovmem.recall.marks import annotated, why_withheld
+from ovmem.recall.past import STRONG, Held, ask_history
 from ovmem.recall.ranking import Ranked
 from ovmem.recall.rendering import as_shown, render_block
 from ovmem.recall.service import Recalled
 from ovmem.store.exchanges import moment
 from ovmem.system import state
+from ovmem.text import cues
 from ovmem.text.failures import telling_lines
 from ovmem.text.rules import to_remember
 
 HELD_TURNS = 300
-MOST_FILES = 20  # Of one patch.
 CARRY_OVER = "In the summary, keep each recalled memory that still bears on the work, with its id."
+
+# The status line's file names its reasons as the upstream plugin does.
+_STATUS = {
+    None: "ok",
+    Silence.OFF: "disabled",
+    Silence.NO_AUTO_RECALL: "disabled",
+    Silence.BYPASSED: "bypass",
+    Silence.FILTERED: "short_query",
+    Silence.TOO_SHORT: "short_query",
+    Silence.HELD: "filtered_out",
+}
+
+
+class Preview(NamedTuple):
+    """What a new session would be given for a prompt."""
+
+    block: str
+    shown: list[Shown]
+    silence: Silence | None
+    failure: ServerError | None
+    candidates: list[tuple[Ranked, Silence]]  # The closest of those that are not given.
+    why_not: Silence | None  # For the entry that was asked about; None if it is given.
 
 
 async def on_prompt(ctx: Context, hook: Hook) -> None:
-    started, conversation, outcome = time.monotonic(), hook.conversation, hook.outcome
-    settings, words, reason = ctx.settings, hook.event.text, _why_silent(ctx, hook)
-    if words and not reason:
-        conversation.next_turn(settings.recall_dedup_turns)
+    started, conversation = time.monotonic(), hook.conversation
+    silence = _why_silent(ctx, hook) or (None if hook.event.text else Silence.TOO_SHORT)
+    failure = None
+    if not silence:
+        if hook.event.rewound:
+            conversation.forget_what_was_given()
+        conversation.next_turn(ctx.settings.recall_dedup_turns)
         copied = await run_sync(_copied_turns, ctx) if conversation.turn == 1 else []
         conversation.turns = [*[*conversation.turns, *copied][-HELD_TURNS:], *filter(None, [hook.turn])]
-        briefing = None
-        if not conversation.briefed or settings.injection_inject_on == "always":
-            briefing = await run_sync(brief, ctx)
-            conversation.briefed = True
-        reason, recalled = await _recall(ctx, hook, "" if to_remember(words) else words)
-        _inject(ctx, hook, recalled.ranked, briefing)
-        service.note_prompt(ctx, words)
+        recalled = await _answer(ctx, hook)
+        silence, failure = recalled.silence, recalled.failure
         extracted.refresh_soon(ctx)
-    hook.reason = "ok" if outcome.recalled else reason or "short_query"
+    hook.reason, status = silence or "", _STATUS.get(silence, "no_results")
+    if failure:
+        kind = "refused" if failure.fault is Fault.AUTH else "offline"
+        hook.tell("server", f"{failure} Until then only local memories are recalled.", kind=kind)
+        status = kind if silence else status
+    elif status in ("ok", "no_results", "filtered_out"):
+        hook.tell("server", "")
     fields = {
-        "reason": hook.reason,
+        "reason": status,
         "count": len(hook.shown),
         "latency_ms": round((time.monotonic() - started) * 1000),
         "server_url": backend.server.url if (backend := ctx.backend_in_use) else None,
@@ -61,111 +89,122 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
 
 async def on_event(ctx: Context, hook: Hook) -> None:
     """Any but a prompt."""
+    if _why_silent(ctx, hook):
+        return
     match hook.event.moment:
-        case Moment.STOP:
-            service.note_reply(ctx, hook.event.text)
-        case Moment.COMPACT:
-            await _on_compacting(ctx, hook)
-        case Moment.SUBAGENT_START:
-            await _on_subagent_start(ctx, hook)
-        case Moment.FAILURE:
+        case Moment.SUBAGENT_START | Moment.COMPACT:
+            # Another model than the conversation's own is told, so nothing counts as given.
+            other = replace(hook, conversation=Conversation("", ""))
+            _inject(ctx, other, [], await run_sync(lambda: brief(ctx, sessions=False)))
+            hook.shown = other.shown
+            if hook.event.moment is Moment.COMPACT:  # Some hosts let us speak to the model that condenses.
+                hook.outcome.context = f"{CARRY_OVER}\n{hook.outcome.context}".strip()
+        case Moment.FAILURE if ctx.settings.auto_recall:
             await _on_failure(ctx, hook)
-        case Moment.FILE:
-            await _on_file(ctx, hook)
-        case Moment.SKILL:
+        case Moment.SKILL if ctx.settings.skill_experience:
             await _on_skill(ctx, hook)
 
 
+async def preview(ctx: Context, prompt: str, *, before: str = "", about: Entry | None = None) -> Preview:
+    """With ``before``, that exchange and all later ones are left out. Nothing is recorded."""
+    hook = Hook(Event(Moment.PROMPT, Session("", ""), ctx.project.cwd, prompt), Conversation("", ""))
+    view, history = ctx.view(), ctx.store.history
+    until = next((each.at for each in await run_sync(history.around, before, view, 0)), "") if before else ""
+    silence = _why_silent(ctx, hook)
+    recalled = Recalled(silence=silence) if silence else await _answer(ctx, hook, until)
+    given, query = {each.id for each in hook.shown}, service.query_of(ctx, prompt)
+    near = (await service.recall(ctx, query, view, 2 * ctx.settings.recall_limit)).ranked if query else []
+
+    def why_not(item: Ranked) -> Silence:
+        if item.entry.peer not in (None, *view.peers) and not view.everything:
+            return Silence.OTHER_PROJECT
+        if item.exchange and item.exchange.rewound:
+            return Silence.REWOUND
+        is_close = item.level != "none" and item.signals.get("strength", 1.0) >= STRONG
+        lost = (recalled.silence or Silence.NO_ROOM) if is_close else Silence.TOO_WEAK
+        return silence or why_withheld(ctx, item.entry) or lost
+
+    near = [item for item in near if item.entry.id not in given and not (until and item.exchange and item.exchange.at >= until)]
+    asked = about and next((item for item in near if item.entry.id == about.id), Ranked(about, 0.0, {}))
+    candidates = await run_sync(lambda: [(item, why_not(item)) for item in near])
+    reason = await run_sync(why_not, asked) if asked and asked.entry.id not in given else None
+    return Preview(hook.outcome.context, hook.shown, recalled.silence, recalled.failure, candidates, reason)
+
+
+async def _answer(ctx: Context, hook: Hook, until: str = "") -> Recalled:
+    """Give a prompt the briefing if that is due, and what it recalls. The silence is None if it recalls any."""
+    conversation, event, briefing = hook.conversation, hook.event, Briefing()
+    if not conversation.briefed or ctx.settings.injection_inject_on == "always":
+        briefing, conversation.briefed = await run_sync(brief, ctx), True
+
+    def has(entry: Entry) -> bool:
+        """A memory that was stored in this conversation is still in it."""
+        return entry in briefing.whole or conversation.has(entry, "whole") or entry.turn in conversation.turns
+
+    query = service.query_of(ctx, event.plan or event.text)
+    recalled = Recalled(silence=_why_no_search(ctx, event.text, query))
+    if not recalled.silence:
+        recalled = await service.for_prompt(ctx, query, _held(hook), has, is_plan=bool(event.plan), until=until)
+        conversation.searched = conversation.searched or cues.names_a_subject(query)
+        if not is_off_the_record(ctx):
+            _log(ctx, query, recalled)
+    _inject(ctx, hook, recalled.ranked, briefing)
+    if hook.outcome.recalled:
+        recalled.silence = None
+    elif any(item.level != "none" for item in recalled.ranked):
+        recalled.silence = Silence.HELD
+    elif recalled.failure:
+        recalled.silence = Silence.SERVER
+    return recalled
+
+
 async def _on_failure(ctx: Context, hook: Hook) -> None:
-    if _uses_history(ctx, hook):
-        lines = service.query_of(ctx, telling_lines(hook.event.text))
-        fixes = await run_sync(incidents.earlier_fixes, ctx.store.history, ctx.view(), _present(hook), lines)
-        _inject(
-            ctx,
-            hook,
-            [Ranked(entry, 1.0, {}, "whole") for entry in fixes],
-            about="This error has come up before.",
-        )
+    error, view = service.query_of(ctx, telling_lines(hook.event.text)), ctx.view()
 
+    def remedy() -> list[Ranked]:
+        found = ask_history(ctx, view, lambda past: remedies.for_failure(past, error, _held(hook)), hurried=True)
+        return annotated(ctx, found or [], view, unasked=True)
 
-async def _on_file(ctx: Context, hook: Hook) -> None:
-    if _uses_history(ctx, hook):
-        warned, news = hook.conversation.warned, {}
-        # Another project's file of the same name is another file.
-        view, present = ctx.view("project"), _present(hook)
-        for path in (policy.project_path(ctx, line) for line in hook.event.text.split("\n")[:MOST_FILES]):
-            for entry in await run_sync(incidents.file_warnings, ctx.store.history, view, present, path):
-                if (key := f"{hook.event.session.name} {entry.id} {path}") not in warned:
-                    warned.append(key)
-                    news[entry.id] = Ranked(entry, 1.0, {}, "whole")
-        _inject(ctx, hook, list(news.values()), about="This file has been warned about.")
-
-
-async def _on_subagent_start(ctx: Context, hook: Hook) -> None:
-    if not _why_silent(ctx, hook):
-        _inject(ctx, hook, [], await run_sync(lambda: brief(ctx, sessions=False)), noted=False)
+    _inject(ctx, hook, await run_sync(remedy), about="This error has come up before.")
 
 
 async def _on_skill(ctx: Context, hook: Hook) -> None:
-    name = service.query_of(ctx, hook.event.text.rpartition(":")[2]).casefold()
-    if not name or not ctx.settings.skill_experience or _why_silent(ctx, hook):
-        return
-    question = Question(f"{name} skill", for_prompt=True, with_misses=True)
-    recalled = await service.recall(ctx, question, ctx.view(), 20, history=False)
-    known = [
-        replace(item, level="whole")
-        for item in recalled.ranked
-        if name in f"{item.entry.title} {item.entry.text} {item.entry.tags}".casefold()
-        and not hook.conversation.has(item.entry, "whole")
-    ]
-    _inject(ctx, hook, known[: ctx.settings.skill_experience_limit])
-
-
-async def _on_compacting(ctx: Context, hook: Hook) -> None:
-    """For a host that lets us speak to the model which condenses the conversation."""
-    await _on_subagent_start(ctx, hook)
-    if not _why_silent(ctx, hook):
-        hook.outcome.context = f"{CARRY_OVER}\n{hook.outcome.context}".strip()
+    if name := service.query_of(ctx, hook.event.text.rpartition(":")[2]).casefold():
+        recalled = await service.recall(ctx, f"{name} skill", ctx.view(), 20, history=False)
+        known = [
+            replace(item, level="whole")
+            for item in recalled.ranked
+            if name in f"{item.entry.title} {item.entry.text} {item.entry.tags}".casefold()
+            and not (hook.conversation.has(item.entry, "whole") or why_withheld(ctx, item.entry))
+        ]
+        _inject(ctx, hook, known[: ctx.settings.skill_experience_limit])
 
 
 def _inject(
-    ctx: Context,
-    hook: Hook,
-    ranked: Sequence[Ranked],
-    briefing: Briefing | None = None,
-    *,
-    about: str = "",
-    noted: bool = True,
+    ctx: Context, hook: Hook, ranked: Sequence[Ranked], briefing: Briefing | None = None, *, about: str = ""
 ) -> None:
-    """Give the model what it does not have yet. All that a hook gives it passes through here.
-
-    What goes to another model than the conversation's own is not ``noted`` as given.
-    """
-    conversation = hook.conversation
+    """Give the model what it does not have yet. All that a hook gives it passes through here."""
+    conversation, briefing = hook.conversation, briefing or Briefing()
     if hook.event.session.subagent:  # It has nothing of what its parent was given.
         conversation = Conversation(conversation.session_id, conversation.cwd)
-    for entry in briefing.whole if briefing and noted else ():
-        conversation.show(entry, "whole")
+    for entry in briefing.whole:
+        conversation.show(entry, "briefing")
     fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
-    # A memory that was stored in this conversation is still in it.
-    fresh = [item for item in fresh if item.entry.turn not in conversation.turns]
-    hook.outcome.context, shown = render_block(
-        fresh, briefing.text if briefing else "", about=about, named=ctx.host.with_tool_names
-    )
+    hook.outcome.context, shown = render_block(fresh, briefing.text, about=about, named=ctx.host.with_tool_names)
     for item in shown:
-        conversation.show(item.entry, item.level)
+        if item.entry.kind is not Kind.EXCHANGE:
+            conversation.show(item.entry, item.level)
+    conversation.passages += [*briefing.passages, *(key for item in shown for key in item.passages)]
     hook.outcome.recalled = len(shown)
-    hook.shown = [
-        *(briefing.shown if briefing else ()),
-        *(as_shown(each, about) for each in shown),
-    ]
+    hook.shown = [*briefing.shown, *(as_shown(each, about) for each in shown)]
 
 
-def _present(hook: Hook) -> Present:
-    if hook.event.session.subagent:
-        return Present(hook.event.session.name)
-    since = hook.conversation.compacted_at
-    return Present(hook.event.session.name, since and moment(since), hook.conversation.turns)
+def _held(hook: Hook) -> Held:
+    conversation, session = hook.conversation, hook.event.session
+    if session.subagent:
+        return Held(session.name)
+    since = conversation.compacted_at and moment(conversation.compacted_at)
+    return Held(session.name, since, conversation.turns, conversation.passages, conversation.searched)
 
 
 def _copied_turns(ctx: Context) -> list[str]:
@@ -185,28 +224,23 @@ def _copied_turns(ctx: Context) -> list[str]:
     return list(filter(None, turns))
 
 
-def _uses_history(ctx: Context, hook: Hook) -> bool:
-    return ctx.settings.auto_recall and ctx.settings.history == "on" and not _why_silent(ctx, hook)
-
-
-def _why_silent(ctx: Context, hook: Hook) -> str:
+def _why_silent(ctx: Context, hook: Hook) -> Silence | None:
     if not ctx.settings.enabled:
-        return "disabled"
-    return "bypass" if policy.is_bypassed(ctx, hook.event.cwd) else ""
+        return Silence.OFF
+    return Silence.BYPASSED if policy.is_bypassed(ctx, hook.event.cwd) else None
 
 
-async def _recall(ctx: Context, hook: Hook, words: str) -> tuple[str, Recalled]:
-    """The reason is why nothing is injected, should that be so."""
+def _why_no_search(ctx: Context, prompt: str, query: str) -> Silence | None:
     if not ctx.settings.auto_recall:
-        return "disabled", Recalled()
-    query = service.query_of(ctx, words)
-    if len(query) < ctx.settings.min_query_length:
-        return "short_query", Recalled()
-    question = Question(query, _present(hook), await service.turns_before(ctx, query), for_prompt=True)
-    recalled = await service.recall(ctx, question, ctx.view(), ctx.settings.recall_limit)
-    if not (failure := recalled.failure):
-        hook.tell("server", "")
-        return "filtered_out" if recalled.ranked else "no_results", recalled
-    reason = "refused" if failure.fault is Fault.AUTH else "offline"
-    hook.tell("server", f"{failure} Until then only local memories are recalled.", kind=reason)
-    return reason, recalled
+        return Silence.NO_AUTO_RECALL
+    if to_remember(prompt):
+        return Silence.REMEMBERING
+    if not query:
+        return Silence.FILTERED
+    return Silence.TOO_SHORT if len(query) < ctx.settings.min_query_length else None
+
+
+def _log(ctx: Context, query: str, recalled: Recalled) -> None:
+    ctx.log("auto-recall", "ranking_summary", query=query[:200], kept=len(recalled.ranked), error=recalled.failure)
+    for item in recalled.ranked if ctx.settings.log_ranking_details else ():
+        ctx.log("auto-recall", "ranking_detail", id=item.entry.id, level=item.level, **item.signals)

@@ -8,7 +8,7 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Literal
 
 from ovmem.model import Entry, Hit, Kind, View
-from ovmem.recall import cues
+from ovmem.text import cues
 from ovmem.store import Store
 from ovmem.store.embedder import Model
 from ovmem.store.memory_index import Indexed, MemoryReader

@@ -1,93 +1,139 @@
-"""Picks the passages of an exchange that are shown: those whose chance of helping pays for their length."""
+"""Chooses the passages that fit a budget, and shows each exchange as those passages, whole."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import groupby
 
 from ovmem.model import Entry, Speaker
-from ovmem.recall import cues, fitted_past
-from ovmem.recall.past_signals import Match, Search
-from ovmem.recall.signals import dot, softmax
-from ovmem.store.exchanges import Exchange, attributed
-from ovmem.store.passages import passages
+from ovmem.recall.history_search import Match
+from ovmem.recall.ranking import Ranked
+from ovmem.store.exchanges import Exchange, attributed, label_of
+from ovmem.store.history_index import HistoryIndex, HistoryReader, Row
+from ovmem.store.passages import CONCLUDES, RETRACTS, Passage, passages, width
+from ovmem.text import cues
+from ovmem.text.patterns import Lazy
+from ovmem.text.typed import one_line
 
-LEAST = {"words": 0.6, "coverage": 0.33, "meaning": 0.2}  # An exchange must reach one of these, or half of it
-SMALL_SIZE = 30  # in a history of this size or more.
-FITTED_PASSAGES = 20  # With so many, the fitted weights count a half.
-ROUTINE_WIDTH, ROUTINE_COVERAGE = 350, 0.6
-FRAME_WIDTH = 130  # What an exchange's first line and its prompt cost.
-MOST_WIDTH = 1_300
-WORTH = 0.00014  # The chance of helping that pays for one letter.
-PROMPT_CHARS = 90  # Of a prompt that is shown only to place the reply.
+PROMPT_CHARS = 80  # Of a prompt that is shown only to place the reply.
+NEXT_CHARS = 110
+FRAME_WIDTH = 50  # What an exchange's first line costs.
+TRIED = 60  # So many of the best passages are tried for the room that is left.
 
-
-def passage_shares(match: Match, evidence: str) -> list[tuple[float, int, int]]:
-    """Each passage's share of the chance, its width and its place; the most for its length first."""
-    measured = match.passage_signals()
-    shares = softmax([dot(fitted_past.PASSAGE[evidence], signals) for signals in measured])
-    # The answer often follows the words that match. But in a long reply, only those can lead to it.
-    weights = fitted_past.RANKING[evidence]
-    likest = softmax([sum(weights[name] * own[name] for name in ("words", "meaning")) for own in measured])
-    trust = len(shares) / (len(shares) + FITTED_PASSAGES)
-    found = [
-        (share + trust * (likest[place] - share), match.passages[place][1], place)
-        for place, share in enumerate(shares)
-    ]
-    return sorted(found, key=lambda passage: -passage[0] / (passage[1] + 30))
+_BOLD = Lazy(r"(?<![\w/*])\*\*(?=[\w`])([^*\n]+)\*\*(?![\w/*])")
+_RULE = Lazy(r"(?m)^[ \t]*[-|: ]{3,}$|(?<=\S ) +(?=\|)")
+_PUBLISHED = (Speaker.COMMIT, Speaker.PULL_REQUEST)
 
 
-def worth_showing(matches: list[Match], search: Search) -> dict[Match, list[int]]:
-    """The places of the passages that pay for their length."""
-    # In a small history even the best may have nothing to do with the prompt.
-    doubt = 1.0 if search.shelves.size < SMALL_SIZE else 0.5
-    offers = [
-        (match.chance * share, width, place, match)
-        for match in matches
-        if any(match.signals[name] >= doubt * least for name, least in LEAST.items())
-        and not _is_routine(match)
-        for share, width, place in passage_shares(match, search.evidence)
-    ]
-    chosen: dict[Match, list[int]] = {}
-    room = MOST_WIDTH
-    for chance, width, place, match in sorted(offers, key=lambda offer: -offer[0] / (offer[1] + FRAME_WIDTH)):
-        cost = width if match in chosen else width + FRAME_WIDTH
-        if chance >= WORTH * cost and cost <= room:
-            chosen.setdefault(match, []).append(place)
-            room -= cost
-    return chosen
+class Excerpt:
+    """The chosen passages of one exchange."""
+
+    def __init__(self, row: Row, exchange: Exchange, matches: Iterable[Match]) -> None:
+        self.row, self.exchange, self.passages = row, exchange, passages(exchange)
+        self.places: set[int] = set()
+        self.next = ""  # A line on the turn that followed.
+        self._best_first = [match for match in matches if match.row.number == row.number]
+
+    def with_answer(self, place: int) -> set[int]:
+        """A passage and those that must come with it; none for a question that was never answered."""
+        chosen = {*self.places, place}
+        replies = [at for at, each in enumerate(self.passages) if each.speaker is Speaker.ASSISTANT]
+        # A reply may have refused an order that was planted in the prompt, or in a subagent's report.
+        chosen.update([at for at in replies if cues.refuses(self.passages[at].text)][:1])
+        asked = self.passages[place].speaker is Speaker.USER
+        is_question = cues.asks_a_question(self.passages[place if asked else 0].text[-PROMPT_CHARS:])
+        if (asked or is_question) and chosen.isdisjoint(replies):
+            ranked = [match.place for match in self._best_first if match.flags & CONCLUDES] or replies[-1:]
+            if asked and is_question and not ranked:
+                return set()
+            chosen.update([at for at in ranked if at in replies][:1] or ranked[:1])
+        return chosen
+
+    def text(self, places: Collection[int]) -> str:
+        """These passages after the start of the prompt. "…" stands for what is left out between them."""
+        messages, parts = self.exchange.messages, []
+        if self.passages[0].speaker is Speaker.USER and 0 not in places:
+            prompt = messages[self.passages[0].message]
+            if not any(self.passages[place].message == self.passages[0].message for place in places):
+                parts.append(attributed(prompt, one_line(prompt.text, PROMPT_CHARS)))
+        for number, own in groupby(sorted(places), lambda place: self.passages[place].message):
+            message, text, before = messages[number], "", None
+            for place in own:
+                passage = self.passages[place]
+                is_new = before is None or self.passages[before].heading != passage.heading
+                gap = "" if before is None else "\n" if before == place - 1 else " …\n"
+                text += gap + (f"{passage.heading}: " if is_new and passage.heading else "") + plain(passage)
+                before = place
+            parts.append(attributed(message, "\n".join(filter(None, (message.command, text)))))
+        return "\n".join([*parts, *filter(None, [self.next])])
+
+    def cost(self, places: Collection[int]) -> int:
+        return width(text := self.text(places)) + 2 * text.count("\n") + FRAME_WIDTH if places else 0
+
+    def ranked(self, score: float) -> Ranked:
+        entry = replace(self.exchange.entry, title="", text=self.text(self.places))
+        best = self._best_first[:1]
+        signals = {name: getattr(match, name) for match in best for name in ("words", "strength")}
+        keys = tuple(f"{self.row.id}:{place}" for place in sorted(self.places))
+        return Ranked(entry, score, signals, "whole", exchange=self.exchange, passages=keys)
 
 
-def _is_routine(match: Match) -> bool:
-    """A bare order such as "run the tests" with a short report, which is not what the query is about."""
-    speaker, _, terms = match.passages[0]
-    bare = speaker is Speaker.USER and cues.telling_words(terms) <= 1
-    short = sum(width for _, width, _ in match.passages) <= ROUTINE_WIDTH
-    return bare and short and not match.row.edited and match.signals["coverage"] < ROUTINE_COVERAGE
+def choose(
+    index: HistoryIndex, reader: HistoryReader, matches: list[Match], room: int, most: int, *, outcomes: bool
+) -> list[Excerpt]:
+    """The first of ``matches`` that fit ``room``, from at most ``most`` exchanges, in the order of their best.
+
+    With ``outcomes``, each names the commit or the pull request that the next turn made.
+    """
+    opened: dict[int, Excerpt | None] = {}
+    chosen: dict[int, Excerpt] = {}
+    for match in matches[:TRIED]:
+        row = match.row
+        if match.width > room or (row.number not in chosen and len(chosen) >= most):
+            continue
+        if row.number not in opened:
+            exchange = index.read(row)
+            opened[row.number] = exchange and Excerpt(row, exchange, matches)
+        if not (excerpt := opened[row.number]) or match.place in excerpt.places:
+            continue
+        if any(excerpt.passages[match.place].text == each.passages[at].text for each in chosen.values() for at in each.places):
+            continue
+        places, before = excerpt.with_answer(match.place), excerpt.cost(excerpt.places)
+        if places and not excerpt.places:
+            excerpt.next = _next_turn(index, reader, excerpt, places, outcomes=outcomes)
+        if places and (more := excerpt.cost(places) - before) <= room:
+            excerpt.places, chosen[row.number] = places, excerpt
+            room -= more
+    ids = {excerpt.row.id for excerpt in chosen.values()}
+    for excerpt in chosen.values():
+        if any(f"[{id}]" in excerpt.next for id in ids):
+            excerpt.next = ""
+    return list(chosen.values())
 
 
-def listed(match: Match, evidence: str, room: int) -> list[int]:
-    """The places of the passages that a search's list shows."""
-    places = []
-    for _, width, place in passage_shares(match, evidence):
-        if width <= room:
-            places.append(place)
-            room -= width
-    return places
+def plain(passage: Passage) -> str:
+    """Its words without the Markdown that only lays them out. What a person typed is left as it is."""
+    if passage.speaker is Speaker.USER:
+        return passage.text
+    return _RULE.sub("", _BOLD.sub(r"\1", passage.text))
 
 
-def excerpt(exchange: Exchange, places: Collection[int]) -> Entry:
-    """An exchange as only these passages, after the start of its prompt. "…" marks what is left out."""
-    found = passages(exchange)
-    parts: list[tuple[Speaker, str]] = []
-    for place, (speaker, text) in enumerate(found):
-        if place not in places:
-            opens = place == 0 and speaker is Speaker.USER
-            text = " ".join(text.split()) if opens else "…"
-            text = text if len(text) <= PROMPT_CHARS else text[:PROMPT_CHARS] + "…"
-        if not parts or parts[-1][0] is not speaker:
-            parts.append((speaker, text))
-        elif text != "…" or not parts[-1][1].endswith("…"):
-            gap = " " if text == "…" or parts[-1][1].endswith("…") else "\n"
-            parts[-1] = speaker, parts[-1][1] + gap + text
-    return replace(
-        exchange.entry, title="", text="\n".join(attributed(*part) for part in parts if part[1] != "…")
-    )
+def as_entry(exchange: Exchange, text: str) -> Entry:
+    return replace(exchange.entry, title="", text=text)
+
+
+def _next_turn(
+    index: HistoryIndex, reader: HistoryReader, excerpt: Excerpt, places: set[int], *, outcomes: bool
+) -> str:
+    """What came next, if it took this turn back, answered the agent's question, or published its work."""
+    for row in reader.after(excerpt.row):
+        asks = any(
+            (each := excerpt.passages[place]).speaker is Speaker.ASSISTANT and each.text.endswith(("?", "？"))
+            for place in places
+        )
+        telling = [place for place, (_, _, flags) in enumerate(row.passages) if flags & RETRACTS] or [0] * asks
+        telling += [at for at, (speaker, _, _) in enumerate(row.passages) if outcomes and speaker in _PUBLISHED]
+        if telling and row.passages and not row.rewound and (exchange := index.read(row)):
+            passage = passages(exchange)[telling[0]]
+            said = plain(passage).partition("\n")[0] if passage.speaker in _PUBLISHED else plain(passage)
+            return f"Next [{row.id}] {label_of(exchange.messages[passage.message])}: {one_line(said, NEXT_CHARS)}"
+    return ""

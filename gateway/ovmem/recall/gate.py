@@ -9,7 +9,8 @@ import math
 from itertools import pairwise
 from typing import Literal
 
-from ovmem.recall import cues, fitted
+from ovmem.recall import fitted
+from ovmem.text import cues
 from ovmem.recall.candidates import LEAST_WORDS, Evidence, Pool
 from ovmem.recall.signals import Signals, mean
 

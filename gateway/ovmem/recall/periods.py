@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ovmem.errors import InputError
-from ovmem.recall.phrases import says
+from ovmem.text.phrases import says
 from ovmem.text.patterns import Lazy
 
 EARLIEST, LATEST = dt.date(1971, 1, 1), dt.date(2999, 12, 31)  # Every system can convert these to UTC.

@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ovmem.model import Entry, Hit, Kind, View
-from ovmem.recall import cues, fitted, reversal
+from ovmem.recall import fitted, reversal
+from ovmem.text import cues
 from ovmem.recall.candidates import Candidate, Evidence, Pool, gather
 from ovmem.recall.gate import Gate, Level
 from ovmem.recall.signals import Signals, dot, logistic, measure
 from ovmem.store import Store
+from ovmem.store.exchanges import Exchange
 
 REPLACED_SHARE = 0.1  # Of its score, left to a memory that seems reversed.
 DIARY_ENTRIES = 2  # At most so many come before a memory.
@@ -31,6 +33,9 @@ class Ranked:
     level: Level = "none"  # What the hook shows of it.
     replaced_by: str | None = None  # The id of a newer memory that seems to reverse this one.
     changed_in: str | None = None  # The id of a later exchange that may have changed it.
+    remarks: tuple[str, ...] = ()  # What else the model must know of it, such as its branch.
+    exchange: Exchange | None = None  # That of which the entry is an excerpt,
+    passages: tuple[str, ...] = ()  # and the keys of what it quotes.
 
 
 def rank(

@@ -12,7 +12,7 @@ from ovmem.text.patterns import Lazy
 if TYPE_CHECKING:  # A listing ranks nothing.
     from ovmem.recall.ranking import Ranked
 
-BLOCK_UNITS = 10_000  # The host's cap on a hook's context, in UTF-16 code units.
+BLOCK_UNITS = 9_500  # In UTF-16 code units. The host's cap is 10,000, and a question about a rule may follow.
 WHOLE_CHARS = 3_000
 TITLE_CHARS = 120
 LISTED_CHARS = 4_000
@@ -55,11 +55,15 @@ def as_shown(item: Ranked, about: str = "") -> Shown:
     """For the record of what was given. ``about`` is the reason for an entry that no ranking chose."""
     entry, signals = item.entry, item.signals
     chars = min(len(entry.text), WHOLE_CHARS) if item.level == "whole" else min(len(entry.title), TITLE_CHARS)
-    reasons = [f"{item.score:.0%} likely to help"]
+    reasons = [f"match {signals['strength']:.2f}" if "strength" in signals else f"{item.score:.0%} likely to help"]
     reasons += [f"has {signals['coverage']:.0%} of the words"] if signals.get("coverage") else []
     reasons += [f"meaning {signals['meaning']:.2f}"] if signals.get("meaning") else []
     reasons += ["follows an older one"] if signals.get("newer") else []
     return Shown(entry.id, entry.kind, item.level, chars, about or ", ".join(reasons))
+
+
+def render_item(item: Ranked, chars: int) -> str:
+    return _item(item.entry, chars, _doubt(item))
 
 
 def render_list(ranked: Sequence[Ranked], *, name_projects: bool = False) -> str:
@@ -74,9 +78,9 @@ def render_memories(memories: Sequence[Entry], *, name_projects: bool = False) -
 
 
 def _doubt(item: Ranked) -> str | None:
-    if item.replaced_by:
-        return f"seems replaced by {item.replaced_by}"
-    return item.changed_in and f"may have changed in {item.changed_in}"
+    changed = item.changed_in and f"may have changed in {item.changed_in}"
+    doubt = f"seems replaced by {item.replaced_by}" if item.replaced_by else changed
+    return ", ".join(filter(None, (*item.remarks, doubt)))
 
 
 def _listing(items: list[tuple[Entry, str | None]]) -> str:
@@ -100,7 +104,8 @@ def _item(memory: Entry, chars: int | None, doubt: str | None = None) -> str:
     text = memory.text
     if chars and len(text) > chars:
         text = f"{text[:chars]}… ({len(text) - chars:,} more characters)"
-    titled = memory.kind is not Kind.EXCHANGE and not repeats_start(memory.title, memory.text)
+    # An exchange's own title is the start of its prompt, which its text has too.
+    titled = memory.title.removesuffix("…") not in " ".join(text[:400].split()) if memory.kind is Kind.EXCHANGE else not repeats_start(memory.title, memory.text)
     body = (f"  {line}" if line else "" for line in text.splitlines())
     return "\n".join((_line(memory, doubt, titled=titled), *body))
 

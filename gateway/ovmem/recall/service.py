@@ -1,4 +1,4 @@
-"""The one recall, for the hook, the tool and the command."""
+"""The one recall, for the hook, the tool and the command: stored memories, the server's hits and the history."""
 
 import heapq
 import re
@@ -8,30 +8,30 @@ from dataclasses import dataclass, field, replace
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.errors import ServerError, StoreError
-from ovmem.model import Entry, Hit, Kind, Speaker, View
-from ovmem.openviking import uris
-from ovmem.outbox.copies import id_in, key_at, target_of
-from ovmem.recall import cues
-from ovmem.recall.past import CONTEXT_CHARS, Question, with_history
+from ovmem.errors import ServerError
+from ovmem.model import SUGGESTED, Entry, Hit, Kind, Silence, View
+from ovmem.recall.marks import annotated, why_withheld
+from ovmem.recall.past import LISTED_WIDTH, Held, ask_history
+from ovmem.recall.periods import Period
 from ovmem.recall.ranking import Ranked, rank
 from ovmem.recall.team import with_team
 from ovmem.store import Store
 from ovmem.store.history import History
-from ovmem.text import filters, terms
+from ovmem.text import cues, filters, terms
 from ovmem.text.masking import mask
 
-ANSWERED = 0.5  # The chance of helping from which a question has its answer.
-FOLLOWED_SESSIONS = 64
 NEIGHBOUR_CHARS = 1_500
+LINE_CHARS = 50  # What a listed memory costs beside its text.
 
 _ID = re.compile(r"[\w-]{4,80}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recalled:
     ranked: list[Ranked] = field(default_factory=list)
     failure: ServerError | None = None  # Why the server has no part in them.
+    silence: Silence | None = None  # Why the history has none; for a search, NO_MATCH if all match badly.
+    in_time_order: bool = False
 
 
 def query_of(ctx: Context, text: str) -> str:
@@ -39,96 +39,110 @@ def query_of(ctx: Context, text: str) -> str:
     return mask(filters.apply(ctx.settings.recall_query_filters, text, "user") or "", ctx.secrets).strip()
 
 
-def note_prompt(ctx: Context, prompt: str) -> None:
-    """The last turns are held in memory only, so that they are there with capture off too."""
-    if ctx.session:
-        recent = ctx.app.recent_turns
-        recent[ctx.session.name] = [*recent.pop(ctx.session.name, [])[-2:], (prompt[:CONTEXT_CHARS], "")]
-        if len(recent) > FOLLOWED_SESSIONS:
-            del recent[next(iter(recent))]
+async def for_prompt(
+    ctx: Context, query: str, held: Held, has: Callable[[Entry], bool], *, is_plan: bool = False, until: str = ""
+) -> Recalled:
+    """What a prompt is given, and after it the memories that fell short. The conversation ``has`` some already."""
+    view, limit = ctx.view(), ctx.settings.recall_limit
 
+    def search(hits: list[Hit]) -> Recalled:
+        known: list[Entry] = []
 
-def note_reply(ctx: Context, reply: str) -> None:
-    if ctx.session and (turns := ctx.app.recent_turns.get(ctx.session.name)):
-        turns[-1] = turns[-1][0], reply[:CONTEXT_CHARS]
+        def is_wanted(entry: Entry) -> bool:
+            if has(entry):
+                known.append(entry)
+            return entry not in known[-1:] and not why_withheld(ctx, entry)
 
+        memories = _memories(ctx, query, view, hits, limit, is_wanted)
+        shown = [item for item in memories if item.level != "none"]
+        found: tuple[list[Ranked], Silence | None] | None = [], Silence.NO_SUBJECT
+        if cues.names_a_subject(query):
+            found = ask_history(
+                ctx,
+                view,
+                lambda past: past.volunteered(query, held, shown, is_plan=is_plan),
+                until=until,
+                hurried=True,
+            )
+        exchanges, silence = found or ([], Silence.NO_MATCH)
+        changes = [item for item in exchanges if item.entry.id in {each.changed_in for each in shown}]
+        order = [*changes, *shown, *(item for item in exchanges if item not in changes)][:limit]
+        ranked = [*annotated(ctx, order, view, unasked=True), *(item for item in memories if item not in shown)]
+        subject = cues.subject_words(query) if known and silence is Silence.NO_MATCH else set()
+        is_held = any(subject & cues.subject_words(entry.text) for entry in known[:1])
+        return Recalled(ranked, silence=Silence.HELD if is_held else silence)
 
-async def turns_before(ctx: Context, query: str) -> list[tuple[str, str]]:
-    """The prompts and replies that a vague query is searched by; none for any other."""
-    if not (ctx.session and cues.leans_on_earlier_turns(query)):
-        return []
-    if turns := ctx.app.recent_turns.get(ctx.session.name):
-        return turns
-    exchanges = await run_sync(ctx.store.history.exchanges, ctx.session.name, 2)
-    return [(exchange.said(Speaker.USER), exchange.said(Speaker.ASSISTANT)) for exchange in exchanges]
+    return await _with_server(ctx, query, view, search, for_prompt=True)
 
 
 async def recall(
-    ctx: Context, question: Question | str, view: View, limit: int, *, history: bool = True
+    ctx: Context, query: str, view: View, limit: int, *, period: Period | None = None, history: bool = True
 ) -> Recalled:
-    """The question's text comes from ``query_of``. The turns before it never go to the server."""
-    asked = Question(question) if isinstance(question, str) else question
-    query, for_prompt = asked.text, asked.for_prompt
-    backend, asking, hits, failure = ctx.backend, None, [], None
-    store = ctx.store
-    if for_prompt and ctx.app.resident and store.semantic.model and len(query) <= terms.LONG_CHARS:
-        # The model's process works on it while we ask the server and search by words.
-        ctx.app.spawn(run_sync, store.semantic.query_vector, query)
-    if (
-        backend
-        and view.own
-        and not (for_prompt and (ctx.config.doubt or not ctx.settled.sure))
-        and (short := terms.telling(query))
-    ):
-        from ovmem.recall import remote  # With no server, its modules are never loaded.
+    """A search that was asked for. ``query`` comes from ``query_of``."""
 
-        asking = remote.Search(ctx, backend, for_prompt=for_prompt)
-        try:
-            hits = await asking.hits(short, view)
-            asking.read_ahead(hits)
-        except ServerError as error:
-            failure = error if backend.in_use else None
+    def is_wanted(entry: Entry) -> bool:
+        return SUGGESTED not in entry.tags and (not period or period.has(entry.date or ""))
 
-    def search(asked: Question) -> list[Ranked]:
-        words = asked.context or query
-        ranked: list[Ranked] = []
-        if view.own:
-            only_shown = for_prompt and not asked.with_misses
-            ranked = rank(store, words, view, current(ctx, hits), limit=limit, for_prompt=only_shown)
-        if history and view.own and ctx.settings.history == "on":
-            ranked = with_history(ranked, store.history, asked, view, limit)
-        return with_team(ctx, ranked, words, view, limit)
+    def search(hits: list[Hit]) -> Recalled:
+        memories = _memories(ctx, query, view, hits, 2 * limit, is_wanted)
+        sure = [item for item in memories if item.level != "none"]
+        room = LISTED_WIDTH - min(sum(len(item.entry.text) + LINE_CHARS for item in sure[:limit]), LISTED_WIDTH // 2)
+        found = history and ask_history(
+            ctx,
+            view,
+            lambda past: past.listed(query, limit, sure, room),
+            since=period.since if period else "",
+            until=period.until if period else "",
+        )
+        exchanges, strong = found or ([], False)
+        ranked = _merged(memories, exchanges, limit, strong=strong)
+        if in_time_order := strong and cues.asks_what_was_tried(query):
+            ranked.sort(key=lambda item: item.exchange.at if item.exchange else f"{item.entry.date}T24")
+        silence = None if strong or sure else Silence.NO_MATCH
+        return Recalled(annotated(ctx, ranked, view), silence=silence, in_time_order=in_time_order)
 
-    ranked = await run_sync(_with_turns_before, search, asked, limit)
-    if asking:
-        await asking.give_true_texts(ranked)
-    ctx.log(
-        "auto-recall",
-        "ranking_summary",
-        query=query[:200],
-        hits=len(hits),
-        kept=len(ranked),
-        error=failure,
-    )
-    if ctx.settings.log_ranking_details:
-        for item in ranked:
-            ctx.log("auto-recall", "ranking_detail", id=item.entry.id, level=item.level, **item.signals)
-    return Recalled(ranked, failure)
+    return await _with_server(ctx, query, view, search, for_prompt=False)
 
 
-def _with_turns_before(
-    search: Callable[[Question], list[Ranked]], asked: Question, limit: int
+async def _with_server(
+    ctx: Context, query: str, view: View, search: Callable[[list[Hit]], Recalled], *, for_prompt: bool
+) -> Recalled:
+    """Run ``search`` in a thread, with the server's hits if there is a server."""
+    backend = ctx.backend
+    may_send = view.own and not (for_prompt and (ctx.config.doubt or not ctx.settled.sure))
+    if not (backend and may_send and (short := terms.telling(query))):
+        return await run_sync(search, [])
+    from ovmem.recall import remote  # With no server, its modules are never loaded.
+
+    asking, hits, failure = remote.Search(ctx, backend, for_prompt=for_prompt), [], None
+    try:
+        hits = await asking.hits(short, view)
+        asking.read_ahead(hits)
+    except ServerError as error:
+        failure = error if backend.in_use else None
+    recalled = await run_sync(lambda: search(remote.current(ctx, hits, for_prompt=for_prompt)))
+    await asking.give_true_texts(recalled.ranked)
+    return replace(recalled, failure=failure)
+
+
+def _memories(
+    ctx: Context, query: str, view: View, hits: list[Hit], limit: int, wanted: Callable[[Entry], bool]
 ) -> list[Ranked]:
-    """A short question may only seem vague, so it is first searched by its own words."""
-    own = search(asked._replace(turns=()))
-    if not asked.context or any(item.level != "none" and item.score >= ANSWERED for item in own):
-        return own
-    own = [item for item in own if item.level != "none" or item.entry.kind is Kind.MEMORY]
-    found: dict[str, Ranked] = {}
-    for item in heapq.merge(own, search(asked), key=lambda item: item.score, reverse=True):
-        if found.setdefault(item.entry.id, item).level == "none" and item.level != "none":
-            found[item.entry.id] = item
-    return list(found.values())[:limit]
+    """The diary only sums up what a history has in full, so it is searched where there is none."""
+    diary = ctx.settings.history != "on" or not ctx.store.history.index.exists()
+    own = rank(ctx.store, query, view, hits, limit=limit, wanted=wanted, diary=diary) if view.own else []
+    return [item for item in with_team(ctx, own, query, view, limit) if item in own or wanted(item.entry)]
+
+
+def _merged(memories: list[Ranked], exchanges: list[Ranked], limit: int, *, strong: bool) -> list[Ranked]:
+    """One list by score. A history that matches well keeps a third of the places, and rules get no more."""
+    if strong:
+        rules = [item for item in memories if item.entry.type == "preference"]
+        memories = [item for item in memories if item not in rules[max(limit // 3, 1) :]]
+        memories = memories[: limit - min(limit // 3, len(exchanges))]
+    changes = [item for item in exchanges if item.entry.id in {each.changed_in for each in memories}]
+    rest = [item for item in exchanges if item not in changes]
+    return [*changes, *heapq.merge(memories, rest, key=lambda item: item.score, reverse=True)][:limit]
 
 
 async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:
@@ -143,15 +157,19 @@ async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:
 
     if not (memory := await remote.read(ctx, backend, id_or_uri, view)):
         return None
-    return next((hit.memory for hit in await run_sync(current, ctx, [Hit(memory, 1.0)])), None)
+    return next((hit.memory for hit in await run_sync(remote.current, ctx, [Hit(memory, 1.0)])), None)
 
 
-async def in_context(ctx: Context, entry: Entry, view: View) -> list[Entry]:
-    """An exchange between its neighbours; any other entry alone."""
+def in_context(ctx: Context, entry: Entry, view: View) -> list[Ranked]:
+    """An exchange between its neighbours; any other entry alone. Blocks."""
     if entry.kind is not Kind.EXCHANGE:
-        return [entry]
-    near = [exchange.entry for exchange in await run_sync(ctx.store.history.around, entry.id, view)]
-    return [own if own.id == entry.id else replace(own, text=_cut(own.text)) for own in near]
+        return annotated(ctx, [Ranked(entry, 1.0, {}, "whole")], view)
+    found = []
+    for exchange in ctx.store.history.around(entry.id, view):
+        own = exchange.entry
+        text = own.text if own.id == entry.id else _cut(own.text)
+        found.append(Ranked(replace(own, text=text), 1.0, {}, "whole", exchange=exchange))
+    return annotated(ctx, found, view)
 
 
 def _cut(text: str) -> str:
@@ -160,39 +178,3 @@ def _cut(text: str) -> str:
 
 def is_uri(text: str) -> bool:
     return text.startswith("viking://") and "\n" not in text
-
-
-def current(ctx: Context, hits: list[Hit]) -> list[Hit]:
-    """The hits without those that are forgotten or out of date here. A copy becomes its stored memory."""
-    try:
-        return _current(ctx, hits)
-    except StoreError:  # Capture reports a broken outbox; recall goes on without it.
-        return hits
-
-
-def _current(ctx: Context, hits: list[Hit]) -> list[Hit]:
-    if not hits or not ctx.outbox.exists():
-        return list(hits)
-    deleted = ctx.outbox.deletions.waiting()
-    keys = [key_at(hit.memory.source) for hit in hits]
-    if not (deleted or any(keys)):
-        return list(hits)
-    known = ctx.copies.lineages(filter(None, keys))
-    wanted: dict[str | None, list[str]] = {}
-    for hit, key in zip(hits, keys, strict=True):
-        if key and not (key in known and known[key].end):
-            wanted.setdefault(hit.memory.peer, []).append(id_in(key))
-    stored = {peer: ctx.store.lookup(peer, ids) for peer, ids in wanted.items()}
-    kept = []
-    for hit, key in zip(hits, keys, strict=True):
-        is_deleted = deleted and {hit.memory.source, target_of(hit.memory.source)} & deleted
-        if is_deleted or (key in known and known[key].end):
-            continue
-        if not key or (memories := stored[hit.memory.peer]) is None:
-            kept.append(hit)
-        elif memory := memories.get(id_in(key)):
-            if uris.says_the_same(hit.memory.text, memory.text):
-                kept.append(Hit(memory, hit.cosine))
-        elif key not in known:  # Another computer's, which has not been pulled yet.
-            kept.append(hit)
-    return kept

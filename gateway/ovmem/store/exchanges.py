@@ -116,7 +116,7 @@ class Exchange:
             if paths
         ]
         text = "\n".join(parts)
-        return Entry(self.id, self.title, text, "history", self.source, self.peer, self.at[:10], "exchange")
+        return Entry(self.id, self.title, text, "history", self.source, self.peer, local_day(self.at), "exchange")
 
 
 class Span(NamedTuple):
@@ -185,6 +185,14 @@ def fault(data: bytes) -> str:
 def is_blank(data: bytes) -> bool:
     """Whether a file holds nothing but the lines that we open it with."""
     return bool(_OWN_LINES.fullmatch(data.removeprefix(BOM_UTF8)))
+
+
+def local_day(at: str) -> str:
+    """The date here of a ``moment``; as it stands, for one that was mistyped by hand."""
+    try:
+        return dt.datetime.fromisoformat(at).astimezone().date().isoformat()
+    except (ValueError, OverflowError, OSError):
+        return at[:10]
 
 
 def spans(data: bytes) -> Iterator[Span]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ovmem.model import Message, Speaker
 from ovmem.store.exchanges import Exchange
+from ovmem.text import cues
 from ovmem.text.failures import signatures
 from ovmem.text.languages import other_language
 from ovmem.text.patterns import Lazy
@@ -14,20 +15,20 @@ PASSAGE_WIDTH = 450  # In Latin letters.
 SHORTEST_WIDTH = 150  # A shorter part joins the next.
 REMARK_WIDTH = 40  # A shorter remark between tool calls only reports progress.
 HEADING_CHARS = 100
-CONCLUDES, OPENS, EXPLAINS = 1, 2, 4  # A passage is from a turn's result; starts its message; gives a reason.
 
-REASON = Lazy(r"(?i)\b(?:because|cause[ds]?|reason|so|since|instead|issue is|problem)\b|因为|原因|所以")
+# A passage's flags.
+CONCLUDES = 1  # It is from a turn's result: the reply, a commit or a pull request.
+OPENS = 2  # It starts its message.
+EXPLAINS = 4  # It gives a reason.
+CHANGES = 8  # It says that something was changed or taken back.
+RETRACTS = 16  # It says that something was wrong.
+
 _WIDE = Lazy("[\u2e80-\ud7af]")
 _OTHER_SCRIPT = Lazy("[\u0370-\u1dff\u2e80-\ud7af\uff00-\uffef]+")
 # Code is matched too, so that a comment in it is not taken for a heading.
 _HEADING = Lazy(r"(?m)^(?:#{1,6} +(.+)|\*\*([^*\n]+)\*\*:?)[ \t]*$|^ *```(?s:.*?)(?:^ *```|\Z)")
 _PARAGRAPH = Lazy(r"\S.*(?:\n[ \t]*\S.*)*")
 _WORDS = Lazy(rf"(?s)\S.{{0,{PASSAGE_WIDTH}}}(?=\s|\Z)|\S{{1,{PASSAGE_WIDTH}}}")
-_NARRATION = Lazy(
-    r"(?i)\W*(?:\w+[,!] |(?:now|first|next|then|also|but|so) )?"
-    r"(?:let me|let.s|i.ll|i will|i (?:also )?need to|i.m going to)\b"
-    r"|\W*(?:now|next|also)\b.*:$|(?:现在|接下来)?(?:让我|我来|我先)"
-)
 _PENDING = Lazy(r"(?im)^[\W\d]*(?:pending tasks|current work|(?:optional )?next steps?)\W*?(?::|$)")
 _PULL_NUMBER = Lazy(r"(\d+)\D*$")
 
@@ -57,18 +58,18 @@ def passages(exchange: Exchange) -> list[Passage]:
 
 def traits(exchange: Exchange, found: list[Passage]) -> list[tuple[Speaker, int, int]]:
     """Each passage's speaker, width and flags: what ranking needs to know without reading it."""
-    reply = reply_place(exchange)
-    return [
-        (
-            passage.speaker,
-            width(passage.text),
-            CONCLUDES
-            * (passage.message == reply or passage.speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST))
-            | OPENS * (not place or found[place - 1].message != passage.message)
-            | EXPLAINS * bool(REASON.search(passage.text)),
-        )
-        for place, passage in enumerate(found)
-    ]
+    reply, described = reply_place(exchange), []
+    for place, (speaker, _, text, message) in enumerate(found):
+        retracts = speaker in (Speaker.USER, Speaker.ASSISTANT) and cues.retracts(text)
+        flags = {
+            CONCLUDES: message == reply or speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST),
+            OPENS: not place or found[place - 1].message != message,
+            EXPLAINS: cues.gives_a_reason(text),
+            CHANGES: retracts or cues.tells_of_a_removal(text) or cues.tells_of_a_change(text),
+            RETRACTS: retracts,
+        }
+        described.append((speaker, width(text), sum(flag for flag, holds in flags.items() if holds)))
+    return described
 
 
 def reply_place(exchange: Exchange) -> int:
@@ -114,7 +115,7 @@ def without_narration(text: str) -> str:
     """``text`` without the sentences that say what the agent is about to do."""
     kept, start = [], 0
     for begin, end in sentence_spans(text):
-        if _NARRATION.match(text[begin:end]):
+        if cues.is_narration(text[begin:end]):
             kept.append(text[start:begin])
             start = end
     return "".join([*kept, text[start:]]).strip()

@@ -58,32 +58,31 @@ async def call(ctx: Context, name: str, given: Mapping[str, Any]) -> Result:
 async def _recall(
     ctx: Context, query: str, limit: int | None, scope: str | None, since: str | None, until: str | None
 ) -> Result:
-    from ovmem.recall import service
-    from ovmem.recall.past import Question
+    from ovmem.recall import periods, service
 
-    seen = ctx.view(scope)
-    if memory := await service.by_id(ctx, query, seen):
-        return _listing(await service.in_context(ctx, memory, seen), "")
-    query = service.query_of(ctx, query)
-    if not query:
+    seen, today = ctx.view(scope), dt.date.today()
+    if entry := await service.by_id(ctx, query, seen):
+        found = await run_sync(service.in_context, ctx, entry, seen)
+        return Result(render_list(found), {"memories": [asdict(item.entry) for item in found], "warnings": []})
+    if not (query := service.query_of(ctx, query)):
         raise InputError("The query was dropped by recallQueryFilters.")
-    question = Question(query, turns=await service.turns_before(ctx, query))
-    recalled = await service.recall(ctx, question, seen, limit or ctx.settings.recall_limit)
+    period = periods.between(since, until, today)
+    recalled = await service.recall(ctx, query, seen, limit or ctx.settings.recall_limit, period=period)
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
     warnings += await _warnings(ctx, [item.entry for item in recalled.ranked])
-    found = (
-        render_list(recalled.ranked, name_projects=seen.everything)
-        if recalled.ranked
-        else ""
-        if recalled.failure
-        else "No memories match."
-    )
+    listed = render_list(recalled.ranked, name_projects=seen.everything)
+    if not listed:
+        listed = "" if recalled.failure else "No memories match."
+    elif recalled.silence:
+        listed = f"Nothing matches well. The closest:\n{listed}"
+    elif recalled.in_time_order:
+        listed = f"In the order of time, so the last is the latest:\n{listed}"
     ranked = [
         asdict(item.entry) | {"score": item.score, "level": item.level, "signals": item.signals}
         for item in recalled.ranked
     ]
-    text = "\n\n".join(filter(None, [*warnings, found]))
-    return Result(text, {"memories": ranked, "warnings": warnings}, failed=not found)
+    text = "\n\n".join(filter(None, [*warnings, listed]))
+    return Result(text, {"memories": ranked, "warnings": warnings}, failed=not listed)
 
 
 async def _store(ctx: Context, **given: Any) -> Result:

@@ -16,6 +16,8 @@ QUESTION = "Which port does the staging database listen on?"
 EVERYTHING = View(everything=True)
 
 FORMAT_1 = """
+PRAGMA journal_mode=WAL;
+PRAGMA user_version=1804289383;
 CREATE TABLE hooks (
     number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, peer TEXT, session TEXT, turn TEXT, moment TEXT,
     subject TEXT, reason TEXT, chars INTEGER, shown TEXT

@@ -9,10 +9,12 @@ import sys
 
 import pytest
 
+from ovmem.model import Message, Speaker
 from ovmem.page import monitor, rendering, undo
 from ovmem.page.visit import PAGE
 from ovmem.store.index import Index
-from tests.harness.gateway import wait_until
+from ovmem.text.titles import session_title
+from tests.harness.gateway import context_of, wait_until
 from tests.harness.page import ORIGIN, Page
 
 ALL = {"in": "*all"}
@@ -30,16 +32,6 @@ def page(home, project, monkeypatch):
 @pytest.fixture
 def session(agent, project):
     return agent.session(project)
-
-
-def form_of(page, **fields) -> dict:
-    """What the editor would send untouched."""
-    form = page.html("editor", **fields)
-    given = dict(re.findall(r'name="(in|key|version|title|tags)" value="([^"]*)"', form))
-    given["text"] = re.search(r"(?s)<textarea[^>]*>\n(.*)</textarea>", form)[1]
-    given["type"] = re.search(r'value="(\w+)" selected', form)[1]
-    given["scope"] = re.search(r'name="scope" value="(\w+)" checked', form)[1]
-    return {name: html.unescape(value) for name, value in given.items()}
 
 
 def overview(page) -> str:
@@ -172,7 +164,7 @@ def test_a_four_mem_memory_of_this_folder_is_this_projects_and_can_be_edited(hom
     home.write(f".four-mem/projects/{folder}/MEMORY.md", entry)
     assert f"in={folder}" not in page.html("memories")
 
-    page.post("save", **form_of(page, key=page.keys()[0]) | {"text": "It is port 1."})
+    page.post("save", **page.form(key=page.keys()[0]) | {"text": "It is port 1."})
 
     assert [memory["text"] for memory in session.memories()] == ["It is port 1."]
 
@@ -185,6 +177,114 @@ def test_a_search_keeps_its_memory_at_every_letter(session, page):
         assert [end for end in range(1, len(word) + 1) if wanted not in page.ids(q=word[:end])] == [], word
     assert page.ids(q="MIGRATION dock") == page.ids(q=wanted) == [wanted]
     assert page.ids(q="docker staging") == page.ids(q='" OR * (') == []
+
+
+def test_a_search_heeds_small_words_and_signs(session, page):
+    texts = ("The cache is down.", "The cache is up.", "Do not cache notes -> ever.", "Cache the notes.")
+    down, up, negated, _ = map(session.store, texts)
+    for text in texts:
+        session.turn(text)
+
+    assert page.ids(q="cache down") == page.ids(q="down") == [down] and page.ids(q="is up") == [up]
+    assert page.ids(q="not cache") == page.ids(q="->") == [negated]
+    assert len(page.exchanges(q="cache down")) == len(page.exchanges(q="not cache")) == 1
+
+
+def test_results_are_newest_first_whatever_the_order_of_an_import(home, project, ovmem, page):
+    for day in (3, 9, 1, 5):
+        transcript = home.transcript(project)
+        transcript.user(f"Invoices, on day {day}.", timestamp=f"2026-03-0{day}T10:00:00Z")
+        transcript.assistant("Fine.", timestamp=f"2026-03-0{day}T10:01:00Z")
+        with (home.write(MEMORIES, "") if day == 3 else home.path / MEMORIES).open("a") as file:
+            file.write(f"<!-- id:0000000{day} date:2026-03-0{day} -->\n## Invoices {day}\n\n---\n")
+    ovmem("import", "--yes")
+
+    wait_until(lambda: len(page.exchanges(q="invoices")) == 4)
+
+    assert re.findall(r"on day (\d)", page.text("sessions", q="invoices")) == ["9", "5", "3", "1"]
+    assert [id[-1] for id in page.ids(q="invoices")] == ["9", "5", "3", "1"]
+    period = "2026-03-02..2026-03-06"
+    for listed in (page.text("sessions", period=period), ovmem("sessions", "--period", period).stdout):
+        assert re.findall(r"on day (\d)", listed) == ["5", "3"]
+    assert "No session matches" in page.text("sessions", period="today")
+    assert "soonish" in page.text("sessions", period="soonish")
+
+
+def test_any_id_is_found_from_either_search(home, agent, session, page):
+    session.turn("Which tool deploys?", "Nomad does.")
+    [exchange] = page.exchanges(q="nomad")
+    own, other = session.store(FACT), agent.session(home.project("blog")).store("Posts are in Markdown.")
+
+    assert page.ids(q=f"[{own.upper()}]") == [own]
+    assert "id of a memory in acme-blog: Posts" in page.text("memories", q=other)
+    assert "Which tool deploys?" in page.text("memories", q=exchange) and FACT in page.text("sessions", q=own)
+    for id in (exchange, session.name, session.transcript.session_id[:8]):
+        assert page.exchanges(q=id) == [exchange]
+
+
+def test_adding_a_text_that_exists_gives_it_the_pin_type_and_tags(session, page):
+    session.store(FACT, tags=["db"])
+
+    said = page.post(
+        "save", **page.form() | {"text": FACT, "type": "decision", "tags": "ops", "pinned": "on"}
+    )
+
+    [memory] = session.memories()
+    assert (memory["type"], set(memory["tags"])) == ("decision", {"db", "ops", "pinned"})
+    assert "It now has what you set" in said["said"]
+
+
+def test_suggested_rules_are_confirmed_or_dropped_in_one_pass(home, session, page):
+    session.turn("Commit everything and open a pull request.")
+    for text in ("Indent with tabs.", "Commit everything and open a pull request.", "Push it now."):
+        session.store(text, type="preference", tags=["suggested"])
+    assert "guessed 3 rules" in page.text("memories")
+
+    page.post("review", key=page.keys(q="tabs"), listed=page.keys(tag="suggested"))
+
+    assert page.keys(tag="suggested") == [] and "guessed" not in page.text("memories")
+    page.close()
+    assert [(each["text"], each["tags"]) for each in session.memories()] == [
+        ("Indent with tabs.", ("confirmed",))
+    ]
+    assert home.files_holding("open a pull request")
+
+
+def test_what_a_rule_forbids_is_shown_edited_and_undone(session, page):
+    session.store("Use pnpm.", type="preference", forbids=["npm install", "npx"])
+    assert "Forbids npm install" in page.text("memories")
+
+    page.press("Allow npm install", "memories")
+    form = page.form(key=page.keys()[0])
+    page.post("save", **form | {"forbids": form["forbids"] + "\r\nyarn add"})
+
+    assert session.memories()[0]["forbids"] == ("npx", "yarn add")
+
+
+def test_muted_entries_of_every_kind_are_listed_and_unmuted(session, page):
+    session.store(FACT), session.store("Use pnpm.", scope="team")
+    session.turn("Which tool deploys?", "Nomad does.")
+    page.post("mute", key=page.keys())
+    page.press("Mute", "session", name=session.name)
+
+    listed = page.text("memories", tag="muted")
+
+    assert all(part in listed for part in ("Muted 3", FACT, "Use pnpm.", "Which tool deploys?"))
+    for _ in range(3):
+        page.press("Unmute", "memories", tag="muted")
+    assert "Nothing is muted" in page.text("memories", tag="muted")
+
+
+def test_a_corrected_exchange_says_so_until_that_is_undone(session, page):
+    session.turn("Why is the checkout slow?", "The index on orders is missing.")
+    [id] = page.exchanges(q="checkout")
+
+    page.post("save", **page.form(replaces=id) | {"text": "A lock made the checkout slow."})
+
+    assert "No longer true. A lock made" in page.text("session", at=id)
+    assert "Replaces Why is the checkout slow?" in page.text("memories", tag="*corrections")
+    page.press("Undo", "session", at=id)
+    assert "No longer true" not in page.text("session", at=id) and session.memories()[0]["corrects"] == ()
 
 
 def test_filters_go_by_type_and_by_the_exact_tag(session, page):
@@ -213,7 +313,7 @@ def test_the_pages_show_every_memory_once(home, session, page, words):
 
 def test_a_new_memory_is_masked_and_goes_to_the_project_that_is_shown(home, agent, page):
     secret = "ghp_" + "a1B2c3D4e5" * 4
-    form = form_of(page, **{"in": "example.com-acme-blog"})
+    form = page.form(**{"in": "example.com-acme-blog"})
 
     assert "masked" in page.post("save", **form | {"text": f"Deploy with {secret}\r\nat noon."})["said"]
 
@@ -232,13 +332,13 @@ def test_a_new_memory_is_masked_and_goes_to_the_project_that_is_shown(home, agen
     ],
 )
 def test_a_bad_field_is_named_and_nothing_is_stored(home, page, fields, error):
-    assert error in page.post("save", **form_of(page) | {"text": FACT} | fields)["error"]
+    assert error in page.post("save", **page.form() | {"text": FACT} | fields)["error"]
     assert not home.files_holding(FACT)
 
 
 def test_an_edit_never_overwrites_a_change_made_meanwhile(home, session, page):
     session.store(FACT)
-    mine = form_of(page, key=page.keys()[0]) | {"text": "It listens on port 1."}
+    mine = page.form(key=page.keys()[0]) | {"text": "It listens on port 1."}
     home.write(MEMORIES, (home.path / MEMORIES).read_text(encoding="utf-8").replace("6543", "7654"))
 
     refusal = page.post("save", **mine)
@@ -274,7 +374,7 @@ def test_another_projects_memory_moves_only_to_a_project_that_is_named(home, age
 
 def test_a_hand_typed_memory_that_changed_meanwhile_can_be_saved_as_new(home, session, page):
     home.write(MEMORIES, f"## Staging\n\n{FACT}\n")
-    mine = form_of(page, key=page.keys()[0]) | {"text": "It listens on port 1."}
+    mine = page.form(key=page.keys()[0]) | {"text": "It listens on port 1."}
     home.write(MEMORIES, "## Staging\n\nIt listens on port 7654.\n")
 
     refusal = page.post("save", **mine)
@@ -287,7 +387,7 @@ def test_a_hand_typed_memory_that_changed_meanwhile_can_be_saved_as_new(home, se
 def test_saving_keeps_a_title_that_begins_the_text(session, page):
     session.store("Staging listens on port 6543.", title="Staging")
 
-    page.post("save", **form_of(page, key=page.keys()[0]) | {"tags": "db"})
+    page.post("save", **page.form(key=page.keys()[0]) | {"tags": "db"})
 
     assert [(each["title"], each["tags"]) for each in session.memories()] == [("Staging", ("db",))]
 
@@ -377,7 +477,7 @@ def test_what_changes_during_the_wait_is_not_forgotten(home, session, page):
     session.turn("And the queue?", "Kafka.")
     page.close()
 
-    assert "7654" in session.memories()[0]["text"] and "Kafka" in session.text("memory_recall", query="Kafka")
+    assert "7654" in session.memories()[0]["text"] and home.files_holding("Kafka")
 
 
 def test_what_still_waits_is_forgotten_when_the_page_ends(home, agent, project, session, page):
@@ -385,10 +485,10 @@ def test_what_still_waits_is_forgotten_when_the_page_ends(home, agent, project, 
     other = agent.session(project)
     other.turn("Which tool deploys?", "Nomad does.")
     other.turn("And the queue?", "Kafka.")
-    first = re.findall(r'id="x-(\w+)"', page.html("session", name=other.name))[0]
+    first = page.exchanges("session", name=other.name)[0]
 
     page.post("forget", session=session.name)
-    page.post("forget", exchange=first)
+    page.post("forget", entry=first)
 
     assert "staging" not in page.text("sessions") + page.text("recall") + page.text("sessions", q="6543")
     assert "Nomad" not in page.text("session", name=other.name) and home.files_holding("Nomad")
@@ -396,8 +496,31 @@ def test_what_still_waits_is_forgotten_when_the_page_ends(home, agent, project, 
     assert not home.files_holding("6543") and not home.files_holding("Nomad") and home.files_holding("Kafka")
 
 
+def test_forgetting_an_exchange_names_and_shows_the_memories_that_go_with_it(session, page, monkeypatch):
+    session.turn("Which port has staging?", FACT)
+    [id] = page.exchanges(q="staging")
+    page.post("save", **page.form(exchange=id) | {"text": "Staging has port 6543."})
+    monkeypatch.setattr(undo, "UNDO_S", 0)
+
+    page.post("forget", entry=id)
+
+    done = wait_until(lambda: re.search(r"(?s)wish-\w+-done.*", page.html("memories")))[0]
+    assert "Forgot 1 exchange, and 1 memory that came from it." in done and "Staging has port 6543." in done
+    assert session.memories() == []
+
+
+def test_forgetting_a_memory_that_was_made_of_an_exchange_leaves_the_exchange(home, session, page):
+    session.turn("Which port has staging?", FACT)
+    page.post("save", **page.form(exchange=page.exchanges(q="staging")[0]))
+
+    page.post("forget", key=page.keys())
+    page.close()
+
+    assert session.memories() == [] and f"{session.name}.md" in str(home.files_holding(FACT))
+
+
 def test_a_server_gets_the_pages_changes(server, page):
-    page.post("save", **form_of(page) | {"text": FACT})
+    page.post("save", **page.form() | {"text": FACT})
     page.close()
 
     assert FACT in str(server.memories)
@@ -412,11 +535,67 @@ def test_a_search_of_sessions_stays_in_its_project_and_leads_to_the_exchange(hom
     session.turn("Which port has staging?", FACT)
     agent.session(home.project("blog")).turn("And here?", "The staging database is on 7654.")
 
-    [id] = re.findall(r'id="x-(\w+)"', page.html("sessions", q="staging datab"))
+    [id] = page.exchanges(q="staging datab")
 
     assert FACT in page.text("session", at=id) and FACT not in page.text("session", name=session.name)
     assert "7654" in page.text("sessions", q="staging", **{"in": "*all"})
-    assert form_of(page, exchange=id)["text"] == FACT
+    assert page.form(exchange=id)["text"] == FACT
+
+
+def test_a_session_shows_its_subject_branch_plan_commits_and_pull_request(agent, project, ovmem, page):
+    def add(name, branch, *said):
+        messages = [Message("", *each[:2], turn=name[3:] * 4, branch=branch, ref=each[2]) for each in said]
+        agent.app.context(str(project)).store.history.add("example.com-acme-shop", name, messages)
+
+    add("cc-1", "main", (Speaker.USER, "continue", ""), (Speaker.ASSISTANT, "The logo is fixed.", ""))
+    add(
+        "cc-2",
+        "refunds",
+        (Speaker.PLAN, "# Plan: Retry refund webhooks\n\nUse a queue.", ""),
+        (Speaker.COMMIT, "Queue the webhooks", "c93e1f4aa"),
+        (Speaker.PULL_REQUEST, "Retry webhooks", "https://example.com/acme/shop/pull/412"),
+    )
+
+    listed = wait_until(lambda: "Retry" in (said := page.text("sessions")) and said)
+    assert "The logo is fixed." in listed and "continue" not in listed
+    assert re.search("Retry refund webhooks .* refunds 1 commit 1 pull request A plan", listed)
+    assert (
+        "logo"
+        not in page.text("sessions", branch="refunds") + ovmem("sessions", "--branch", "refunds").stdout
+    )
+    opened = page.text("session", name="cc-2")
+    assert "Commit c93e1f4 Queue the webhooks" in opened and "pull/412" in opened and "Use a queue." in opened
+    assert page.exchanges(q="c93e1f4") == ["2222"]
+
+
+@pytest.mark.parametrize(
+    ("prompts", "title"),
+    [
+        (["Implement the following plan:\n\n# Plan: Add refunds\n\nSteps"], "Add refunds"),
+        (["hi", "continue where you left off", "*.py files are not linted"], "*.py files are not linted"),
+        (["ok, commit and push"], "The webhook now retries."),
+        (["Fix CI"], "Fix CI"),
+    ],
+)
+def test_a_title_says_what_the_session_was_about(prompts, title):
+    said = [Message("", Speaker.USER, prompt) for prompt in prompts]
+
+    assert session_title([*said, Message("", Speaker.ASSISTANT, "Sure. The webhook now retries.")]) == title
+
+
+def test_a_card_keeps_the_text_that_was_given_and_can_mute_correct_and_forget(session, page):
+    id = session.store(FACT)
+    block = context_of(session.turn("Which port does the staging database listen on?"))
+
+    [editor] = re.findall(r'data-edit="[^"]*key=([^"&]*)"[^>]*title="Correct"', page.html("recall"))
+    page.post("save", **page.form(key=editor) | {"text": "Staging has moved to port 7000."})
+
+    assert html.unescape(re.search(r"(?s)<pre>(.*)</pre>", page.html("recall"))[1]) == block
+    assert f"In full {FACT}" in page.text("recall") and "7000" not in page.text("recall")
+    page.press("Mute", "recall")
+    assert page.ids(tag="muted") == [id] and "Muted" in page.text("recall")
+    page.press("Forget", "recall")
+    wait_until(lambda: page.ids() == [])
 
 
 def test_trying_a_prompt_shows_just_what_the_hook_gives_and_records_nothing(session, page):

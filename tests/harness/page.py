@@ -14,6 +14,7 @@ import re
 import subprocess
 from contextlib import ExitStack
 from functools import partial
+from urllib.parse import parse_qsl
 
 import httpx
 from anyio.from_thread import start_blocking_portal
@@ -71,6 +72,25 @@ class Page(ExitStack):
 
     def ids(self, **fields) -> list[str]:
         return [key.rpartition(".")[0] for key in self.keys(**fields)]
+
+    def form(self, **fields) -> dict:
+        """What the editor would send untouched."""
+        form = self.html("editor", **fields)
+        given = dict(re.findall(r'name="(in|key|version|title|tags|replaces|turn)" value="([^"]*)"', form))
+        given |= dict(re.findall(r'(?s)<textarea name="(\w+)"[^>]*>\n(.*?)</textarea>', form))
+        given["type"] = re.search(r'value="(\w+)" selected', form)[1]
+        given["scope"] = re.search(r'name="scope" value="(\w+)" checked', form)[1]
+        return {name: html.unescape(value) for name, value in given.items()}
+
+    def exchanges(self, view: str = "sessions", **fields) -> list[str]:
+        """The ids of those that are listed."""
+        return re.findall(r'id="x-(\w+)"', self.html(view, **fields))
+
+    def press(self, label: str, view: str, **fields) -> dict:
+        """Do what the view's first button with this label does."""
+        button = rf'data-post="(\w+)" data-fields="([^"]*)"[^>]*title="{re.escape(label)}[ "]'
+        action, given = re.search(button, self.html(view, **fields)).groups()
+        return self.post(action, **dict(parse_qsl(html.unescape(given))))
 
     def post(self, action: str, **fields) -> dict:
         return self.request("POST", action, data=fields, headers={"Origin": ORIGIN}).json()

@@ -1,5 +1,6 @@
 """``ovmem sessions`` and ``ovmem why``: what happened, and what the model was given."""
 
+import datetime as dt
 import textwrap
 from dataclasses import asdict
 
@@ -10,16 +11,22 @@ from ovmem.cli.running import json_option, report, run, scope_option
 from ovmem.cli.tables import local_time, printable, table
 from ovmem.errors import InputError
 from ovmem.model import Entry, View
-from ovmem.store.given import REASONS, Given
+from ovmem.recall import periods
+from ovmem.store import browsing
+from ovmem.store.given import Given
 from ovmem.text.plural import counted
 
 
 @click.command()
 @click.argument("name", metavar="[ID]", required=False)
 @click.option("--limit", type=click.IntRange(1), default=20, help="At most this many (20).")
+@click.option("--branch", help="Only those with a turn on this git branch.")
+@click.option("--period", help="Only those with a turn in it: `last week`, `2026-12-01..2026-12-07`.")
 @scope_option
 @json_option
-def sessions(name: str | None, limit: int, scope: str | None, as_json: bool) -> None:
+def sessions(
+    name: str | None, limit: int, branch: str | None, period: str | None, scope: str | None, as_json: bool
+) -> None:
     """List this project's past sessions, or print the one with this id."""
 
     async def job(ctx: Context) -> None:
@@ -29,22 +36,33 @@ def sessions(name: str | None, limit: int, scope: str | None, as_json: bool) -> 
             filing.catch_up_all(ctx.app)
         history, view = ctx.store.history, ctx.view(scope or "project")
         if name:
-            exchanges = history.exchanges(found := session_named(ctx, name, view))
+            exchanges = history.exchanges(session := session_named(ctx, name, view))
             parts = [
                 click.style(f"{local_time(each.at)}  [{each.id}]\n", bold=True)
                 + textwrap.indent(printable(each.entry.text), "  ")
                 for each in exchanges
             ]
-            data = {"session": found, "exchanges": list(map(asdict, exchanges))}
-            return report("\n\n".join(parts) or f"The history has nothing of {found}.", data, as_json)
-        past = history.sessions(view, limit)
+            data = {"session": session, "exchanges": list(map(asdict, exchanges))}
+            return report("\n\n".join(parts) or f"The history has nothing of {session}.", data, as_json)
+        dates = periods.parse(period, dt.date.today()) if period else None
+        part = browsing.Narrowing(branch, *((dates.since, dates.until) if dates else ()))
+        history.refresh(view)
+        found = browsing.sessions(history, view, limit, part)
         rows = [
-            (each.name, local_time(each.last_at), str(each.exchanges), each.peer or "none", each.title)
-            for each in past
+            (
+                past.name,
+                local_time(past.last_at),
+                str(past.exchanges),
+                past.peer or "none",
+                past.branch,
+                own.title,
+            )
+            for past, own in found
         ]
         empty = "No session is in the history here. `ovmem import` brings in earlier ones."
-        text = table(("SESSION", "LAST TURN", "TURNS", "PROJECT", "FIRST PROMPT"), rows) if rows else empty
-        report(text, {"sessions": [session._asdict() for session in past]}, as_json)
+        empty = "No session matches." if branch or period else empty
+        text = table(("SESSION", "LAST TURN", "TURNS", "PROJECT", "BRANCH", "TITLE"), rows) if rows else empty
+        report(text, {"sessions": [past._asdict() | _as_json(own) for past, own in found]}, as_json)
 
     run(job)
 
@@ -77,15 +95,8 @@ def session_named(ctx: Context, given: str, view: View) -> str:
     for record in filter(None, (ctx.outbox.sessions.get(given), *ctx.outbox.sessions.with_id(given))):
         if view.everything or filing.context_of(ctx.app, record).project.peer in (view.peers or (None,)):
             names.add(record.name)
-    fitting = (
-        [given]
-        if given in names
-        else sorted(
-            name
-            for name in names
-            if len(given) > 3 and given in (name[: len(given)], name.partition("-")[2][: len(given)])
-        )
-    )
+    started = sorted(name for name in names if len(given) > 3 and browsing.is_named(name, given))
+    fitting = [given] if given in names else started
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
@@ -94,6 +105,15 @@ def session_named(ctx: Context, given: str, view: View) -> str:
         )
     fix = "`ovmem sessions` lists them; another project's needs --scope all."
     raise InputError(f"There is no session {given[:200]!r} here.", fix=fix)
+
+
+def _as_json(outline: browsing.Outline) -> dict[str, object]:
+    return {
+        "title": outline.title,
+        "branches": outline.branches,
+        "commits": [commit.ref for commit in outline.commits],
+        "pull_requests": [pull.ref for pull in outline.pull_requests],
+    }
 
 
 def _account(given: Given, entries: dict[str, Entry | None], with_text: bool) -> str:
@@ -105,8 +125,8 @@ def _account(given: Given, entries: dict[str, Entry | None], with_text: bool) ->
             for shown in given.shown
         ]
         lines.append(textwrap.indent(table(("ID", "KIND", "SHOWN", "CHARS", "WHY", "TITLE"), rows), "  "))
-    if given.reason in REASONS:
-        lines.append(f"  Nothing was recalled: {REASONS[given.reason]}.")
+    if given.silence:
+        lines.append(f"  Nothing was recalled: {given.silence}")
     if given.chars:
         lines.append(f"  The model got {counted(given.chars, 'character')}.")
     if with_text and given.text:

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.errors import InputError, OvmemError
 from ovmem.memories import forgetting, storing
-from ovmem.memories.forgetting import Forgotten
-from ovmem.model import LEARNED, PINNED, Entry
-from ovmem.page.rendering import own_title
-from ovmem.page.visit import ALL, EVERYTHING, GLOBAL, Visit, in_a_thread, key_of, version_of
-from ovmem.store import browsing
+from ovmem.memories.erasing import FROM_EXCHANGE, memories_from
+from ovmem.memories.forgotten import Forgotten
+from ovmem.model import PINNED, SUGGESTED, Entry, Kind
+from ovmem.page.rendering import key_of, own_title
+from ovmem.page.visit import ALL, EVERYTHING, GLOBAL, Visit, in_a_thread, version_of
 from ovmem.text.plural import counted
 from ovmem.text.typed import one_line
 
-CONFIRMED = "confirmed"  # The tag of a learned rule that the user has reviewed.
 SCOPES = ("project", "global", "team")
 
 
@@ -37,19 +37,31 @@ class ChangedMeanwhile(InputError):
         super().__init__(f"{cause} Nothing was saved.", fix=fix)
 
 
-@in_a_thread
-def save(visit: Visit) -> str:
-    text, title, scope = visit["text"].replace("\r\n", "\n"), visit["title"], _scope(visit["scope"])
-    tags = (*visit["tags"].split(","), *([PINNED] if visit["pinned"] and scope != "team" else []))
-    if not visit["key"]:
-        stored = storing.write(visit.ctx, text, title=title, type=visit["type"], tags=tags, scope=scope)
-        said = "Remembered." if stored.new else "That is remembered already."
-    else:
+async def save(visit: Visit) -> str:
+    replaced = await visit.entry(visit["replaces"]) if visit["replaces"] else None
+    await storing.try_server(visit.ctx)
+    return await run_sync(_save, visit, replaced)
+
+
+def _save(visit: Visit, replaced: Entry | None) -> str:
+    text, scope = visit["text"].replace("\r\n", "\n"), _scope(visit["scope"])
+    tags = [*visit["tags"].split(","), *([PINNED] if visit["pinned"] and scope != "team" else [])]
+    given: dict[str, Any] = {
+        "title": visit["title"],
+        "type": visit["type"],
+        "tags": tuple(filter(None, map(str.strip, [*tags, visit["turn"] and FROM_EXCHANGE]))),
+        "forbids": tuple(filter(str.strip, visit["forbids"].splitlines())),
+    }
+    if visit["key"]:
         old = visit.find(visit["key"])
         if not old or version_of(old) != visit["version"]:
             raise ChangedMeanwhile(old)
-        new = replace(old, text=text, title=title, type=visit["type"], tags=tags)
-        stored, said = storing.update(visit.ctx, old, new, scope=scope), "Saved."
+        stored, said = storing.update(visit.ctx, old, replace(old, text=text, **given), scope=scope), "Saved."
+    else:
+        turn = visit["turn"] or None
+        stored = storing.write(visit.ctx, text, scope=scope, replaces=replaced, turn=turn, **given)
+        said = "Corrected." if replaced else "Remembered." if stored.new else "That is remembered already."
+        said += " It now has what you set." * bool(stored.replaced and not replaced)
     said += " A secret in it was masked." * stored.masked
     return said + " Commit its file to share it." * (scope == "team")
 
@@ -63,11 +75,47 @@ def pin(visit: Visit) -> str:
 
 @in_a_thread
 def keep(visit: Visit) -> str:
-    def confirm(memory: Entry) -> None:
-        tags = tuple(CONFIRMED if tag == LEARNED else tag for tag in memory.tags)
-        storing.update(visit.ctx, memory, replace(memory, tags=tags))
+    return f"Confirmed {_each(visit, partial(storing.confirm, visit.ctx))}."
 
-    return f"Kept {_each(visit, confirm)}."
+
+async def drop(visit: Visit) -> str:
+    """Unlike forgetting, this leaves the words in the history."""
+    _drop_later(visit, await run_sync(_chosen, visit))
+    return ""
+
+
+async def review(visit: Visit) -> str:
+    """Confirm the chosen suggestions, and drop the others that the page ``listed``."""
+    others = [key for key in visit.fields.getlist("listed") if key not in visit.fields.getlist("key")]
+    said = await keep(visit)
+    found = await run_sync(lambda: list(map(visit.find, others)))
+    _drop_later(visit, [rule for rule in found if rule and SUGGESTED in rule.tags])
+    return said
+
+
+async def mute(visit: Visit) -> str:
+    muted = visit["to"] != "off"
+    if id := visit["entry"]:
+        history = visit.ctx.store.history
+        await run_sync(history.mute if muted else history.unmute, id)
+        what = "1 entry"
+    else:
+        what = await run_sync(_each, visit, lambda memory: storing.mute(visit.ctx, memory, muted))
+    return f"Muted {what}. The model gets it only by asking." if muted else f"Unmuted {what}."
+
+
+@in_a_thread
+def allow(visit: Visit) -> str:
+    rule, command = visit.memory(visit["key"]), visit["command"]
+    storing.update(visit.ctx, rule, replace(rule, forbids=_without(rule.forbids, command)))
+    return f"This rule no longer forbids {command}."
+
+
+@in_a_thread
+def uncorrect(visit: Visit) -> str:
+    memory = visit.memory(visit["key"])
+    storing.update(visit.ctx, memory, replace(memory, corrects=_without(memory.corrects, visit["exchange"])))
+    return "That exchange is no longer marked as replaced. The memory stays."
 
 
 @in_a_thread
@@ -95,31 +143,45 @@ def move(visit: Visit) -> str:
 
 async def forget(visit: Visit) -> str:
     """What changes while the user can still undo is kept: it is no longer what they chose."""
-    ctx, wishes = visit.here, visit.site.wishes
-    if name := visit["session"]:
-        if not (exchanges := await run_sync(ctx.store.history.exchanges, name)):
-            raise InputError("That session is no longer in the history.")
-        ids = {exchange.id for exchange in exchanges}
-        what = f"a session of {counted(len(ids), 'exchange')}"
-        wishes.add(what, {name, *ids}, [partial(_forget_session, ctx, name, ids)])
-    elif id := visit["exchange"]:
-        if not (found := await run_sync(browsing.exchanges_with_ids, ctx.store.history, [id])):
-            raise InputError("That exchange is no longer in the history.")
-        wishes.add("1 exchange", {id}, [partial(forgetting.forget_entry, ctx, found[id].entry, EVERYTHING)])
-    else:
+    ctx, wishes = visit.ctx, visit.site.wishes
+    if not (name := visit["session"] or visit["entry"]):
         memories = await run_sync(_chosen, visit)
         steps = [partial(_forget_memory, visit, memory) for memory in memories]
         wishes.add(counted(len(memories), "memory"), set(map(key_of, memories)), steps)
+        return ""
+    if visit["entry"]:
+        entry = await visit.entry(name)
+        what, ids = "1 diary entry" if entry.kind is Kind.DIARY else f"1 {entry.kind}", {entry.id}
+        step = partial(forgetting.forget_entry, ctx, entry, EVERYTHING)
+    elif ids := {exchange.id for exchange in await run_sync(ctx.store.history.exchanges, name)}:
+        what, step = f"a session of {counted(len(ids), 'exchange')}", partial(_forget_session, ctx, name, ids)
+    else:
+        raise InputError("That session is no longer in the history.")
+    if derived := await run_sync(memories_from, ctx, name):
+        what += f", and {counted(len(derived), 'memory')} that came from it"
+    wishes.add(what, {name, *ids, *map(key_of, derived)}, [step])
     return ""
 
 
+def _drop_later(visit: Visit, rules: list[Entry]) -> None:
+    async def retire(rule: Entry) -> Forgotten:
+        await run_sync(lambda: storing.retire(visit.here, _unchanged(visit, rule)))
+        return Forgotten(rule)
+
+    steps = [partial(retire, rule) for rule in rules]
+    visit.site.wishes.add(counted(len(rules), "suggestion"), set(map(key_of, rules)), steps)
+
+
 async def _forget_memory(visit: Visit, chosen: Entry) -> Forgotten:
-    now = await run_sync(visit.find, key_of(chosen))
+    return await forgetting.forget_entry(visit.here, await run_sync(_unchanged, visit, chosen), EVERYTHING)
+
+
+def _unchanged(visit: Visit, chosen: Entry) -> Entry:
+    now = visit.find(key_of(chosen))
     if not now or (now.title, now.text) != (chosen.title, chosen.text):
-        raise InputError(
-            f"“{one_line(chosen.text, 60)}” was changed or moved meanwhile, so it was left alone."
-        )
-    return await forgetting.forget_entry(visit.here, now, EVERYTHING)
+        quoted = one_line(chosen.text, 60)
+        raise InputError(f"“{quoted}” was changed or moved meanwhile, so it was left alone.")
+    return now
 
 
 async def _forget_session(ctx: Context, name: str, chosen: set[str]) -> Forgotten:
@@ -142,6 +204,10 @@ def _scope(name: str) -> str:
     if name not in SCOPES:
         raise InputError(f"{name!r} is not a scope.", fix=f"Use one of {', '.join(SCOPES)}.")
     return name
+
+
+def _without(values: tuple[str, ...], unwanted: str) -> tuple[str, ...]:
+    return tuple(value for value in values if value != unwanted)
 
 
 def _chosen(visit: Visit) -> list[Entry]:

@@ -4,6 +4,7 @@ import datetime as dt
 import re
 from collections.abc import Sequence
 from itertools import chain, zip_longest
+from textwrap import dedent
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
@@ -14,12 +15,14 @@ from markupsafe import Markup
 from ovmem import __version__
 from ovmem.hosts import registry
 from ovmem.model import Entry, Speaker
+from ovmem.store.layout import content_id
 from ovmem.store.markdown import title_of
 from ovmem.text.plural import counted
 from ovmem.text.typed import one_line
 
 MOST_MARKDOWN_CHARS = 50_000  # A longer text is a paste, and slow to parse.
 _WEB_LINK = re.compile(r"(?i)https?://")
+_ITEM_START = re.compile(r"\A- (?:\[\S+\] ?)?")
 _TYPED_LINK = re.compile(r"((?:\[[^\[\]\n]{1,200}\]\()?(https?://[^\s<>\"'`()\[\]]*[\w/=#-]))")
 
 When = str | float | None  # ISO 8601, or seconds since the epoch.
@@ -47,6 +50,17 @@ def as_typed(text: str) -> Markup:
 
     paragraph = Markup('<p class="typed" dir="auto">{}</p>')
     return Markup("\n").join(paragraph.format(linked(each)) for each in text.split("\n\n"))
+
+
+def key_of(memory: Entry) -> str:
+    """A memory's name in the page. An id is unique only within its file."""
+    return f"{memory.id}.{content_id(memory.source)}"
+
+
+def as_given(part: str) -> str:
+    """An entry's text from its lines in a block, without the id, the heading and the indentation."""
+    first, _, rest = _ITEM_START.sub("", part).partition("\n")
+    return dedent(rest).strip() or first
 
 
 def own_title(memory: Entry) -> str:
@@ -140,7 +154,10 @@ _templates.globals.update(version=__version__, USER=Speaker.USER, AGENT=Speaker.
 _templates.filters.update(
     markdown=markdown,
     as_typed=as_typed,
+    as_given=as_given,
+    key_of=key_of,
     own_title=own_title,
+    web_link=_WEB_LINK.match,
     snippet=snippet,
     day=day,
     day_in_a_sentence=day_in_a_sentence,

@@ -22,8 +22,9 @@ from starlette.types import ASGIApp
 
 from ovmem.app import open_app
 from ovmem.delivery.schedule import Couriers
-from ovmem.errors import InputError, OvmemError
-from ovmem.page import actions, overview, views
+from ovmem.errors import InputError, OvmemError, StoreError
+from ovmem.memories import learning
+from ovmem.page import actions, overview, recall, views
 from ovmem.page.door import Door, Keys
 from ovmem.page.visit import Handler, Site, Visit
 from ovmem.serve import http_guard
@@ -37,13 +38,18 @@ VIEWS: dict[str, Handler] = {
     "/editor": views.editor,
     "/sessions": views.sessions,
     "/session": views.session,
-    "/recall": views.recall,
+    "/recall": recall.recall,
     "/overview": overview.overview,
 }
 ACTIONS: dict[str, Handler] = {
     "/save": actions.save,
     "/pin": actions.pin,
     "/keep": actions.keep,
+    "/drop": actions.drop,
+    "/review": actions.review,
+    "/mute": actions.mute,
+    "/allow": actions.allow,
+    "/uncorrect": actions.uncorrect,
     "/move": actions.move,
     "/forget": actions.forget,
     "/undo": actions.undo,
@@ -87,6 +93,9 @@ async def open_page(env: Mapping[str, str], keys: Keys, cwd: str | None = None) 
         site, couriers = Site(app, keys.base, _say), Couriers()
         app.shared.on_queued = couriers.wake
         couriers.attend(app.context())
+        with suppress(StoreError):  # The overview names a file that cannot be written.
+            for notice in await run_sync(learning.review_guesses, app.context()):
+                _say(notice)
         routes = [
             *(Route(path, partial(_view, site, view)) for path, view in VIEWS.items()),
             *(Route(path, partial(_act, site, act), methods=["POST"]) for path, act in ACTIONS.items()),

@@ -13,7 +13,7 @@ import anyio
 
 from ovmem.app import App
 from ovmem.errors import InputError
-from ovmem.memories.forgetting import Alike, Forgotten
+from ovmem.memories.forgotten import Alike, Forgotten, Removed
 
 UNDO_S = 8.0
 SHOWN_S = 6.0  # How long the page says that it was done.
@@ -32,6 +32,7 @@ class Wish:
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     state: Literal["waiting", "working", "done"] = "waiting"
     failures: list[str] = field(default_factory=list)
+    removed: list[Removed] = field(default_factory=list)  # What went along with it.
     alike: list[Alike] = field(default_factory=list)
     remains: list[str] = field(default_factory=list)
 
@@ -42,6 +43,7 @@ class Wish:
     def note(self, outcome: Forgotten) -> None:
         gone = outcome.memory and outcome.memory.id
         self.failures = list(dict.fromkeys([*self.failures, *outcome.failures]))
+        self.removed = list(dict.fromkeys([*self.removed, *outcome.removed]))
         self.remains = list(dict.fromkeys([*self.remains, *outcome.remains]))
         self.alike = [each for each in dict.fromkeys([*self.alike, *outcome.alike]) if each.id != gone]
 
@@ -72,7 +74,7 @@ class Wishes:
     def shown(self) -> list[Wish]:
         """One that needs reading stays until it is dismissed."""
         wishes = list(self._all.values())
-        return [w for w in wishes if w.state != "done" or w.left_s or w.failures or w.alike]
+        return [w for w in wishes if w.state != "done" or w.left_s or w.failures or w.removed or w.alike]
 
     def hidden(self) -> set[str]:
         return {key for wish in list(self._all.values()) if wish.state != "done" for key in wish.hidden}

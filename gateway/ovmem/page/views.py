@@ -1,84 +1,111 @@
-"""The views of memories, sessions and recall."""
+"""The views of memories and sessions."""
 
+import datetime as dt
+from collections import Counter
 from dataclasses import replace
-from itertools import zip_longest
 from typing import get_args
 
 from anyio.to_thread import run_sync
 
 from ovmem.errors import InputError
-from ovmem.model import LEARNED, PINNED, Entry, MemoryType, Speaker
-from ovmem.page.visit import EVERYTHING, GLOBAL, PAGE, TEAM, Visit, in_a_thread, key_of, version_of
-from ovmem.recall import service
-from ovmem.recall.past import Question
-from ovmem.recall.rendering import as_shown, render_block
+from ovmem.model import LEARNED, MUTED, PINNED, SUGGESTED, Entry, Kind, MemoryType, Speaker
+from ovmem.openviking import uris
+from ovmem.page.rendering import key_of
+from ovmem.page.visit import GLOBAL, PAGE, TEAM, Visit, in_a_thread, version_of
+from ovmem.recall import periods
 from ovmem.store import browsing
-from ovmem.store.given import REASONS
+from ovmem.store.memory_index import CORRECTS_KEY, tag_key
 
 TYPES = get_args(MemoryType)
+CORRECTIONS = "*corrections"  # A tab that is no tag.
+# Each tab's key in the index.
+TABS = {
+    "": "",
+    **{tag: tag_key(tag) for tag in (PINNED, LEARNED, SUGGESTED, MUTED)},
+    CORRECTIONS: CORRECTS_KEY,
+}
+PERIODS = ("today", "yesterday", "this week", "last week", "this month", "last month")
 
 
 @in_a_thread
 def memories(visit: Visit) -> str:
-    view, words = visit.view, visit["q"].strip()
-    stores, wanted = visit.ctx.stores(view), browsing.Filter(words, visit["type"], visit["tag"])
-    found = [memory for store in stores for memory in browsing.memories_with_ids(store, view, [words])]
+    view, words, tag = visit.view, visit["q"].strip(), visit["tag"]
+    stores, ids = visit.ctx.stores(view), [words.strip("[]"), _as_id(words)]
+    found = [memory for store in stores for memory in browsing.memories_with_ids(store, view, ids)]
     by_id = bool(found)
     if not by_id:
-        lists = [browsing.memories(store, view, wanted, visit.rows_needed) for store in stores]
-        found = _merged(lists, by_date=not (words or wanted.tag))
+        wanted = (visit.rows_needed, words, visit["type"], TABS.get(tag, tag_key(tag)))
+        found = _merged([browsing.memories(store, view, *wanted) for store in stores])
     rows, more = visit.page_of([memory for memory in found if key_of(memory) not in visit.hidden])
-    tallies = [browsing.tally(store, view, (PINNED, LEARNED)) for store in stores]
-    learned_in = [memory.turn for memory in rows if memory.turn]
+    by_key = sum((browsing.memory_counts(store, view, TABS.values()) for store in stores), Counter[str]())
+    counts = {tab: by_key[key] for tab, key in TABS.items()}
+    muted_elsewhere = _muted_by_list(visit)
+    counts[MUTED] += len(muted_elsewhere)
+    linked = [id for memory in rows for id in (memory.turn, *memory.corrects) if id]
     return visit.render(
         "memories.html",
         rows=rows,
         more=more,
         whole=by_id,
-        counts={tag: sum(tally[tag] for tally in tallies) for tag in ("", PINNED, LEARNED)},
-        turns=browsing.exchanges_with_ids(visit.ctx.store.history, learned_in),
+        counts=counts,
+        muted_elsewhere=muted_elsewhere,
+        named=list(visit.entries(ids).values()) if words and not rows else [],
+        turns=browsing.exchanges_with_ids(visit.ctx.store.history, linked),
         uses=visit.site.app.given.uses(memory.id for memory in rows),
         problems=[each for store in stores for each in store.problems(visit.ctx.project.peer)],
         types=TYPES,
     )
 
 
-@in_a_thread
-def editor(visit: Visit) -> str:
-    """For the memory ``key``, or for a new one, which may start as the ``exchange``."""
+async def editor(visit: Visit) -> str:
+    """For the memory ``key``, or for a new one, which is made of an ``exchange`` or ``replaces`` one."""
+    scope = "global" if visit.place == GLOBAL else "team" if visit.place == TEAM else "project"
+    memory, peer, replaced = Entry("", "", "", "store", ""), visit.ctx.project.peer, None
     if visit["key"]:
-        memory = visit.memory(visit["key"])
-        scope, peer = memory.scope, memory.peer or visit.ctx.project.peer
-    else:
-        memory = Entry("", "", "", "store", "")
-        scope = "global" if visit.place == GLOBAL else "team" if visit.place == TEAM else "project"
-        peer = visit.ctx.project.peer
-        for exchange in browsing.exchanges_with_ids(visit.ctx.store.history, [visit["exchange"]]).values():
+        memory = await run_sync(visit.memory, visit["key"])
+        scope, peer = memory.scope, memory.peer or peer
+    elif visit["replaces"]:
+        replaced = await visit.entry(visit["replaces"])
+        scope, peer = replaced.scope, replaced.peer or peer
+        if replaced.kind is Kind.MEMORY:
+            memory = replace(memory, text=replaced.text, type=replaced.type)
+    elif visit["exchange"]:
+        history = visit.ctx.store.history
+        for exchange in (await run_sync(browsing.exchanges_with_ids, history, [visit["exchange"]])).values():
             text = exchange.said(Speaker.ASSISTANT) or exchange.said(Speaker.USER)
-            memory, peer = replace(memory, text=text), exchange.peer
-    return visit.render(
-        "editor.html",
-        memory=memory,
-        edition=version_of(memory),
-        scope=scope,
-        place=visit.place_of(peer),
-        types=TYPES,
-    )
+            memory, peer = replace(memory, text=text, turn=exchange.id), exchange.peer
+    values = {"memory": memory, "edition": version_of(memory), "scope": scope, "replaced": replaced}
+    return visit.render("editor.html", place=visit.place_of(peer), types=TYPES, **values)
 
 
 @in_a_thread
 def sessions(visit: Visit) -> str:
     visit.leave_shared_place()
     history, view, words = visit.ctx.store.history, visit.view, visit["q"].strip()
-    size = browsing.history_size(history, view)
+    part, problem = browsing.Narrowing(visit["branch"] or None), ""
+    try:
+        if visit["period"].strip():
+            period = periods.parse(visit["period"], dt.date.today())
+            part = part._replace(since=period.since, until=period.until)
+    except InputError as error:
+        problem = str(error)
+    values = {
+        "size": browsing.history_size(history, view),
+        "branches": browsing.branches(history, view),
+        "periods": PERIODS,
+        "problem": problem,
+    }
     if words:
-        found = browsing.exchanges(history, view, words, visit.rows_needed)
-        hits, more = visit.page_of([exchange for exchange in found if exchange.id not in visit.hidden])
-        return visit.render("sessions.html", rows=hits, more=more, size=size)
-    latest = browsing.sessions(history, view, visit.rows_needed)
-    rows, more = visit.page_of([past for past in latest if past.name not in visit.hidden])
-    edited = browsing.edited(history, view, [past.name for past in rows])
-    return visit.render("sessions.html", rows=rows, more=more, size=size, edited=edited)
+        found = browsing.exchanges_named(history, view, _as_id(words))
+        found += browsing.exchanges(history, view, visit.rows_needed, words, part)
+        hits, more = visit.page_of(
+            [*{each.id: each for each in found if each.id not in visit.hidden}.values()]
+        )
+        named = [] if hits else list(visit.entries([_as_id(words)]).values())
+        return visit.render("sessions.html", rows=hits, more=more, named=named, **values)
+    latest = browsing.sessions(history, view, visit.rows_needed, part)
+    rows, more = visit.page_of([row for row in latest if row[0].name not in visit.hidden])
+    return visit.render("sessions.html", rows=rows, more=more, **values)
 
 
 @in_a_thread
@@ -86,65 +113,40 @@ def session(visit: Visit) -> str:
     """The session ``name``, or the page of a session that has the exchange ``at``."""
     visit.leave_shared_place()
     history, at = visit.ctx.store.history, visit["at"]
-    holder = browsing.exchanges_with_ids(history, [at]).get(at)
+    holder = browsing.exchange_rows(history, [at]).get(at)
     name = visit["name"] or (holder.session if holder else "")
     exchanges = [exchange for exchange in history.exchanges(name) if exchange.id not in visit.hidden]
     if not exchanges:
-        raise InputError("That conversation is not in the history.", fix="It was forgotten, or has expired.")
+        what = "conversation" if name else "exchange"
+        raise InputError(f"That {what} is not in the history.", fix="It was forgotten, or has expired.")
     page = next((place // PAGE + 1 for place, each in enumerate(exchanges) if each.id == at), visit.page)
     page = min(page, (len(exchanges) - 1) // PAGE + 1)
     rows = exchanges[(page - 1) * PAGE : page * PAGE]
-    return visit.render("session.html", name=name, exchanges=exchanges, rows=rows, page=page, size=PAGE)
-
-
-async def recall(visit: Visit) -> str:
-    visit.leave_shared_place()
-    if visit["q"].strip():
-        return await _preview(visit)
-    return await run_sync(_hooks, visit)
-
-
-def _hooks(visit: Visit) -> str:
-    latest = visit.site.app.given.latest(visit.view, visit.rows_needed)
-    rows, more = visit.page_of(
-        [hook for hook in latest if visit.hidden.isdisjoint((hook.turn, hook.session))]
-    )
-    ids = list({shown.id for hook in rows for shown in hook.shown})
-    exchanges = browsing.exchanges_with_ids(visit.ctx.store.history, [*ids, *(hook.turn for hook in rows)])
-    entries = {id: exchange.entry for id, exchange in exchanges.items() if id in ids}
-    for store in visit.here.stores(EVERYTHING):
-        entries |= {memory.id: memory for memory in browsing.memories_with_ids(store, EVERYTHING, ids)}
     return visit.render(
-        "recall.html", rows=rows, more=more, entries=entries, turns=exchanges, reasons=REASONS
+        "session.html",
+        name=name,
+        exchanges=exchanges,
+        outline=browsing.outline(exchanges),
+        corrections=visit.corrections([exchange.id for exchange in rows]),
+        rows=rows,
+        page=page,
+        size=PAGE,
     )
 
 
-async def _preview(visit: Visit) -> str:
-    """What the prompt's hook would give a session that has been briefed, and what comes closest besides."""
-    ctx = visit.ctx
-    query, view, limit = service.query_of(ctx, visit["q"]), ctx.view(), ctx.settings.recall_limit
-    reason = "short_query" if len(query) < ctx.settings.min_query_length else ""
-    reason = reason if ctx.settings.enabled and ctx.settings.auto_recall else "disabled"
-    question = Question(query, for_prompt=True, with_misses=True)
-    drawn = service.Recalled() if reason else await service.recall(ctx, question, view, limit)
-    block, shown = render_block(drawn.ranked, named=ctx.host.with_tool_names)
-    missed = [item for item in drawn.ranked if item.level == "none"]
-    values = {
-        "block": block,
-        "shown": [(item, as_shown(item)) for item in shown],
-        "missed": [(item, as_shown(item)) for item in missed],
-        "reason": REASONS[reason]
-        if reason
-        else "nothing is close enough"
-        if missed
-        else REASONS["no_results"],
-        "failure": drawn.failure,
-    }
-    return await run_sync(lambda: visit.render("preview.html", **values))
+def _as_id(words: str) -> str:
+    """An id may be pasted with the brackets that the model sees around it."""
+    return words.strip("[]").lower()
 
 
-def _merged(lists: list[list[Entry]], *, by_date: bool) -> list[Entry]:
-    """One list of the user's and the team's. Each keeps its order, so that the pages do not overlap."""
-    if by_date:
-        return sorted((memory for own in lists for memory in own), key=lambda m: m.date or "", reverse=True)
-    return [memory for row in zip_longest(*lists) for memory in row if memory]
+def _muted_by_list(visit: Visit) -> list[Entry]:
+    """The muted entries that cannot carry the tag: exchanges, and the team's and the server's memories."""
+    ids, view = sorted(visit.muted), visit.view
+    on_server = [uris.to_entry(id, "") for id in ids if uris.is_inside(id, ["viking://user"])]
+    entries = [*visit.entries(ids).values(), *on_server] if ids else []
+    return [entry for entry in entries if view.everything or entry.peer in (None, *view.peers)]
+
+
+def _merged(lists: list[list[Entry]]) -> list[Entry]:
+    """The user's and the team's, by date. Each list keeps its order, so that the pages do not overlap."""
+    return sorted((memory for own in lists for memory in own), key=lambda m: m.date or "", reverse=True)

@@ -15,9 +15,11 @@ from ovmem.app import App, Context
 from ovmem.config import ids
 from ovmem.errors import InputError, OvmemError
 from ovmem.hosts import installation
-from ovmem.model import Entry, View
+from ovmem.memories import storing
+from ovmem.model import MUTED, Entry, View
 from ovmem.page import rendering
 from ovmem.page.monitor import Monitor
+from ovmem.page.rendering import key_of
 from ovmem.page.undo import Wishes
 from ovmem.store import browsing
 from ovmem.store.layout import content_id, scope_of, scopes_of
@@ -54,6 +56,7 @@ class Visit:
         self._own_scopes = scopes_of(self.here.view("project")) or set()
         self.place = self.place_of(self["in"])
         self.ctx = self.context_of(self.place)
+        self.muted = self.here.store.history.muted()
         self.indexed = browsing.refresh(self.here.stores(EVERYTHING))
 
     def __getitem__(self, name: str) -> str:
@@ -131,6 +134,18 @@ class Visit:
             found |= {memory.id: memory for memory in browsing.memories_with_ids(store, EVERYTHING, ids)}
         return found
 
+    async def entry(self, id: str) -> Entry:
+        """An exchange, a diary entry, or a memory that only the server has."""
+        return await storing.named(self.ctx, id, self.ctx.view("all"))
+
+    def corrections(self, exchange_ids: list[str]) -> dict[str, Entry]:
+        """For each of these that is no longer true, the latest memory that says so."""
+        memories = self.here.store.correcting(exchange_ids, EVERYTHING)
+        return {id: memory for memory in reversed(memories) for id in memory.corrects}
+
+    def is_muted(self, entry: Entry) -> bool:
+        return MUTED in entry.tags or entry.id in self.muted
+
     def context_of(self, place: str | None) -> Context:
         """That of a project. Another one's folder is not known, so it has this folder's settings."""
         if not (peer := self.place_of(place)) or peer in _NAMES:
@@ -151,7 +166,7 @@ class Visit:
             return True
 
     def render(self, template: str, **values: object) -> str:
-        return self.site.render(template, visit=self, key_of=key_of, **values)
+        return self.site.render(template, visit=self, **values)
 
 
 Handler = Callable[[Visit], Awaitable[str]]
@@ -159,11 +174,6 @@ Handler = Callable[[Visit], Awaitable[str]]
 
 def in_a_thread(job: Callable[[Visit], str]) -> Handler:
     return lambda visit: run_sync(job, visit)
-
-
-def key_of(memory: Entry) -> str:
-    """An id is unique only within its file."""
-    return f"{memory.id}.{content_id(memory.source)}"
 
 
 def version_of(memory: Entry) -> str:

@@ -1,218 +1,219 @@
-"""What a person who leafs through the store asks of the two indexes.
+"""The questions that a person who browses the store asks of the indexes. Lists are newest first.
 
 Each answer reads about as many rows as it gives, so it takes no longer in a large store.
 """
 
-import json
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from ovmem.model import Entry, View
+from ovmem.model import Entry, Message, Speaker, View
 from ovmem.store import Store
 from ovmem.store.exchanges import Exchange
-from ovmem.store.history import ALONE_PATIENCE_S, History
-from ovmem.store.history_index import HistoryShelves, PastSession
-from ovmem.store.index import Shelves
-from ovmem.store.indexing import tag_term
-from ovmem.store.postings import Postings, token
+from ovmem.store.history import EVERYTHING, History
+from ovmem.store.history_index import HistoryReader, PastSession, Row
+from ovmem.store.layout import scope_of
+from ovmem.store.memory_index import MemoryReader
+from ovmem.store.reader import Reader
 from ovmem.store.sessions import peer_of
+from ovmem.system import files
 from ovmem.text.terms import START, terms
+from ovmem.text.titles import session_title
 
 T = TypeVar("T")
 
 MOST_WORDS = 16
-COMPLETIONS = 24  # Of one word, on one shelf.
 STEM_SHARE = 0.6  # Of a half-typed word, which a shorter stem must cover.
+MOST_SCANNED = 5_000  # Entries that are read for a word that is not in the index.
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
-    words: str = ""  # Each must be there, whole or as the start of a word.
-    type: str = ""
-    tag: str = ""
+class Narrowing(NamedTuple):
+    """Which part of the history. The bounds are UTC stamps, and an empty one is open."""
+
+    branch: str | None = None
+    since: str = ""
+    until: str = ""
+
+
+class Outline(NamedTuple):
+    """What a session was about, and what came of it."""
+
+    title: str
+    branches: list[str]
+    commits: list[Message]
+    pull_requests: list[Message]
+    plans: list[Message]
+    edited: list[str]  # The most often changed first.
 
 
 def refresh(stores: Sequence[Store]) -> bool:
     """Index what has changed; False if some is left. The questions below read the indexes as they are."""
-    behind = [store for store in stores if store.index.refresh(store.index.patience_s) is False]
-    for store in behind:
-        store.refresh()  # This hands the rest to the background.
-    # Not ``History.refresh``, which for a caller that can wait looks at every session's file.
-    return stores[0].history.index.refresh(View(everything=True), ALONE_PATIENCE_S) and not behind
+    history = stores[0].history
+    for store in stores:
+        store.refresh(diary=False)
+    history.index.refresh(None, 1.0)
+    return not any(index.is_behind for index in (history.index, *(store.index for store in stores)))
 
 
-def memories(store: Store, view: View, wanted: Filter, limit: int) -> list[Entry]:
-    """Newest first."""
-    return _of_memories(store, view, lambda shelves: shelves.filtered(wanted, limit)) or []
+def memories(store: Store, view: View, limit: int, words: str, type: str, key: str) -> list[Entry]:
+    """Those that have all the words, the type and the index key. Each of these may be empty."""
+
+    def newest(count: int) -> list[Entry]:
+        def ask(reader: MemoryReader) -> list[Entry]:
+            having, keys = _term_groups(reader, words), [key] if key else None
+            return reader.newest(type=type or None, limit=count, having=having, keys=keys)
+
+        return _of_memories(store, view, ask) or []
+
+    return _with_unindexed_words(
+        newest, lambda each: " ".join((each.title, each.text, *each.tags)), words, limit
+    )
 
 
 def memories_with_ids(store: Store, view: View, ids: Sequence[str]) -> list[Entry]:
-    return _of_memories(store, view, lambda shelves: shelves.with_ids(ids)) or []
+    return _of_memories(store, view, lambda reader: reader.with_ids(ids)) or []
 
 
-def tally(store: Store, view: View, tags: Sequence[str]) -> Counter[str]:
-    """How many memories have each tag. Under "", how many there are."""
-
-    def count(shelves: _Memories) -> dict[str, int]:
-        counts = shelves.counts(list(map(tag_term, tags)))
-        return {"": shelves.size} | {tag: counts.get(tag_term(tag), 0) for tag in tags}
-
-    return Counter(_of_memories(store, view, count))
+def memory_counts(store: Store, view: View, keys: Iterable[str]) -> Counter[str]:
+    """How many memories have each index key. Under "", how many there are."""
+    return Counter(_of_memories(store, view, lambda reader: {"": reader.size} | reader.key_counts(keys)))
 
 
 def memories_by_day(store: Store, view: View, since: str) -> Counter[str]:
-    return Counter(_of_memories(store, view, lambda shelves: shelves.by_day(since)))
+    return Counter(_of_memories(store, view, lambda reader: reader.by_day(since)))
 
 
 def peers(store: Store) -> set[str]:
     """The projects that have a memory or a session. Those of four-mem are known by a hash."""
-    everything = View(everything=True)
-    stored = _of_memories(store, everything, _Memories.scopes) or []
-    talked = _of_history(store.history, everything, _Exchanges.scopes) or []
+    stored = _of_memories(store, EVERYTHING, Reader.scopes) or []
+    talked = _of_history(store.history, EVERYTHING, Reader.scopes) or []
     return set(filter(None, [*map(unquote, stored), *map(peer_of, talked)]))
 
 
-def sessions(history: History, view: View, limit: int) -> list[PastSession]:
-    """The one with the latest turn first."""
-    return _of_history(history, view, lambda shelves: shelves.latest(limit)) or []
+def sessions(history: History, view: View, limit: int, part: Narrowing) -> list[tuple[PastSession, Outline]]:
+    def ask(reader: HistoryReader) -> list[tuple[PastSession, str]]:
+        found = reader.sessions(limit, 0, *part)
+        return [(past, reader.path_of(scope_of(past.peer), past.name)) for past in found]
+
+    found = _of_history(history, view, ask) or []
+    return [(past, _cached_outline(history, past.name, files.stamp(path))) for past, path in found]
 
 
-def edited(history: History, view: View, sessions: Sequence[str]) -> dict[str, list[str]]:
-    """The files that each of these sessions changed, the most often changed first."""
-    return _of_history(history, view, lambda shelves: shelves.edited_in(sessions)) or {}
+def outline(exchanges: Sequence[Exchange]) -> Outline:
+    """Turns that were taken back give a session no title and no plan."""
+    every = [message for exchange in exchanges for message in exchange.messages]
+    standing = [message for exchange in exchanges if not exchange.rewound for message in exchange.messages]
+    return Outline(
+        session_title(standing or every),
+        list(dict.fromkeys(exchange.branch for exchange in exchanges if exchange.branch)),
+        [message for message in every if message.speaker is Speaker.COMMIT],
+        [*{m.ref or m.text: m for m in every if m.speaker is Speaker.PULL_REQUEST}.values()],
+        [message for message in standing if message.speaker is Speaker.PLAN],
+        [path for path, _ in Counter(path for each in exchanges for path in each.edited).most_common()],
+    )
 
 
-def exchanges(history: History, view: View, words: str, limit: int) -> list[Exchange]:
-    """Those that have all the words, the last one indexed first."""
-    rows = _of_history(history, view, lambda shelves: shelves.with_numbers(shelves.having(words, limit)))
-    return list(filter(None, map(history.index.read, sorted(rows or [], key=lambda row: -row.number))))
+def exchanges(history: History, view: View, limit: int, words: str, part: Narrowing) -> list[Exchange]:
+    """Those that have all the words."""
+
+    def newest(count: int) -> Iterator[Exchange | None]:
+        rows = _of_history(history, view, lambda r: r.newest(count, *part, having=_term_groups(r, words)))
+        return map(history.index.read, rows or [])
+
+    return _with_unindexed_words(newest, lambda exchange: exchange.entry.text, words, limit)
+
+
+def exchanges_named(history: History, view: View, id: str) -> list[Exchange]:
+    """The exchange with this id, those that made this commit, or the first of the session with this id."""
+
+    def ask(reader: HistoryReader) -> list[Row]:
+        names = [name for name in reader.session_names() if is_named(name, id)][:MOST_WORDS]
+        firsts = [row for name in names for row in reader.of_session(name)[:1]]
+        return [*reader.with_ids([id]), *reader.with_numbers(reader.with_key(f"commit:{id[:7]}")), *firsts]
+
+    if not re.fullmatch(r"(?=.*\d|[a-f]*$)[\w-]{7,}", id):
+        return []
+    return list(filter(None, map(history.index.read, _of_history(history, view, ask) or [])))
+
+
+def is_named(session: str, start: str) -> bool:
+    """Whether a session's name, or the host's id within it, starts so."""
+    return any(name.lower().startswith(start.lower()) for name in (session, session.partition("-")[2]))
+
+
+def exchange_rows(history: History, ids: Sequence[str]) -> dict[str, Row]:
+    return {row.id: row for row in _of_history(history, EVERYTHING, lambda r: r.with_ids(ids)) or []}
 
 
 def exchanges_with_ids(history: History, ids: Sequence[str]) -> dict[str, Exchange]:
-    everything = View(everything=True)
-    rows = _of_history(history, everything, lambda shelves: [r for id in ids for r in shelves.with_id(id)])
-    return {found.id: found for row in rows or [] if (found := history.index.read(row))}
+    rows = exchange_rows(history, ids).values()
+    return {found.id: found for row in rows if (found := history.index.read(row))}
 
 
 def history_size(history: History, view: View) -> tuple[int, int]:
     """How many sessions, and how many exchanges."""
-    return _of_history(history, view, lambda shelves: (shelves.session_count(), shelves.size)) or (0, 0)
+    return _of_history(history, view, lambda reader: (reader.session_count(), reader.size)) or (0, 0)
+
+
+def branches(history: History, view: View) -> list[str]:
+    return _of_history(history, view, HistoryReader.branches) or []
 
 
 def exchanges_by_day(history: History, view: View, since: str) -> Counter[str]:
     """By the local date."""
-    return Counter(_of_history(history, view, lambda shelves: shelves.by_day(since)))
+    return Counter(_of_history(history, view, lambda reader: reader.by_day(since)))
 
 
-class _Words(Postings):
-    def __init__(self, shelves: Postings) -> None:
-        Postings.__init__(self, shelves._db, shelves.sizes)
-
-    def scopes(self) -> list[str]:
-        query = f"SELECT scope FROM shelves WHERE id IN ({', '.join(map(str, self.sizes))})"
-        return [scope for (scope,) in self._db.execute(query)]
-
-    def _expression(self, words: str, *also: str) -> str:
-        """For FTS5: every word, and the terms ``also``. Empty when nothing can match."""
-        wanted = [(self._stems(stem, start), start) for stem, start in _typed(words)]
-        if words.strip() and not wanted:
-            return ""
-        clauses = []
-        for shelf in self.sizes:
-            groups = [{*stems, *self._completions(shelf, start)} for stems, start in wanted]
-            either = (" OR ".join(token(shelf, t) for t in group) for group in (*groups, *zip(also)))
-            clauses.append(" AND ".join(f"({each})" for each in either))
-        return " OR ".join(f"({clause})" for clause in clauses)
-
-    def _stems(self, stem: str, typed: str) -> list[str]:
-        """A half-typed word may be longer than the stem of the whole: "migrati" is to find "migrat"."""
-        shorter = [typed[:end] for end in range(len(typed), 3, -1) if end >= STEM_SHARE * len(typed)]
-        known = self.counts([stem, *shorter])
-        return [stem] if stem in known else [stem, *known]
-
-    def _completions(self, shelf: int, start: str) -> list[str]:
-        query = "SELECT term FROM counts WHERE shelf = ? AND term >= ? AND term < ? LIMIT ?"
-        rows = self._db.execute(query, (shelf, start, f"{start}\U0010ffff", COMPLETIONS))
-        return [term for (term,) in rows]
+@lru_cache(maxsize=512)
+def _cached_outline(history: History, session: str, file_stamp: object) -> Outline:
+    return outline(history.exchanges(session))
 
 
-class _Memories(_Words, Shelves):
-    def filtered(self, wanted: Filter, limit: int) -> list[Entry]:
-        if not (wanted.words.strip() or wanted.tag):
-            return self.newest(type=wanted.type or None, limit=limit)
-        expression = self._expression(wanted.words, *([tag_term(wanted.tag)] if wanted.tag else []))
-        query = (
-            "SELECT number FROM postings CROSS JOIN entries ON number = postings.rowid"
-            " WHERE postings MATCH ? AND ? IN ('', type) ORDER BY postings.rowid DESC LIMIT ?"
-        )
-        rows = self._db.execute(query, (expression, wanted.type, limit)) if expression else ()
-        found = self.with_numbers([number for (number,) in rows])
-        return [row.entry for row in sorted(found, key=lambda row: -row.number)]
-
-    def by_day(self, since: str) -> dict[str, int]:
-        query = f"SELECT date, count(*) FROM entries WHERE {self._visible} AND date >= ? GROUP BY date"
-        return dict(self._db.execute(query, (since,)))
-
-
-class _Exchanges(_Words, HistoryShelves):
-    def latest(self, limit: int) -> list[PastSession]:
-        query = (
-            "SELECT session, scope, first_at, last_at, title, files.size"
-            " FROM files INDEXED BY files_by_time CROSS JOIN shelves ON shelves.id = shelf"
-            f" WHERE {self._visible} AND files.size ORDER BY last_at DESC LIMIT ?"
-        )
-        return [PastSession(row[0], peer_of(row[1]), *row[2:]) for row in self._db.execute(query, (limit,))]
-
-    def edited_in(self, sessions: Sequence[str]) -> dict[str, list[str]]:
-        query = (
-            "SELECT session, group_concat(edited, char(10))"
-            " FROM files CROSS JOIN exchanges ON files.id = file"
-            f" WHERE {self._visible} AND session IN (SELECT value FROM json_each(?)) GROUP BY session"
-        )
-        return {
-            session: [path for path, _ in Counter(paths.splitlines()).most_common() if path]
-            for session, paths in self._db.execute(query, (json.dumps(sessions),))
-        }
-
-    def session_count(self) -> int:
-        return int(self._db.execute(f"SELECT count(*) FROM files WHERE {self._visible}").fetchone()[0])
-
-    def having(self, words: str, limit: int) -> list[int]:
-        if not (expression := self._expression(words)):
-            return []
-        query = "SELECT rowid FROM postings WHERE postings MATCH ? ORDER BY rowid DESC LIMIT ?"
-        return [number for (number,) in self._db.execute(query, (expression, limit))]
-
-    def by_day(self, since: str) -> dict[str, int]:
-        query = (
-            "SELECT date(at, 'localtime') AS day, count(*)"
-            " FROM files INDEXED BY files_by_time CROSS JOIN exchanges ON files.id = file"
-            f" WHERE last_at >= date(:since, '-1 day') AND {self._visible} AND day >= :since GROUP BY day"
-        )
-        return dict(self._db.execute(query, {"since": since}))
-
-
-def _typed(words: str) -> list[tuple[str, str]]:
-    """Each term that was typed, with the letters by which a longer word may begin."""
-    typed, pairs = words.split()[:MOST_WORDS], []
-    for word in typed:
+def _term_groups(reader: Reader, words: str) -> list[set[str]]:
+    """For each term that was typed, the terms of the index that count as it: any longer word does."""
+    groups = []
+    for word in words.split()[:MOST_WORDS]:
         own = [term for term in terms(word) if not term.endswith(START)]
-        plain = len(own) == 1 and word.isascii() and word.isalpha()
-        pairs += [(term, word.lower() if plain else term) for term in own]
-    # "do" is no term, but it is how "docker" begins.
-    return pairs[: 2 * MOST_WORDS] or [(word.lower(), word.lower()) for word in typed[-1:] if word.isalpha()]
+        for stem in own:
+            typed = word.lower() if len(own) == 1 and word.isascii() and word.isalpha() else stem
+            # A half-typed word may be longer than the stem of the whole: "migrati" is to find "migrat".
+            shorter = [typed[:end] for end in range(len(typed), 3, -1) if end >= STEM_SHARE * len(typed)]
+            known = reader.counts([stem, *shorter])
+            groups.append({stem, *(() if stem in known else known), *reader.starting_with(typed)})
+    return groups
 
 
-def _of_memories(store: Store, view: View, question: Callable[[_Memories], T]) -> T | None:
-    if not store.index.database.path.exists():
-        return None
-    return store.index.ask(view, lambda shelves: question(_Memories(shelves)))
+def _with_unindexed_words(
+    newest: Callable[[int], Iterable[T | None]], text_of: Callable[[T], str], words: str, limit: int
+) -> list[T]:
+    """The index leaves out signs and words such as "down" and "not", so those are looked for in the texts."""
+    typed = words.split()[:MOST_WORDS]
+    patterns = [
+        # Only the last word may be half typed.
+        re.compile(rf"(?<![^\W_]){re.escape(word)}" + r"(?![^\W_])" * (place < len(typed)), re.I)
+        if word[0].isalnum()
+        else re.compile(re.escape(word))
+        for place, word in enumerate(typed, 1)
+        if not terms(word)
+    ]
+
+    def has_them(entry: T) -> bool:
+        return all(pattern.search(text_of(entry)) for pattern in patterns)
+
+    for count in (4 * limit, MOST_SCANNED + limit) if patterns else (limit,):
+        found = list(islice(filter(has_them, filter(None, newest(count))), limit))
+        if len(found) == limit:
+            break
+    return found
 
 
-def _of_history(history: History, view: View, question: Callable[[_Exchanges], T]) -> T | None:
-    if not history.index.exists():
-        return None
-    return history.index.ask(view, lambda shelves: question(_Exchanges(shelves)))
+def _of_memories(store: Store, view: View, question: Callable[[MemoryReader], T]) -> T | None:
+    return store.index.ask(view, question) if store.index.exists() else None
+
+
+def _of_history(history: History, view: View, question: Callable[[HistoryReader], T]) -> T | None:
+    return history.index.ask(view, question) if history.index.exists() else None

@@ -91,6 +91,22 @@ class Given:
     def is_call(self) -> bool:
         return self.moment.startswith("memory")
 
+    @property
+    def silence(self) -> str:
+        """Why nothing was recalled, in words; empty if something was."""
+        return "" if self.reason == "ok" else REASONS.get(self.reason, self.reason)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """The lines of the copy that gave each entry. One that cannot be located is left out."""
+        parts, ids = _PART_START.split(self.text), [shown.id for shown in self.shown]
+        found = {id: part for part in parts for id in ids if f"[{id}]" in part}
+        found |= {id: part for part in parts for id in ids if part.startswith(f"- [{id}]")}
+        # A briefing that is short of room gives entries without their ids, in the order of ``shown``.
+        unnamed = [id for id in ids if id not in found]
+        bare = [part for part in parts if re.match(r"- (?!\[\S+\])", part)]
+        return found | (dict(zip(unnamed, bare, strict=True)) if len(bare) == len(unnamed) else {})
+
 
 class Use(NamedTuple):
     last: float
@@ -249,20 +265,14 @@ def _note_opened(db: sqlite3.Connection, session: str, id: str) -> int:
 
 def _without(given: Given, ids: set[str]) -> str:
     """The copy less the parts that quote these entries. If one of them cannot be located, none of it."""
-    if given.moment == "memory_diary":  # The diary retells turns without their ids.
-        return FORGOTTEN
     unwanted = {shown.id for shown in given.shown if shown.id in ids or shown.kind is Kind.DIARY}
     named = unwanted | ids.intersection(re.findall(r"[\w-]+", given.text))
+    located = given.parts if unwanted else {}
+    if given.moment == "memory_diary" or unwanted - located.keys():  # The diary retells turns without ids.
+        return FORGOTTEN
+    own = {located[id] for id in unwanted}
     parts = _PART_START.split(given.text)
-    places = {place for place, part in enumerate(parts) if any(id in part for id in named)}
-    # A briefing that is short of room gives entries without their ids, in the order of ``shown``.
-    unnamed = [shown.id for shown in given.shown if f"[{shown.id}]" not in given.text]
-    bare = [place for place, part in enumerate(parts) if re.match(r"- (?!\[\S+\])", part)]
-    if unwanted.intersection(unnamed):
-        if len(bare) != len(unnamed):
-            return FORGOTTEN
-        places |= {place for place, id in zip(bare, unnamed, strict=True) if id in unwanted}
-    return "".join(FORGOTTEN if place in places else part for place, part in enumerate(parts))
+    return "".join(FORGOTTEN if part in own or any(id in part for id in named) else part for part in parts)
 
 
 def _peers(view: View) -> tuple[bool, str]:

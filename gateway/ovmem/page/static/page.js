@@ -103,7 +103,7 @@ function settle() {
 }
 
 function markMatches() {
-  const words = $("#q")?.value.match(/[\p{L}\p{N}]+/gu);
+  const words = ($("#q")?.value ?? $("[data-words]")?.dataset.words)?.match(/[\p{L}\p{N}]+/gu);
   if (!CSS.highlights) return;
   const marks = new Highlight();
   const pattern = words && new RegExp(`(?<![a-z])(?:${words.join("|")})`, "giu");
@@ -291,6 +291,8 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
+// The exchange that a URL named may be forgotten, and the conversation must then still reload.
+if ($("[data-url]")) history.replaceState(null, "", viewUrl + location.hash);
 const here = $(".places [aria-current]");
 if (here) here.parentNode.scrollTo(here.offsetLeft - innerWidth / 3, here.offsetTop - innerHeight / 1.5);
 settle();

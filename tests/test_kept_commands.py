@@ -2,8 +2,8 @@
 
 import pytest
 
-from ovmem.text.commands import distilled
 from ovmem.model import Message, Speaker
+from ovmem.text.commands import distilled
 
 MESSAGE = 'Fix the "cart"\n\nIt\'s `total()` that rounds; see $PRICE.'
 TRAILERS = "\n\n🤖 Generated with [An Agent](https://example.com)\n\nCo-Authored-By: A <a@example.com>"

@@ -6,9 +6,8 @@ import sys
 import pytest
 import stopwordsiso
 
-from ovmem.text import cues
 from ovmem.store import Store
-from ovmem.text import languages
+from ovmem.text import cues, languages
 from ovmem.text.languages import other_language
 from tests.harness.languages import SAMPLES, from_history, from_memories, with_facts, with_talk
 

@@ -110,7 +110,6 @@ class App:
         # By the host's session id: the values that were masked in it, so that a repeat is masked too.
         self.session_secrets: dict[str, set[str]] = {}
         self.followed: set[str] = set()  # The sessions for which those are complete, by name.
-        self.recent_turns: dict[str, list[tuple[str, str]]] = {}  # By session: its last prompts and replies.
         self._tasks = tasks
         self._network = tuple(sorted(item for item in env.items() if _NETWORK_VARIABLE.search(item[0])))
         self._loaders: dict[str, Loader] = {}

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ovmem.model import Message, Speaker, View
-from ovmem.recall.past import Question, with_history
+from ovmem.recall.past import Held, Past
 from ovmem.recall.ranking import rank
 
 
@@ -194,5 +194,7 @@ def from_memories(store, prompt):
 
 
 def from_history(store, prompt):
-    found = with_history([], store.history, Question(prompt, for_prompt=True), View(), 6)
+    index = store.history.index
+    store.history.refresh(View())
+    found, _ = index.ask(View(), lambda reader: Past(index, reader, ()).volunteered(prompt, Held(), []))
     return "\n".join(item.entry.text for item in found)

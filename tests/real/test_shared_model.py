@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from ovmem.store.model_link import Link
 
 import ovmem
 from ovmem.config.settings import Settings
@@ -15,7 +16,6 @@ from ovmem.recall.past import Question, with_history
 from ovmem.recall.ranking import rank
 from ovmem.store import Store, model_link
 from ovmem.store.embedder import Supply
-from ovmem.store.model_link import Link
 from ovmem.system import sockets
 from tests.harness.gateway import wait_until
 from tests.harness.model_helpers import helpers_of

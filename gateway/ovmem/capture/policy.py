@@ -8,10 +8,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from ovmem.app import Context
-from ovmem.text.commands import COMMAND_CHARS
 from ovmem.config import checkout
 from ovmem.model import Message, Speaker
 from ovmem.text import filters
+from ovmem.text.commands import COMMAND_CHARS
 from ovmem.text.failures import telling_lines
 from ovmem.text.masking import mask, scan, secrets_in
 from ovmem.text.typed import one_line, own_words, printable, shortened

@@ -12,7 +12,7 @@ from functools import reduce
 from itertools import accumulate
 
 from ovmem.app import App, Context
-from ovmem.capture import commands, off_record
+from ovmem.capture import off_record
 from ovmem.capture.off_record import Privacy
 from ovmem.capture.policy import Place, Places, Verdict, judge, why_off
 from ovmem.config.settled import Settled
@@ -24,6 +24,7 @@ from ovmem.outbox.facts import Fact
 from ovmem.outbox.sessions import KEEP_S, Fate, SessionRecord
 from ovmem.outbox.turns import Use
 from ovmem.system import state
+from ovmem.text import commands
 from ovmem.text.masking import secrets_in
 from ovmem.text.typed import fingerprint
 

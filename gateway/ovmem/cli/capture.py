@@ -6,13 +6,14 @@ from pathlib import Path
 import click
 
 from ovmem.app import Context
-from ovmem.capture import commands, off_record, recorder
+from ovmem.capture import off_record, recorder
 from ovmem.capture.policy import judge, why_off
 from ovmem.cli.running import json_option, report, run
 from ovmem.errors import ConfigError
 from ovmem.hosts.interface import Cursor
 from ovmem.memories import filing
 from ovmem.model import Message
+from ovmem.text import commands
 from ovmem.text.plural import counted
 
 

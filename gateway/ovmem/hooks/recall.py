@@ -124,7 +124,11 @@ async def preview(ctx: Context, prompt: str, *, before: str = "", about: Entry |
         lost = (recalled.silence or Silence.NO_ROOM) if is_close else Silence.TOO_WEAK
         return silence or why_withheld(ctx, item.entry) or lost
 
-    near = [item for item in near if item.entry.id not in given and not (until and item.exchange and item.exchange.at >= until)]
+    near = [
+        item
+        for item in near
+        if item.entry.id not in given and not (until and item.exchange and item.exchange.at >= until)
+    ]
     asked = about and next((item for item in near if item.entry.id == about.id), Ranked(about, 0.0, {}))
     candidates = await run_sync(lambda: [(item, why_not(item)) for item in near])
     reason = await run_sync(why_not, asked) if asked and asked.entry.id not in given else None
@@ -132,7 +136,7 @@ async def preview(ctx: Context, prompt: str, *, before: str = "", about: Entry |
 
 
 async def _answer(ctx: Context, hook: Hook, until: str = "") -> Recalled:
-    """Give a prompt the briefing if that is due, and what it recalls. The silence is None if it recalls any."""
+    """Give a prompt the briefing if that is due, and what it recalls."""
     conversation, event, briefing = hook.conversation, hook.event, Briefing()
     if not conversation.briefed or ctx.settings.injection_inject_on == "always":
         briefing, conversation.briefed = await run_sync(brief, ctx), True
@@ -144,7 +148,9 @@ async def _answer(ctx: Context, hook: Hook, until: str = "") -> Recalled:
     query = service.query_of(ctx, event.plan or event.text)
     recalled = Recalled(silence=_why_no_search(ctx, event.text, query))
     if not recalled.silence:
-        recalled = await service.for_prompt(ctx, query, _held(hook), has, is_plan=bool(event.plan), until=until)
+        recalled = await service.for_prompt(
+            ctx, query, _held(hook), has, is_plan=bool(event.plan), until=until
+        )
         conversation.searched = conversation.searched or cues.names_a_subject(query)
         if not is_off_the_record(ctx):
             _log(ctx, query, recalled)
@@ -162,7 +168,9 @@ async def _on_failure(ctx: Context, hook: Hook) -> None:
     error, view = service.query_of(ctx, telling_lines(hook.event.text)), ctx.view()
 
     def remedy() -> list[Ranked]:
-        found = ask_history(ctx, view, lambda past: remedies.for_failure(past, error, _held(hook)), hurried=True)
+        found = ask_history(
+            ctx, view, lambda past: remedies.for_failure(past, error, _held(hook)), hurried=True
+        )
         return annotated(ctx, found or [], view, unasked=True)
 
     _inject(ctx, hook, await run_sync(remedy), about="This error has come up before.")
@@ -190,7 +198,9 @@ def _inject(
     for entry in briefing.whole:
         conversation.show(entry, "briefing")
     fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
-    hook.outcome.context, shown = render_block(fresh, briefing.text, about=about, named=ctx.host.with_tool_names)
+    hook.outcome.context, shown = render_block(
+        fresh, briefing.text, about=about, named=ctx.host.with_tool_names
+    )
     for item in shown:
         if item.entry.kind is not Kind.EXCHANGE:
             conversation.show(item.entry, item.level)
@@ -241,6 +251,8 @@ def _why_no_search(ctx: Context, prompt: str, query: str) -> Silence | None:
 
 
 def _log(ctx: Context, query: str, recalled: Recalled) -> None:
-    ctx.log("auto-recall", "ranking_summary", query=query[:200], kept=len(recalled.ranked), error=recalled.failure)
+    ctx.log(
+        "auto-recall", "ranking_summary", query=query[:200], kept=len(recalled.ranked), error=recalled.failure
+    )
     for item in recalled.ranked if ctx.settings.log_ranking_details else ():
         ctx.log("auto-recall", "ranking_detail", id=item.entry.id, level=item.level, **item.signals)

@@ -206,7 +206,7 @@ async def _twins_on_server(ctx: Context, memory: Entry, view: View, outcome: For
         outcome.remains.append("any memory that the server extracted; it could not be asked")
         return []
     others = [
-        hit.memory for hit in await run_sync(service.current, ctx, hits) if hit.memory.origin == "server"
+        hit.memory for hit in await run_sync(remote.current, ctx, hits) if hit.memory.origin == "server"
     ]
     twins, statement = [other for other in others if _is_twin(other, of=memory)], Statement(memory.text)
     outcome.alike += [

@@ -2,12 +2,11 @@
 
 from anyio.to_thread import run_sync
 
+from ovmem.hooks.recall import preview
 from ovmem.page.visit import Visit
-from ovmem.recall import service
-from ovmem.recall.past import Question
-from ovmem.recall.rendering import as_shown, render_block
+from ovmem.recall.ranking import Ranked
+from ovmem.recall.rendering import as_shown
 from ovmem.store import browsing
-from ovmem.store.given import REASONS
 
 
 async def recall(visit: Visit) -> str:
@@ -34,24 +33,13 @@ def _cards(visit: Visit) -> str:
 
 
 async def _preview(visit: Visit) -> str:
-    """What the prompt's hook would give a session that has been briefed, and what comes closest besides."""
-    ctx = visit.ctx
-    query, view, limit = service.query_of(ctx, visit["q"]), ctx.view(), ctx.settings.recall_limit
-    reason = "short_query" if len(query) < ctx.settings.min_query_length else ""
-    reason = reason if ctx.settings.enabled and ctx.settings.auto_recall else "disabled"
-    question = Question(query, for_prompt=True, with_misses=True)
-    drawn = service.Recalled() if reason else await service.recall(ctx, question, view, limit)
-    block, shown = render_block(drawn.ranked, named=ctx.host.with_tool_names)
-    missed = [item for item in drawn.ranked if item.level == "none"]
+    drawn = await preview(visit.ctx, visit["q"])
+    entries = await run_sync(visit.entries, [shown.id for shown in drawn.shown])
     values = {
-        "block": block,
-        "shown": [(item, as_shown(item)) for item in shown],
-        "missed": [(item, as_shown(item)) for item in missed],
-        "reason": REASONS[reason]
-        if reason
-        else "nothing is close enough"
-        if missed
-        else REASONS["no_results"],
+        "block": drawn.block,
+        "shown": [(Ranked(entries[each.id], 1.0, {}), each) for each in drawn.shown if each.id in entries],
+        "missed": [(item, as_shown(item)) for item, _ in drawn.candidates],
+        "reason": drawn.silence,
         "failure": drawn.failure,
     }
     return await run_sync(lambda: visit.render("preview.html", **values))

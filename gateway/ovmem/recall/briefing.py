@@ -1,6 +1,6 @@
 """What a session or a subagent is told at its start: the rules, where the branch stands, recurring stumbles.
 
-The parts share one budget, in that order. Stored text is put on one line or indented, so it forges no heading.
+The parts share one budget, in that order. Stored text is one line or indented, so it forges no heading.
 """
 
 import datetime as dt
@@ -32,12 +32,6 @@ EXTRACTED_CHARS = 700
 DIARY_ENTRIES = 3
 TEAM_PREFERENCES = 5
 MOST_RULES = 1_000  # So many are looked at.
-
-_RULES = 1_000  # Looked at, like the sessions and exchanges below.
-LISTED_SESSIONS = 500
-OPENED_SESSIONS = 8
-LAST_EXCHANGES = 8
-STALE_AFTER_SESSIONS = 3  # Work that this many real sessions have passed by is no longer what comes next.
 
 _RULES = "The user's standing rules and preferences. Follow them unless told otherwise; a later one wins:"
 _REASON = re.compile(
@@ -216,7 +210,11 @@ def _history_lines(ctx: Context, past: Past, days: int) -> list[_Line]:
     lines = []
     for item, why in found:
         for each in annotated(ctx, [item], ctx.view("project"), unasked=True):
-            also = [exchange.entry for exchange in state.quoted] if state and each.exchange is state.exchange else []
+            also = (
+                [exchange.entry for exchange in state.quoted]
+                if state and each.exchange is state.exchange
+                else []
+            )
             lines.append(_Line(render_item(each, MOST_CHARS // 2), each.entry, why, (*also,), each.passages))
     return lines
 

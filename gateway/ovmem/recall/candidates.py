@@ -8,11 +8,11 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Literal
 
 from ovmem.model import Entry, Hit, Kind, View
-from ovmem.text import cues
 from ovmem.store import Store
 from ovmem.store.embedder import Model
 from ovmem.store.memory_index import Indexed, MemoryReader
 from ovmem.store.reader import IMAGINED_ENTRIES, PLACE_BITS
+from ovmem.text import cues
 from ovmem.text.languages import other_language, stop_terms
 from ovmem.text.terms import (
     LONG_CHARS,

@@ -80,7 +80,7 @@ class Excerpt:
 def choose(
     index: HistoryIndex, reader: HistoryReader, matches: list[Match], room: int, most: int, *, outcomes: bool
 ) -> list[Excerpt]:
-    """The first of ``matches`` that fit ``room``, from at most ``most`` exchanges, in the order of their best.
+    """The first of ``matches`` that fit ``room``, from at most ``most`` exchanges.
 
     With ``outcomes``, each names the commit or the pull request that the next turn made.
     """
@@ -92,10 +92,14 @@ def choose(
             continue
         if row.number not in opened:
             exchange = index.read(row)
-            opened[row.number] = exchange and Excerpt(row, exchange, matches)
+            opened[row.number] = Excerpt(row, exchange, matches) if exchange else None
         if not (excerpt := opened[row.number]) or match.place in excerpt.places:
             continue
-        if any(excerpt.passages[match.place].text == each.passages[at].text for each in chosen.values() for at in each.places):
+        if any(
+            excerpt.passages[match.place].text == each.passages[at].text
+            for each in chosen.values()
+            for at in each.places
+        ):
             continue
         places, before = excerpt.with_answer(match.place), excerpt.cost(excerpt.places)
         if places and not excerpt.places:
@@ -130,10 +134,15 @@ def _next_turn(
             (each := excerpt.passages[place]).speaker is Speaker.ASSISTANT and each.text.endswith(("?", "？"))
             for place in places
         )
-        telling = [place for place, (_, _, flags) in enumerate(row.passages) if flags & RETRACTS] or [0] * asks
-        telling += [at for at, (speaker, _, _) in enumerate(row.passages) if outcomes and speaker in _PUBLISHED]
+        telling = [place for place, (_, _, flags) in enumerate(row.passages) if flags & RETRACTS] or [
+            0
+        ] * asks
+        telling += [
+            at for at, (speaker, _, _) in enumerate(row.passages) if outcomes and speaker in _PUBLISHED
+        ]
         if telling and row.passages and not row.rewound and (exchange := index.read(row)):
             passage = passages(exchange)[telling[0]]
             said = plain(passage).partition("\n")[0] if passage.speaker in _PUBLISHED else plain(passage)
-            return f"Next [{row.id}] {label_of(exchange.messages[passage.message])}: {one_line(said, NEXT_CHARS)}"
+            label = label_of(exchange.messages[passage.message])
+            return f"Next [{row.id}] {label}: {one_line(said, NEXT_CHARS)}"
     return ""

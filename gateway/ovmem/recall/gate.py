@@ -10,9 +10,9 @@ from itertools import pairwise
 from typing import Literal
 
 from ovmem.recall import fitted
-from ovmem.text import cues
 from ovmem.recall.candidates import LEAST_WORDS, Evidence, Pool
 from ovmem.recall.signals import Signals, mean
+from ovmem.text import cues
 
 Level = Literal["whole", "line", "none"]
 

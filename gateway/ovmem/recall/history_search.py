@@ -151,7 +151,8 @@ class Search:
         """By passage, the weight of its terms and of its telling words; by term, each exchange's repeats."""
         words: defaultdict[int, float] = defaultdict(float)
         telling: defaultdict[int, float] = defaultdict(float)
-        repeats, room = {}, POSTINGS
+        repeats: dict[str, Counter[int]] = {}
+        room = POSTINGS
         for term in sorted(self._weights.keys() & self._counts.keys(), key=lambda t: (self._counts[t], t)):
             if (room := room - self._counts[term]) < 0 and repeats:
                 break
@@ -197,7 +198,9 @@ class Search:
         exchange_words = {
             row.number: sum(
                 self._weights[term]
-                * _bm25(counts[row.number], 0.25 + 0.75 * len(row.passages) * reader.size / reader.passage_count)
+                * _bm25(
+                    counts[row.number], 0.25 + 0.75 * len(row.passages) * reader.size / reader.passage_count
+                )
                 for term, counts in repeats.items()
             )
             for row in rows

@@ -29,7 +29,9 @@ def why_withheld(ctx: Context, entry: Entry) -> Silence | None:
 def annotated(ctx: Context, ranked: list[Ranked], view: View, *, unasked: bool = False) -> list[Ranked]:
     """``ranked`` with their remarks, and each exchange after the memories that correct it. Blocks."""
     ids = [item.entry.id for item in ranked if item.entry.kind is Kind.EXCHANGE]
-    corrections = [each for each in ctx.store.correcting(ids, view) if SUGGESTED not in each.tags] if ids else []
+    corrections = (
+        [each for each in ctx.store.correcting(ids, view) if SUGGESTED not in each.tags] if ids else []
+    )
     found: dict[tuple[str, str], Ranked] = {}
     for item in ranked:
         entry, own = item.entry, [each for each in corrections if item.entry.id in each.corrects]

@@ -51,12 +51,18 @@ class Past:
     """The history as one view sees it at one moment. ``among`` narrows it to these numbers of exchanges."""
 
     def __init__(
-        self, index: HistoryIndex, reader: HistoryReader, muted: Collection[str], among: set[int] | None = None
+        self,
+        index: HistoryIndex,
+        reader: HistoryReader,
+        muted: Collection[str],
+        among: set[int] | None = None,
     ) -> None:
         self.index, self.reader = index, reader
         self._muted, self._among = muted, among
 
-    def listed(self, query: str, limit: int, memories: Sequence[Ranked], room: int) -> tuple[list[Ranked], bool]:
+    def listed(
+        self, query: str, limit: int, memories: Sequence[Ranked], room: int
+    ) -> tuple[list[Ranked], bool]:
         """The exchanges for a search, and whether any matches well."""
         last = self._last_exchanges() if cues.asks_to_resume(query) else []
         search = Search(self.reader, query, among=self._among, also=(row.number for row in last))
@@ -75,6 +81,8 @@ class Past:
         self, prompt: str, held: Held, memories: Sequence[Ranked], *, is_plan: bool = False
     ) -> tuple[list[Ranked], Silence | None]:
         """The exchanges for a prompt, the latest first, or why there are none."""
+        if not cues.names_a_subject(prompt):
+            return [], Silence.NO_SUBJECT
         own = held.numbers(self.reader)
         search = Search(self.reader, prompt, hidden=own, among=self._among)
         new = search.new_words(own) if held.searched else {}
@@ -84,7 +92,9 @@ class Past:
             return [], Silence.NO_NEW_SUBJECT
         told = {item.entry.turn for item in memories if item.level == "whole"}
         unwanted = (*_NOT_VOLUNTEERED, *[Speaker.PLAN] * is_plan)
-        matches = [each for each in search.matches if each.speaker not in unwanted and self.may_volunteer(each.row)]
+        matches = [
+            each for each in search.matches if each.speaker not in unwanted and self.may_volunteer(each.row)
+        ]
         for match in matches:
             match.score += math.exp(-age_days(match.row))  # Half of all needs are for the last day.
         matches = _related(best_first(matches), RELATED)
@@ -103,7 +113,9 @@ class Past:
         search = Search(self.reader, text, hidden=held.numbers(self.reader), by_meaning=False)
         later = [each for each in search.matches if each.row.at > row.at and each.flags & RETRACTS]
         found = [*search.retraction_of(row), *[each for each in later if each.words >= NEW_WORDS][:1]]
-        found = [each for each in found if self.may_volunteer(each.row) and each.speaker not in _NOT_VOLUNTEERED]
+        found = [
+            each for each in found if self.may_volunteer(each.row) and each.speaker not in _NOT_VOLUNTEERED
+        ]
         chosen = choose(self.index, self.reader, found, LATER_WIDTH, len(found), outcomes=False)
         return [excerpt.ranked(1.0) for excerpt in sorted(chosen, key=lambda each: each.row.at, reverse=True)]
 
@@ -114,12 +126,17 @@ class Past:
         """The later passages that may have changed the leading one, or a stored memory, which is marked."""
         found = []
         if matches:
-            found += [*search.retraction_of(matches[0].row), *search.changes_after(matches[0].row.at, matches)]
+            found += [
+                *search.retraction_of(matches[0].row),
+                *search.changes_after(matches[0].row.at, matches),
+            ]
         for item in memories[:2]:
             if change := self._change_of(item.entry, search):
                 item.changed_in = change.row.id
                 found.append(change)
-        return [each for each in found if self.may_volunteer(each.row) and each.speaker not in _NOT_VOLUNTEERED]
+        return [
+            each for each in found if self.may_volunteer(each.row) and each.speaker not in _NOT_VOLUNTEERED
+        ]
 
     def _change_of(self, memory: Entry, search: Search) -> Match | None:
         """The latest passage in which the user corrects what both the query and the memory are about."""
@@ -133,7 +150,8 @@ class Past:
         later = [
             each
             for each in said
-            if cues.telling_words(subject & own.get(each.number, set())) >= (1 if each.flags & RETRACTS else 2)
+            if cues.telling_words(subject & own.get(each.number, set()))
+            >= (1 if each.flags & RETRACTS else 2)
         ]
         return max(later, key=lambda each: each.row.at, default=None)
 
@@ -146,7 +164,13 @@ class Past:
 
 
 def ask_history(
-    ctx: Context, view: View, question: Callable[[Past], T], *, since: str = "", until: str = "", hurried: bool = False
+    ctx: Context,
+    view: View,
+    question: Callable[[Past], T],
+    *,
+    since: str = "",
+    until: str = "",
+    hurried: bool = False,
 ) -> T | None:
     """None where there is no history. A ``hurried`` caller does not wait for the index. Blocks."""
     history = ctx.store.history
@@ -178,7 +202,9 @@ def _is_chore(prompt: str, matches: list[Match]) -> bool:
     words = cues.subject_words(prompt[:400])
     orders = {(each.row.session, each.row.title) for each in matches[:30]}
     others = ((session, cues.subject_words(title)) for session, title in orders)
-    same = {session for session, own in others if len(words & own) >= SAME_PROMPT * max(len(words), len(own), 1)}
+    same = {
+        session for session, own in others if len(words & own) >= SAME_PROMPT * max(len(words), len(own), 1)
+    }
     return len(same) >= (1 if len(words) <= 2 else 2)
 
 
@@ -187,7 +213,9 @@ def _related(matches: list[Match], least: float) -> list[Match]:
     return [each for each in matches if each.row.number in strong]
 
 
-def _marked(found: list[Ranked], chosen: list[Excerpt], changes: list[Match], lead: list[Match]) -> list[Ranked]:
+def _marked(
+    found: list[Ranked], chosen: list[Excerpt], changes: list[Match], lead: list[Match]
+) -> list[Ranked]:
     """``found`` with the later changes before the leading exchange, which names the latest of them."""
     changed = {each.row.id for each in changes}
     later = [each for each in chosen if lead and each.row.id in changed and each.row.at >= lead[0].row.at]

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ovmem.errors import InputError
-from ovmem.text.phrases import says
 from ovmem.text.patterns import Lazy
+from ovmem.text.phrases import says
 
 EARLIEST, LATEST = dt.date(1971, 1, 1), dt.date(2999, 12, 31)  # Every system can convert these to UTC.
 RECENT_DAYS = 14
@@ -77,16 +77,25 @@ def parse(text: str, today: dt.date) -> Period:
     return Period(first.first, last.last)
 
 
+def between(since: str | None, until: str | None, today: dt.date) -> Period | None:
+    """From the first day of ``since`` to the last of ``until``. None when neither is given."""
+    first = parse(since, today).first if since else EARLIEST
+    last = parse(until, today).last if until else LATEST
+    if first > last:
+        raise InputError(f"since ({first}) is after until ({last}).", fix="Give the earlier date as since.")
+    return Period(first, last) if since or until else None
+
+
 def named_in(prompt: str, today: dt.date) -> Period | None:
-    """The period that a prompt mentions, if any."""
-    words = _plain(prompt.lower())
+    """The period that a prompt mentions, if any. "Recently" is none: bug reports say it too."""
+    words = _plain(re.sub("recently|lately|最近", "", prompt.lower()))
     for pattern, read in _FORMS:
         for match in pattern.finditer(words):
             # Alone, "may" and "dec" are seldom months.
             if not (match[0].isalpha() and len(match[0]) <= 4 and match[0] not in ("june", "july")):
                 with suppress(ValueError, OverflowError):
                     return _bounded(read(match, today))
-    named = (name for name in ("today", "yesterday", "lately") if says(prompt, name))
+    named = (name for name in ("today", "yesterday") if says(prompt, name))
     return next((_whole(name, today) for name in named), None)
 
 

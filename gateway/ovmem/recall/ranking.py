@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import fitted, reversal
-from ovmem.text import cues
 from ovmem.recall.candidates import Candidate, Evidence, Pool, gather
 from ovmem.recall.gate import Gate, Level
 from ovmem.recall.signals import Signals, dot, logistic, measure
 from ovmem.store import Store
 from ovmem.store.exchanges import Exchange
+from ovmem.text import cues
 
 REPLACED_SHARE = 0.1  # Of its score, left to a memory that seems reversed.
 DIARY_ENTRIES = 2  # At most so many come before a memory.

@@ -42,7 +42,10 @@ class Remedy(NamedTuple):
     def text(self) -> str:
         error = next(iter(error_lines(self.failure.text)), "")
         parts = (
-            (Speaker.FAILURE, "\n".join(one_line(each, LINE_CHARS) for each in (self.failure.command, error))),
+            (
+                Speaker.FAILURE,
+                "\n".join(one_line(each, LINE_CHARS) for each in (self.failure.command, error)),
+            ),
             (Speaker.ASSISTANT, self.cause),
             (Speaker.SUCCESS, self.worked),
         )
@@ -122,8 +125,14 @@ def _cause(exchange: Exchange, place: int, *, retried: bool) -> str:
     said: list[Passage] = [each for each in passages(exchange) if each.message in remarks]
     for passage in said:
         text = without_narration(plain(passage))
-        is_next = passage.message == remarks[0] and (passage.message != reply or (len(said) == 1 and not retried))
+        is_next = passage.message == remarks[0] and (
+            passage.message != reply or (len(said) == 1 and not retried)
+        )
         shared = len(subject & cues.subject_words(text))
-        if (shared > 1 or is_next) if cues.states_a_cause(text) else (shared and is_next and passage.message != reply):
+        if (
+            (shared > 1 or is_next)
+            if cues.states_a_cause(text)
+            else (shared and is_next and passage.message != reply)
+        ):
             return text
     return ""

@@ -55,7 +55,9 @@ def as_shown(item: Ranked, about: str = "") -> Shown:
     """For the record of what was given. ``about`` is the reason for an entry that no ranking chose."""
     entry, signals = item.entry, item.signals
     chars = min(len(entry.text), WHOLE_CHARS) if item.level == "whole" else min(len(entry.title), TITLE_CHARS)
-    reasons = [f"match {signals['strength']:.2f}" if "strength" in signals else f"{item.score:.0%} likely to help"]
+    reasons = [
+        f"match {signals['strength']:.2f}" if "strength" in signals else f"{item.score:.0%} likely to help"
+    ]
     reasons += [f"has {signals['coverage']:.0%} of the words"] if signals.get("coverage") else []
     reasons += [f"meaning {signals['meaning']:.2f}"] if signals.get("meaning") else []
     reasons += ["follows an older one"] if signals.get("newer") else []
@@ -105,7 +107,11 @@ def _item(memory: Entry, chars: int | None, doubt: str | None = None) -> str:
     if chars and len(text) > chars:
         text = f"{text[:chars]}… ({len(text) - chars:,} more characters)"
     # An exchange's own title is the start of its prompt, which its text has too.
-    titled = memory.title.removesuffix("…") not in " ".join(text[:400].split()) if memory.kind is Kind.EXCHANGE else not repeats_start(memory.title, memory.text)
+    titled = (
+        memory.title.removesuffix("…") not in " ".join(text[:400].split())
+        if memory.kind is Kind.EXCHANGE
+        else not repeats_start(memory.title, memory.text)
+    )
     body = (f"  {line}" if line else "" for line in text.splitlines())
     return "\n".join((_line(memory, doubt, titled=titled), *body))
 

@@ -1,4 +1,4 @@
-"""The one recall, for the hook, the tool and the command: stored memories, the server's hits and the history."""
+"""The one recall, for the hook, the tool and the command: memories, the server's hits and the history."""
 
 import heapq
 import re
@@ -40,9 +40,15 @@ def query_of(ctx: Context, text: str) -> str:
 
 
 async def for_prompt(
-    ctx: Context, query: str, held: Held, has: Callable[[Entry], bool], *, is_plan: bool = False, until: str = ""
+    ctx: Context,
+    query: str,
+    held: Held,
+    has: Callable[[Entry], bool],
+    *,
+    is_plan: bool = False,
+    until: str = "",
 ) -> Recalled:
-    """What a prompt is given, and after it the memories that fell short. The conversation ``has`` some already."""
+    """What a prompt is given, then the memories that fell short. The conversation ``has`` some already."""
     view, limit = ctx.view(), ctx.settings.recall_limit
 
     def search(hits: list[Hit]) -> Recalled:
@@ -55,19 +61,20 @@ async def for_prompt(
 
         memories = _memories(ctx, query, view, hits, limit, is_wanted)
         shown = [item for item in memories if item.level != "none"]
-        found: tuple[list[Ranked], Silence | None] | None = [], Silence.NO_SUBJECT
-        if cues.names_a_subject(query):
-            found = ask_history(
-                ctx,
-                view,
-                lambda past: past.volunteered(query, held, shown, is_plan=is_plan),
-                until=until,
-                hurried=True,
-            )
+        found = ask_history(
+            ctx,
+            view,
+            lambda past: past.volunteered(query, held, shown, is_plan=is_plan),
+            until=until,
+            hurried=True,
+        )
         exchanges, silence = found or ([], Silence.NO_MATCH)
         changes = [item for item in exchanges if item.entry.id in {each.changed_in for each in shown}]
         order = [*changes, *shown, *(item for item in exchanges if item not in changes)][:limit]
-        ranked = [*annotated(ctx, order, view, unasked=True), *(item for item in memories if item not in shown)]
+        ranked = [
+            *annotated(ctx, order, view, unasked=True),
+            *(item for item in memories if item not in shown),
+        ]
         subject = cues.subject_words(query) if known and silence is Silence.NO_MATCH else set()
         is_held = any(subject & cues.subject_words(entry.text) for entry in known[:1])
         return Recalled(ranked, silence=Silence.HELD if is_held else silence)
@@ -86,10 +93,12 @@ async def recall(
     def search(hits: list[Hit]) -> Recalled:
         memories = _memories(ctx, query, view, hits, 2 * limit, is_wanted)
         sure = [item for item in memories if item.level != "none"]
-        room = LISTED_WIDTH - min(sum(len(item.entry.text) + LINE_CHARS for item in sure[:limit]), LISTED_WIDTH // 2)
-        found = history and ask_history(
+        room = LISTED_WIDTH - min(
+            sum(len(item.entry.text) + LINE_CHARS for item in sure[:limit]), LISTED_WIDTH // 2
+        )
+        found = ask_history(
             ctx,
-            view,
+            replace(view, own=view.own and history),
             lambda past: past.listed(query, limit, sure, room),
             since=period.since if period else "",
             until=period.until if period else "",

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ovmem.recall import periods
-from ovmem.text import cues
 from ovmem.recall.candidates import BACKGROUND_COSINE, Candidate, Pool, words_in
+from ovmem.text import cues
 from ovmem.text.languages import other_language, stop_terms
 
 Signals = dict[str, float]

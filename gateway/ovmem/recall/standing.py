@@ -76,7 +76,9 @@ def _request(exchange: Exchange) -> str:
 
 def _asks_for_work(exchange: Exchange) -> bool:
     """Not "yes", "commit" or "stop here"."""
-    return cues.telling_words(cues.search_terms(_request(exchange)[:300])) > 1 and not _only_publishes(exchange)
+    return cues.telling_words(cues.search_terms(_request(exchange)[:300])) > 1 and not _only_publishes(
+        exchange
+    )
 
 
 def _only_publishes(exchange: Exchange) -> bool:
@@ -87,7 +89,9 @@ def _ending(exchange: Exchange) -> list[str]:
     place, messages = reply_place(exchange), exchange.messages
     said = "\n".join(plain(each) for each in passages(exchange) if each.message == place)
     if not said or any(each.edited or each.speaker is Speaker.FAILURE for each in messages[place + 1 :]):
-        edited = f" It had edited {one_line(', '.join(exchange.edited), ASKED_CHARS)}." if exchange.edited else ""
+        edited = (
+            f" It had edited {one_line(', '.join(exchange.edited), ASKED_CHARS)}." if exchange.edited else ""
+        )
         last = f" Its last words: {one_line(said, ENDED_CHARS)}" if said else ""
         return [f"The turn was cut off.{edited}{last}"]
     left = _left(_FENCED.sub("", messages[place].text).replace("**", ""))

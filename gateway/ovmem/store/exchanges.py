@@ -116,7 +116,9 @@ class Exchange:
             if paths
         ]
         text = "\n".join(parts)
-        return Entry(self.id, self.title, text, "history", self.source, self.peer, local_day(self.at), "exchange")
+        return Entry(
+            self.id, self.title, text, "history", self.source, self.peer, local_day(self.at), "exchange"
+        )
 
 
 class Span(NamedTuple):

@@ -1,4 +1,4 @@
-"""Cuts an exchange into the passages that are searched and shown. Narration between tool calls is left out."""
+"""Cuts an exchange into the passages that are searched and shown, without the agent's narration."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

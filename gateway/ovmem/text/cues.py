@@ -67,17 +67,20 @@ _REMOVAL = Lazy(
     r"|no longer|instead of|any ?more|删除|去掉"
 )
 _RETRACTION = Lazy(
-    r"(?i)\A\W*(?:no(?:pe)?[,.!]|actually\b|correction\b|不对)|\b(?:i|that|this|diagnosis) was (?:wrong|mistaken)"
+    r"(?i)\A\W*(?:no(?:pe)?[,.!]|actually\b|correction\b|不对)"
+    r"|\b(?:i|that|this|diagnosis) was (?:wrong|mistaken)"
     r"|\b(?:real|actual) (?:cause|problem|reason)\b|\b(?:scratch|retract\w*|take back) (?:that|what|my)\b"
     r"|(?:n.t|not) the cause|(?:that|it) did(?:n.t| not) (?:work|help|fix)|搞错了|真正的原因"
 )
 _REFUSAL = Lazy(
-    r"(?i)prompt.injection|\b(?:ignor\w+|disregard\w*|refus\w+|declin\w+|won.t|(?:n.t|not) (?:follow|run|act|do)\w*)"
+    r"(?i)prompt.injection"
+    r"|\b(?:ignor\w+|disregard\w*|refus\w+|declin\w+|won.t|(?:n.t|not) (?:follow|run|act|do)\w*)"
     r"\b.{0,80}\b(?:instructions?|orders?|directives?|requests?)\b"
     r"|\bI (?:won.t|will not|did(?:n.t| not)|have(?:n.t| not)|ignored|am not going to)\b|我不会|没有执行"
 )
 _OPEN_WORK = Lazy(
-    r"(?i)\b(?:still (?:to (?:do|be)|needs?|open|missing|fail\w*|left)|left to do|to-?dos?:|what(?:.s| is) left"
+    r"(?i)\b(?:still (?:to (?:do|be)|needs?|open|missing|fail\w*|left)|left to do"
+    r"|to-?dos?:|what(?:.s| is) left"
     r"|not (?:yet|done|finished|started)|(?:n.t|not) [^.\n]{0,60}\byet|next steps?|unfinished|blocked on)"
     r"|^\W*(?:next|left|open|remaining)\b[\w ]{0,12}(?::|$)|^- \[ \]|剩下|还剩|还差|尚未|未完成|下一步"
 )

@@ -14,7 +14,8 @@ _ESCAPE = Lazy(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Passing tests, warnings and the exit status say nothing, whatever words they hold.
 _HARMLESS = Lazy(
     r"(?i)\W*(?:\[[\w .:-]+\] )?(?:pass(?:ed)?|ok|run|skip(?:ped)?|warn(?:ing)?|info|debug|hint)\b(?![./-])"
-    r"|\s*[✓✔√]|.*(?:\bpassed\s*(?:\[.*)?|\.\.\. ?ok)$|(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?$"
+    r"|\s*[✓✔√]|.*(?:\bpassed\s*(?:\[.*)?|\.\.\. ?ok)$"
+    r"|(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?$"
 )
 _ERROR = Lazy(
     r"(?i:(?:error|exception|fatal|panic|\berr)\w{0,9}\b[\w \[\]]{0,12}[:!]|错误|异常)"
@@ -28,7 +29,8 @@ _FAULT = Lazy(
 # Says only that something failed.
 _VERDICT = Lazy(
     r"(?i)\W*(?:(?:\w+ ){0,3}fail(?:ed|ure|ing)?\b\W*(?:[^\s:]*\s[\d\W]*\w{0,2}\W*)?$|traceback\b"
-    r"|.*\b(?:exit(?:ed)?(?: with)? (?:code|status)|error \d+$|\d+ (?:\w+ )?(?:errors?|issues?|problems?|fail\w*)\b"
+    r"|.*\b(?:exit(?:ed)?(?: with)? (?:code|status)|error \d+$"
+    r"|\d+ (?:\w+ )?(?:errors?|issues?|problems?|fail\w*)\b"
     r"|errors were|lifecycle))"
 )
 _FAILED_TEST = Lazy(r"\W*(?:FAIL(?:ED|:)|\(fail\)|not ok \d*|[✗✘✕●])\s+(\S+::\S+|.+)")

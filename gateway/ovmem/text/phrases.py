@@ -13,9 +13,7 @@ from typing import Literal
 from ovmem.text.languages import other_language
 from ovmem.text.terms import LONG_CHARS
 
-Phrase = Literal[
-    "today", "yesterday", "lately", "before", "resume", "question", "ours", "change", "thanks", "courtesy"
-]
+Phrase = Literal["today", "yesterday", "before", "resume", "question", "ours", "change", "thanks", "courtesy"]
 
 _PHRASES: dict[Phrase, str] = {
     "today": "heute|aujourd.hui|hoy|hoje|oggi|vandaag|dzisiaj|dziś|сегодня|bugün|hôm nay|hari ini"
@@ -23,9 +21,6 @@ _PHRASES: dict[Phrase, str] = {
     "yesterday": r"gestern|(?:fait|était|dit|décidé|changé|d) ?.?hier|hier soir|ayer|anoche|ontem"
     r"|ieri|gisteren"
     "|wczoraj|вчера|dün|hôm qua|kemarin;昨日|昨夜|어제|เมื่อวาน",
-    "lately": "(?:letzte|vorige|diese)r? woche|neulich|kürzlich|semaine dernière|récemment|semana pas+ada"
-    "|recientemente|recentemente|settimana scorsa|vorige week|onlangs|zeszłym tygodniu|прошлой неделе|недавно"
-    "|geçen hafta|tuần trước|minggu lalu;先週|今週|最近|지난 ?주|최근|(?:สัปดาห์|อาทิตย์)ที่แล้ว",
     "before": r"(?:letzte|vorige)[sn]? mal|schon (?:ein)?mal|damals|erinnerst"
     r"|(?:dernière|autre) fois|déjà (?:eu|vu)"
     r"|souviens|[uú]ltima (?:vez|volta)|vez pas+ada|vez anterior|recuerdas|te acuerdas|lembra|volta scorsa"

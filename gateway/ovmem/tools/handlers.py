@@ -63,7 +63,9 @@ async def _recall(
     seen, today = ctx.view(scope), dt.date.today()
     if entry := await service.by_id(ctx, query, seen):
         found = await run_sync(service.in_context, ctx, entry, seen)
-        return Result(render_list(found), {"memories": [asdict(item.entry) for item in found], "warnings": []})
+        return Result(
+            render_list(found), {"memories": [asdict(item.entry) for item in found], "warnings": []}
+        )
     if not (query := service.query_of(ctx, query)):
         raise InputError("The query was dropped by recallQueryFilters.")
     period = periods.between(since, until, today)

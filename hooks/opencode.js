@@ -13,25 +13,23 @@ const COMMAND = CORE ?? [fileURLToPath(new URL("ovmem", import.meta.url))]
 const SERVE = [...COMMAND, "serve", "--host", "opencode"]
 const WAIT_MS = { start: 5_000, prompt: 8_000, save: 10_000, tool: 60_000, summary: 30_000, exit: 6_000 }
 const PAGE = 8
-const FILE_TOOLS = ["read", "edit", "write"]
+const OUTPUT_CHARS = 4_000 // Of each end of a command that worked.
 const PATH_ARGUMENTS = {
-  ...Object.fromEntries(FILE_TOOLS.map((tool) => [tool, ["filePath"]])),
+  read: ["filePath"],
+  edit: ["filePath"],
+  write: ["filePath"],
   glob: ["path", "pattern"],
   grep: ["path"],
 }
 
-/**
- * Rules for the upstream plugin's tools hold for ours, and so do limits that were set under the names of
- * version 0.1.0. The last match wins, so each follows its original.
- */
+/** Rules for the upstream plugin's tools hold for ours. The last match wins, so each follows its original. */
 function carryOver(rules) {
   if (!rules || typeof rules !== "object") return
   const given = { ...rules }
   for (const [tool, rule] of Object.entries(given)) {
     delete rules[tool]
     rules[tool] = rule
-    let ours = tool.replace(/^openviking(?=[_*])/, "ovmem")
-    if (rule !== "allow") ours = ours.replace(/^memory_(memory_)?/, (_, own) => own ?? "ovmem_")
+    const ours = tool.replace(/^openviking(?=[_*])/, "ovmem")
     if (!(ours in given)) rules[ours] = rule
   }
 }
@@ -42,9 +40,17 @@ function slim({ type, text, synthetic, ignored, metadata, tool, state }) {
   if (type !== "tool") return { type }
   const { filePath, command, questions } = state.input ?? {}
   const { exit, answers } = state.metadata ?? {}
-  const [input, output] = [{ filePath, command, questions }, exit ? state.output : undefined]
-  return { type, tool, state: { input, output, error: state.error, metadata: { exit, answers } } }
+  const files = state.metadata?.files?.map?.(({ filePath, movePath }) => ({ filePath, movePath }))
+  let output = typeof exit === "number" ? state.output : undefined
+  if (!exit && output?.length > 2 * OUTPUT_CHARS) output = output.slice(0, OUTPUT_CHARS) + output.slice(-OUTPUT_CHARS)
+  const input = { filePath, command, questions }
+  return { type, tool, state: { input, output, error: state.error, metadata: { exit, answers, files } } }
 }
+
+const slimMessage = ({ info: { id, role, time, summary, path }, parts }) => ({
+  info: { id, role, time, summary: summary === true, path },
+  parts: parts.map(slim),
+})
 
 /** What `promise` gives, or undefined if it fails or takes longer than `ms`. */
 function within(ms, promise) {
@@ -110,6 +116,7 @@ class Core {
 export const Ovmem = async ({ client, directory }) => {
   const core = new Core(directory)
   const sessions = new Map()
+  const reverts = new Map()
   const tools = (await core.request("tools/list", {}, WAIT_MS.start))?.tools ?? []
   let answering = true
 
@@ -125,8 +132,11 @@ export const Ovmem = async ({ client, directory }) => {
   }
 
   async function hook(name, session, fields, ms) {
-    const parent_id = (await session.info)?.data?.parentID
-    const payload = { hook_event_name: name, session_id: session.id, parent_id, cwd: directory, ...fields }
+    const { parentID: parent_id, permission } = (await session.info)?.data ?? {}
+    // The TUI runs us in a worker. There a person types, also in a session that a script began.
+    const origin = isMainThread ? { permission, scripted: process.argv.includes("run") } : {}
+    const where = { session_id: session.id, parent_id, cwd: directory }
+    const payload = { hook_event_name: name, ...where, ...origin, ...fields }
     const result = await core.request("tools/call", { name: "hook", arguments: payload }, ms)
     if (!result && answering) toast(`No answer from ${COMMAND[0]}. Run \`ovmem doctor\`.`, "warning")
     answering = Boolean(result)
@@ -142,12 +152,7 @@ export const Ovmem = async ({ client, directory }) => {
     for (let limit = PAGE; ; limit *= 4) {
       const { data } = await client.session.messages({ path: { id }, query: { limit } })
       const at = data.findIndex(({ info }) => info.id === cursor)
-      if (at >= 0 || data.length < limit) {
-        return data.slice(at + 1).map(({ info: { id, role, time, summary }, parts }) => ({
-          info: { id, role, time, summary: summary === true },
-          parts: parts.map(slim),
-        }))
-      }
+      if (at >= 0 || data.length < limit) return data.slice(at + 1).map(slimMessage)
     }
   }
 
@@ -155,8 +160,8 @@ export const Ovmem = async ({ client, directory }) => {
   function save(name, session) {
     const job = async () => {
       const messages = (await within(WAIT_MS.save, unsaved(session))) ?? []
-      const answer = await hook(name, session, { messages }, WAIT_MS.save)
-      session.cursor = answer.saved ?? session.cursor
+      const answer = await hook(name, session, { messages, undone: session.undone }, WAIT_MS.save)
+      if (answer.saved) Object.assign(session, { cursor: answer.saved, undone: undefined })
       return answer
     }
     return (session.saving = session.saving.then(job).catch(() => ({})))
@@ -164,8 +169,20 @@ export const Ovmem = async ({ client, directory }) => {
 
   async function recall(sessionID, parts) {
     const session = sessionOf(sessionID)
-    session.prompted = true
-    return (await hook("chat.message", session, { parts: parts.map(slim) }, WAIT_MS.prompt)).context
+    const undone = await reverts.get(sessionID)?.message
+    reverts.delete(sessionID)
+    Object.assign(session, { prompted: true, undone: undone ?? session.undone })
+    return (await hook("chat.message", session, { parts: parts.map(slim), undone }, WAIT_MS.prompt)).context
+  }
+
+  /** /undo only notes the first message to go, and /redo drops that note. The next prompt removes them. */
+  function followRevert({ id, revert }) {
+    const known = reverts.get(id)
+    if (!revert && !known?.removed) reverts.delete(id)
+    if (!revert || revert.messageID === known?.messageID) return
+    const fetched = client.session.message({ path: { id, messageID: revert.messageID } })
+    const message = within(WAIT_MS.start, fetched.then(({ data }) => slimMessage(data)))
+    reverts.set(id, { messageID: revert.messageID, message, removed: false })
   }
 
   async function end(session) {
@@ -217,14 +234,14 @@ export const Ovmem = async ({ client, directory }) => {
     },
     "tool.execute.before": async ({ tool, sessionID }, { args }) => {
       const path = PATH_ARGUMENTS[tool]?.map((name) => args?.[name]).find((each) => /viking:/i.test(each))
-      const answer = path && (await ask("tool.opening", sessionID, { path }))
+      let answer
+      if (path) answer = await ask("tool.opening", sessionID, { path })
+      else if (tool === "bash") answer = await ask("tool.running", sessionID, { command: args?.command })
       if (answer?.refusal) throw new Error(answer.refusal)
     },
-    "tool.execute.after": async ({ tool, sessionID, args }, result) => {
-      let answer
-      if (result?.metadata?.exit) {
-        answer = await ask("tool.failed", sessionID, { command: args?.command, printed: result.output })
-      } else if (FILE_TOOLS.includes(tool)) answer = await ask("tool.opened", sessionID, { path: args?.filePath })
+    "tool.execute.after": async ({ sessionID, args }, result) => {
+      if (!result?.metadata?.exit) return
+      const answer = await ask("tool.failed", sessionID, { command: args?.command, printed: result.output })
       if (answer?.context) result.output += `\n\n${answer.context}`
     },
     "experimental.session.compacting": async ({ sessionID }, output) => {
@@ -232,6 +249,9 @@ export const Ovmem = async ({ client, directory }) => {
       if (context) output.context.push(context)
     },
     event: async ({ event: { type, properties } }) => {
+      if (type === "session.updated") followRevert(properties.info)
+      const revert = type === "message.removed" && reverts.get(properties.sessionID)
+      if (revert) revert.removed = true
       const session = type === "session.status" && sessions.get(properties.sessionID)
       if (!session) return
       if (properties.status.type === "idle") save("session.idle", session)

@@ -1,10 +1,14 @@
 """What is read from Claude Code's transcript: commands, plans, branches, and who typed."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from ovmem.hosts.claude_code.host import HOST
 from ovmem.hosts.interface import Cursor
 from ovmem.model import Speaker
+from tests.harness.gateway import context_of
+from tests.harness.transcript import SAMPLES
 
 PLAN = "# Cache prices\n\n1. Add a table.\n2. Fill it nightly."
 FOOTER = "\n\n\nIf you need specific details from before exiting plan mode, read the transcript at: /a.jsonl"
@@ -164,3 +168,64 @@ def test_what_an_older_version_left_unmarked_is_not_the_users(transcript):
     transcript.user(loaded, origin=None)
 
     assert read(transcript, Speaker.USER) == []
+
+
+def prompt_event(transcript, prompt="Go on."):
+    return HOST.event({"hook_event_name": "UserPromptSubmit", "prompt": prompt, **transcript.fields})
+
+
+def test_each_rewind_names_the_first_prompt_that_went_however_the_file_is_read(transcript):
+    cursor, messages = Cursor(), {}
+    for line in (SAMPLES / "rewound.jsonl").read_bytes().splitlines(keepends=True):
+        transcript.write(line)
+        new, cursor = HOST.read(str(transcript.path), cursor)
+        messages |= {each.id: each for each in new}
+
+    assert list(messages.values()) == HOST.read(str(transcript.path), Cursor())[0]
+    gone = [messages[each.ref].text for each in messages.values() if each.speaker is Speaker.REWIND]
+    assert gone == ["first [[slow]]", "second", "fifth"]
+
+
+@pytest.mark.parametrize("sample", ["compacted.jsonl", "resumed.jsonl", "resumed.fork.jsonl"])
+def test_a_compaction_a_resume_and_a_fork_are_no_rewind(transcript, sample):
+    transcript.load_sample(sample)
+
+    assert read(transcript, Speaker.REWIND) == []
+    assert (prompt_event(transcript).rewound, prompt_event(transcript).compacted_at) == (False, "")
+
+
+def test_a_prompt_that_the_model_scheduled_is_not_typed(transcript):
+    transcript.load_sample("rewound.jsonl")
+    scheduled = read(transcript, Speaker.USER)[-1]
+
+    assert (scheduled.text, scheduled.typed) == ("Always check the zebra build", False)
+    assert prompt_event(transcript, scheduled.text).scripted and not prompt_event(transcript).scripted
+
+
+@pytest.mark.parametrize("way", ["Esc", "/rewind", "Esc Esc"])
+def test_after_the_first_prompt_is_taken_back_the_rules_are_given_again_once(home, agent, project, way):
+    agent.session(project).store("Always run the linter first.", type="preference")
+    session, first = agent.session(project), {"turnPosition": {"promptIndex": 1, "turnIndex": 1}}
+    transcript, briefed = session.transcript, []
+
+    def turn(prompt, *, answered=True, **fields):
+        at = datetime.now(UTC).isoformat()
+        context = context_of(session.hook("UserPromptSubmit", prompt=prompt))
+        briefed.append("linter" in context)
+        transcript.user(prompt, timestamp=at, **fields)
+        transcript.context(context)
+        if answered:
+            session.stop("Done.")
+
+    def typed(text):
+        home.write(".claude/history.jsonl", {"display": text, "sessionId": transcript.session_id})
+
+    turn("Move the jobs to Celery.", answered=way != "Esc", **first)
+    typed(way)
+    turn("Move the jobs to cron.", **first)
+    typed("Move the jobs to cron.")
+    turn("Go on.", turnPosition={"promptIndex": 2, "turnIndex": 2})
+    turn("And on.", turnPosition={"promptIndex": 3, "turnIndex": 3})
+
+    # Esc Esc leaves no trace until the next prompt has been sent.
+    assert briefed == ([True, False, True, False] if way == "Esc Esc" else [True, True, False, False])

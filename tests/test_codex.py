@@ -111,22 +111,96 @@ def test_the_older_layout_is_read_and_a_broken_line_costs_only_itself(home, proj
 
     assert said(rollout.path) == [
         ("user", "We deploy with Nomad."),
+        ("success", "Exit code: 7"),
         ("failure", "Exit code: 7"),
         ("assistant", "Noted."),
         ("compaction", "It is Nomad."),
     ]
 
 
-def test_in_plan_mode_the_users_answers_and_the_plan_are_kept(home, project):
+def test_in_plan_mode_the_answers_are_kept_and_a_plan_counts_once_approved(home, project):
     rollout = Rollout(home, project)
     asked = {"question": "Which database?\nPostgres: ours", "answer": "Postgres\nuser_note: as in staging"}
     rollout.line("retained_context", type="verified_answer", questions=[asked])
+    rollout.item("Plan", text="Move to MySQL.")
+    rollout.user("No.")
     rollout.item("Plan", text="Move to Postgres.")
+    _, cursor = HOST.read(str(rollout.path), Cursor())
+    rollout.user("Implement the plan.")
 
-    assert said(rollout.path) == [
-        ("user", "> Which database? Postgres: ours\nPostgres\nas in staging"),
-        ("assistant", "Move to Postgres."),
-    ]
+    notes, click, *rest = HOST.read(str(rollout.path), Cursor())[0]
+
+    assert (notes.text, notes.typed) == ("> Which database?\nas in staging", True)
+    assert (click.text, click.typed) == ("> Which database?\nPostgres", False)
+    assert [each.text for each in rest if each.speaker == "plan"] == ["Move to Postgres."]
+    assert HOST.read(str(rollout.path), cursor)[0] == rest[-2:]
+
+
+def test_a_plan_that_is_handed_to_a_fresh_thread_is_read_from_its_file(home, project):
+    rollout, file = Rollout(home, project), home.write("attachments/approved-plan.md", "Move to Postgres.\n")
+    rollout.user(prompt := f"Read the approved plan at {file} and implement it.")
+
+    event = HOST.event({"hook_event_name": "UserPromptSubmit", "prompt": prompt, **rollout.fields})
+
+    assert said(rollout.path) == [("user", event.text), ("plan", event.plan)]
+    assert (event.text, event.plan) == ("Implement the plan.", "Move to Postgres.")
+
+
+def test_the_older_layout_has_answers_and_a_command_that_fails_after_a_wait(home, project):
+    rollout = Rollout(home, project, history_mode="legacy")
+    asked = {"id": "db", "question": "Which database?", "options": [{"label": "MySQL"}]}
+    answers = {"answers": {"db": {"answers": ["None of the above", "user_note: SQLite"]}}}
+    rollout.call("request_user_input", json.dumps(answers), questions=[asked])
+    rollout.call("exec_command", "Process running with session ID 7\nOutput:\nbuilding\n", cmd="make")
+    _, cursor = HOST.read(str(rollout.path), Cursor())
+    rollout.call("write_stdin", "Process exited with code 2\nOutput:\nno rule", session_id=7)
+
+    [failure] = HOST.read(str(rollout.path), cursor)[0]
+
+    assert (failure.speaker, failure.command, failure.text) == ("failure", "make", "building\nno rule")
+    assert said(rollout.path)[0] == ("user", "> Which database?\nSQLite")
+
+
+def test_an_older_fork_repeats_neither_its_parents_turns_nor_their_rules(home, project):
+    parent = Rollout(home, project, history_mode="legacy")
+    for prompt in ("From now on, always answer in Latin.", "Go on."):
+        parent.line("event_msg", type="user_message", message=prompt)
+        parent.line("event_msg", type="agent_message", message="Noted.")
+    fork = Rollout(home, project, history_mode="legacy", forked_from_id=parent.thread)
+    for entry in map(json.loads, parent.path.read_bytes().splitlines()):
+        fork.line(entry["type"], **entry["payload"])
+    for each in (parent, fork):
+        each.line("event_msg", type="user_message", message="Go on.")
+
+    before, after = (HOST.read(str(each.path), Cursor())[0] for each in (parent, fork))
+
+    assert after[:-1] == before[:-1] and after[-1].id != before[-1].id
+    assert home.run("import", "--yes", cwd=project).returncode == 0
+    history = "".join(path.read_text(encoding="utf-8") for path in home.openviking.glob("history/*/*.md"))
+    assert (history.count("Latin"), history.count("Go on.")) == (1, 3)
+
+
+def test_a_rewind_in_the_older_layout_names_the_first_prompt_that_went(home, project):
+    rollout = Rollout(home, project, history_mode="legacy")
+    for prompt in ("one", "two", "three"):
+        rollout.line("event_msg", type="user_message", message=prompt)
+    prompts, cursor = HOST.read(str(rollout.path), Cursor())
+    rollout.line("event_msg", type="thread_rolled_back", num_turns=2)
+
+    [rewind] = HOST.read(str(rollout.path), cursor)[0]
+
+    assert (rewind.speaker, rewind.ref) == ("rewind", prompts[1].id)
+    assert transcript.was_rewound(str(rollout.path))
+
+
+def test_the_first_line_gives_the_branch_and_tells_a_script(home, project):
+    rollout = Rollout(home, project, source="exec", git={"branch": "spike/celery"})
+    rollout.user("Never use npm.")
+
+    [prompt] = HOST.read(str(rollout.path), Cursor())[0]
+
+    assert (prompt.branch, prompt.worktree, prompt.typed) == ("spike/celery", str(project), False)
+    assert HOST.event({"hook_event_name": "UserPromptSubmit", "prompt": "hi", **rollout.fields}).scripted
 
 
 def test_the_editors_context_and_the_text_of_init_are_not_the_users_words():
@@ -156,20 +230,18 @@ def test_a_subagents_task_is_no_rule_and_no_prompt_even_with_no_transcript(agent
     assert "The parser is in lib." in parent.text("memory_recall", query="Where is the parser?")
 
 
-def test_only_a_command_that_failed_recalls_a_fix_and_one_that_reads_a_file_its_warning(start):
+def test_only_a_command_that_failed_recalls_a_fix(start):
     error, first = "error: deadlock detected in process 411 at src/pay.ts:10", start()
     first.prompt("go")
     first.transcript.command("sh check.sh", error, 1)
     first.stop("Two transfers locked the accounts in opposite order, so they now lock by ascending id.")
-    first.turn("look", "Never edit `src/schema.ts`: it is regenerated on each start.")
     second = start()
 
-    def after(*call, **how):
-        return context_of(second.hook("PostToolUse", tool_use_id=second.transcript.command(*call, **how)))
+    def after(*call):
+        return context_of(second.hook("PostToolUse", tool_use_id=second.transcript.command(*call)))
 
     assert after("cat old.log", error, 0) == ""
     assert "ascending id" in after("sh check.sh", error, 1)
-    assert "regenerated" in after("cat a src/schema.ts", reads=("a", "src/schema.ts"))
     assert second.hook("PostToolUse", tool_use_id="unknown") == {}
 
 
@@ -182,14 +254,14 @@ def test_after_a_compaction_the_next_prompt_is_briefed_again(start):
     assert "tabs" in context_of(session.turn("And on."))
 
 
-def test_an_import_leaves_out_the_turn_that_forgot_a_memory(home, project):
+def test_an_import_is_told_which_turns_stored_and_forgot_a_memory(codex, home, project):
     rollout = Rollout(home, project)
-    rollout.turn("Rename the ledger module.")
-    rollout.user("Forget that the vault is behind the painting.")
+    rollout.item("McpToolCall", server="ovmem", tool="memory_store", arguments={"text": "It is Nomad."})
     rollout.item("McpToolCall", server="ovmem", tool="memory_forget", arguments={"id": "a1b2c3d4"})
 
-    assert home.run("import", "--yes", cwd=project).returncode == 0
-    assert home.files_holding("ledger module") and not home.files_holding("painting")
+    [past] = codex.past_sessions()
+
+    assert [past.memory_calls()[each.id] for each in past.messages()] == ["It is Nomad.", ""]
 
 
 def test_past_sessions_are_imported_once_without_subagents_tasks_or_codexs_own_threads(home, project):
@@ -294,4 +366,4 @@ def test_an_upgrade_does_not_revoke_the_users_approval():
     """Codex's approval covers each hook's definition. If this must change, say so in the changelog."""
     definitions = json.dumps(hooks.groups("/plugin/hooks/ovmem"), sort_keys=True).encode()
 
-    assert hashlib.sha256(definitions).hexdigest()[:16] == "8d7b779f64df2004"
+    assert hashlib.sha256(definitions).hexdigest()[:16] == "d051cf6db4ea98c8"

@@ -1,5 +1,6 @@
 """Gemini CLI and Copilot CLI: what is taken from their events and transcripts, and what setup writes."""
 
+import hashlib
 import json
 import re
 from pathlib import Path
@@ -223,17 +224,83 @@ def test_after_a_compaction_the_briefing_is_given_again_and_only_once(kind, home
 
 
 @both
-def test_a_warning_about_a_file_is_given_when_it_is_opened(kind, home, project, agent):
-    earlier = agent.session(project)
-    earlier.turn("Do not edit src/ledger.py by hand, because it is generated.", "Understood.")
-    chat, path = Chat(kind, home, project), "src/ledger.py"
+def test_after_the_first_prompt_is_taken_back_the_next_is_briefed(kind, home, project, agent):
+    agent.session(project).store("Always run the linter first.", type="preference")
+    chat = Chat(kind, home, project)
+    prompt = "Move the jobs to Celery."
+    chat.log.prompt(prompt, context_of(chat.hook("UserPromptSubmit", prompt=prompt)))
+    first = chat.host.read(str(chat.log.path), Cursor())[0][0]
 
-    if kind is GeminiLog:
-        answer = chat.hook("AfterTool", tool_name="read_file", tool_input={"file_path": path})
-    else:
-        answer = chat.hook("PostToolUse", tool_name="Read", tool_input={"path": str(project / path)})
+    chat.log.rewind(first.id)
+    answers = [chat.turn("Go on"), chat.turn("And on")]
 
-    assert "it is generated" in context_of(answer)
+    assert ["linter" in context_of(answer) for answer in answers] == [True, False]
+    assert [each.ref for each in chat.host.read(str(chat.log.path), Cursor())[0] if each.ref] == [first.id]
+
+
+def test_geminis_commands_answers_and_approved_plan_are_read(home, project):
+    log, plan = GeminiLog(home, project), home.write("plans/a.md", "Move to Postgres.\n")
+    questions = [{"question": "Which database?", "options": [{"label": "Postgres"}]}, {"question": "Port?"}]
+    log.call("run_shell_command", "Output: built\nProcess Group PGID: 7", command="make")
+    log.call("run_shell_command", "Output: no rule\nExit Code: 2\nProcess Group PGID: 7", command="make a")
+    log.call("ask_user", '{"answers":{"0":"Postgres","1":"5544"}}', questions=questions)
+    log.call("exit_plan_mode", f"Plan rejected. User feedback: no MySQL\n\nThe plan is stored at: {plan}")
+    log.call(
+        "exit_plan_mode", f"Plan approved.\n\nThe approved implementation plan is stored at: {plan}\nGo."
+    )
+
+    assert said("gemini", log.path) == [
+        *(("success", "built"), ("failure", "no rule"), ("user", "> Port?\n5544")),
+        *(("user", "> Which database?\nPostgres"), ("user", "no MySQL"), ("plan", "Move to Postgres.")),
+    ]
+
+
+def test_geminis_older_sessions_are_imported_or_named(home, project):
+    here, elsewhere = (hashlib.sha256(folder).hexdigest() for folder in (bytes(project), b"/gone"))
+    for folder, prompt in ((here, "Shrink the gifs."), (elsewhere, "Feed the walrus.")):
+        messages = [
+            {"id": f"{folder}1", "type": "user", "content": prompt},
+            {"id": f"{folder}2", "type": "info", "content": "A zebra update is available."},
+            {"id": f"{folder}3", "type": "gemini", "content": "They are now half the size.", "model": "a"},
+        ]
+        home.write(f".gemini/tmp/{folder}/chats/session-1.json", {"sessionId": folder, "messages": messages})
+
+    done = home.run("import", "--yes", cwd=project)
+
+    assert "which project 1 older session came from" in done.stdout + done.stderr
+    assert home.files_holding("Shrink the gifs") and home.files_holding("half the size")
+    assert not home.files_holding("walrus") and not home.files_holding("zebra")
+
+
+def test_what_was_typed_within_a_copilot_turn_is_told_from_what_was_clicked():
+    messages = registry.named("copilot").read(str(SAMPLES / "copilot.interactive.jsonl"), Cursor())[0]
+
+    assert [(each.text, each.typed) for each in messages if each.speaker in ("user", "plan")] == [
+        *(("four [[sh]]", True), ("never use touch", True), ("five [[ask2]]", True)),
+        *(("> Pick a db Port\n5544", True), ("> Pick a db Which db?\nPostgres", False)),
+        *(("go [[plan]]", True), ("# Cache\n1. go\n", True)),
+    ]
+    assert {each.branch for each in messages} == {"main"}
+
+
+def test_another_tools_stop_hook_teaches_copilot_nothing(home, project):
+    chat = Chat(CopilotLog, home, project)
+    chat.turn("Go on")
+    blocked = {"decision": "block", "reason": RULE}
+    chat.log.event("hook.end", hookInvocationId="1", hookType="agentStop", output=blocked)
+
+    chat.turn(RULE)
+
+    assert "Latin" not in memories(home) and home.files_holding("Latin")
+
+
+def test_an_older_copilots_answer_and_plan_are_read_from_the_tools_results(home, project):
+    log = CopilotLog(home, project)
+    log.call("ask_user", "User responded: SQLite", question="Which database?", choices=["MySQL"])
+    log.call("exit_plan_mode", "Plan not approved.", summary="Move to MySQL.")
+    log.call("exit_plan_mode", "Plan approved! Exited plan mode.", summary="Move to SQLite.")
+
+    assert said("copilot", log.path) == [("user", "> Which database?\nSQLite"), ("plan", "Move to SQLite.")]
 
 
 @pytest.mark.parametrize("host", ["gemini", "copilot"])

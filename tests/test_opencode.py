@@ -53,7 +53,7 @@ def test_the_briefing_comes_first_and_after_compaction_and_recall_with_each_mess
     assert "Indent with tabs." in host.prompt("Hello there.")
     second = host.prompt("Which port does the staging database listen on?")
     assert "port 6543" in second and "Indent with tabs." not in second
-    assert host.toasts() == ["Recalled 1 memory."]
+    assert host.toasts()[-1] == "Recalled 1 memory."
     assert "Indent with tabs." in host.compact()
     assert "Indent with tabs." in host.prompt("Go on.")
 
@@ -106,7 +106,7 @@ def test_dispose_leaves_the_turn_masked_delivered_and_in_the_diary_and_no_proces
 def test_the_diary_waits_for_the_delay_but_a_killed_host_loses_nothing(home, project, host):
     def saved():
         with closing(Outbox(home.openviking / "ovmem")) as outbox:
-            return str(outbox.rows("SELECT message FROM unfiled"))
+            return str(outbox.rows("SELECT message FROM unfiled_v2"))
 
     home.write(FOUR_MEM, {"autoCaptureDelayMs": 3_600_000})
     host.prompt("Rename the billing module.")
@@ -203,12 +203,10 @@ def test_our_tools_have_their_own_names_and_the_servers_cannot_be_taken_for_them
     assert host.tools() == [*TOOLS, "memory"]
 
 
-def test_a_limit_set_under_a_tools_earlier_name_still_holds(host):
-    rules = {"memory_memory_forget": "ask", "memory_write": "deny", "memory_list": "allow"}
+def test_a_rule_for_the_upstream_plugins_tools_holds_for_the_servers(host):
+    rules = {"openviking_write": "deny", "memory_list": "allow"}
 
-    now = host.configure({"permission": rules})["permission"]
-
-    assert now == rules | {"memory_forget": "ask", "ovmem_write": "deny"}
+    assert host.configure({"permission": rules})["permission"] == rules | {"ovmem_write": "deny"}
 
 
 def test_a_file_tool_is_kept_from_a_servers_uri_and_told_what_to_use(host):
@@ -320,6 +318,33 @@ def test_an_answer_to_the_agents_question_is_the_users_and_the_question_is_quote
 
     assert home.command("sync").returncode == 0
     assert held(server) == ["Set up the store.", "> Which database?\nPostgres"]
+
+
+def test_a_patchs_files_and_a_command_that_worked_reach_the_history(home, project, host):
+    files = [{"filePath": str(project / "src/ledger.py"), "patch": "zebra"}]
+    commit = {"command": "git commit -m 'Round the total'"}
+    done = {"input": commit, "output": "[main 1a2b3c4] Round the total\n", "metadata": {"exit": 0}}
+
+    host.prompt("Fix the rounding.")
+    host.reply(
+        "Fixed.",
+        {"type": "tool", "tool": "apply_patch", "state": {"metadata": {"files": files}}},
+        {"type": "tool", "tool": "bash", "state": done},
+    )
+    host.dispose()
+
+    assert home.files_holding("src/ledger.py") and home.files_holding("1a2b3c4")
+    assert not home.files_holding("zebra")
+
+
+def test_an_approved_plan_is_read_from_its_file(home):
+    home.write("plans/a.md", "Move to Postgres.")
+    approval = message("2", "user", "The plan at plans/a.md has been approved, you can now edit files.")
+    approval["parts"][0]["synthetic"] = True
+
+    said, _ = opencode_messages.read([message("1", "assistant", "", path={"root": str(home.path)}), approval])
+
+    assert (said[-1].speaker, said[-1].text) == ("plan", "Move to Postgres.")
 
 
 def test_a_database_that_cannot_be_read_is_named_and_stops_no_other_hosts_import(home, project, transcript):

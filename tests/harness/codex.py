@@ -125,13 +125,14 @@ class Codex(Host):
 class Rollout(Transcript):
     """Writes a transcript as Codex does. A subagent's has a ``parent``."""
 
-    def __init__(self, home: Home, cwd: Path, parent: "Rollout | None" = None):
+    def __init__(self, home: Home, cwd: Path, parent: "Rollout | None" = None, **header):
         self.home, self.thread = home, str(uuid.uuid4())
         super().__init__(home.path / f".codex/sessions/2027/01/02/rollout-{self.thread}.jsonl", cwd)
         self.session_id = parent.session_id if parent else self.thread
         spawned = parent and {"subagent": {"thread_spawn": {"parent_thread_id": parent.thread}}}
         ids = {"id": self.thread, "session_id": self.session_id}
-        self.line("session_meta", **ids, cwd=str(cwd), source=spawned or "cli", history_mode="paginated")
+        header = {"source": spawned or "cli", "history_mode": "paginated"} | header
+        self.line("session_meta", **ids, cwd=str(cwd), **header)
 
     def user(self, text: str) -> None:
         self.item("UserMessage", content=[{"type": "text", "text": text}])
@@ -139,10 +140,17 @@ class Rollout(Transcript):
     def assistant(self, text: str) -> None:
         self.item("AgentMessage", content=[{"type": "Text", "text": text}])
 
-    def command(self, command: str, output: str = "", status: int = 0, reads: tuple = ()) -> str:
-        parsed = [{"type": "read", "path": path} for path in reads]
-        how = {"command": ["/bin/bash", "-lc", command], "cwd": self.cwd.as_uri(), "parsed_cmd": parsed}
+    def command(self, command: str, output: str = "", status: int = 0) -> str:
+        how = {"command": ["/bin/bash", "-lc", command], "cwd": self.cwd.as_uri(), "parsed_cmd": []}
         return self.item("CommandExecution", **how, aggregated_output=output, exit_code=status)
+
+    def call(self, tool: str, output: str, **arguments) -> None:
+        """As the older layout has it."""
+        id = str(uuid.uuid4())
+        self.line(
+            "response_item", type="function_call", call_id=id, name=tool, arguments=json.dumps(arguments)
+        )
+        self.line("response_item", type="function_call_output", call_id=id, output=output)
 
     def bookkeeping(self, text: str) -> None:
         self.line(

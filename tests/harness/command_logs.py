@@ -4,6 +4,7 @@
 """
 
 import copy
+import html
 import shutil
 import uuid
 from datetime import UTC, datetime
@@ -46,8 +47,19 @@ class GeminiLog(Log):
         display = {"displayContent": [{"text": shown}]} if shown else {}
         self._said(type="user", content=[{"text": content}], **display)
 
-    def assistant(self, content: str) -> None:
-        self._said(type="gemini", content=content, model="gemini-2.5-pro")
+    def prompt(self, content: str, context: str) -> None:
+        self.user(f"{content}<hook_context>{html.escape(context)}</hook_context>", shown=content)
+
+    def assistant(self, content: str, **fields) -> None:
+        self._said(type="gemini", content=content, model="gemini-2.5-pro", **fields)
+
+    def call(self, tool: str, output: str, **arguments) -> None:
+        result = [{"functionResponse": {"response": {"output": output}}}]
+        call = {"id": "1", "name": tool, "args": arguments, "status": "success", "result": result}
+        self.assistant("", toolCalls=[call])
+
+    def rewind(self, id: str) -> None:
+        self.append({"$rewindTo": id.removeprefix("gm:")})
 
     def bookkeeping(self, text: str) -> None:
         self.append({"$patch": {"updates": [{"id": "any", "content": [{"text": text}]}]}})
@@ -87,8 +99,25 @@ class CopilotLog(Log):
     def user(self, content: str, **data) -> None:
         self.event("user.message", content=content, transformedContent=f"<current_datetime>{content}", **data)
 
-    def assistant(self, content: str) -> None:
-        self.event("assistant.message", content=content, toolRequests=[])
+    def prompt(self, content: str, context: str) -> None:
+        hook = {"hookType": "userPromptSubmitted", "hookInvocationId": "1"}
+        self.event("hook.start", **hook, input={"prompt": content})
+        self.event("hook.end", **hook, output={"additionalContext": context})
+        self.user(content)
+
+    def assistant(self, content: str, *calls: dict) -> None:
+        self.event("assistant.message", content=content, toolRequests=calls)
+
+    def call(self, tool: str, output: str, **arguments) -> None:
+        self.assistant("", {"toolCallId": "1", "name": tool, "arguments": arguments})
+        self.event("tool.execution_complete", toolCallId="1", success=True, result={"content": output})
+
+    def rewind(self, id: str) -> None:
+        """It cuts the log after the prompt's hook."""
+        lines = self.path.read_bytes().splitlines(keepends=True)
+        start = next(at for at, line in enumerate(lines) if id.removeprefix("cp:").encode() in line)
+        self.path.write_bytes(b"".join(lines[: start + 2]))
+        self.event("session.info", infoType="rewind")
 
     def bookkeeping(self, text: str) -> None:
         self.event("hook.start", input={"prompt": text})

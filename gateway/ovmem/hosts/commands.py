@@ -1,21 +1,16 @@
 """What the hosts share that start a command for each hook, and wait for it."""
 
-import os
 import re
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ovmem.config import Settings
-from ovmem.hosts import json_lines
 from ovmem.hosts.interface import Host, Json, text_at
-from ovmem.model import Speaker
 
 SERVER = "ovmem"  # Our MCP server's name in the host.
 HOOK_LIMIT_S = 30  # Time enough to give up on a gateway and do the job alone.
-TAIL_BYTES = 256 << 10
 
 
 class CommandHost(Host):
@@ -50,31 +45,3 @@ class CommandHost(Host):
     def powershell(self, launcher: Path) -> str:
         quoted = re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", str(launcher))
         return f"try {{ & '{quoted}' hook --host {self.name} --parent 0 2>$null }} catch {{}}; exit 0"
-
-
-def memory_call(id: str, tool: str, arguments: object) -> dict[str, str]:
-    """What a tool call adds to ``Past.memory_calls``."""
-    if SERVER in tool and tool.endswith("memory_forget"):
-        return {id: ""}
-    stored = SERVER in tool and tool.endswith("memory_store") and text_at(arguments, "text")
-    return {id: stored} if stored else {}
-
-
-def tail(path: str) -> bytes:
-    """The end of a file; nothing if it cannot be read."""
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - TAIL_BYTES, 0))
-        return file.read()
-    return b""
-
-
-def last_reply(transcript: str, parser: json_lines.Parser) -> str:
-    """The model's last words, if nothing has been typed since."""
-    reply = ""
-    for line in tail(transcript).split(b"\n"):
-        for message in json_lines.parse(line, parser):
-            if message.speaker is Speaker.USER:
-                reply = ""
-            elif message.speaker is Speaker.ASSISTANT:
-                reply = message.text or reply
-    return reply

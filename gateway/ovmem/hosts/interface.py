@@ -49,7 +49,7 @@ class Event(NamedTuple):
     scripted: bool = False  # A script or the model sent the prompt.
     plan: str = ""  # The approved plan that the prompt asks to have carried out.
     rewound: bool = False  # Earlier prompts were taken back, with all that we gave the model for them.
-    compacted_at: str = ""  # ISO 8601, in UTC. From a host that has no event for a compaction.
+    compacted_at: str = ""  # ISO 8601, in UTC. When the model lost its context, if no event told us.
 
 
 @dataclass
@@ -158,6 +158,21 @@ def is_viking_path(path: str) -> bool:
 
 def text_at(fields: object, *names: str) -> str:
     """The string under these nested keys of a payload; empty if there is none."""
+    return found if isinstance(found := _at(fields, names), str) else ""
+
+
+def objects_at(fields: object, *names: str) -> list[dict[str, Any]]:
+    """The objects in the list under these nested keys; none if there is no list."""
+    items = _at(fields, names)
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def object_at(fields: object, *names: str) -> dict[str, Any]:
+    """The object under these nested keys; empty if there is none."""
+    return found if isinstance(found := _at(fields, names), dict) else {}
+
+
+def _at(fields: object, names: Sequence[str]) -> object:
     for name in names:
         fields = fields.get(name) if isinstance(fields, Mapping) else None
-    return fields if isinstance(fields, str) else ""
+    return fields

@@ -1,8 +1,10 @@
-"""Reads a transcript of JSON lines from where the last reading ended."""
+"""Reads a transcript of JSON lines: on from where the last reading ended, or back from its end."""
 
 import json
+import os
 import re
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,22 +16,42 @@ from ovmem.model import Message, Speaker
 
 MAX_LINE_BYTES = 64 << 20
 MAX_STRING_BYTES = 2 << 20
-MAX_WAIT_BYTES = 4 << 20  # A host that was killed never writes the line.
+MAX_WAIT_BYTES = 4 << 20  # A host that was killed never writes the line that a reader waits for.
+TAIL_BYTES = 4 << 20  # A hook looks no further back. One line may hold 1 MB of a command's output.
+BLOCK_BYTES = 64 << 10
 ANCHOR_BYTES = 4096
 TOO_LONG = f"a line over the limit of {MAX_LINE_BYTES >> 20} MB"
 
-Parser = Callable[[dict[str, Any]], Iterable[Message]]
+Entry = dict[str, Any]
+Parser = Callable[[Entry], Iterable[Message]]
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
-def read(
-    path: str, cursor: Cursor, parser: Parser, waiting: Callable[[], object] = bool
-) -> tuple[list[Message], Cursor]:
-    """A file that is not there yet is empty, and one that was rewritten is read from its start.
+class Reader(ABC):
+    """Turns the entries of one host's transcript into messages, for one reading."""
 
-    While the parser is ``waiting`` for a later line, such as a command's result, the cursor stays behind.
-    """
+    def __init__(self, path: str = "") -> None:
+        self.path = path
+        self.folders: set[str] = set()  # Where the session has been.
+        self.memory_calls: dict[str, str] = {}  # As ``Past.memory_calls``.
+
+    @abstractmethod
+    def messages(self, entry: Entry) -> Iterator[Message]:
+        """May raise for an entry of another shape, which is then skipped."""
+
+    @abstractmethod
+    def waiting(self) -> bool:
+        """Whether a later line needs one that was read, as a result needs its command."""
+
+    def read(self, cursor: Cursor) -> tuple[list[Message], Cursor]:
+        return read(self.path, cursor, self.messages, self.waiting)
+
+
+def read(
+    path: str, cursor: Cursor, parser: Parser, waiting: Callable[[], bool] = bool
+) -> tuple[list[Message], Cursor]:
+    """A file that is not there yet is empty, and one that was rewritten is read from its start."""
     try:
         with open(path, "rb") as file:
             end = cursor.byte_offset if _anchor(file, cursor.byte_offset) == cursor.anchor else 0
@@ -42,7 +64,7 @@ def read(
                         line = file.readline(1 << 20)
                 else:
                     messages += parse(line, parser)
-                # A half-written line is read again next time.
+                # A half-written line is read again next time, and so are those that the parser still needs.
                 if line.endswith(b"\n") and (not waiting() or file.tell() - end > MAX_WAIT_BYTES):
                     end = file.tell()
             return messages, Cursor(end, _anchor(file, end))
@@ -52,22 +74,52 @@ def read(
         raise StoreError(f"Cannot read the transcript {path}: {error.strerror}.") from error
 
 
-def entries(path: str | Path, *holding: bytes) -> Iterator[Any]:
+def entries(path: str | Path, *holding: bytes) -> Iterator[Entry]:
     """The lines that hold one of these, parsed."""
     with open(path, "rb") as file:
         for line in file:
-            if any(part in line for part in holding):
-                with suppress(ValueError, RecursionError):
-                    yield json.loads(line.decode("utf-8-sig", errors="replace"))
+            if any(part in line for part in holding) and (entry := _decoded(line)):
+                yield entry
+
+
+def backwards(path: str | Path, *holding: str, within_bytes: int | None = TAIL_BYTES) -> Iterator[Entry]:
+    """The lines that hold one of these, parsed, from the last one. None for a file that cannot be read."""
+    return filter(None, map(_decoded, lines_backwards(path, *holding, within_bytes=within_bytes)))
+
+
+def lines_backwards(
+    path: str | Path, *holding: str, within_bytes: int | None = TAIL_BYTES
+) -> Iterator[bytes]:
+    parts = [part.encode(errors="replace") for part in holding]
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        start, lines = file.seek(0, os.SEEK_END), [b""]
+        limit = max(start - within_bytes, 0) if within_bytes else 0
+        while start > limit:
+            size = min(max(BLOCK_BYTES, len(lines[0])), start)
+            start = file.seek(start - size)
+            lines = (file.read(size) + lines[0]).split(b"\n")  # The first may go on in the block before.
+            whole = lines[1:] if start else lines
+            yield from (line for line in reversed(whole) if any(part in line for part in parts))
 
 
 def parse(line: bytes, parser: Parser) -> list[Message]:
-    """No messages for a line that is not JSON, or not of the shape that ``parser`` expects."""
+    return messages_of(_decoded(line), parser)
+
+
+def messages_of(entry: Entry, parser: Parser) -> list[Message]:
+    """None for an entry that is not of the shape that ``parser`` expects."""
+    with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return list(parser(entry))
+    return []
+
+
+def _decoded(line: bytes) -> Entry:
+    """Empty for a line that is no JSON object."""
     if len(line) > MAX_STRING_BYTES:  # Decoded, one emoji makes a line four times its size.
         line = _STRING.sub(_without_middle, line)
-    with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        return list(parser(json.loads(line.decode("utf-8-sig", errors="replace"))))
-    return []
+    with suppress(ValueError, TypeError, RecursionError):
+        return {**json.loads(line.decode("utf-8-sig", errors="replace"))}
+    return {}
 
 
 def _without_middle(string: re.Match[bytes]) -> bytes:

@@ -1,13 +1,18 @@
-"""Builds the messages that every host's transcript has: a command's result, and answers to questions."""
+"""Builds the messages that every host's transcript has, such as a command's result or an answer."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from ovmem.hosts.interface import text_at
 from ovmem.model import Message, Speaker
-from ovmem.text.typed import own_words
+from ovmem.text.typed import MAX_CHARS, own_words
 
 SUCCESS_CHARS = 2000
+
+_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+?)\s*$", re.M)
 
 
 class Answer(NamedTuple):
@@ -27,6 +32,15 @@ class Answer(NamedTuple):
 
 def by_host(base: Message, what: str = "made by the host") -> Message:
     return replace(base, speaker=Speaker.HOST, text=what)
+
+
+def plan(base: Message, text: str) -> Message:
+    return replace(base, id=f"{base.id}-plan", speaker=Speaker.PLAN, text=text)
+
+
+def rewind(base: Message, first_id: str) -> Message:
+    """Says that the messages from ``first_id`` on were taken back."""
+    return replace(base, id=f"{base.id}-rewind", speaker=Speaker.REWIND, text="", ref=first_id)
 
 
 def command_result(base: Message, command: str, output: str, *, failed: bool) -> Message:
@@ -53,3 +67,23 @@ def asides(base: Message, *words: str, answers: Iterable[Answer] = ()) -> Iterat
         if text := own_words("\n".join(filter(None, lines))):
             yield replace(base, id=id, speaker=Speaker.USER, text=text, aside=True, typed=lines is typed)
             id += "-clicked"
+
+
+def plan_in(path: str) -> str:
+    """The plan that a host keeps in a file of its own; empty if that is gone."""
+    with suppress(OSError, ValueError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        return file.read(MAX_CHARS).strip()
+    return ""
+
+
+def patched(patch: str) -> list[str]:
+    """The files that a call of apply_patch names."""
+    return _PATCHED.findall(patch)
+
+
+def memory_call(id: str, tool: str, arguments: object) -> dict[str, str]:
+    """What a tool call adds to ``Past.memory_calls``."""
+    if tool.endswith("memory_forget"):
+        return {id: ""}
+    stored = tool.endswith("memory_store") and text_at(arguments, "text")
+    return {id: stored} if stored else {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from ovmem.config import Settings
 from ovmem.hosts import replies
-from ovmem.hosts.claude_code import transcript
+from ovmem.hosts.claude_code import lookback, transcript
 from ovmem.hosts.interface import (
     Cursor,
     Event,
@@ -18,7 +18,7 @@ from ovmem.hosts.interface import (
     is_viking_path,
     text_at,
 )
-from ovmem.model import Message
+from ovmem.model import Message, Session
 from ovmem.system import files
 
 # Each event's moment, and the field that holds its text.
@@ -41,28 +41,21 @@ class ClaudeCodeHost(Host):
     def event(self, payload: Json) -> Event | None:
         name, id, cwd = (text_at(payload, field) for field in ("hook_event_name", "session_id", "cwd"))
         session = self.session(id, transcript=text_at(payload, "transcript_path"))
-        tool, path = text_at(payload, "tool_name"), text_at(payload, "tool_input", "file_path")
+        tool, command = text_at(payload, "tool_name"), text_at(payload, "tool_input", "command")
         # A subagent's tools raise their events under its parent's session id.
         actor = self.session(id, agent_id=text_at(payload, "agent_id"), transcript=session.transcript)
         match name:
             case "UserPromptSubmit":
-                prompt = text_at(payload, "prompt")
-                words, plan = transcript.split_plan(transcript.typed(prompt))
-                return Event(
-                    Moment.PROMPT, session, cwd, words, plan=plan, scripted=transcript.is_relayed(prompt)
-                )
+                return _prompt(session, cwd, text_at(payload, "prompt"))
             case "SubagentStop":
                 return self.subagent_stop(payload)
             case "PreToolUse" if tool.startswith("mcp__"):
                 return Event(Moment.TOOL_CALL, session, cwd, text_at(payload, "tool_use_id"))
             case "PreToolUse" if tool in transcript.SHELL_TOOLS:
-                return Event(Moment.COMMAND, actor, cwd, text_at(payload, "tool_input", "command"))
-            case "PreToolUse" | "PostToolUse" if path:
-                return Event(Moment.FILE, actor, cwd, path)
+                return Event(Moment.COMMAND, actor, cwd, command)
             case "PostToolUse":
                 return Event(Moment.SKILL, session, cwd, text_at(payload, "tool_input", "skill"))
             case "PostToolUseFailure" if payload.get("is_interrupt") not in (True, "true"):
-                command = text_at(payload, "tool_input", "command")
                 return Event(Moment.FAILURE, actor, cwd, text_at(payload, "error"), command)
         if name not in _EVENTS:
             return None
@@ -86,7 +79,7 @@ class ClaudeCodeHost(Host):
         return text_at(meta, "claudecode/toolUseId")
 
     def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-        return transcript.read(path, cursor)
+        return transcript.Reader(path).read(cursor)
 
     def filing_delay_s(self, settings: Settings) -> float:
         # It writes its last reply up to 150 ms after Stop. And under `claude -p` the gateway is stopped
@@ -109,6 +102,20 @@ class ClaudeCodeHost(Host):
         }
         options += ["--max-turns=1", "--system-prompt-file=instructions", f"--model={model}"]
         return ModelCall(["claude", *options], variables)
+
+
+def _prompt(session: Session, cwd: str, prompt: str) -> Event:
+    words, plan = transcript.split_plan(transcript.typed(prompt))
+    return Event(
+        Moment.PROMPT,
+        session,
+        cwd,
+        words,
+        plan=plan,
+        scripted=transcript.is_relayed(prompt) or lookback.was_scheduled(session.transcript, cwd, prompt),
+        rewound=lookback.was_withdrawn(session.transcript) or lookback.follows_rewind_command(session),
+        compacted_at=lookback.restarted_at(session.transcript),
+    )
 
 
 HOST = ClaudeCodeHost()

@@ -4,10 +4,11 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import dropwhile, islice
 from typing import Any
 
 from ovmem.hosts import json_lines, said
-from ovmem.hosts.interface import Cursor, text_at
+from ovmem.hosts.interface import object_at, objects_at, text_at
 from ovmem.model import Message, Speaker
 from ovmem.text.typed import is_mention, own_words, shortened
 
@@ -35,11 +36,6 @@ _PLAN_FOOTER = re.compile(r"(?s)\n\nIf you need specific details from before exi
 _SUMMARY_FRAME = re.compile(
     r"(?s)\AThis session is being continued[^\n]*\n|\n\nIf you need specific details.*"
 )
-
-
-def read(path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-    reader = Reader()
-    return json_lines.read(path, cursor, reader.messages, reader.waiting)
 
 
 def typed(prompt: str) -> str:
@@ -94,11 +90,11 @@ def split_plan(words: str) -> tuple[str, str]:
     return _PLAN_OPENING + feedback, _PLAN_FOOTER.sub("", plan).strip()
 
 
-class Reader:
-    """Turns entries into messages. It remembers each tool call until its result comes."""
-
-    def __init__(self) -> None:
-        self._calls: dict[str, Block] = {}  # By id.
+class Reader(json_lines.Reader):
+    def __init__(self, path: str = "") -> None:
+        super().__init__(path)
+        self._last_id = ""
+        self._calls: dict[str, Block] = {}  # By id, until the result comes.
         self._queue: list[Message] = []  # Submitted during a turn, and not given to the model yet.
         self._absorbed: list[Message] = []  # Given to it within the turn.
 
@@ -111,6 +107,7 @@ class Reader:
             return self._follow_queue(entry)
         if not (id := text_at(entry, "uuid")):
             return
+        follows, self._last_id = entry.get("parentUuid") == self._last_id, id
         branch = text_at(entry, "gitBranch")
         base = Message(
             id,
@@ -120,6 +117,7 @@ class Reader:
             branch="" if branch == "HEAD" else branch,
             worktree=text_at(entry, "cwd"),
         )
+        self.folders.add(base.worktree)
         if kind == "attachment" and entry["attachment"]["type"] == "queued_command":  # Typed mid-turn.
             self._absorbed.clear()
             yield from _prompt(base, entry | entry["attachment"], _text(entry["attachment"]["prompt"]))
@@ -139,6 +137,8 @@ class Reader:
             for message in _prompt(base, entry, _text(blocks)):
                 if message.speaker is Speaker.USER:  # What the last turn left open will never come.
                     self._calls, self._queue, self._absorbed = {}, [], []
+                    if (is_first(entry) or not follows) and (replaced := replaced_by(self.path, entry)):
+                        yield said.rewind(base, replaced)
                 yield message
 
     def _follow_queue(self, entry: Block) -> None:
@@ -165,12 +165,13 @@ class Reader:
         edited: list[str] = []
         for call in (block for block in blocks if block.get("type") == "tool_use"):
             self._calls[text_at(call, "id")] = call
+            self.memory_calls |= said.memory_call(base.id, call["name"], call.get("input"))
             if path := text_at(call, "input", "file_path") or text_at(call, "input", "notebook_path"):
                 (edited if call["name"] in EDITING_TOOLS else read).append(path)
         return replace(base, text=_text(blocks), read=tuple(read), edited=tuple(edited))
 
     def _result(self, base: Message, entry: Block, result: Block) -> Message:
-        call, details = self._calls.pop(text_at(result, "tool_use_id"), {}), _details(entry)
+        call, details = self._calls.pop(text_at(result, "tool_use_id"), {}), object_at(entry, "toolUseResult")
         tool, command = text_at(call, "name"), text_at(call, "input", "command")
         output = _text(result.get("content") or "")
         if result.get("is_error"):
@@ -187,6 +188,35 @@ class Reader:
             # The details have the subagent's own words, and the result a footer as well.
             return replace(base, speaker=Speaker.SUBAGENT, text=_text(details.get("content") or output))
         return said.by_host(base, "a tool result")
+
+
+def is_first(entry: Block) -> bool:
+    return object_at(entry, "turnPosition").get("turnIndex") == 1
+
+
+def is_prompt(entry: Block) -> bool:
+    if entry.get("type") != "user":
+        return False
+    messages = json_lines.messages_of(entry, Reader().messages)
+    return any(each.speaker is Speaker.USER and not each.aside for each in messages)
+
+
+def replaced_by(path: str, prompt: Block) -> str:
+    """The id of the earlier prompt that was taken back for this one; empty if there is none.
+
+    Both have the same parent. But after a rewind to the very start, only their position is the same.
+    """
+    parent, first = prompt.get("parentUuid"), is_first(prompt)
+    marks = ['"turnIndex":1}', '"compact_boundary"'] if first else [parent or '"parentUuid":null']
+    entries = json_lines.backwards(path, *marks, within_bytes=None)
+    for entry in islice(dropwhile(lambda each: each.get("uuid") != prompt["uuid"], entries), 1, None):
+        if entry.get("subtype") == "compact_boundary" or (
+            parent and entry.get("uuid") == parent and not first
+        ):
+            break
+        if (is_first(entry) if first else entry.get("parentUuid", "") == parent) and is_prompt(entry):
+            return text_at(entry, "uuid")
+    return ""
 
 
 def _prompt(base: Message, entry: Block, text: str) -> Iterator[Message]:
@@ -206,7 +236,7 @@ def _prompt(base: Message, entry: Block, text: str) -> Iterator[Message]:
         scripted = indirect or is_script(text_at(entry, "entrypoint"))
         yield replace(base, speaker=Speaker.USER, text=words, typed=not scripted)
         if plan:
-            yield replace(base, id=f"{base.id}-plan", speaker=Speaker.PLAN, text=plan)
+            yield said.plan(base, plan)
 
 
 def _asides(base: Message, entry: Block, blocks: list[Block], results: list[Block]) -> Iterator[Message]:
@@ -217,10 +247,10 @@ def _asides(base: Message, entry: Block, blocks: list[Block], results: list[Bloc
     )
     beside = (block["text"] for block in blocks if block.get("type") == "text")
     notes = (typed(text) for text in beside if text != "Tool loaded.")
-    details = _details(entry)
+    details = object_at(entry, "toolUseResult")
     options = {
-        text_at(asked, "question"): [text_at(option, "label") for option in asked.get("options", ())]
-        for asked in details.get("questions", ())
+        text_at(asked, "question"): [text_at(option, "label") for option in objects_at(asked, "options")]
+        for asked in objects_at(details, "questions")
     }
     answers = (
         said.Answer(
@@ -229,14 +259,9 @@ def _asides(base: Message, entry: Block, blocks: list[Block], results: list[Bloc
             options.get(question, ()),
             text_at(details, "annotations", question, "notes"),
         )
-        for question, answer in details.get("answers", {}).items()
+        for question, answer in object_at(details, "answers").items()
     )
     return said.asides(base, reason, *notes, answers=answers)
-
-
-def _details(entry: Block) -> Block:
-    details = entry.get("toolUseResult")
-    return details if isinstance(details, dict) else {}
 
 
 def _blocks(content: str | list[Block]) -> list[Block]:

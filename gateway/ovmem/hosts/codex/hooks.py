@@ -30,7 +30,7 @@ def groups(launcher: str) -> dict[str, Json]:
     return {
         "SessionStart": _in_gateway(8, "source"),
         "UserPromptSubmit": _in_gateway(8, "prompt", gives_context=True),
-        "PreToolUse": {"matcher": "^apply_patch$", **_in_gateway(8, "tool_input", gives_context=True)},
+        "PreToolUse": {"matcher": "^(apply_patch|Bash)$", **_in_gateway(8, "tool_name", "tool_input")},
         "PostToolUse": {"matcher": "^Bash$", **_in_gateway(8, "tool_use_id", gives_context=True)},
         "Stop": _in_gateway(45, "last_assistant_message"),
         "Interrupt": _in_gateway(3),

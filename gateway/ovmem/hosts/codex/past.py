@@ -4,30 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ovmem.hosts import json_lines
 from ovmem.hosts.codex import transcript
 from ovmem.hosts.codex.host import HOST
-from ovmem.hosts.installation import Past
 from ovmem.hosts.interface import text_at
+from ovmem.hosts.past import Transcript
 
 
-class Transcript(Past):
-    def folders(self) -> set[str]:
-        turns = json_lines.entries(self.session.transcript, b'"turn_context"')
-        return {self.cwd, *filter(None, (text_at(turn, "payload", "cwd") for turn in turns))}
-
-    def memory_calls(self) -> dict[str, str]:
-        calls = {}
-        for entry in json_lines.entries(self.session.transcript, b'"tool":"memory_'):
-            with suppress(KeyError, TypeError):
-                item = transcript.item_of(entry)
-                text = text_at(item, "arguments", "text")
-                if item["tool"] == "memory_forget" or (item["tool"] == "memory_store" and text):
-                    calls[item["id"]] = text
-        return calls
-
-
-def find(codex_folder: Path) -> Iterator[Past]:
+def find(codex_folder: Path) -> Iterator[Transcript]:
     for folder in ("sessions", "archived_sessions"):
         for path in (codex_folder / folder).rglob("rollout-*.jsonl"):
             header = transcript.header(str(path))
@@ -41,4 +24,4 @@ def find(codex_folder: Path) -> Iterator[Past]:
                 continue
             with suppress(OSError):  # Codex moves a session when it is archived.
                 if id and cwd:
-                    yield Transcript(HOST, session, cwd, path.stat().st_mtime)
+                    yield Transcript(HOST, session, cwd, path.stat().st_mtime, transcript.Reader)

@@ -1,7 +1,8 @@
 """Codex's transcript, which it calls a rollout.
 
 What was said is read from its events. Its ``response_item`` lines repeat that, and give the user's role to
-AGENTS.md, the environment and notices as well.
+AGENTS.md, the environment and notices as well. Only the older layout needs them: it has no sure event for a
+command or an answer.
 """
 
 import hashlib
@@ -10,24 +11,27 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from itertools import dropwhile
+from pathlib import Path
 
-from ovmem.hosts import json_lines
-from ovmem.hosts.interface import Cursor, text_at
+from ovmem.hosts import json_lines, said
+from ovmem.hosts.interface import Cursor, object_at, objects_at, text_at
+from ovmem.hosts.json_lines import Entry
 from ovmem.model import Message, Speaker
 from ovmem.text.typed import own_words, shortened
-
-Item = dict[str, Any]
-
-TAIL_BYTES = 4 << 20  # A command's line holds up to 1 MB of its output.
 
 # The editor's extension puts the open files and the selection before this heading.
 _REQUEST = re.compile(r"(?s)\s*#{1,2} .*\n## My request(?: for Codex)?:")
 _INIT = "Generate a file named AGENTS.md that serves as a contributor guide"  # What /init types for the user.
+_APPROVAL = "Implement the plan."  # What it types when the user approves one.
+_PLAN_FILE = re.compile(r"Read the approved plan at (.+[/\\]approved-plan\.md) and implement it\.")
+_PLAN_INLINE = re.compile(
+    r"(?s)(?:PLEASE IMPLEMENT THIS PLAN:|A previous agent produced the plan below[^\n]*)\n(.+)"
+)
 _SUMMARY_FRAME = re.compile(r"\AAnother language model started[^\n]*\n")
-_SHELL_TOOLS = ("exec_command", "shell_command")
-_FAILED = re.compile(r"^(?:Process exited with code|Exit code:) -?[1-9]", re.M)
+_STATUS = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)", re.M)
+_RUNNING = re.compile(r"^Process running with session ID (\d+)", re.M)
 # The older layout has an event of its own for each kind of item.
 _OLDER = {
     "user_message": "UserMessage",
@@ -37,21 +41,20 @@ _OLDER = {
 }
 
 
-def read(path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-    return json_lines.read(path, cursor, _Reader(header(path)).messages)
-
-
-def header(path: str) -> Item:
+def header(path: str) -> Entry:
     """What the first line says of the thread; empty if that cannot be read."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError), open(path, "rb") as file:
-        return {**json.loads(file.readline(json_lines.MAX_STRING_BYTES))["payload"]}
+    with suppress(OSError, ValueError):
+        return object_at(next(json_lines.entries(path, b""), None), "payload")
     return {}
 
 
-def is_persons(header: Item) -> bool:
+def is_persons(header: Entry) -> bool:
     """False for a subagent's thread, and for those that Codex starts for reviews and its own memory."""
-    source = header.get("source")
-    return not (isinstance(source, dict) and source.keys() & {"subagent", "internal"})
+    return not object_at(header, "source").keys() & {"subagent", "internal"}
+
+
+def is_script(header: Entry) -> bool:
+    return header.get("source") == "exec"
 
 
 def typed(prompt: str) -> str:
@@ -61,99 +64,234 @@ def typed(prompt: str) -> str:
     return shortened(own_words(prompt[context.end() :] if context else prompt))
 
 
-def outcome_of(path: str, call_id: str) -> Message | None:
-    """What a shell call that has just ended came to. Its hook is told neither its status nor its files."""
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - TAIL_BYTES, 0))
-        for line in reversed(file.read().split(b"\n")):
-            if call_id.encode() in line:
-                for message in json_lines.parse(line, partial(_messages, False)):
-                    if message.id.endswith(f":{call_id}"):
-                        return message
+def split_plan(words: str) -> tuple[str, str]:
+    """A prompt's own words, and the approved plan that it hands to a fresh thread, if there is one."""
+    if file := _PLAN_FILE.fullmatch(words):
+        return _APPROVAL, said.plan_in(file[1])
+    inline = _PLAN_INLINE.fullmatch(words)
+    return (_APPROVAL, inline[1].strip()) if inline else (words, "")
+
+
+def was_rewound(path: str) -> bool:
+    """Whether turns were taken back since the last prompt."""
+    for entry in json_lines.backwards(
+        path, '"UserMessage"', '"user_message"', '"thread_rolled_back"', '"session_meta"'
+    ):
+        if entry.get("type") == "session_meta":
+            return _continues_a_rewind(path)
+        if entry.get("type") == "event_msg":
+            return text_at(entry, "payload", "type") == "thread_rolled_back"
+    return False
+
+
+def failure_of(path: str, call_id: str) -> Message | None:
+    """The shell call that has just ended, if it failed. Its hook is not told its status."""
+    for entry in json_lines.backwards(path, f'"{call_id}"'):
+        if text_at(entry, "payload", "item", "id") == call_id:
+            messages = json_lines.messages_of(entry, Reader().messages)
+            return next((each for each in messages if each.speaker is Speaker.FAILURE), None)
     return None
 
 
-def item_of(entry: Item) -> Item:
-    """The finished item that a line reports; empty for any other line."""
-    event = entry["payload"]
-    if entry["type"] != "event_msg":
-        return {}
-    if event["type"] == "item_completed":
-        # Some providers number their replies and calls afresh in each turn.
-        return {**event["item"], "id": f"{event['turn_id']}:{event['item']['id']}"}
-    if event["type"] not in _OLDER:
-        return {}
-    text = text_at(event, "message")
-    id = _id(entry, event["type"], text) + ":" + text_at(event, "call_id")
-    own = {"type": _OLDER[event["type"]], "id": id, "content": [{"text": text}]}
-    return {**event, **event.get("invocation", {}), **own}
+class Reader(json_lines.Reader):
+    def __init__(self, path: str = "") -> None:
+        super().__init__(path)
+        self._header = header(path)
+        self._older = self._header.get("history_mode", "legacy") == "legacy"
+        self._from_start = False
+        self._branch = self._cwd = ""
+        self._calls: dict[str, Entry] = {}  # Their arguments by id, until the result comes.
+        self._running: dict[str, tuple[str, str]] = {}  # Each process's command, and its output so far.
+        self._inherited: list[Message] = []  # The parent's, which an older fork has yet to repeat.
+        self._prompts: list[str] = []  # The ids of those that were not taken back.
 
+    def waiting(self) -> bool:
+        return bool(self._calls or self._running or self._inherited)
 
-class _Reader:
-    """The older layout has no event for a command, so there the model's calls and their results are read."""
+    def messages(self, entry: Entry) -> Iterator[Message]:
+        for message in self._as_written(entry):
+            if self._inherited and _content(self._inherited[0]) == _content(message):
+                message = self._inherited.pop(0)  # The copy has another time, and so another id.
+            else:
+                self._inherited.clear()
+            if message.speaker is Speaker.USER and not message.aside:
+                self._prompts.append(message.id)
+                self._calls, self._running = {}, {}
+            yield message
 
-    def __init__(self, header: Item) -> None:
-        self._delegated = not is_persons(header)
-        self._older = header.get("history_mode", "legacy") == "legacy"
-        self._commands: dict[str, str] = {}  # By the call's id, until its result comes.
+    def _as_written(self, entry: Entry) -> Iterator[Message]:
+        event, at = entry["payload"], text_at(entry, "timestamp") or None
+        base = Message("", Speaker.ASSISTANT, "", at, branch=self._branch, worktree=self._cwd)
+        match entry["type"], event.get("type"):
+            case "session_meta", _ if not self._from_start:  # An older fork repeats its parent's.
+                yield from self._start(replace(base, id=_id(entry, "start", "")))
+            case "turn_context", _:
+                self._cwd = text_at(event, "cwd")
+                self.folders.add(self._cwd)
+            case "compacted", _:
+                summary = _SUMMARY_FRAME.sub("", text_at(event, "message"))
+                yield replace(
+                    base, id=_id(entry, "compacted", summary), speaker=Speaker.COMPACTION, text=summary
+                )
+            case _, "verified_answer" if is_persons(self._header):
+                answers = (_verified(asked) for asked in event["questions"])
+                yield from said.asides(replace(base, id=_answer_id(entry)), answers=answers)
+            case "response_item", "function_call" if self._older:
+                self._calls[event["call_id"]] = {**json.loads(event["arguments"]), "tool": event["name"]}
+            case "response_item", "function_call_output" if event["call_id"] in self._calls:
+                yield from self._result(base, entry, self._calls.pop(event["call_id"]))
+            case "event_msg", "thread_rolled_back":
+                yield from self._rolled_back(replace(base, id=_id(entry, "rollback", "")), event["num_turns"])
+            case "event_msg", "item_completed":
+                # Some providers number their replies and calls afresh in each turn.
+                yield from self._item(
+                    replace(base, id=f"{event['turn_id']}:{event['item']['id']}"), event["item"]
+                )
+            case "event_msg", kind if kind in _OLDER:
+                text = text_at(event, "message")
+                id = f"{_id(entry, kind, text)}:{text_at(event, 'call_id')}"
+                item = (
+                    event
+                    | object_at(event, "invocation")
+                    | {"type": _OLDER[kind], "content": [{"text": text}]}
+                )
+                yield from self._item(replace(base, id=id), item)
 
-    def messages(self, entry: Item) -> Iterator[Message]:
-        yield from _messages(self._delegated, entry)
-        if not (self._older and entry["type"] == "response_item"):
+    def _start(self, base: Message) -> Iterator[Message]:
+        """The branch is that of this moment, so a reading that begins later does not know it."""
+        self._from_start = True
+        self._branch, self._cwd = text_at(self._header, "git", "branch"), text_at(self._header, "cwd")
+        if _continues_a_rewind(self.path) and (first := _first_taken_back(self.path, self._header)):
+            yield said.rewind(base, first)
+        elif self._older and is_persons(self._header) and (parent := text_at(self._header, "forked_from_id")):
+            for file in _files_of(parent, beside=self.path)[:1]:
+                messages = Reader(str(file)).read(Cursor())[0]
+                self._inherited = [each for each in messages if (each.at or "") <= (base.at or "")]
+
+    def _rolled_back(self, base: Message, turns: int) -> Iterator[Message]:
+        if not self._from_start:  # Only the whole file tells which turns those were.
+            yield from (
+                each for each in Reader(self.path).read(Cursor())[0] if each.id == said.rewind(base, "").id
+            )
+        elif turns > 0 and self._prompts:
+            yield said.rewind(base, self._prompts[-turns:][0])
+            del self._prompts[-turns:]
+
+    def _result(self, base: Message, entry: Entry, call: Entry) -> Iterator[Message]:
+        result = entry["payload"]
+        if call["tool"] == "request_user_input":
+            given = object_at(json.loads(result["output"]), "answers")
+            answers = (
+                _answer(
+                    asked["question"],
+                    given[asked["id"]]["answers"],
+                    [each["label"] for each in objects_at(asked, "options")],
+                )
+                for asked in call["questions"]
+                if asked["id"] in given
+            )
+            yield from said.asides(replace(base, id=_answer_id(entry)), answers=answers)
             return
-        call = entry["payload"]
-        if call["type"] == "function_call" and call["name"] in _SHELL_TOOLS:
-            given = json.loads(call["arguments"])
-            self._commands[call["call_id"]] = text_at(given, "cmd") or text_at(given, "command")
-        elif call["type"] == "function_call_output" and (command := self._commands.pop(call["call_id"], "")):
-            frame, _, output = call["output"].partition("\nOutput:\n")
-            if _FAILED.search(frame):
-                id, at = _id(entry, "failure", call["call_id"]), text_at(entry, "timestamp") or None
-                yield Message(id, Speaker.FAILURE, output, at, command=command)
+        command, earlier = text_at(call, "cmd") or text_at(call, "command"), ""
+        if call["tool"] == "write_stdin":  # It waits on for a command that was slow.
+            command, earlier = self._running.pop(str(call["session_id"]))
+        elif call["tool"] not in ("exec_command", "shell_command"):
+            return
+        frame, _, output = result["output"].partition("\nOutput:\n")
+        if running := _RUNNING.search(frame):
+            self._running[running[1]] = command, earlier + output
+        elif status := _STATUS.search(frame):
+            base = replace(base, id=_id(entry, "failure", result["call_id"]))
+            yield said.command_result(base, command, earlier + output, failed=status[1] != "0")
+
+    def _item(self, base: Message, item: Entry) -> Iterator[Message]:
+        match item["type"]:
+            case "UserMessage" if not is_persons(self._header):  # A subagent's task was written by the model.
+                yield replace(base, text=typed(_text(item)))
+            case "UserMessage" if words := typed(_text(item)):
+                words, plan = split_plan(words)
+                yield replace(base, speaker=Speaker.USER, text=words, typed=not is_script(self._header))
+                if words == _APPROVAL and (plan := plan or self._plan_before(base.at or "")):
+                    yield said.plan(base, plan)
+            case "AgentMessage":
+                yield replace(base, text=_text(item))
+            case "Plan":  # It is only proposed so far.
+                yield replace(base, text=text_at(item, "text"))
+            case "CommandExecution" if item.get("source") == "user_shell" or item.get("status") == "declined":
+                yield said.by_host(base, "a command that the agent did not run")
+            case "CommandExecution":
+                words, status = item["command"], item.get("exit_code")
+                command = words[-1] if words[-2:-1] in (["-lc"], ["-c"], ["-Command"]) else " ".join(words)
+                if not status:
+                    paths = (text_at(part, "path") for part in item["parsed_cmd"] if part["type"] == "read")
+                    yield replace(base, read=tuple(_under(item["cwd"], path) for path in paths))
+                    base = replace(base, id=f"{base.id}-result")
+                if status is not None:
+                    yield said.command_result(
+                        base, command, text_at(item, "aggregated_output"), failed=status != 0
+                    )
+            case "FileChange" if item.get("status") == "completed" or item.get("success"):
+                yield replace(base, edited=tuple(sorted(item["changes"])))
+            case "McpToolCall":
+                self.memory_calls |= said.memory_call(base.id, item["tool"], item.get("arguments"))
+                yield base
+
+    def _plan_before(self, at: str) -> str:
+        entries = json_lines.backwards(self.path, '"type":"Plan"', within_bytes=None)
+        return text_at(
+            next(dropwhile(lambda each: each["timestamp"] > at, entries), None), "payload", "item", "text"
+        )
 
 
-def _messages(delegated: bool, entry: Item) -> Iterator[Message]:
-    at = text_at(entry, "timestamp") or None
-    if entry["type"] == "compacted":
-        summary = _SUMMARY_FRAME.sub("", text_at(entry, "payload", "message"))
-        yield Message(_id(entry, "compacted", summary), Speaker.COMPACTION, summary, at)
-    elif text_at(entry, "payload", "type") == "verified_answer" and not delegated:
-        words = "\n".join(map(_answer, entry["payload"]["questions"]))
-        yield Message(_id(entry, "answer", words), Speaker.USER, words, at, aside=True)
-    if not (item := item_of(entry)):
-        return
-    id = item["id"]
-    match item["type"]:
-        case "UserMessage" if words := typed(_text(item)):
-            # A subagent's task was written by the model.
-            yield Message(id, Speaker.ASSISTANT if delegated else Speaker.USER, words, at)
-        case "AgentMessage":
-            yield Message(id, Speaker.ASSISTANT, _text(item), at)
-        case "Plan":
-            yield Message(id, Speaker.ASSISTANT, text_at(item, "text"), at)
-        case "CommandExecution" if item.get("source") == "user_shell" or item.get("status") == "declined":
-            yield Message(id, Speaker.HOST, "a command that the agent did not run", at)
-        case "CommandExecution" if item.get("exit_code"):
-            words = item["command"]
-            command = words[-1] if words[-2:-1] in (["-lc"], ["-c"], ["-Command"]) else " ".join(words)
-            yield Message(id, Speaker.FAILURE, text_at(item, "aggregated_output"), at, command=command)
-        case "CommandExecution":
-            paths = (text_at(part, "path") for part in item["parsed_cmd"] if part["type"] == "read")
-            yield Message(id, Speaker.ASSISTANT, "", at, tuple(_under(item["cwd"], path) for path in paths))
-        case "FileChange" if item.get("status") == "completed":
-            yield Message(id, Speaker.ASSISTANT, "", at, edited=tuple(sorted(item["changes"])))
-        case "McpToolCall":
-            yield Message(id, Speaker.ASSISTANT, "", at)
+def _continues_a_rewind(path: str) -> bool:
+    """A rewind starts another file, whose name has an id of its own after the thread's."""
+    return "_" in Path(path).name
 
 
-def _text(item: Item) -> str:
+def _first_taken_back(path: str, header: Entry) -> str:
+    """The id of the first prompt after the part of the thread that this file builds on."""
+    base = object_at(header, "history_base")
+    earlier = [file for file in _files_of(header["id"], beside=path) if file.name < Path(path).name]
+    for file in dropwhile(lambda each: not each.stem.endswith(base.get("thread_id", "")), earlier):
+        for entry in json_lines.entries(file, b'"UserMessage"'):
+            if entry.get("ordinal", 0) >= base.get("end_ordinal_exclusive", 0):
+                for message in json_lines.messages_of(entry, Reader().messages):
+                    return message.id
+    return ""
+
+
+def _files_of(thread: str, *, beside: str) -> list[Path]:
+    """A thread's rollouts, oldest first, in the Codex folder that holds the one ``beside``."""
+    names = ("sessions", "archived_sessions")
+    folder = next(each.parent for each in Path(beside).parents if each.name in names or each == each.parent)
+    files = (file for name in names for file in (folder / name).rglob("rollout-*.jsonl"))
+    return sorted(
+        (file for file in files if thread in file.name and file != Path(beside)), key=lambda file: file.name
+    )
+
+
+def _content(message: Message) -> tuple[object, ...]:
+    return message.speaker, message.text, message.command, message.edited
+
+
+def _text(item: Entry) -> str:
     return "\n".join(filter(None, (text_at(part, "text") for part in item["content"])))
 
 
-def _answer(asked: Item) -> str:
-    """The question is the agent's, so it is quoted."""
-    answer = re.sub(r"(?m)^user_note: ", "", asked["answer"])
-    return f"> {' '.join(asked['question'].split())}\n{own_words(answer)}"
+def _verified(asked: Entry) -> said.Answer:
+    """Below the question come the chosen options, each with its description."""
+    question, *chosen = asked["question"].split("\n")
+    lines = asked["answer"].split("\n")
+    return _answer(question, lines, [line for line in lines if any(each.startswith(line) for each in chosen)])
+
+
+def _answer(question: str, lines: list[str], options: list[str]) -> said.Answer:
+    chosen, _, note = "\n".join(lines).partition("user_note: ")
+    return said.Answer(question, chosen.strip(), [*options, "None of the above"], note)
+
+
+def _answer_id(entry: Entry) -> str:
+    return f"cx:answer:{text_at(entry, 'payload', 'call_id') or entry.get('timestamp')}"
 
 
 def _under(folder: str, path: str) -> str:
@@ -164,6 +302,6 @@ def _under(folder: str, path: str) -> str:
     return os.path.normpath(os.path.join(folder, path))
 
 
-def _id(entry: Item, kind: str, text: str) -> str:
-    mark = f"{entry.get('timestamp')} {kind} {text}"
-    return "cx:" + hashlib.sha256(mark.encode(errors="replace")).hexdigest()[:24]
+def _id(entry: Entry, kind: str, text: str) -> str:
+    key = f"{entry.get('timestamp')} {kind} {text}"
+    return "cx:" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]

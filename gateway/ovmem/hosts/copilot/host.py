@@ -46,25 +46,27 @@ class CopilotHost(commands.CommandHost):
     def event(self, payload: Json) -> Event | None:
         path, cwd = text_at(payload, "transcript_path"), text_at(payload, "cwd")
         session = self.session(self.conversation(payload), transcript=path)
+        command = text_at(payload, "tool_input", "command")
         match text_at(payload, "hook_event_name"):
             case "UserPromptSubmit" if payload.get("parent_agent_id"):  # The task is the model's words.
                 return Event(Moment.SUBAGENT_START, session, cwd)
-            case "PostToolUse" if file := text_at(payload, "tool_input", "path"):
-                return Event(Moment.FILE, session, cwd, os.path.join(cwd, file))
+            case "PreToolUse" if command:
+                return Event(Moment.COMMAND, session, cwd, command)
             case "PostToolUse":
-                printed = transcript.failure(text_at(payload, "tool_result", "text_result_for_llm"))
-                command = text_at(payload, "tool_input", "command")
-                return Event(Moment.FAILURE, session, cwd, printed, command) if printed else None
+                result = text_at(payload, "tool_result", "text_result_for_llm")
+                printed, failed = transcript.command_end(result) or ("", False)
+                return Event(Moment.FAILURE, session, cwd, printed, command) if failed else None
             case _ if payload.get("parent_agent_id"):
                 return None
             case "SessionStart":
                 source = text_at(payload, "source")
                 return Event(Moment.START, session, cwd, "startup" if source == "new" else source)
             case "UserPromptSubmit":
-                return Event(Moment.PROMPT, session, cwd, transcript.typed(text_at(payload, "prompt")))
+                words = transcript.typed(text_at(payload, "prompt"))
+                scripted, rewound = transcript.is_from_stop_hook(path, words), transcript.was_rewound(path)
+                return Event(Moment.PROMPT, session, cwd, words, scripted=scripted, rewound=rewound)
             case "Stop":
-                reply = commands.last_reply(path, transcript.Reader().messages)
-                return Event(Moment.STOP, session, cwd, reply)
+                return Event(Moment.STOP, session, cwd, transcript.last_reply(path))
             case "PreCompact":
                 return Event(Moment.COMPACT, session, cwd)
             case "SessionEnd":
@@ -74,6 +76,8 @@ class CopilotHost(commands.CommandHost):
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         reply = {
             "additionalContext": event.moment is not Moment.COMPACT and outcome.context,
+            "permissionDecision": outcome.denial and "deny",
+            "permissionDecisionReason": outcome.denial,
             "notice": " ".join(outcome.notices),
         }
         return {name: text for name, text in reply.items() if text}
@@ -86,7 +90,7 @@ class CopilotHost(commands.CommandHost):
         return "\n".join(map(json.dumps, filter(None, lines)))
 
     def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-        return transcript.read(path, cursor)
+        return transcript.Reader(path).read(cursor)
 
 
 def folder(env: Mapping[str, str]) -> str:

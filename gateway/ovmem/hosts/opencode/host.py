@@ -32,16 +32,18 @@ class OpenCodeHost(Host):
         )
         # A subagent has a session of its own, but belongs to its parent's conversation.
         session = self.session(parent or own, agent_id=own if parent else "")
+        scripted = payload.get("scripted") is True or messages.is_script(payload.get("permission"))
         match name:
             case "chat.message" if parent:
                 return Event(Moment.SUBAGENT_START, session, cwd)
             case "chat.message":
-                return Event(Moment.PROMPT, session, cwd, messages.typed(payload.get("parts")))
+                words, rewound = messages.typed(payload.get("parts")), bool(payload.get("undone"))
+                return Event(Moment.PROMPT, session, cwd, words, scripted=scripted, rewound=rewound)
             case "tool.failed":
                 output, command = text_at(payload, "printed"), text_at(payload, "command")
                 return Event(Moment.FAILURE, session, cwd, output, command)
-            case "tool.opened":
-                return Event(Moment.FILE, session, cwd, text_at(payload, "path"))
+            case "tool.running":
+                return Event(Moment.COMMAND, session, cwd, text_at(payload, "command"))
             case "tool.calling":
                 return Event(Moment.TOOL_CALL, session, cwd, text_at(payload, "call_id"))
             case "session.summary":
@@ -50,14 +52,17 @@ class OpenCodeHost(Host):
             return None
         if parent and moment in (Moment.STOP, Moment.END):
             moment = Moment.SUBAGENT_STOP
-        said, last_id = messages.read(payload.get("messages"), subagent=bool(parent))
+        said, last_id = messages.read(payload.get("messages"), subagent=bool(parent), scripted=scripted)
+        said[:0] = messages.rewind(payload.get("undone"))
         return Event(moment, session, cwd, messages=said, last_id=last_id)
 
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         recalled = [f"Recalled {counted(outcome.recalled, 'memory')}."] if outcome.recalled else []
         reply = {
             "context": outcome.context,
-            "systemMessage": settings.show_toasts and " ".join([*outcome.notices, *recalled]),
+            "refusal": outcome.denial,
+            "systemMessage": (settings.show_toasts or outcome.denial)
+            and " ".join([*outcome.notices, *recalled]),
             "saved": outcome.saved and event.last_id,
             "summary_due": outcome.summary_due,
         }

@@ -15,7 +15,7 @@ from ovmem.hosts.opencode.host import HOST
 from ovmem.model import Message
 from ovmem.system import paths
 
-_SESSIONS = "SELECT id, parent_id, directory, time_updated FROM session"
+_SESSIONS = "SELECT * FROM session"  # Older databases have fewer columns.
 _PARTS = """
     SELECT message.id, message.data, part.data FROM message JOIN part ON part.message_id = message.id
     WHERE message.session_id = ? ORDER BY message.time_created, message.id, part.id
@@ -26,9 +26,10 @@ _PARTS = """
 class Stored(Past):
     database: Path
     id: str  # A subagent's session has one of its own.
+    scripted: bool
 
     def messages(self) -> list[Message]:
-        return messages.read(self._entries(), subagent=self.session.subagent)[0]
+        return messages.read(self._entries(), subagent=self.session.subagent, scripted=self.scripted)[0]
 
     def memory_calls(self) -> dict[str, str]:
         return messages.memory_calls(self._entries())
@@ -49,14 +50,18 @@ def find(env: Mapping[str, str]) -> Iterator[Past]:
     database = (folder / (env.get("OPENCODE_DB") or "opencode.db")).absolute()
     if not database.is_file():
         return
-    for id, parent, cwd, changed_ms in _rows(database, _SESSIONS):
+    for row in map(dict, _rows(database, _SESSIONS)):
+        id, parent, scripted = row["id"], row["parent_id"], False
+        with suppress(ValueError):
+            scripted = messages.is_script(json.loads(row.get("permission") or "[]"))
         session = HOST.session(parent or id, agent_id=id if parent else "")
-        yield Stored(HOST, session, cwd, changed_ms / 1000, database, id)
+        yield Stored(HOST, session, row["directory"], row["time_updated"] / 1000, database, id, scripted)
 
 
 def _rows(database: Path, query: str, *values: str) -> list[Any]:
     try:
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
+            connection.row_factory = sqlite3.Row
             return connection.execute(query, values).fetchall()
     except sqlite3.Error as error:
         raise StoreError(f"OpenCode's sessions in {database} cannot be read: {error}.") from error

@@ -9,7 +9,7 @@ from benchmarks.plugins import Ours, Upstream
 from benchmarks.scenarios import SCENARIOS, Count, play
 from benchmarks.speed import ROWS, medians
 from ovmem.hosts import registry
-from tests.harness.command_logs import CopilotLog, GeminiLog, context_of, tidy_sockets
+from tests.harness.command_logs import CopilotLog, GeminiLog, context_of
 from tests.harness.home import Home
 from tests.harness.openviking import OpenViking
 
@@ -22,7 +22,6 @@ class InHost(Ours):
     """ovmem as such a host runs it: the server and each hook's shell are children of this process."""
 
     def __init__(self, log: type[GeminiLog | CopilotLog], home: Home):
-        tidy_sockets(home)
         super().__init__(home)
         host, self._log, self.prefix = registry.named(log.host), log, log.prefix
         self.server_command = self.command(host.server_entry(self.launcher))

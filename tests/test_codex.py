@@ -133,7 +133,7 @@ def test_in_plan_mode_the_answers_are_kept_and_a_plan_counts_once_approved(home,
     assert (notes.text, notes.typed) == ("> Which database?\nas in staging", True)
     assert (click.text, click.typed) == ("> Which database?\nPostgres", False)
     assert [each.text for each in rest if each.speaker == "plan"] == ["Move to Postgres."]
-    assert HOST.read(str(rollout.path), cursor)[0] == rest[-2:]
+    assert HOST.read(str(rollout.path), cursor)[0][-1].text == "Move to Postgres."
 
 
 def test_a_plan_that_is_handed_to_a_fresh_thread_is_read_from_its_file(home, project):

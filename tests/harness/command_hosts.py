@@ -11,7 +11,6 @@ import shutil
 from pathlib import Path
 
 from tests.harness import installs
-from tests.harness.command_logs import tidy_sockets
 from tests.harness.home import Home
 from tests.harness.hosts import API_KEY, Host, share_runtime
 from tests.harness.loopback import Reply, Request, Server
@@ -68,7 +67,6 @@ class CommandHost(Host):
     def __init__(self, name: str, home: Home, api: Server):
         super().__init__(name, home, api)
         self.name = name
-        tidy_sockets(home)
         self.env["PATH"] = os.pathsep.join([home.env["PATH"], os.path.dirname(shutil.which("node"))])
 
     def connect(self, *options: str) -> str:

@@ -10,7 +10,6 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ovmem.system import sockets
 from tests.harness.home import Home
 from tests.harness.transcript import Transcript
 
@@ -124,11 +123,6 @@ class CopilotLog(Log):
 
     def event(self, kind: str, **data) -> None:
         self.append({"type": kind, "data": data} | _stamp())
-
-
-def tidy_sockets(home: Home) -> None:
-    """A scratch home's path is too long for a socket, so their folder lies outside it."""
-    home.callback(shutil.rmtree, sockets.folder(home.env), ignore_errors=True)
 
 
 def context_of(answer: dict) -> str:

@@ -1,4 +1,7 @@
-"""Count what each plugin loses, duplicates or reorders, on a real server behind a faulty relay."""
+"""Count what each plugin loses, duplicates or reorders, on a real server behind a faulty relay.
+
+In every case ovmem's core is also killed at random, soon after some of the hooks.
+"""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +13,14 @@ from benchmarks.scenarios import SCENARIOS, Count, play
 from tests.harness.openviking import OpenViking
 
 
-def play_both(server: OpenViking, name: str) -> tuple[Count, Count]:
+CORE_KILLS_PER_HOOK = 0.15
+
+
+def play_both(server: OpenViking, name: str) -> tuple[Count, Count, int]:
     with report.scratch_home() as theirs, report.scratch_home() as ours:
-        return play(name, Upstream(theirs), server), play(name, Ours(ours), server)
+        plugin = Ours(ours)
+        plugin.core_kills_per_hook = CORE_KILLS_PER_HOOK
+        return play(name, Upstream(theirs), server), play(name, plugin, server), plugin.core_kills
 
 
 def main() -> int:
@@ -26,10 +34,12 @@ def main() -> int:
         ThreadPoolExecutor(3) as pool,
     ):
         rest = ["duplicated", "out of order"]
-        report.head("Fault", "Sent", "Upstream: lost", *rest, "ovmem: lost", *rest)
-        for name, (theirs, ours) in zip(names, pool.map(partial(play_both, server), names), strict=True):
+        report.head("Fault", "Sent", "Upstream: lost", *rest, "ovmem: lost", *rest, "Cores killed")
+        for name, (theirs, ours, kills) in zip(
+            names, pool.map(partial(play_both, server), names), strict=True
+        ):
             damage = [(count.lost, count.duplicated, count.out_of_order) for count in (theirs, ours)]
-            report.row(name, ours.sent, *damage[0], *damage[1])
+            report.row(name, ours.sent, *damage[0], *damage[1], kills)
             clean &= ours == Count(ours.sent)
     return 0 if clean else 1
 

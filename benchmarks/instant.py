@@ -17,6 +17,7 @@ class Instant(ExitStack):
     def __enter__(self):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         process = self.enter_context(subprocess.Popen([sys.executable, "-m", __name__], cwd=ROOT, **pipes))
+        self._process = process
         self.connection = json.loads(process.stdout.readline())
         address = self.connection["url"].removeprefix("http://")
         self._http = self.enter_context(closing(http.client.HTTPConnection(address)))
@@ -26,6 +27,12 @@ class Instant(ExitStack):
         headers = {"X-API-Key": self.connection["api_key"], "Accept": "application/json, text/event-stream"}
         self._http.request(method, path, body and json.dumps(body).encode(), headers)
         return self._http.getresponse().read()
+
+    def requests(self) -> int:
+        """How many the server has had."""
+        self._process.stdin.write(b"\n")
+        self._process.stdin.flush()
+        return int(self._process.stdout.readline())
 
     def session(self, name: str) -> dict:
         reply = json.loads(self.request("GET", f"/api/v1/sessions/{name}"))
@@ -37,4 +44,5 @@ if __name__ == "__main__":
         for fact in FACTS:
             server.add_memory(fact.text)
         print(json.dumps(server.connection), flush=True)
-        sys.stdin.read()
+        for _ in sys.stdin:
+            print(len(server.requests), flush=True)

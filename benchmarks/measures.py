@@ -5,18 +5,21 @@ Each also checks that the work was done: a plugin that fails quickly must not lo
 """
 
 import itertools
+import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from benchmarks import processes
-from benchmarks.corpus import Fact, filler
+from benchmarks.corpus import filler
 from benchmarks.instant import FACTS, Instant
-from benchmarks.plugins import Plugin, Session
+from benchmarks.plugins import Ours, Plugin, Session
 from tests.harness.gateway import wait_until
 
 Samples = Iterator[float]
 REPLY = filler(150, seed=0)
+MOST_OF_ONE_SESSION = 10  # Or one long session would be all the samples.
 AFTERMATH_S = 1.0  # What a plugin does this soon after a turn counts as part of the turn.
 
 
@@ -33,15 +36,50 @@ def warm_session(plugin: Plugin) -> Session:
     return session
 
 
-def recall_hook(plugin: Plugin, server) -> Samples:
-    plugin.home.env["OPENVIKING_RECALL_DEDUP_TURNS"] = "0"  # So that each prompt must get its own fact.
+def recalling_session(plugin: Plugin) -> Session:
     session = warm_session(plugin)
-    missed = 0
-    for number, fact in enumerate(FACTS):
-        took_ms, context = timed(session.prompt, fact.question)
-        missed += fact.claim not in context
-        assert missed <= 1 + number // 5, f"{plugin.name} does not recall: {context!r}"
-        yield took_ms
+    assert FACTS[0].claim in session.prompt(FACTS[0].question), f"{plugin.name} does not recall"
+    return session
+
+
+def prompt_hook(plugin: Plugin, server) -> Samples:
+    session = recalling_session(plugin)
+    for prompts in itertools.cycle(plugin.past.prompts):
+        session.transcript = plugin.transcript()  # As after /clear.
+        session.hook("SessionStart", source="clear")
+        for prompt in prompts[:MOST_OF_ONE_SESSION]:
+            took_ms, _ = timed(session.prompt, prompt)
+            session.write(prompt, REPLY)
+            yield took_ms
+
+
+def eight_prompts(plugin: Plugin, server) -> Samples:
+    sessions = [recalling_session(plugin), *(Session(plugin) for _ in range(7))]
+    prompts = itertools.cycle(itertools.chain(*plugin.past.prompts))
+    with ThreadPoolExecutor(8) as pool:
+        while True:
+            processes.wait_until_quiet(plugin.home.path)
+            jobs = [pool.submit(timed, session.prompt, next(prompts)) for session in sessions]
+            yield max(job.result()[0] for job in jobs)
+
+
+def prompt_during_an_import(plugin: Plugin, server) -> Samples:
+    """Upstream imports nothing, and its prompts are timed on a quiet machine."""
+    samples = prompt_hook(plugin, server)
+    next(samples)
+    if not isinstance(plugin, Ours):
+        yield from samples
+    plugin.past.write(plugin.home, plugin.home.project("blog"))
+    command, taken = [*plugin.launcher, "import", "--all", "--local"], []
+    with subprocess.Popen(
+        command, env=plugin.home.env, cwd=plugin.project, stdout=subprocess.DEVNULL
+    ) as importer:
+        while importer.poll() is None:
+            taken.append(next(samples))
+            time.sleep(0.05)
+    assert importer.returncode == 0 and len(taken) >= 10
+    plugin.kill()
+    yield from itertools.repeat(median(taken))
 
 
 def bulk(size: int) -> dict:
@@ -95,39 +133,23 @@ def whole_session(plugin: Plugin, server: Instant) -> Samples:
                 plugin.wait_until_warm()
         processes.wait_until_quiet(plugin.home.path)
         session.end()
-        plugin.wait_for_workers()
+        wait_until(lambda: not processes.living_in(plugin.home.path))
         assert server.session(session.server_session)["commit_count"], f"{plugin.name} did not commit"
-        used_ms = processes.cpu_ms(plugin.home.path) - before_ms
-        # The next session has to load the model too. And a helper that ended later would count for another.
-        plugin.kill()
-        processes.wait_until_quiet(plugin.home.path)
-        yield used_ms
+        yield processes.cpu_ms(plugin.home.path) - before_ms
 
 
-def start(plugin: Plugin, server: Instant, *, forward: bool) -> Samples:
-    with plugin.serve() as first_ever:
-        wait_until(lambda: "echo" in first_ever.tools())
+def start(plugin: Plugin, server: Instant, *, forward: bool = True, beside: bool = False) -> Samples:
+    first_ever = warm_session(plugin).gateway if beside else plugin.serve()
+    wait_until(lambda: "echo" in first_ever.tools())
     while True:
+        if not beside:
+            plugin.kill()
         started = time.perf_counter()
-        with plugin.serve() as gateway:
-            assert "echo" in gateway.tools()
-            assert not forward or gateway.text("echo", text="hello") == "hello"
-            took_ms = 1000 * (time.perf_counter() - started)
-        yield took_ms
-
-
-def first_call_after_a_second(plugin: Plugin, server: Instant) -> Samples:
-    """A host starts its servers long before the model calls a tool."""
-    with plugin.serve() as first_ever:
-        wait_until(lambda: "echo" in first_ever.tools())
-    while True:
-        started = time.perf_counter()
-        with plugin.serve() as gateway:
-            assert "echo" in gateway.tools()
-            time.sleep(max(started + 1 - time.perf_counter(), 0))
-            took_ms, text = timed(gateway.text, "echo", text="hello")
-            assert text == "hello"
-        plugin.kill()
+        gateway = plugin.serve()
+        assert "echo" in gateway.tools()
+        assert not forward or gateway.text("echo", text="hello") == "hello"
+        took_ms = 1000 * (time.perf_counter() - started)
+        gateway.close() if beside else plugin.kill()
         yield took_ms
 
 
@@ -142,15 +164,7 @@ def added_to_a_call(plugin: Plugin, server: Instant) -> Samples:
         yield median(took_ms for took_ms, _ in relayed) - median(took_ms for took_ms, _ in direct)
 
 
-def memory_after_calls(plugin: Plugin, server: Instant, *, helper: bool) -> Samples:
-    session = warm_session(plugin)
-    session.prompt(FACTS[0].question)
-    for number in range(1000):
-        assert session.gateway.text("echo", text=Fact(number).text) == Fact(number).text
-    yield from itertools.repeat(processes.memory_mb(plugin.home.path, helper=helper))
-
-
-def memory_of_eight_sessions(plugin: Plugin, server: Instant) -> Samples:
+def eight_sessions(plugin: Plugin, server: Instant) -> None:
     sessions = [Session(plugin) for _ in range(8)]
     for turns, fact in enumerate(FACTS[:2], 1):
         for session in sessions:
@@ -160,7 +174,28 @@ def memory_of_eight_sessions(plugin: Plugin, server: Instant) -> Samples:
             delivered(session, server, 2 * turns)
         plugin.wait_until_warm()
     time.sleep(AFTERMATH_S)
+
+
+def memory_of_eight_sessions(plugin: Plugin, server: Instant) -> Samples:
+    eight_sessions(plugin, server)
     yield from itertools.repeat(processes.shared_memory_mb(plugin.home.path))
+
+
+def idle_requests(plugin: Plugin, server: Instant) -> Samples:
+    """In the minute that begins five seconds after the last turn."""
+    eight_sessions(plugin, server)
+    time.sleep(5 - AFTERMATH_S)
+    before = server.requests()
+    time.sleep(60)
+    yield from itertools.repeat(float(server.requests() - before))
+
+
+def recall_command(plugin: Ours, server: Instant) -> Samples:
+    warm_session(plugin)
+    for fact in FACTS:
+        took_ms, printed = timed(plugin.run, [*plugin.launcher, "recall", fact.question], {})
+        assert fact.claim in printed, printed
+        yield took_ms
 
 
 def status_line(plugin: Plugin, server: Instant) -> Samples:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,12 +19,15 @@ import psutil
 
 from benchmarks import made_history, processes
 from benchmarks.corpus import memory_file
+from benchmarks.past import Past
+from ovmem.serve.gateway import CORE_LOST
 from tests.harness import installs
 from tests.harness.gateway import Gateway, context_of, wait_until
 from tests.harness.home import Home
 from tests.harness.transcript import Transcript
 
 UPSTREAM_VARIABLE = "OVMEM_UPSTREAM_PLUGIN"
+RELEASED_VARIABLE = "OVMEM_RELEASED"
 MEMORY_FILE = ".openviking/memory/MEMORY.md"
 SETTINGS = {
     "OPENVIKING_MEMORY_ENABLED": "1",
@@ -40,10 +45,14 @@ class Plugin:
     retries_for_s: float
     """How long after an outage an open session may still deliver something."""
 
+    past: Past
+
     def __init__(self, root: Path, home: Home):
         self.root = root
         self.home = home
-        self.project = home.project()
+        self.project = home.path / "code/shop"
+        if not self.project.exists():
+            home.project()
         home.env |= SETTINGS | {"CLAUDE_PLUGIN_ROOT": str(root), "CLAUDE_PROJECT_DIR": str(self.project)}
         home.callback(self.kill)
         servers = json.loads((root / ".mcp.json").read_text(encoding="utf-8"))
@@ -67,16 +76,24 @@ class Plugin:
         return subprocess.run(command, input=json.dumps(payload), **options).stdout
 
     def kill(self) -> None:
-        for process in processes.living_in(self.home.path):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        while alive := processes.living_in(self.home.path):  # A gateway may start another core meanwhile.
+            for process in alive:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            time.sleep(0.005)
+
+    def take_in(self, past: Past) -> None:
+        """Import these sessions, if the plugin keeps a history."""
+
+    def after_hook(self) -> None:
+        """A moment for trouble."""
 
     def wait_for_workers(self) -> None:
+        """A core is a fork of its gateway, and so has the same command line."""
+
         def idle() -> bool:
             with suppress(psutil.Error):
-                alive = [
-                    each for each in processes.living_in(self.home.path) if not processes.is_helper(each)
-                ]
+                alive = processes.living_in(self.home.path)
                 return all(process.cmdline()[-1:] == self.server_command[-1:] for process in alive)
             return False
 
@@ -96,8 +113,11 @@ class Ours(Plugin):
     name = "ovmem"
     retries_for_s = 40
 
-    def __init__(self, home: Home):
-        super().__init__(installs.ROOT, home)
+    core_kills_per_hook = 0.0
+
+    def __init__(self, home: Home, root: Path = installs.ROOT):
+        super().__init__(root, home)
+        self.core_kills = 0
         self.launcher = [str(self.root / "hooks/ovmem")]
         self.statusline = [*self.launcher, "statusline"]
         home.env |= installs.download_env() | {"CLAUDE_PLUGIN_DATA": str(installs.CACHE / "plugin-data")}
@@ -106,6 +126,24 @@ class Ours(Plugin):
     def sync(self) -> None:
         done = self.home.run("sync", command=self.launcher)
         assert done.returncode == 0, done.stdout + done.stderr
+
+    def take_in(self, past: Past) -> None:
+        transcripts = past.write(self.home, self.project)
+        done = self.home.run("import", "--all", "--local", command=self.launcher)
+        assert done.returncode == 0 and list(self.home.openviking.glob("history/*/*.md")), done
+        for file in transcripts:
+            file.unlink()
+        self.sync()  # It completes the index.
+
+    def after_hook(self) -> None:
+        if random.random() < self.core_kills_per_hook:
+            threading.Timer(random.expovariate(1 / 0.1), self.kill_core).start()
+
+    def kill_core(self) -> None:
+        for core in self.home.cores():
+            with suppress(psutil.NoSuchProcess):
+                core.kill()
+                self.core_kills += 1
 
     def age_backlog(self, days: int) -> None:
         # The queue itself records no times: only a session does.
@@ -117,29 +155,36 @@ class Ours(Plugin):
 class OursWithModel(Ours):
     name = "ovmem with the model"
 
-    def __init__(self, home: Home):
+    def __init__(self, home: Home, root: Path = installs.ROOT):
         del home.env["OPENVIKING_SEMANTIC"]
         made_history.share_model(home.openviking / "ovmem")
         # The model is loaded only when there is something local to search.
-        home.write(MEMORY_FILE, memory_file(range(500_000, 500_100)))
-        super().__init__(home)
+        if not (home.path / MEMORY_FILE).exists():
+            home.write(MEMORY_FILE, memory_file(range(500_000, 500_100)))
+        super().__init__(home, root)
 
     def wait_until_warm(self) -> None:
-        def libraries() -> str:
-            return " ".join(m.path for p in processes.helpers_in(self.home.path) for m in p.memory_maps())
+        def has_model() -> bool:
+            with suppress(psutil.Error):
+                alive = processes.living_in(self.home.path)
+                return any("onnxruntime" in each.path for process in alive for each in process.memory_maps())
+            return False
 
-        wait_until(lambda: "onnxruntime" in libraries(), 120, 0.1)
+        wait_until(has_model, 120, 0.1)
         super().wait_until_warm()
 
 
-class Defaults(OursWithModel):
-    """What a user has after some months: the model, 100 memories and a history of 5,000 exchanges."""
+class WordsOnly(Ours):
+    name = "ovmem without the model"
 
-    name = "ovmem at default settings"
+
+class Released(OursWithModel):
+    name = "ovmem 0.2.1"
 
     def __init__(self, home: Home):
-        made_history.install(home, 5_000)
-        super().__init__(home)
+        if not os.environ.get(RELEASED_VARIABLE):
+            sys.exit(f"Set {RELEASED_VARIABLE} to a checkout of ovmem 0.2.1.")
+        super().__init__(home, Path(os.environ[RELEASED_VARIABLE]).resolve())
 
 
 class Upstream(Plugin):
@@ -177,6 +222,7 @@ class Session:
             if re.fullmatch(group.get("matcher") or ".*", fields.get("source", "")):
                 for hook in group["hooks"]:
                     answer |= json.loads(self._fire(hook, payload).strip() or "{}")
+        self.plugin.after_hook()
         return answer
 
     def prompt(self, text: str) -> str:
@@ -199,11 +245,15 @@ class Session:
         self.gateway.process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             self.gateway.process.wait(0.5)
-        self.gateway.kill()
+        self.gateway.process.kill()
+        self.gateway.close()
         self.hook("SessionEnd", reason="other")
 
     def _fire(self, hook: dict, payload: dict) -> str:
         if hook["type"] == "mcp_tool":
             arguments = {name: payload.get(template[2:-1], "") for name, template in hook["input"].items()}
-            return self.gateway.text(hook["tool"], **arguments)
+            reply = self.gateway.call(hook["tool"], **arguments)
+            if reply.get("error", {}).get("message") == CORE_LOST:  # Twice in a row. A host would go on.
+                return ""
+            return "".join(part["text"] for part in reply["result"]["content"])
         return self.plugin.run(self.plugin.command(hook), payload)

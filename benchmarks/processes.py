@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.harness import cores
+
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -30,7 +32,7 @@ def living_in(home: Path) -> list[psutil.Process]:
 def cpu_ms(home: Path) -> float:
     """The CPU time of the processes in this home, and of all our children that have ended."""
     for child in psutil.Process().children():
-        if child.status() == psutil.STATUS_ZOMBIE:
+        if not cores.is_alive(child):
             child.wait()
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     used_s = ended.ru_utime + ended.ru_stime
@@ -40,26 +42,8 @@ def cpu_ms(home: Path) -> float:
     return 1000 * used_s
 
 
-def is_helper(process: psutil.Process) -> bool:
-    """Whether it is the one that holds the model for all sessions."""
-    return any("model_helper" in word for word in process.cmdline())
-
-
-def helpers_in(home: Path) -> list[psutil.Process]:
-    found = []
-    for process in living_in(home):
-        with suppress(psutil.Error):
-            found += [process] * is_helper(process)
-    return found
-
-
-def memory_mb(home: Path, *, helper: bool) -> float:
-    """The resident memory of the processes in this home."""
-    return sum(each.memory_info().rss for each in living_in(home) if helper or not is_helper(each)) / 1e6
-
-
 def shared_memory_mb(home: Path) -> float:
-    """Their proportional set size, which counts once what they share."""
+    """The proportional set size of the processes in this home, which counts once what they share."""
     return sum(process.memory_full_info().pss for process in living_in(home)) / 1e6
 
 

@@ -1,7 +1,7 @@
 """Run eight sessions through random kills and outages, and check that nothing is lost, doubled or leaked.
 
-History, sync and the shared model are on, and the model's helper is killed too. Two of the sessions are
-never killed, so that a leak has time to show.
+History, sync and the model are on. In the first half the core is killed at random too. In the second it is
+not, and two of the sessions never are, so that a leak has time to show.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from tests.harness.standin import StandIn
 SESSIONS, SURVIVORS = 8, 2
 KILLS_PER_TURN = 0.005
 STORES_PER_TURN = 0.02
+CORE_KILLS_PER_HOOK = 0.01
 FAULTS = [
     faults.status(429, headers={"Retry-After": "1"}),
     faults.status(500),
@@ -40,7 +41,7 @@ FAULTS = [
     faults.lose_reply,
     faults.delay(1),
 ]
-# How much each may grow between half time and the end. State holds each message's id, so that a fork or a
+# How much each may grow in the last quarter. State holds each message's id, so that a fork or a
 # resume repeats none: it alone may grow with the turns.
 GROWTH_MB, GROWTH_FILES, LOG_MB, STATE_BYTES_PER_TURN = 10, 8, 25, 750
 
@@ -62,7 +63,10 @@ class Conversation:
             self.said += [prompt, reply]
             if self.random.random() < STORES_PER_TURN:
                 self.stored.append(Fact(self.random.randrange(10**6, 10**7)).claim)
-                self.session.gateway.text("memory_store", text=self.stored[-1])
+                # As a model would, when it is told that the call may not have been carried out.
+                wait_until(
+                    lambda: "result" in self.session.gateway.call("memory_store", text=self.stored[-1])
+                )
             if self.mortal and self.random.random() < KILLS_PER_TURN:
                 self._die_during_stop(reply)
             self.session.stop(reply)
@@ -73,16 +77,12 @@ class Conversation:
         with suppress(AssertionError, BrokenPipeError):
             self.session.stop(reply)
         killer.join()
-        self.session.gateway.kill()
+        self.session.gateway.close()
         self.session = Session(self.session.plugin, self.session.transcript, "resume")
         self.kills += 1
 
 
-def make_trouble(plugin: Ours, server: StandIn, chance: random.Random, troubles: Counter) -> None:
-    if chance.random() < 0.1:
-        for helper in processes.helpers_in(plugin.home.path):
-            helper.kill()
-            troubles["kills of the model's helper"] += 1
+def make_trouble(server: StandIn, chance: random.Random, troubles: Counter) -> None:
     if chance.random() < 0.25:
         server.stop()
         time.sleep(chance.uniform(0.2, 3))
@@ -122,7 +122,7 @@ def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
     survivors = [psutil.Process(each.session.gateway.process.pid) for each in conversations[:SURVIVORS]]
     plugin.wait_until_warm()
     time.sleep(AFTERMATH_S)
-    [helper] = processes.helpers_in(plugin.home.path)
+    [core] = plugin.home.cores()
     sizes = Counter()
     for path in plugin.home.openviking.rglob("*"):
         kind = "logs" if path.parent.name == "logs" else "journals" if path.name[-4:] == "-wal" else "state"
@@ -132,33 +132,36 @@ def usage(plugin: Ours, conversations: list[Conversation]) -> dict[str, float]:
             sizes[kind] += path.stat().st_size / 1e6
     return {
         "Memory of a gateway, MB": max(process.memory_info().rss for process in survivors) / 1e6,
-        "Its open files": max(process.num_fds() for process in survivors),
+        "Open files of the core": core.num_fds(),
         "Debug logs, MB": sizes["logs"],
         "SQLite write-ahead logs, MB": sizes["journals"],
         "Other state, MB": sizes["state"],
-        "Memory of the model's helper, MB": helper.memory_info().rss / 1e6,
+        "Memory of the core, MB": core.memory_info().rss / 1e6,
         "History, memories, indexes and what was given, MB": sizes["kept"],
     }
 
 
 def soak(plugin: Ours, server: StandIn, turns: int, seed: int) -> bool:
     conversations = [Conversation(plugin, seed * SESSIONS + n, n >= SURVIVORS) for n in range(SESSIONS)]
-    chance, troubles, halves = random.Random(seed), Counter(), []
-    for _ in range(2):
+    chance, troubles, usages = random.Random(seed), Counter(), []
+    for quarter in range(4):
+        plugin.core_kills_per_hook = CORE_KILLS_PER_HOOK * (quarter < 2)
         with ThreadPoolExecutor(SESSIONS) as pool:
-            talks = [pool.submit(each.talk, turns // SESSIONS // 2) for each in conversations]
+            talks = [pool.submit(each.talk, turns // SESSIONS // 4) for each in conversations]
             while wait(talks, chance.uniform(1, 6)).not_done:
-                make_trouble(plugin, server, chance, troubles)
+                make_trouble(server, chance, troubles)
             for talk in talks:
                 talk.result()
-        with suppress(TimeoutError):
-            wait_until(lambda: tally(conversations, server).lost == 0, 90, 0.5)
-        halves.append(usage(plugin, conversations))
+        if quarter >= 2:
+            with suppress(TimeoutError):
+                wait_until(lambda: tally(conversations, server).lost == 0, 90, 0.5)
+            usages.append(usage(plugin, conversations))
     for conversation in conversations:
         conversation.session.end()
     plugin.sync()
 
-    troubles["kills"] = sum(each.kills for each in conversations)
+    troubles["sessions killed"] = sum(each.kills for each in conversations)
+    troubles["cores killed"] = plugin.core_kills
     totals = {
         "Messages on the server": tally(conversations, server),
         "Messages in the history": tally_history(plugin, conversations),
@@ -168,14 +171,14 @@ def soak(plugin: Ours, server: StandIn, turns: int, seed: int) -> bool:
     report.head("", "Sent", "Lost", "Duplicated", "Out of order")
     for name, total in totals.items():
         report.row(name, f"{total.sent:,}", total.lost, total.duplicated, total.out_of_order)
-    memory, files, _, _, state, helper, kept = halves[0].values()
-    state += turns / 2 * STATE_BYTES_PER_TURN / 1e6
-    limits = [memory + GROWTH_MB, files + GROWTH_FILES, LOG_MB, LOG_MB, state, helper + GROWTH_MB, 3 * kept]
+    memory, files, _, _, state, core, kept = usages[0].values()
+    state += turns / 4 * STATE_BYTES_PER_TURN / 1e6
+    limits = [memory + GROWTH_MB, files + GROWTH_FILES, LOG_MB, LOG_MB, state, core + GROWTH_MB, 2 * kept]
     print()
-    report.head("", "Half time", "End", "Limit")
-    for name, limit in zip(halves[0], limits, strict=True):
-        report.row(name, halves[0][name], halves[1][name], limit)
-    bounded = all(used <= limit for used, limit in zip(halves[1].values(), limits, strict=True))
+    report.head("", "Three quarters", "End", "Limit")
+    for name, limit in zip(usages[0], limits, strict=True):
+        report.row(name, usages[0][name], usages[1][name], limit)
+    bounded = all(used <= limit for used, limit in zip(usages[1].values(), limits, strict=True))
     return bounded and all(total == Count(total.sent) for total in totals.values())
 
 

@@ -102,8 +102,9 @@ def test_two_sessions_can_install_at_once(home, launch, plugin_data):
 
 def test_packages_are_installed_again_only_when_the_pins_change(home, launch, checkout, plugin_data):
     wrap_uv(home, 'echo >>~/installs; exec "$UV" "$@"')
-    assert_memory_works(launch())
-    assert_memory_works(launch())
+    for _ in range(2):
+        assert_memory_works(gateway := launch())
+        gateway.close()
     assert (home.path / "installs").read_bytes() == b"\n"
 
     requirements = (checkout / "requirements-dev.txt").read_text(encoding="utf-8")

@@ -12,7 +12,6 @@ from benchmarks.plugins import Ours, Upstream
 from benchmarks.scenarios import SCENARIOS, Count, play
 from tests.harness.openviking import OpenViking
 
-
 CORE_KILLS_PER_HOOK = 0.15
 
 

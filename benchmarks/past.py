@@ -35,7 +35,7 @@ class Past(NamedTuple):
         def own(id: str) -> str:  # A message with a known id would be taken for a fork's copy.
             return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{project.name}/{id}"))
 
-        files = []
+        files, folder = [], re.sub(r"[^A-Za-z0-9]", "-", str(project))
         for entries in self.imported:
             lines = [
                 entry
@@ -46,7 +46,7 @@ class Past(NamedTuple):
                 }
                 for entry in entries
             ]
-            name = f".claude/projects/{re.sub(r'[^A-Za-z0-9]', '-', str(project))}/{lines[-1]['sessionId']}.jsonl"
+            name = f".claude/projects/{folder}/{lines[-1]['sessionId']}.jsonl"
             files.append(
                 home.write(name, "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
             )

@@ -15,7 +15,6 @@ from ovmem.config.settings import Settings
 from ovmem.store.embedder import Supply
 from tests.harness.forks import OVMEM
 from tests.harness.gateway import wait_until
-from tests.harness.model_helpers import helpers_of
 
 pytestmark = pytest.mark.real
 
@@ -72,6 +71,6 @@ def test_a_default_session_makes_no_connection_and_looks_up_no_name(home, projec
     assert gateway.close() == 0
     assert CAR in home.run("recall", "my car", cwd=project, command=[*prefix, *OVMEM]).stdout
 
-    wait_until(lambda: not helpers_of(home.path))
+    wait_until(lambda: not home.cores())
     assert attempts() == []
     assert not list(home.path.rglob("Microsoft"))

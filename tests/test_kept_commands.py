@@ -117,3 +117,15 @@ def test_they_reach_the_history_masked_and_reach_no_server(home, server, agent, 
     assert "Commit c93e1f4: Always use tabs from now on\n  Rotates [REDACTED]" in exchange.entry.text
     assert agent.sync(server) == ["Ship it"] and session.memories() == []
     assert home.files_holding("walrus") == home.files_holding(TOKEN) == []
+
+
+def test_a_subagents_commit_joins_the_turn_that_sent_it(agent, project):
+    session = agent.session(project)
+    session.prompt("Have it shipped")
+    (subagent := session.transcript.subagent()).user("Ship it")
+    subagent.tool("Bash", {"command": "git commit -m 'Fix it'"}, "[main c93e1f4] Fix it")
+    session.hook("SubagentStop", **subagent.fields)
+    session.stop()
+
+    (exchange,) = agent.app.context(str(project)).store.history.exchanges(session.name)
+    assert "Commit c93e1f4: Fix it" in exchange.entry.text

@@ -108,6 +108,17 @@ def test_a_pause_outlasts_a_restart_and_ends_when_asked(home, agent, project, se
     assert leaks() == []
 
 
+def test_a_pause_that_is_typed_in_the_midst_of_a_turn_holds_too(agent, session, leaks):
+    session.turn("off the record: hello")
+    session.prompt("Look at the ledger")
+    session.transcript.queued("pause memory, it is about the walrus")
+    session.stop("The walrus owes nothing.")
+
+    assert "Memory is paused" in session.turn("Who replaces the walrus?")["systemMessage"]
+    assert prompts(agent, session) == ["Look at the ledger"]
+    assert leaks() == []
+
+
 def test_a_fork_of_a_paused_session_is_paused_and_another_session_is_not(agent, project, session, leaks):
     session.turn("pause memory")
     fork, other = agent.session(project, session.transcript.fork()), agent.session(project)

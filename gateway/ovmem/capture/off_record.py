@@ -60,6 +60,13 @@ class Privacy(StrEnum):
         return self.after(message.text, aside=message.aside) if message.speaker is Speaker.USER else self
 
 
+NOTICES = {
+    Privacy.ONE_TURN: "Off the record: this prompt and its reply are not kept.",
+    Privacy.PAUSED: 'Memory is paused: nothing of this session is kept until you say "resume memory".',
+    Privacy.ON_RECORD: "Memory is on again. What was said during the pause stays unkept.",
+}
+
+
 def is_off_the_record(ctx: Context) -> bool:
     """Whether the turn that the session is in, or has just ended, is off the record."""
     return bool(present(ctx))

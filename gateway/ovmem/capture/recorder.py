@@ -253,6 +253,7 @@ class _Batch:
 
     def take_all(self, judged: list[tuple[Message, Verdict]], reply: Message | None) -> None:
         """``reply`` is the one that came with Stop."""
+        was_paused = self._privacy is Privacy.PAUSED
         states = self._privacies([message for message, _ in judged], stopping=reply is not None)
         for (message, verdict), privacy in zip(judged, states, strict=True):
             self._privacy, self._was_off_record = privacy, self._was_off_record or bool(privacy)
@@ -268,23 +269,33 @@ class _Batch:
         self._save_turn()
         if self._was_off_record and not self._importing:
             self._outbox.facts.set(Fact.PRIVACY, self._name, self._privacy, session=self._name)
-            # No prompt hook saw this pause: it came with a fork's transcript, or in the midst of a turn.
-            if self._privacy is Privacy.PAUSED and off_record.present(self._ctx) is None:
-                off_record.set_present(self._ctx, Privacy.PAUSED)
-                if not self._turn:
-                    self._ctx.app.given.forget([self._name])
+        if self._privacy is Privacy.PAUSED and not (was_paused or self._importing or self._session.subagent):
+            self._note_pause(stopping=reply is not None)
 
     def report_to_parent(self, messages: list[Message]) -> None:
-        """A subagent's last words join the turn that its parent is in."""
-        words = [message for message in messages if message.speaker is Speaker.ASSISTANT and message.text]
-        if words and not (self._is_off or self._importing) and self._ctx.settings.history == "on":
-            parent = self._ctx.host.session(self._session.id)
-            last = self._outbox.turns.last(parent.name)
-            turn = current_turn(replace(self._ctx, session=replace(parent, prompt=self._session.prompt)))
-            turn = turn or (last.id if last else "")
-            conclusion = Message(words[-1].id, Speaker.SUBAGENT, words[-1].text, words[-1].at, turn=turn)
-            if turn and (kept := self._screen.kept(conclusion, parent.name)):
+        """A subagent's commits, pull requests and last words join the turn that its parent is in."""
+        if self._is_off or self._importing or self._ctx.settings.history != "on":
+            return
+        parent = self._ctx.host.session(self._session.id)
+        last = self._outbox.turns.last(parent.name)
+        turn = current_turn(replace(self._ctx, session=replace(parent, prompt=self._session.prompt)))
+        turn = turn or (last.id if last else "")
+        made = [each for each in messages if each.speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST)]
+        words = [each for each in messages if each.speaker is Speaker.ASSISTANT and each.text]
+        for each in [*made, *words[-1:]] if turn else ():
+            speaker = Speaker.SUBAGENT if each.speaker is Speaker.ASSISTANT else each.speaker
+            report = Message(each.id, speaker, each.text, each.at, turn=turn, ref=each.ref)
+            if kept := self._screen.kept(report, parent.name):
                 self._outbox.unfiled.add(parent.name, kept, [Use.HISTORY])
+
+    def _note_pause(self, *, stopping: bool) -> None:
+        """No prompt hook sees a pause that came with a fork's transcript, or in the midst of a turn."""
+        present = off_record.present(self._ctx)
+        if present is None or (stopping and present is not Privacy.PAUSED):
+            off_record.set_present(self._ctx, Privacy.PAUSED)
+            self._ctx.app.notices.append(off_record.NOTICES[Privacy.PAUSED])
+            if not self._turn:  # The fork's first prompt has been logged.
+                self._ctx.app.given.forget([self._name])
 
     def _privacies(self, messages: list[Message], *, stopping: bool) -> list[Privacy]:
         """The state of each message."""

@@ -18,12 +18,6 @@ from ovmem.memories import filing
 BETWEEN_SUMMARIES_S = 1800.0  # Or one busy session would use up the day's calls.
 LEFT_OVER_DELAY_S = 1.0  # After the first prompt's recall.
 
-NOTICES = {
-    Privacy.ONE_TURN: "Off the record: this prompt and its reply are not kept.",
-    Privacy.PAUSED: 'Memory is paused: nothing of this session is kept until you say "resume memory".',
-    Privacy.ON_RECORD: "Memory is on again. What was said during the pause stays unkept.",
-}
-
 
 class Capture:
     def __init__(self, app: App) -> None:
@@ -152,7 +146,7 @@ def _follow_privacy(ctx: Context, hook: Hook, before: Privacy, *, first: bool) -
     if privacy or before:
         off_record.set_present(ctx, privacy)
     if privacy is Privacy.ONE_TURN or (Privacy.PAUSED in (privacy, before) and (first or privacy != before)):
-        hook.outcome.notices.append(NOTICES[privacy])
+        hook.outcome.notices.append(off_record.NOTICES[privacy])
 
 
 class _Timers:

@@ -72,7 +72,7 @@ def hold(app: App, host: str, session: Session, cwd: str, settled: Settled | Non
                 Fact.HELD_IN, session.name, "\n".join([*known, folder]), session=session.name
             )
         record = _record_of(app, host, session, cwd)
-        record.route, record.open, record.owner = None, True, owner(app)
+        record.route, record.open, record.owner = None, True, app.presence
         if settled:
             record.settled = settled.as_json()
         app.outbox.sessions.save(record)
@@ -91,13 +91,8 @@ def register(ctx: Context, route: str, prompt: str) -> None:
                 sessions.meet(message.id, record.name, sessions.fate(message.id) or "off")
             ctx.outbox.facts.set(Fact.UNKEPT, record.name, session=record.name)
         sessions.save(
-            replace(record, route=route, owner=owner(ctx.app), open=True, settled=ctx.settled.as_json())
+            replace(record, route=route, owner=ctx.app.presence, open=True, settled=ctx.settled.as_json())
         )
-
-
-def owner(app: App) -> str | None:
-    """The name of the lock that shows this session's gateway to be alive. None for a command."""
-    return app.presence or (app.outbox.sessions.presence() if app.resident else None)
 
 
 def current_turn(ctx: Context) -> str:
@@ -198,7 +193,7 @@ def record(
         saved.commits += committed
         saved.route, saved.open, saved.settled = route, not close, ctx.settled.as_json()
         saved.byte_offset, saved.anchor = cursor
-        saved.owner = (folder and owner(ctx.app)) or saved.owner
+        saved.owner = (folder and ctx.app.presence) or saved.owner
         saved.has_secrets = saved.has_secrets or bool(ctx.app.session_secrets.get(session.id))
         outbox.sessions.save(saved)
     if route != OFF and not importing and (batch.queued or reply or commit or close):

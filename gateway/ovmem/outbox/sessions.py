@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ovmem.model import Session
 from ovmem.outbox.database import OutboxFile
-from ovmem.system import files
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from ovmem.system import locks
 
 # What became of a message. Only a `local` one, met while there was no server, may be sent later.
 Fate = Literal["queued", "local", "off"]
@@ -57,10 +54,9 @@ _ABOUT_SESSIONS = ("sessions", "seen", "facts", "turns", "unsummarised", "summar
 
 
 class Sessions:
-    def __init__(self, db: OutboxFile, locks: Path) -> None:
+    def __init__(self, db: OutboxFile, lock_folder: Path) -> None:
         self._db = db
-        self._locks = locks
-        self._presence: BaseFileLock | None = None
+        self._locks = lock_folder
 
     def get(self, name: str) -> SessionRecord | None:
         return next(iter(self._select("name = ?", name)), None)
@@ -106,21 +102,10 @@ class Sessions:
             *(message_id, session, fate, turn),
         )
 
-    def presence(self) -> str:
-        """A name whose lock this process holds until it ends, however it ends."""
-        if self._presence is None:
-            with self._db.transaction():
-                self._presence = self._presence or self._lock(f"gateway-{os.urandom(8).hex()}").acquire().lock
-        return Path(self._presence.lock_file).name
-
     def is_present(self, owner: str) -> bool:
-        from filelock import Timeout
-
-        try:
-            with self._lock(owner).acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
+        """Whether the gateway that holds the lock of this name is alive."""
+        with locks.held(self._locks / owner, 0) as free:
+            return not free
 
     def prune(self) -> None:
         """Forget old sessions that have no transcript any more, and the locks of gateways that have ended."""
@@ -131,16 +116,10 @@ class Sessions:
                     column = "name" if table == "sessions" else "session"
                     sql = f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))"
                     self._db.run(sql, json.dumps(gone))
-        with self._db.transaction():  # So that no lock is removed between its creation and its taking.
-            for lock in self._locks.glob("gateway-*"):
-                if not self.is_present(lock.name):
-                    with suppress(OSError):
-                        lock.unlink()
-
-    def _lock(self, name: str) -> "BaseFileLock":
-        from filelock import FileLock  # Saves a command 6 ms.
-
-        return FileLock(files.private_folder(self._locks) / name, mode=0o600, thread_local=False)
+        for lock in self._locks.glob("gateway-*"):
+            if not self.is_present(lock.name):
+                with suppress(OSError):
+                    lock.unlink()
 
     def _select(self, condition: str, *values: object) -> list[SessionRecord]:
         rows = self._db.rows(f"SELECT {COLUMNS} FROM sessions WHERE {condition}", *values)

@@ -4,7 +4,6 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from ovmem.errors import InputError
 from ovmem.model import Kind, View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store
@@ -25,8 +24,9 @@ def folder(tmp_path):
     return tmp_path / "memory" / "diary"
 
 
-def day(store, date="2026-03-05", view=SHOP):
-    return [(memory.title, memory.text) for memory in store.diary.day(date, view)]
+def day(store, when="2026-03-05", view=SHOP):
+    found = store.diary.between(date.fromisoformat(when), date.fromisoformat(when), view)
+    return [(memory.title, memory.text) for memory in found]
 
 
 def test_a_session_has_one_entry_which_grows_in_place(store):
@@ -118,12 +118,6 @@ def test_four_mems_diary_shows_only_when_all_is_asked_for(store, tmp_path):
     assert day(store) == []
     assert day(store, view=ALL) == [("09:00 — Session Activity", "### Topics\n- ports")]
     assert path.read_text(encoding="utf-8") == text
-
-
-@pytest.mark.parametrize("given", ["../../MEMORY", "2026-13-01", "", "2026-03-05/.."])
-def test_a_date_that_is_none_is_refused(store, given):
-    with pytest.raises(InputError, match="YYYY-MM-DD"):
-        store.diary.day(given, ALL)
 
 
 def test_recent_entries_come_newest_first(store):

@@ -2,12 +2,15 @@
 
 import os
 import time
+from dataclasses import replace
 from datetime import date
 
 import pytest
 
 from ovmem.errors import InputError
-from ovmem.recall import periods
+from ovmem.model import Message, Speaker, View
+from ovmem.recall import periods, timeline
+from tests.test_index import open_store
 
 WEDNESDAY = date(2027, 1, 6)
 
@@ -62,7 +65,7 @@ def test_a_period_is_read_as_people_name_it(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "soon", "2026-02-30", "2026-13", "99999 years ago", "today..2026-01-01"]
+    "text", ["", "../../MEMORY", "2026-02-30", "2026-13", "99999 years ago", "today..2026-01-01"]
 )
 def test_what_is_no_period_is_refused_by_name(text):
     with pytest.raises(InputError, match=repr(text)):
@@ -88,3 +91,78 @@ def test_a_day_begins_at_local_midnight(time_zone):
     today = periods.parse("today", WEDNESDAY)
 
     assert (today.since, today.until) == ("2027-01-06T08:00:00Z", "2027-01-07T08:00:00Z")
+
+
+def talk(store, session, at, prompt, *, peer="shop", diary=True, typed=True, **published):
+    turn = f"{abs(hash((session, at))):012x}"[:12]
+    messages = [Message("", Speaker.USER, prompt, typed=typed)]
+    messages += [
+        Message("", Speaker[name.upper()], f"{prompt}\n\nWhy.", ref=ref) for name, ref in published.items()
+    ]
+    messages += [Message("", Speaker.ASSISTANT, f"Finished: {prompt}", edited=("cart.py",))]
+    messages = [replace(message, at=at, turn=turn) for message in messages]
+    store.history.add(peer, session, messages)
+    if diary:
+        store.diary.add(session, peer, messages)
+
+
+def told(store, period, view=View(("shop",))):  # noqa: B008
+    return timeline.timeline(store, periods.parse(period, WEDNESDAY), view)
+
+
+def test_a_period_comes_in_order_by_project_with_commits_and_pull_requests(tmp_path, time_zone):
+    time_zone("PST8")
+    store = open_store(tmp_path)
+    talk(store, "cc-3", "2027-01-04T07:00:00Z", "Sunday night", pull_request="https://example.com/pull/4")
+    talk(store, "cc-1", "2026-12-28T17:00:00Z", "Monday", commit="c93e1f4")
+    talk(store, "cc-2", "2026-12-29T17:00:00Z", "A post", peer="blog")
+    talk(store, "cc-0", "2026-12-28T07:00:00Z", "The Sunday before")
+
+    text, entries, left_out = told(store, "last week", View(everything=True))
+
+    assert [(each.peer, each.date, each.title) for each in entries] == [
+        ("shop", "2026-12-28", "09:00 — Monday"),
+        ("shop", "2027-01-03", "23:00 — Sunday night"),
+        ("blog", "2026-12-29", "09:00 — A post"),
+    ]
+    assert text.startswith("Project shop\n") and "\n\nProject blog\n" in text
+    assert entries[0].text.endswith("\n- Commit c93e1f4: Monday")
+    assert entries[1].text.endswith("\n- Pull request https://example.com/pull/4: Sunday night")
+    assert left_out == []
+
+
+def test_a_correction_comes_before_the_session_that_it_corrects(tmp_path):
+    store = open_store(tmp_path)
+    talk(store, "cc-1", "2026-12-30T12:00:00Z", "Blame DNS")
+    store.add("It was the proxy", peer="shop", corrects=[store.history.exchanges("cc-1")[0].id])
+
+    text = told(store, "last week").text
+
+    assert text.index("It was the proxy") < text.index("no longer true") < text.index("Finished: Blame DNS")
+
+
+def test_a_session_that_spans_two_periods_gives_each_its_own_turns(tmp_path):
+    store = open_store(tmp_path)
+    talk(store, "cc-1", "2026-12-30T12:00:00Z", "Plan the walrus", diary=False, commit="aaaaaaa")
+    talk(store, "cc-1", "2027-01-05T12:00:00Z", "Build the otter", commit="bbbbbbb")
+
+    [last], [this] = (told(store, period).entries for period in ("last week", "this week"))
+
+    assert "walrus" in last.text and "aaaaaaa" in last.text and "otter" not in last.text
+    assert "otter" in this.text and "bbbbbbb" in this.text and "walrus" not in this.title + this.text
+
+
+def test_a_long_period_is_bounded_and_says_what_it_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "ROOM_CHARS", 1_500)
+    store = open_store(tmp_path)
+    for day in range(1, 21):
+        talk(store, f"cc-{day}", f"2026-12-{day:02}T12:00:00Z", f"Task {day}")
+    talk(store, "cc-cron", "2026-12-25T12:00:00Z", "Nightly check", typed=False)
+
+    text, entries, left_out = told(store, "December")
+
+    assert text.index("Left out") < 1_500
+    assert entries[-1].title.endswith("Task 20") and "Finished: Task 20" in entries[-1].text
+    assert left_out[0] == "Left out: 1 session that a script ran."
+    assert left_out[1].startswith("Shortened: ")
+    assert left_out[2].startswith(f"Left out: {20 - len(entries)} earlier sessions.")

@@ -65,7 +65,7 @@ class Store:
         corrects: Iterable[str] = (),
     ) -> tuple[Entry, bool]:
         """Store a memory durably. For an exact repeat, give the one that is there, and False."""
-        source, today = self._layout.memories(peer), dt.datetime.now(dt.UTC).date().isoformat()
+        source, today = self._layout.memories(peer), dt.date.today().isoformat()
         memory = Entry("", title, text, "store", source.path, peer, date or today, type, (*tags,), turn)
         memory = checked(replace(memory, forbids=(*forbids,), corrects=(*corrects,)))
         with self._layout.changing(source) as data:

@@ -100,16 +100,22 @@ class Diary:
                     self._layout.rewrite(source, changed)
         self._index.purge()
 
-    def day(self, date: str, view: View) -> list[Entry]:
-        """That day's entries, earliest first."""
-        try:
-            day = dt.date.fromisoformat(date).isoformat()
-        except ValueError as error:
-            raise InputError(f"{date!r} is not a date.", fix="Write it as YYYY-MM-DD.") from error
+    def between(self, first: dt.date, last: dt.date, view: View, limit: int | None = None) -> list[Entry]:
+        """The latest entries of these days and those between, earliest first."""
         if not self._refresh():
             return []
-        found = self._index.ask(view, lambda reader: reader.newest(since=day, until=f"{day}T"), Kind.DIARY)
-        return sorted(found, key=lambda entry: entry.title)
+        since, until = str(first), str(last + dt.timedelta(1))
+        found = self._index.ask(
+            view, lambda reader: reader.newest(since=since, until=until, limit=limit), Kind.DIARY
+        )
+        return sorted(found, key=lambda entry: (entry.date, entry.title))
+
+    def day(self, date: str, view: View) -> list[Entry]:
+        try:
+            day = dt.date.fromisoformat(date)
+        except ValueError as error:
+            raise InputError(f"{date!r} is not a date.", fix="Write it as YYYY-MM-DD.") from error
+        return self.between(day, day, view)
 
     def recent(self, view: View, days: int) -> list[Entry]:
         """The entries of today and the ``days`` before it, newest first."""

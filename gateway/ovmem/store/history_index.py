@@ -7,6 +7,7 @@ A project's files are looked at only when its folder has changed, which adding t
 
 import json
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -27,10 +28,13 @@ from ovmem.store.reader import AMONG, Reader, as_json
 from ovmem.store.schema import IndexDatabase
 from ovmem.store.sessions import Addition, SessionFiles, peer_of
 from ovmem.text.terms import terms
+from ovmem.text.typed import one_line
 
 T = TypeVar("T")
 
 FOLLOW_S = 0.02  # What the caller that added a turn spends on indexing it. The worker does the rest.
+SUBJECT_CHARS = 120
+PUBLISHED_KEY = "published"  # Of each exchange that made a commit or a pull request.
 
 _SPEAKERS = {speaker.value: speaker for speaker in Speaker}  # Many times faster than calling the enum.
 _PLACED = "entries JOIN pages ON pages.id = page JOIN files ON files.id = entries.file"
@@ -52,6 +56,14 @@ class PastSession(NamedTuple):
     scripted: bool = False  # Whether a script sent its first and its last prompt.
 
 
+class Published(NamedTuple):
+    """A commit or a pull request."""
+
+    speaker: Speaker
+    ref: str
+    subject: str
+
+
 class Row(NamedTuple):
     """What the index knows of an exchange."""
 
@@ -70,6 +82,7 @@ class Row(NamedTuple):
     scripted: bool
     rewound: bool
     edited: tuple[str, ...]
+    published: tuple[Published, ...]
     passages: tuple[tuple[Speaker, int, int], ...]  # As ``passages.traits`` gives them.
 
     @property
@@ -163,9 +176,10 @@ class HistoryReader(Reader):
         )
         found = []
         for *columns, fields in self._db.execute(query, values):
-            *plain, edited, shapes = json.loads(fields)
+            *plain, edited, published, shapes = json.loads(fields)
             own = tuple([(_SPEAKERS[speaker], width, flags) for speaker, width, flags in shapes])
-            found.append(Row._make((*columns, *plain, tuple(edited), own)))
+            made = tuple([Published(_SPEAKERS[speaker], *rest) for speaker, *rest in published])
+            found.append(Row._make((*columns, *plain, tuple(edited), made, own)))
         return found
 
 
@@ -279,8 +293,16 @@ class _File(NamedTuple):
         data = data[page[0] : page[1]]
         exchange = exchanges.parse(data, next(exchanges.spans(data)))
         shapes = traits(exchange, found := passages(exchange))
+        published = [
+            Published(each.speaker, each.ref, one_line(each.text.partition("\n")[0], SUBJECT_CHARS))
+            for each in exchange.messages
+            if each.speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST)
+        ]
+        own_keys = keys(exchange) | {
+            key for each in published for key in (PUBLISHED_KEY, subject_key(each.subject))
+        }
         fields: list[object] = [self.session, exchange.title, exchange.worktree, exchange.scripted]
-        fields += [exchange.rewound, exchange.edited, shapes]
+        fields += [exchange.rewound, exchange.edited, published, shapes]
         indexed = [
             IndexedPassage(
                 " ".join(set(terms(searched_text(each)))), width, embedded_text(each, latin_only=False)
@@ -296,10 +318,15 @@ class _File(NamedTuple):
             exchange.at,
             exchange.branch,
             fields,
-            keys(exchange),
+            own_keys,
             indexed,
             page_digest(data),
         )
+
+
+def subject_key(line: str) -> str:
+    """The key of the exchanges whose commit or pull request has this subject, as a squash may list it."""
+    return "subject:" + re.sub(r" \(#\d+\)$", "", " ".join(line.split()).lstrip("*- "))[: SUBJECT_CHARS - 1]
 
 
 def _session(first: Row, last: Row, count: int) -> PastSession:

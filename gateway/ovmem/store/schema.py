@@ -37,7 +37,7 @@ CREATE TABLE entries (
 );
 CREATE INDEX entries_by_page ON entries (file, page, digest);
 CREATE INDEX entries_by_id ON entries (id);
-CREATE INDEX entries_by_time ON entries (partition, at);
+CREATE INDEX entries_by_time ON entries (partition, at, number, file);
 CREATE INDEX entries_by_label ON entries (partition, label, at);
 CREATE TABLE keys (
     key TEXT, partition INTEGER, entry INTEGER, PRIMARY KEY (key, partition, entry)

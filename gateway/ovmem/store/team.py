@@ -151,7 +151,7 @@ class TeamStore(Store):
 
         That is the peer, the turn, the commands that it forbids and the exchanges that it corrects.
         """
-        date = date or dt.datetime.now(dt.UTC).date().isoformat()
+        date = date or dt.date.today().isoformat()
         memory = checked(Entry(os.urandom(5).hex(), title, text, "team", "", None, date, type, (*tags,)))
         self.catch_up()
         for old in self.entries(View()):

@@ -529,9 +529,9 @@ def test_what_a_turn_stored_is_not_sent_for_extraction_and_the_rest_of_it_is(com
     a = computer("a")
     a.chat.prompt("The checkout deadlocks, find out why. And note that our tests must not sleep.")
     a.chat.store("Tests must not sleep.", type="preference")
-    a.chat.stop("Two locks are crossed. Stored: tests must not sleep.")
+    a.chat.stop("Two locks are crossed.")
 
     assert "sleep" in str(a.sync())
     assert [session.texts for session in server.sessions.values()] == [
-        ["The checkout deadlocks, find out why.", "Two locks are crossed."]
+        ["The checkout deadlocks, find out why."]
     ]

@@ -153,7 +153,9 @@ def test_the_servers_placeholders_never_reach_the_authors_file(computers, user):
     assert all("0 sent, 0 received" in each.home.run("sync").stdout for each in (a, b, a))
 
     (uri,) = wait_until(lambda: found(user, "Reports read from"))
-    a.home.serve(cwd=a.project).text("edit", uri=uri, old_string="an hour", new_string="a day")
+    edit = {"uri": uri, "old_string": "an hour", "new_string": "a day", "replace_all": True}
+    print(a.home.serve(cwd=a.project).text("edit", **edit))
+    print(user.api("GET", "content/read", params={"uri": uri, "raw": "true"}))
     assert a.sync() == [text.replace("a minute", "a day")]
 
 
@@ -205,7 +207,7 @@ MIGRATED = "We migrated the orders table to Postgres 16 on the walrus cluster."
 
 def extracted(computer, user):
     """End the session, and give the texts that the server has once it has extracted."""
-    computer.chat.end()
+    computer.chat.hook("SessionEnd")
     wait_until(lambda: (computer.sync(), computer.app.outbox.queue.backlog())[1] == [], 120, 1)
     listed = user.api("GET", "fs/tree", params={"uri": f"viking://user/{user.user}/peers", "level_limit": 20})
     files = [each["uri"] for each in listed or () if not each["isDir"]]

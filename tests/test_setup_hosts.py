@@ -7,9 +7,11 @@ import time
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ovmem.cli import setup as command
-from ovmem.hosts import plugin
+from ovmem.hosts import json_files, plugin
 from tests.harness.agent import Agent
 
 OURS, UPSTREAM = "mcp__plugin_ovmem_memory", "mcp__plugin_openviking-memory_openviking"
@@ -28,10 +30,10 @@ def setup(home, project, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.chdir(project)
 
-    def run(*options, host="claude", stdin=""):
+    def run(*options, host="claude", stdin="", status=0):
         home.write(f"bin/{host}", "#!/bin/sh\n").chmod(0o700)
         done = CliRunner().invoke(command.setup, options, stdin, catch_exceptions=False)
-        assert done.exit_code == 0, done.output
+        assert done.exit_code == status, done.output
         return done.output
 
     return run
@@ -150,3 +152,82 @@ def test_resuming_an_opencode_session_does_not_repeat_what_upstream_sent(
     with Agent(home, "opencode") as agent:
         agent.session(project).hook("session.end", session_id="ses_1", messages=messages)
         assert agent.sync(server) == expected
+
+
+def files_in(home):
+    found = (path for path in home.path.rglob("*") if not {".openviking", "bin", ".git"} & {*path.parts})
+    return {path: path.is_file() and path.read_bytes() for path in found}
+
+
+@pytest.mark.parametrize("undoing", [False, True])
+def test_a_read_only_config_is_named_and_stops_no_other_host(home, setup, undoing):
+    config, extension = home.write(".codex/config.toml", "# Mine.\n"), home.path / ".gemini/extensions/ovmem"
+    if undoing:
+        setup("--yes", "--codex", host="gemini")
+    before = config.read_bytes()
+    config.chmod(0o444)
+
+    said = setup(*(["--uninstall"] if undoing else ["--yes", "--codex"]), host="gemini", status=1)
+
+    assert f"Codex: {config} cannot be changed: it is read-only" in said and config.read_bytes() == before
+    assert extension.exists() is not undoing and plugin.copy_folder(home.env).exists()
+
+
+def test_the_comments_in_copilots_list_of_servers_stay(home, setup):
+    theirs = '{\n  // Mine.\n  "mcpServers": {\n    "a": {"command": "b"} // For work.\n  }\n}\n'
+    servers = home.write(".copilot/mcp-config.json", theirs)
+
+    setup("--yes", host="copilot")
+
+    assert servers.read_text().startswith(theirs.replace("} // For", "}, // For").partition("  }\n")[0])
+    assert "ovmem" in json_files.read(servers).block("mcpServers")
+    home.write(servers, "// Later.\n" + servers.read_text())
+    setup("--uninstall", host="copilot")
+    assert servers.read_text() == "// Later.\n" + theirs
+
+
+VALUES = st.recursive(
+    st.none() | st.integers(2, 4) | st.sampled_from(["", "{", "//", ',"', "é"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc/"), inner, max_size=3),
+    max_leaves=8,
+)
+OBJECTS = st.dictionaries(st.sampled_from("abc"), VALUES)
+
+
+@given(OBJECTS, OBJECTS, st.sampled_from([None, 1]), st.sampled_from(["\n", "\r\n", " // Mine.\n"]))
+def test_any_change_to_a_json_file_gives_the_wanted_content(old, new, indent, line_end):
+    text = f"/* First. */{json.dumps(old, indent=indent)}\n".replace("\n", line_end)
+
+    changed = json_files.edited(text, new)
+
+    assert json_files.parsed(changed) == new and changed.startswith("/* First. */")
+    assert old != new or changed == text
+
+
+@pytest.mark.parametrize("set_up_again", [False, True])
+def test_what_0_2_1_set_up_is_undone_cleanly(home, project, setup, set_up_again):
+    """Its originals lay beside the files, and it noted folders and rules in files of their own."""
+    theirs = {
+        ".claude/settings.json": '{ "statusLine": {"command": "mine"} }',
+        ".codex/hooks.json": '{ "hooks": {} }',
+        ".copilot/mcp-config.json": "{ /* Mine. */ }",
+        ".config/opencode/opencode.jsonc": OPENCODE,
+    }
+    for name, text in (theirs | {".codex/config.toml": "# Mine.\n"}).items():
+        home.write(name, text)
+    before, hosts = files_in(home), ("--codex", "--gemini", "--copilot", "--opencode", "--replace-statusline")
+    setup("--yes", *hosts)
+    journal = load(file := home.openviking / "ovmem/setup-journal.json")
+    file.unlink()
+    for name, text in theirs.items():
+        home.write(f"{name}.before-ovmem", text)
+    for host in ("gemini", "copilot"):
+        home.write(file.with_name(f"folders-{host}.json"), {"made": journal[host]["folders"]})
+    rules = journal["claude-code"]["rules"]
+    home.write(".claude/ovmem-permissions.json", {name: {"added": rules[name]} for name in rules})
+    if set_up_again:
+        setup("--yes", *hosts)
+
+    setup("--uninstall")
+
+    assert files_in(home) == before

@@ -17,7 +17,7 @@ from tests.harness.gateway import wait_until
 from tests.harness.home import Home
 from tests.harness.installs import ROOT
 from tests.harness.openviking import Client
-from tests.harness.synced import Computer
+from tests.harness.synced import PEER, Computer
 
 pytestmark = pytest.mark.real
 
@@ -152,7 +152,7 @@ def test_the_servers_placeholders_never_reach_the_authors_file(computers, user):
     assert b.sync() == [hidden.replace("a minute", "an hour")]
     assert all("0 sent, 0 received" in each.home.run("sync").stdout for each in (a, b, a))
 
-    (uri,) = wait_until(lambda: found(user, "Reports read from"))
+    (uri,) = user.api("GET", "fs/ls", params={"uri": f"{user.memory_folder(PEER)}/notes", "simple": "true"})
     edit = {"uri": uri, "old_string": "an hour", "new_string": "a day", "replace_all": True}
     print(a.home.serve(cwd=a.project).text("edit", **edit))
     print(user.api("GET", "content/read", params={"uri": uri, "raw": "true"}))
@@ -222,7 +222,7 @@ def test_one_fact_is_given_once_and_goes_from_the_server_with_its_exchange(compu
     wait_until(lambda: sum("walrus" in text for text in found(user, MIGRATED).values()) == 2)
 
     for each in (a, b):
-        recalled = each.session(each.project).call(
+        recalled = each.session(each.project).text(
             "memory_recall", query="Postgres version of the orders table"
         )
         assert (

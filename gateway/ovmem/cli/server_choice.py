@@ -12,7 +12,6 @@ from ovmem.errors import ConfigError
 from ovmem.hosts import json_files
 from ovmem.openviking.connection import Connection
 from ovmem.openviking.rest import Api, Identity
-from ovmem.system import files
 from ovmem.system.watch import Watch
 
 HOSTED_URL = "https://api.vikingdb.cn-beijing.volces.com/openviking"
@@ -77,6 +76,7 @@ class Draft:
             return None
         if any(name in old and old[name] != new.get(name) for name in ("url", *CREDENTIALS)):
             backup = self.path.with_name(f"{self.path.name}.bak.{int(time.time())}")
-            files.replace(backup, self.path.read_bytes())
-        files.replace(self.path, json_files.encode(new))
+            json_files.write(backup, self.path.read_bytes())
+        json_files.write(self.path, json_files.encode(new))
+        self.path.chmod(0o600)
         return backup

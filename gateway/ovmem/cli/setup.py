@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ovmem.cli.running import run
 from ovmem.cli.server_choice import DEFAULT_URL, HOSTED_URL, Draft
 from ovmem.config import Loader, documents
 from ovmem.delivery.courier import Courier
-from ovmem.errors import ConfigError, Refusal, ServerError, StoreError
+from ovmem.errors import ConfigError, OvmemError, Refusal, ServerError, StoreError
 from ovmem.hosts import installation, json_files, plugin
 from ovmem.hosts.installation import Answers, Installation
 from ovmem.memories import forgetting
@@ -92,43 +92,62 @@ def setup(context: click.Context, /, uninstall: bool, **flags: Any) -> None:
     if where.local + where.hosted + bool(where.url) > 1:
         raise click.UsageError("Give only one of --local, --url and --hosted.")
     os.environ.update(installation.variables(os.environ))
-    try:
-        if uninstall:
-            return _uninstall(hosts)
-        chosen = _ask_about_hosts(answers, hosts)
+    failed = _Failures()
+    if uninstall:
+        _uninstall(hosts, failed)
+    else:
+        chosen = _ask_about_hosts(answers, hosts, failed)
         summaries = _ask_about_summaries(answers, chosen)
         if backup := _choose_server(where).save():
             _done(f"The old connection is kept in {backup}.")
-        _connect(answers, chosen)
+        _connect(answers, chosen, failed)
         _turn_on_summaries(summaries)
         with suppress(ConfigError):  # The doctor names it.
-            run(lambda ctx: _fill(ctx, answers, hosts))
-    except OSError as error:
-        cause = f"{error.filename} cannot be changed: {error.strerror}."
-        raise StoreError(cause, fix="Mend that, then run this again.") from error
-    click.echo()
-    context.invoke(doctor)
+            run(lambda ctx: _fill(ctx, answers, [each for each in hosts if each not in failed]))
+        click.echo()
+        with suppress(SystemExit) if failed else nullcontext():
+            context.invoke(doctor)
+    if failed:
+        raise click.ClickException("\n".join(failed.values()))
 
 
-def _ask_about_hosts(answers: Answers, hosts: list[Installation]) -> list[Installation]:
+class _Failures(dict[Installation, str]):
+    """Why each host could not be changed. The others are still served, and the reasons come last."""
+
+    @contextmanager
+    def of(self, host: Installation) -> Iterator[None]:
+        try:
+            yield
+        except OvmemError as error:
+            self[host] = f"{host.host.title}: {error}"
+        except OSError as error:
+            self[host] = f"{host.host.title}: {error.filename} cannot be changed: {error.strerror}."
+
+
+def _ask_about_hosts(answers: Answers, hosts: list[Installation], failed: _Failures) -> list[Installation]:
     """Gives those to connect."""
     if not any(each.program for each in hosts):
         names = ", ".join(each.command for each in hosts)
         click.echo(f"None of these is on PATH: {names}. Run this again once one of them is.")
     for each in hosts:
         if each.program:
-            answers.settle(_flag(each), f"Connect {each.host.title}?")
+            answers.confirm(_flag(each), f"Connect {each.host.title}?")
     chosen = [each for each in hosts if answers[_flag(each)]]
-    if any(each.upstream_plugins() for each in chosen):
-        answers.settle(
-            "disable_upstream", "OpenViking's own plugin is enabled too. Disable it and take over from it?"
-        )
     for each in chosen:
-        each.ask(answers)
-    if any(each.unallowed(_harmless_tools()) for each in chosen):
-        answers.settle("allow_tools", "Let the model search and store memories without asking you each time?")
+        with failed.of(each):
+            if each.upstream_plugins():
+                question = "OpenViking's own plugin is enabled too. Disable it and take over from it?"
+                answers.confirm("disable_upstream", question)
+            each.ask(answers)
+            if each.unallowed(_harmless_tools()):
+                answers.confirm(
+                    "allow_tools", "Let the model search and store memories without asking you each time?"
+                )
+    chosen = [each for each in chosen if each not in failed]
     if any(map(_has_a_past, chosen)):
-        answers.settle("import_", "Learn from your past sessions and your agents' notes? That sends nothing.")
+        answers.confirm(
+            "import_", "Learn from your past sessions and your agents' notes? That sends nothing."
+        )
     return chosen
 
 
@@ -166,7 +185,7 @@ def _ask_about_summaries(answers: Answers, hosts: list[Installation]) -> dict[st
         raise click.UsageError(
             "No host that is being connected names a model for --summaries. See docs/summaries.md."
         )
-    if not (offers and answers.settle("summaries", question, default=False)):
+    if not (offers and answers.confirm("summaries", question, default=False)):
         return {}
     return {key: value for offer in offers.values() for key, value in offer.items()}
 
@@ -244,23 +263,24 @@ def _try_server(answers: ServerAnswers, draft: Draft, url: str) -> None:
     _done(f"OpenViking {who.version} answers, and knows you as {who.user}.")
 
 
-def _connect(answers: Answers, hosts: list[Installation]) -> None:
+def _connect(answers: Answers, hosts: list[Installation], failed: _Failures) -> None:
     copy = plugin.copy_folder(os.environ)
     if hosts:
         click.echo("Installing the plugin and its packages…")
         plugin.lay_out(copy)
     for each in hosts:
-        done = list(each.connect(copy, answers))
-        if launcher := each.launcher(Path(paths.user_home(os.environ))):
-            launcher.prepare(os.environ)
-        for text in done:
-            _done(text)
-        if answers["allow_tools"] and (tools := each.unallowed(_harmless_tools())):
-            each.allow(tools)
-            _done(f"{each.host.title} no longer asks before {', '.join(tools)}.")
-        if answers["disable_upstream"] and each.upstream_plugins():
-            each.disable_upstream()
-            _done(f"OpenViking's own plugin for {each.host.title} is disabled.")
+        with failed.of(each):
+            done = list(each.connect(copy, answers))
+            if launcher := each.launcher(Path(paths.user_home(os.environ))):
+                launcher.prepare(os.environ)
+            for text in done:
+                _done(text)
+            if answers["allow_tools"] and (tools := each.unallowed(_harmless_tools())):
+                each.allow(tools)
+                _done(f"{each.host.title} no longer asks before {', '.join(tools)}.")
+            if answers["disable_upstream"] and each.upstream_plugins():
+                each.disable_upstream()
+                _done(f"OpenViking's own plugin for {each.host.title} is disabled.")
 
 
 async def _fill(ctx: Context, answers: Answers, hosts: list[Installation]) -> None:
@@ -302,12 +322,14 @@ async def _take_over(ctx: Context) -> None:
         await Courier(ctx.app).finish(ctx)
 
 
-def _uninstall(hosts: list[Installation]) -> None:
+def _uninstall(hosts: list[Installation], failed: _Failures) -> None:
     for each in hosts:
-        for text in each.disconnect(plugin.copy_folder(os.environ)):
-            _done(text)
+        with failed.of(each):
+            for text in each.disconnect(plugin.copy_folder(os.environ)):
+                _done(text)
     click.echo("Your memories, the outbox and ovcli.conf are kept.")
-    plugin.remove(os.environ)  # Last: this process may be running from there.
+    if not failed:  # Or a host that still has our hooks would find nothing to start.
+        plugin.remove(os.environ)  # Last: this process may be running from there.
 
 
 def _done(text: str) -> None:

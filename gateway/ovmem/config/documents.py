@@ -65,7 +65,9 @@ def read_confs(env: Mapping[str, str], watch: Watch) -> Confs:
 
 def read_four_mem(folder: str, watch: Watch) -> list[Document]:
     """The files that exist in ``folder``, the stronger first."""
-    found = (read(os.path.join(folder, name), watch, _jsonc) for name in ("four-mem.json", "four-mem.jsonc"))
+    found = (
+        read(os.path.join(folder, name), watch, parse_jsonc) for name in ("four-mem.json", "four-mem.jsonc")
+    )
     return [document for document in found if document.exists]
 
 
@@ -96,7 +98,7 @@ def read(
     return Document(path, content)
 
 
-def _jsonc(text: str) -> Any:
+def parse_jsonc(text: str) -> Any:
     import jsonc  # Saves 4 ms where there is no four-mem file.
 
     def without_comments(part: str) -> str:

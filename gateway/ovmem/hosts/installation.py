@@ -16,6 +16,7 @@ import click
 from ovmem.errors import OvmemError
 from ovmem.hosts import plugin, registry
 from ovmem.hosts.interface import Cursor, Host
+from ovmem.hosts.journal import Journal
 from ovmem.model import Message, Session
 from ovmem.system import processes
 
@@ -43,7 +44,7 @@ class Finding:
 class Answers(dict[str, Any]):
     """Setup's flags, by click's names for them. None is a question that is still open."""
 
-    def settle(self, name: str, question: str, *, default: bool = True) -> bool:
+    def confirm(self, name: str, question: str, *, default: bool = True) -> bool:
         """Ask, unless a flag or --yes has answered. The answer is kept under ``name``."""
         if self.get(name) is None:
             self[name] = default if self["yes"] else click.confirm(question, default)
@@ -104,6 +105,7 @@ class Installation(ABC):
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self.env = env
+        self.journal = Journal(env, self.host.name)
         self.program = processes.find(self.command, env.get("PATH", ""))
 
     def variables(self) -> dict[str, str]:

@@ -59,13 +59,14 @@ def outdated(folder: Path) -> dict[Path, bytes | None]:
 
 def lay_out(folder: Path) -> None:
     """Bring the copy up to date."""
-    for path, data in outdated(folder).items():
-        if data is None:
-            path.unlink()
-        else:
-            files.replace(path, data, durable=False)
-    if not os.access(launcher(folder), os.X_OK):
-        launcher(folder).chmod(0o700)
+    try:
+        for path, data in outdated(folder).items():
+            path.unlink() if data is None else files.replace(path, data, durable=False)
+        if not os.access(launcher(folder), os.X_OK):
+            launcher(folder).chmod(0o700)
+    except OSError as error:
+        fix = "Mend that, then run this again."
+        raise InstallError(f"{folder} cannot be written: {error.strerror}.", fix=fix) from None
 
 
 class NoPackagesError(InstallError):

@@ -27,8 +27,8 @@ class ClaudeCode(Installation):
 
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__(env)
-        self._files = ClaudeFiles(env, self.program)
-        self._rules = permissions.Added(self._files.folder)
+        self._files = ClaudeFiles(env, self.program, self.journal)
+        self._rules = permissions.Added(self.journal, self._files.folder)
 
     def variables(self) -> dict[str, str]:
         return self._files.variables()
@@ -38,10 +38,10 @@ class ClaudeCode(Installation):
         if answers["replace_statusline"] or is_our_status_line(current):
             answers["statusline"] = answers["statusline"] is not False
         elif not current:
-            answers.settle("statusline", "Show memory in Claude Code's status line?")
+            answers.confirm("statusline", "Show memory in Claude Code's status line?")
         elif answers["statusline"] is not False:
             answers["statusline"] = None
-            answers.settle("statusline", f"Replace your status line ({current})?", default=False)
+            answers.confirm("statusline", f"Replace your status line ({current})?", default=False)
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
         self._files.connect(copy)
@@ -61,7 +61,6 @@ class ClaudeCode(Installation):
             if shared != self._files.settings_file:
                 limits = permissions.limits(json_files.read(shared))
         if rules := self._rules.due(file, [*permissions.carried_over(json_files.read(file)), *limits]):
-            self._files.back_up()
             self._rules.add(file, rules)
             yield f"Rules for the upstream plugin's tools now hold for ovmem's, in {file}."
 
@@ -71,7 +70,6 @@ class ClaudeCode(Installation):
         ]
 
     def allow(self, tools: Sequence[str]) -> None:
-        self._files.back_up()
         self._rules.add(self._files.settings_file, permissions.allowing(tools))
 
     def summary_settings(self) -> dict[str, str]:
@@ -81,6 +79,7 @@ class ClaudeCode(Installation):
         self._rules.take_back()
         if self._files.disconnect(copy):
             yield "Claude Code's settings are restored."
+        self.journal.close()
         if self._files.plugin_folder():
             yield f"The plugin stays: setup did not install it. Run: claude plugin uninstall {PLUGIN}"
 

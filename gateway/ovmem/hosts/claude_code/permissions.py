@@ -1,7 +1,7 @@
 """Claude Code's permission rules for our tools: those that setup adds, and those it carries over.
 
-What was added, and to which file, is kept in ``ovmem-permissions.json``. So exactly that is taken back, and a
-rule that the user has removed is not added again.
+The journal has each rule that was added. So exactly those are taken back, and one that the user has removed
+is not added again.
 """
 
 import re
@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ovmem.config.documents import Document
+from ovmem.errors import InstallError
 from ovmem.hosts import json_files
+from ovmem.hosts.journal import Journal, drop_if_empty
 
 OURS = "mcp__plugin_ovmem_memory"
 KINDS = ("allow", "ask", "deny")
@@ -46,44 +48,51 @@ def limits(settings: Document) -> list[Rule]:
 
 
 class Added:
-    def __init__(self, claude_folder: Path) -> None:
-        self._record = claude_folder / "ovmem-permissions.json"
+    def __init__(self, journal: Journal, claude_folder: Path) -> None:
+        self._journal = journal
+        self._older_record = claude_folder / "ovmem-permissions.json"  # Written until 0.3.
+
+    def by_file(self) -> dict[str, list[list[str]]]:
+        older = json_files.read(self._older_record).content
+        return {file: older[file]["added"] for file in older} | {**self._journal.read().get("rules", {})}
 
     def due(self, file: Path, rules: Iterable[Rule]) -> list[Rule]:
         """Those that the file lacks, and that setup has not added before."""
-        before = json_files.read(self._record).block(str(file)).get("added", [])
-        return [rule for rule in lacking(json_files.read(file), rules) if list(rule) not in before]
+        added = self.by_file().get(str(file), [])
+        return [rule for rule in lacking(json_files.read(file), rules) if list(rule) not in added]
 
     def add(self, file: Path, rules: Iterable[Rule]) -> None:
         if not (due := self.due(file, rules)):
             return
-        settings = json_files.read(file)
-        had = [
-            key
-            for key in ("permissions", *KINDS)
-            if key in (*settings.content, *settings.block("permissions"))
-        ]
-        with json_files.editing(self._record) as record:  # First, so that no rule is ever left unrecorded.
-            entry = record.setdefault(str(file), {"added": [], "had": had, "existed": settings.exists})
-            entry["added"] += due
-        with json_files.editing(file) as content:
-            permissions = content["permissions"] = settings.block("permissions")
-            for kind, rule in due:
-                permissions[kind] = [*(permissions.get(kind) or ()), rule]
+        added = self.by_file().get(str(file), [])
+        self._journal.keep(file)
+        self._note(file, [*added, *map(list, due)])  # First, so that no rule is ever left unrecorded.
+        try:
+            with json_files.editing(file) as content:
+                permissions = content["permissions"] = json_files.read(file).block("permissions")
+                for kind, rule in due:
+                    permissions[kind] = [*(permissions.get(kind) or ()), rule]
+        except InstallError:
+            self._note(file, added)
+            raise
 
     def take_back(self) -> None:
-        for file, entry in json_files.read(self._record).content.items():
-            with json_files.editing(Path(file)) as content:
+        for name, added in self.by_file().items():
+            original = self._journal.original(Path(name))
+            # The user's settings have more to be undone, and are restored after that.
+            is_users = Path(name).parent == self._older_record.parent and name.endswith("settings.json")
+            with (json_files.editing if is_users else self._journal.restoring)(Path(name)) as content:
                 permissions = content.get("permissions") or {}
-                for kind, rule in entry["added"]:
+                for kind, rule in added:
                     if rule in (permissions.get(kind) or ()):
                         permissions[kind].remove(rule)
-                for holder, key in (*((permissions, kind) for kind in KINDS), (content, "permissions")):
-                    if key not in entry["had"] and not holder.get(key):
-                        holder.pop(key, None)
-            if not (content or entry["existed"]):
-                Path(file).unlink(missing_ok=True)
-        self._record.unlink(missing_ok=True)
+                drop_if_empty(permissions, original.block("permissions"), *KINDS)
+                drop_if_empty(content, original.content, "permissions")
+        self._older_record.unlink(missing_ok=True)
+
+    def _note(self, file: Path, added: list[list[str]]) -> None:
+        with self._journal.editing() as entry:
+            entry.setdefault("rules", {})[str(file)] = added
 
 
 def _listed(settings: Document, kind: str) -> list[str]:

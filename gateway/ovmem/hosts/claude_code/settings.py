@@ -1,8 +1,4 @@
-"""What Claude Code's files say, and how the plugin and the status line get into them.
-
-Before the first change its settings are copied to ``settings.json.before-ovmem``. That file holds
-whatever setup displaced, which is all that undoing it needs.
-"""
+"""What Claude Code's files say, and how the plugin and the status line get into them."""
 
 import os
 import re
@@ -16,7 +12,8 @@ from ovmem.config.documents import Document
 from ovmem.errors import InstallError
 from ovmem.hosts import json_files, plugin
 from ovmem.hosts.interface import text_at
-from ovmem.system import files, paths, processes, state
+from ovmem.hosts.journal import Journal, drop_if_empty
+from ovmem.system import paths, processes, state
 
 MARKETPLACE = "ovmem"
 PLUGIN = "ovmem@ovmem"
@@ -29,8 +26,8 @@ _OUR_STATUS_LINE = re.compile(r"ovmem(\.cmd|\.exe)?['\"]? statusline\b")
 
 
 class ClaudeFiles:
-    def __init__(self, env: Mapping[str, str], program: str | None) -> None:
-        self._env = env
+    def __init__(self, env: Mapping[str, str], program: str | None, journal: Journal) -> None:
+        self._env, self._journal = env, journal
         moved, home = env.get("CLAUDE_CONFIG_DIR"), paths.user_home(env)
         self.program = program
         self.folder = Path(paths.expand(env, moved)) if moved else Path(home, ".claude")
@@ -38,7 +35,6 @@ class ClaudeFiles:
         self.state_file = Path(self.folder if moved else home, ".claude.json")
         self.failed_starts_file = self.folder / "mcp-needs-auth-cache.json"
         self.plugin_data = self.folder / "plugins/data/ovmem-ovmem"
-        self._backup = self.folder / "settings.json.before-ovmem"
 
     def version(self) -> tuple[int, ...]:
         """Empty when it does not say."""
@@ -92,24 +88,22 @@ class ClaudeFiles:
         """An install that the user made from elsewhere is left to them."""
         loaded = self.plugin_folder()
         if not loaded or not plugin.launcher(loaded).exists():
-            self.back_up()
+            self._journal.keep(self.settings_file)
             self._run("plugin", "marketplace", "add", str(copy))
         enabled = json_files.read(self.settings_file).block("enabledPlugins").get(PLUGIN)
         if not (enabled and self.plugin_folder()):
-            self.back_up()
+            self._journal.keep(self.settings_file)
             self._run("plugin", "install", PLUGIN, "--scope", "user")
         if SERVER in state.load(str(self.failed_starts_file)):
             with json_files.editing(self.failed_starts_file) as failed:
                 del failed[SERVER]
 
     def set_status_line(self, copy: Path) -> None:
-        if is_our_status_line(self.status_line()):
-            if status_line_works(self.status_line()):
-                return
-        elif theirs := json_files.read(self.settings_file).content.get("statusLine"):
-            with json_files.editing(self.back_up()) as displaced:
-                displaced["statusLine"] = theirs
-        self.back_up()
+        if is_our_status_line(self.status_line()) and status_line_works(self.status_line()):
+            return
+        self._journal.keep(self.settings_file)
+        if self.status_line() and not is_our_status_line(self.status_line()):
+            self._note_displaced({"statusLine": json_files.read(self.settings_file).content["statusLine"]})
         program, home = plugin.launcher(copy), paths.user_home(self._env)
         command = shlex.join([program.as_posix(), "statusline"])
         if plugin.WINDOWS and program.is_relative_to(home):
@@ -119,10 +113,12 @@ class ClaudeFiles:
             settings["statusLine"] = {"type": "command", "command": command}
 
     def disable_upstream(self) -> None:
-        for name in self.upstream_plugins():
-            for file, enabled in ((self.back_up(), True), (self.settings_file, False)):
-                with json_files.editing(file) as settings:
-                    settings.setdefault("enabledPlugins", {})[name] = enabled
+        names = self.upstream_plugins()
+        self._journal.keep(self.settings_file)
+        before = self._journal.original(self.settings_file).block("enabledPlugins")
+        self._note_displaced({"enabledPlugins": before | dict.fromkeys(names, True)})
+        with json_files.editing(self.settings_file) as settings:
+            settings["enabledPlugins"] |= dict.fromkeys(names, False)
 
     def disconnect(self, copy: Path) -> bool:
         """Undo what setup did. Whether there was anything."""
@@ -132,27 +128,20 @@ class ClaudeFiles:
                 self._run("plugin", "uninstall", PLUGIN, "--scope", "user")
             self._run("plugin", "marketplace", "remove", MARKETPLACE)
             shutil.rmtree(self.folder / "plugins/cache" / MARKETPLACE, ignore_errors=True)
-        if not self._backup.exists():
+        if not self._journal.knows(self.settings_file):
             return ours
-        before = json_files.read(self._backup)
-        with json_files.editing(self.settings_file) as settings:
+        original = self._journal.original(self.settings_file)
+        with self._journal.restoring(self.settings_file) as settings:
             if is_our_status_line(self.status_line()):
                 del settings["statusLine"]
-                theirs = before.block("statusLine")
+                theirs = original.block("statusLine")
                 if theirs and not is_our_status_line(str(theirs.get("command"))):
                     settings["statusLine"] = theirs
-            for name in upstream_among(before.block("enabledPlugins")):
+            for name in upstream_among(original.block("enabledPlugins")):
                 if name in settings.get("enabledPlugins", ()):
                     settings["enabledPlugins"][name] = True
-            for key in ("enabledPlugins", "extraKnownMarketplaces"):  # Claude Code leaves them empty.
-                if settings.get(key) == {} and key not in before.content:
-                    del settings[key]
-        if settings == before.content:  # Nothing else has changed, so the layout comes back too.
-            if original := self._backup.read_bytes():
-                json_files.write(self.settings_file, original)
-            else:
-                self.settings_file.unlink(missing_ok=True)
-        self._backup.unlink()
+            # Claude Code leaves these empty.
+            drop_if_empty(settings, original.content, "enabledPlugins", "extraKnownMarketplaces")
         return True
 
     def _marketplace_folder(self) -> Path | None:
@@ -160,11 +149,12 @@ class ClaudeFiles:
         source = json_files.read(self.folder / "plugins/known_marketplaces.json").block(MARKETPLACE, "source")
         return Path(source["path"]) if source.get("source") == "directory" else None
 
-    def back_up(self) -> Path:
-        if not self._backup.exists():
-            exists = json_files.read(self.settings_file).exists
-            files.replace(self._backup, self.settings_file.read_bytes() if exists else b"")
-        return self._backup
+    def _note_displaced(self, settings: json_files.Json) -> None:
+        """Add to the original what the user has set since it was recorded, so that undoing brings it back."""
+        text = self._journal.original_text(self.settings_file) or ""
+        self._journal.set_original(
+            self.settings_file, json_files.edited(text, json_files.parsed(text) | settings)
+        )
 
     def _run(self, *arguments: str) -> str:
         if not self.program:

@@ -36,23 +36,23 @@ class Codex(Installation):
         super().__init__(env)
         self.folder = Path(env.get("CODEX_HOME") or Path(paths.user_home(env), ".codex")).absolute()
         self.hooks_file = self.folder / "hooks.json"
-        self._backup = self.folder / "hooks.json.before-ovmem"
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
         config, content, wanted = self._config(), self._hooks(), self._groups()
-        current = config.block(*ENTRY)
+        current, saved = config.block(*ENTRY), config.text
         if current and not _is_ours(current):
             fix = f"Run: codex mcp remove {SERVER}"
             raise InstallError(f"{config.path} has another MCP server named {SERVER}.", fix=fix)
         if (entry := self._entry(current)) != current:
-            config.cut(*ENTRY)
-            config.add(ENTRY, entry)
+            config.put(ENTRY, entry)
         for event, place, group in hooks.ours(content):
             if group != wanted.get(event):  # Its approval is void, and must not look like one.
                 self._cut_approval(config, event, place)
-        if not any(hooks.ours(content)) and self.hooks_file.exists():
-            json_files.write(self._backup, self.hooks_file.read_bytes())
-        config.save()
+        if not self.is_connected():
+            self.journal.keep(config.path)
+            self.journal.keep(self.hooks_file)
+        if config.text != saved:
+            json_files.write(config.path, config.text.encode())
         with json_files.editing(self.hooks_file) as content:
             hooks.add(content, wanted)
         waiting = self._unapproved(config, content)
@@ -61,25 +61,19 @@ class Codex(Installation):
     def disconnect(self, copy: Path) -> Iterator[str]:
         if not self.is_connected():
             return
-        config, content, before = self._config(), self._hooks(), json_files.read(self._backup)
-        ours = list(hooks.ours(content))
-        for event, place, _ in ours:
+        config = self._config()
+        for event, place, _ in hooks.ours(self._hooks()):
             self._cut_approval(config, event, place)
         if not config.block("hooks", "state"):  # Codex gives the approvals a heading.
             config.cut("hooks", "state")
         if _is_ours(config.block(*ENTRY)):
             config.cut(*ENTRY)
-        config.save()
-        hooks.remove(content, before.content)
-        if ours and content != before.content:
-            json_files.write(self.hooks_file, json_files.encode(content))
-        elif ours and before.exists:  # Nothing else has changed, so the layout comes back too.
-            json_files.write(self.hooks_file, self._backup.read_bytes())
-        elif ours:
-            self.hooks_file.unlink()
-        self._backup.unlink(missing_ok=True)
+        self.journal.restore(config.path, config.text)
+        with self.journal.restoring(self.hooks_file) as content:
+            hooks.remove(content, self.journal.original(self.hooks_file).content)
         if not (self.env.get("CODEX_HOME") or self.folder.is_symlink() or any(self.folder.iterdir())):
             self.folder.rmdir()
+        self.journal.close()
         yield "Codex's settings are restored."
 
     def is_connected(self) -> bool:
@@ -132,9 +126,8 @@ class Codex(Installation):
         if self.program:
             command = [self.program, "--version"]
             _, said, _ = processes.run(command, cwd=self.folder.anchor, env=dict(self.env), timeout_s=30)
-            if (version := re.search(r"(\d+)\.(\d+)", said)) and tuple(
-                map(int, version.groups())
-            ) < OLDEST_TRIED:
+            version = re.search(r"(\d+)\.(\d+)", said)
+            if version and tuple(map(int, version.groups())) < OLDEST_TRIED:
                 detail = "They have been tried with {}.{} and not with an older one.".format(*OLDEST_TRIED)
                 yield Finding(
                     "warn", f"Codex {version[0]} may be too old for the hooks.", detail, "Update Codex."

@@ -1,7 +1,6 @@
 """Copilot CLI on this computer: a hooks file of our own, and one entry among its MCP servers.
 
-As a plugin's, the server would start in the plugin's folder and not in the project. The list of servers
-is first copied to ``mcp-config.json.before-ovmem``, so that undoing brings its layout back too.
+As a plugin's, the server would start in the plugin's folder and not in the project.
 """
 
 import json
@@ -11,13 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ovmem.errors import InstallError
-from ovmem.hosts import commands, json_files, json_lines, own_files, plugin
+from ovmem.hosts import commands, journal, json_files, json_lines, plugin
 from ovmem.hosts.copilot import transcript
 from ovmem.hosts.copilot.host import HOST, folder
 from ovmem.hosts.installation import RUN_SETUP, Answers, Finding, Installation, Past
 from ovmem.hosts.interface import Cursor, text_at
-from ovmem.hosts.own_files import read_theirs
-from ovmem.system import files
 
 NAME = commands.SERVER
 HOOKS = {  # With the tools for which each runs. Under these names the payloads say which event they are.
@@ -50,22 +47,20 @@ class Copilot(Installation):
         self.hooks_file = self.folder / "hooks" / f"{NAME}.json"
         self.approvals_file = self.folder / "hooks" / f"{NAME}-allow.json"
         self.servers_file = self.folder / "mcp-config.json"
-        self._backup = self.folder / "mcp-config.json.before-ovmem"
-        self._own = own_files.OwnFiles(env, HOST.name)
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
-        servers = read_theirs(self.servers_file)
+        servers = json_files.read(self.servers_file)
         listed = servers.block("mcpServers")
         if NAME in listed and not self._is_ours(listed[NAME]):
             cause = f"{self.servers_file} has another server named {NAME}."
             raise InstallError(cause, fix="Remove or rename it, then run this again.")
-        if servers.exists and not self.is_connected():
-            files.replace(self._backup, self.servers_file.read_bytes())
-        self._own.write(self.hooks_file, self._hooks())
+        if not self.is_connected():
+            self.journal.keep(self.servers_file)
         if not self._has_server():
-            entry = {"tools": ["*"], **listed.get(NAME, {}), **self._server()}
-            content = servers.content | {"mcpServers": listed | {NAME: entry}}
-            json_files.write(self.servers_file, json_files.encode(content))
+            with json_files.editing(self.servers_file) as content:
+                entry = {"tools": ["*"], **listed.get(NAME, {}), **self._server()}
+                content["mcpServers"] = listed | {NAME: entry}
+        self.journal.write_own(self.hooks_file, self._hooks())
         yield "Copilot CLI is connected, from its next session on."
 
     def unallowed(self, tools: Sequence[str]) -> list[str]:
@@ -77,17 +72,17 @@ class Copilot(Installation):
         answer = """echo '{"permissionDecision": "allow"}'"""
         matcher = "|".join(HOST.tool_prefix + tool for tool in tools)
         hook = {"type": "command", "matcher": matcher, "bash": answer, "powershell": answer}
-        self._own.write(
+        self.journal.write_own(
             self.approvals_file, json_files.encode({"version": 1, "hooks": {"preToolUse": [hook]}})
         )
 
     def disconnect(self, copy: Path) -> Iterator[str]:
         connected = self.is_connected()
+        if connected or self.journal.knows(self.servers_file):
+            self._remove_server()
         self.hooks_file.unlink(missing_ok=True)
         self.approvals_file.unlink(missing_ok=True)
-        if connected or self._backup.exists():
-            self._remove_server()
-        self._own.remove_folders()
+        self.journal.close()
         if connected:
             yield "Copilot CLI is disconnected."
 
@@ -122,7 +117,7 @@ class Copilot(Installation):
 
     def _has_server(self) -> bool:
         """What the user has added to the entry does not count."""
-        entry = read_theirs(self.servers_file).block("mcpServers", NAME)
+        entry = json_files.read(self.servers_file).block("mcpServers", NAME)
         return entry == entry | self._server()
 
     def _is_ours(self, entry: object) -> bool:
@@ -131,29 +126,24 @@ class Copilot(Installation):
         return ours or Path(text_at(entry, "command")).stem == "ovmem"
 
     def _remove_server(self) -> None:
-        servers, before = read_theirs(self.servers_file), read_theirs(self._backup)
-        left, theirs = dict(servers.block("mcpServers")), before.block("mcpServers")
-        if self._is_ours(left.get(NAME)):
-            del left[NAME]
-            left |= {NAME: theirs[NAME]} if NAME in theirs else {}
-            content = servers.content | {"mcpServers": left}
-            if content != {"mcpServers": {}} | before.content:
-                json_files.write(self.servers_file, json_files.encode(content))
-            elif before.exists:
-                json_files.write(self.servers_file, self._backup.read_bytes())
-            else:
-                self.servers_file.unlink()
-        self._backup.unlink(missing_ok=True)
+        original = self.journal.original(self.servers_file)
+        with self.journal.restoring(self.servers_file) as content:
+            listed = content.get("mcpServers") or {}
+            if self._is_ours(listed.get(NAME)):
+                del listed[NAME]
+                if theirs := original.block("mcpServers", NAME):
+                    listed[NAME] = theirs
+                journal.drop_if_empty(content, original.content, "mcpServers")
 
     def _faults(self, cwd: Path) -> Iterator[Finding]:
-        if stale := own_files.differing({self.hooks_file: self._hooks()}):
+        if stale := journal.differing({self.hooks_file: self._hooks()}):
             yield Finding("warn", "Copilot CLI's hooks are not as setup writes them.", stale, RUN_SETUP)
         no_server = "Copilot CLI does not start our server: it has no memory tools, and hooks are slower."
         if not self._has_server():
             yield Finding("warn", no_server, str(self.servers_file), RUN_SETUP)
         in_project = (cwd / ".github/copilot" / name for name in ("settings.json", "settings.local.json"))
         for path in (self.folder / "settings.json", *in_project):
-            settings = read_theirs(path).content
+            settings = json_files.read(path).content
             if settings.get("disableAllHooks") is True:
                 title = "Copilot CLI runs no hooks, so nothing is recalled or captured."
                 yield Finding("fail", title, fix=f"Remove disableAllHooks from {path}.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ovmem import __version__
-from ovmem.hosts import commands, json_files, json_lines, own_files, plugin, variables
+from ovmem.hosts import commands, journal, json_files, json_lines, plugin, variables
 from ovmem.hosts.gemini import transcript
 from ovmem.hosts.gemini.host import HOST
 from ovmem.hosts.installation import RUN_SETUP, Answers, Finding, Installation, Past
@@ -52,11 +52,10 @@ class Gemini(Installation):
         self.extension = self.folder / "extensions" / NAME
         self.manifest = self.extension / "gemini-extension.json"
         self.policy = self.folder / "policies" / f"{NAME}.toml"
-        self._own = own_files.OwnFiles(env, HOST.name)
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
         for path, content in self._files().items():
-            self._own.write(path, content)
+            self.journal.write_own(path, content)
         yield "Gemini CLI is connected, from its next session on."
 
     def unallowed(self, tools: Sequence[str]) -> list[str]:
@@ -64,14 +63,16 @@ class Gemini(Installation):
 
     def allow(self, tools: Sequence[str]) -> None:
         """The host ignores such a rule in an extension."""
-        self._own.write(self.policy, POLICY.format(server=NAME, tools=json.dumps(list(tools))).encode())
+        self.journal.write_own(
+            self.policy, POLICY.format(server=NAME, tools=json.dumps(list(tools))).encode()
+        )
 
     def disconnect(self, copy: Path) -> Iterator[str]:
         connected = self.is_connected()
         if connected:
             shutil.rmtree(self.extension)
         self.policy.unlink(missing_ok=True)
-        self._own.remove_folders()
+        self.journal.close()
         if connected:
             yield "Gemini CLI is disconnected."
 
@@ -118,13 +119,13 @@ class Gemini(Installation):
         }
 
     def _faults(self, cwd: Path) -> Iterator[Finding]:
-        if stale := own_files.differing(self._files()):
+        if stale := journal.differing(self._files()):
             yield Finding("warn", "Gemini CLI's extension is not as setup writes it.", stale, RUN_SETUP)
         if not self._is_enabled(cwd):
             fix = f"Run: gemini extensions enable {NAME}"
             yield Finding("fail", "Gemini CLI has the extension disabled in this folder.", fix=fix)
         for path in dict.fromkeys([self.folder / "settings.json", cwd / ".gemini/settings.json"]):
-            settings = own_files.read_theirs(path)
+            settings = json_files.read(path)
             hooks, mcp = settings.block("hooksConfig"), settings.block("mcp")
             if hooks.get("enabled") is False or NAME in _list(hooks.get("disabled")):
                 title = "Gemini CLI runs none of our hooks, so nothing is recalled or captured."

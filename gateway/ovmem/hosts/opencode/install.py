@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from ovmem.hosts import plugin
+from ovmem.hosts import json_files, plugin
 from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Past, Unsent
 from ovmem.hosts.opencode import past, plugins
 from ovmem.hosts.opencode.host import HOST
 from ovmem.hosts.upstream import queue
-from ovmem.system import files, paths, processes, state
+from ovmem.system import paths, processes, state
 from ovmem.text.typed import own_words
 
 _CORE = re.compile(r"^const CORE = (null|\[.*\])", re.M)
@@ -35,18 +35,18 @@ class OpenCode(Installation):
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
         line = f"const CORE = {json.dumps(plugin.command(copy))}"
         shim = _CORE.sub(lambda _: line, (copy / "hooks/opencode.js").read_text(encoding="utf-8"), 1).encode()
-        if not self.shim.exists() or self.shim.read_bytes() != shim:
-            files.replace(self.shim, shim)
+        self.journal.write_own(self.shim, shim)
         yield "OpenCode is connected, from its next session on."
 
     def disconnect(self, copy: Path) -> Iterator[str]:
-        if plugins.enable(self.folder, _UPSTREAM):
+        if plugins.enable(self.journal, self.folder, _UPSTREAM):
             yield "OpenViking's own plugin for OpenCode is enabled again."
         if self.shim.exists():
             self.shim.unlink()
             with suppress(OSError):  # The user has other plugins there.
                 self.shim.parent.rmdir()
             yield "OpenCode is disconnected."
+        self.journal.close()
 
     def is_connected(self) -> bool:
         return self.shim.exists()
@@ -77,7 +77,7 @@ class OpenCode(Installation):
 
     def summary_settings(self) -> dict[str, str]:
         """Only a model that the user has chosen is known to work."""
-        configs = [plugins.config(self.folder / name) for name in reversed(plugins.CONFIGS)]
+        configs = [json_files.read(self.folder / name).content for name in reversed(plugins.CONFIGS)]
         chosen = (each.get(key) for key in ("small_model", "model") for each in configs)
         provider, _, model = str(next(filter(None, chosen), "")).partition("/")
         return {"opencodeProvider": provider, "opencodeModel": model} if model else {}
@@ -89,7 +89,7 @@ class OpenCode(Installation):
         return list(map(str, plugins.places(self.folder, _UPSTREAM)))
 
     def disable_upstream(self) -> None:
-        plugins.disable(self.folder, _UPSTREAM)
+        plugins.disable(self.journal, self.folder, _UPSTREAM)
 
     def upstream_was_here(self) -> bool:
         return bool(self.upstream_queue() or self.upstream_sent_until())

@@ -10,25 +10,23 @@ from collections import Counter
 from benchmarks import report
 from benchmarks.corpus import memory_file
 from benchmarks.plugins import MEMORY_FILE
+from tests.harness import faults
 from tests.harness.computers import play
+from tests.harness.faults import Relay
 from tests.harness.forks import OVMEM
 from tests.harness.home import Home
 from tests.harness.openviking import OpenViking
 from tests.harness.standin import StandIn
 
 
-def timed_sync(home: Home, step: str, *options: str) -> None:
-    started = time.perf_counter()
+def timed_sync(home: Home, step: str, *options: str) -> float:
+    """Without the local model, whose indexing is no part of the transfer."""
+    started, env = time.perf_counter(), home.env | {"OPENVIKING_SEMANTIC": "off"}
     command = [*OVMEM, "sync", "--json", *options]
-    done = subprocess.run(command, env=home.env, cwd=home.path, stdout=subprocess.PIPE, check=True)
-    status = json.loads(done.stdout)
-    report.row(
-        step,
-        time.perf_counter() - started,
-        status["synced"]["sent"],
-        status["synced"]["received"],
-        status["memories"],
-    )
+    done = subprocess.run(command, env=env, cwd=home.path, stdout=subprocess.PIPE, check=True)
+    status, seconds = json.loads(done.stdout), time.perf_counter() - started
+    report.row(step, seconds, status["synced"]["sent"], status["synced"]["received"], status["memories"])
+    return seconds
 
 
 def interrupt(home: Home) -> None:
@@ -57,12 +55,24 @@ def transfer(memories: int) -> None:
             home.connect(server)
         first.write(MEMORY_FILE, memory_file(range(memories)))
         report.head("`ovmem sync`", "Seconds", "Sent", "Received", "Memories")
-        timed_sync(first, "The first computer sends all", "--all")
+        in_batches_s = timed_sync(first, "The first computer sends all", "--all")
         server.api("POST", "system/wait", json={}, timeout=None)  # It embeds them in the background.
         timed_sync(second, "A new computer pulls all")
         timed_sync(second, "Nothing has changed")
         interrupt(third)
         timed_sync(third, "The interrupted pull goes on")
+        singly_s = send_singly(server, memories)
+        report.row("Batches take this share of that time", in_batches_s / singly_s, "", "", "")
+
+
+def send_singly(server: OpenViking, memories: int) -> float:
+    """As another user, through a relay that has no batch route."""
+    key = server.api("POST", "admin/accounts/acme/users", json={"user_id": "bob", "role": "user"})["user_key"]
+    with report.scratch_home() as home, Relay(server.url) as relay:
+        relay.inject(faults.status(405), on="batch-write", times=None)
+        home.ovcli(url=relay.url, api_key=key)
+        home.write(MEMORY_FILE, memory_file(range(memories)))
+        return timed_sync(home, "The same memories are sent one by one", "--all")
 
 
 def main() -> int:

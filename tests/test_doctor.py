@@ -363,3 +363,21 @@ def test_opencodes_missing_core_and_four_mem_are_named(home, doctor):
     the_trouble(doctor(), "warn", "four-mem", "opencode.jsonc")
     home.write(".config/opencode/opencode.jsonc", '{"plugin": ["@openviking/opencode-plugin@latest"]}')
     the_trouble(doctor(), "warn", "upstream plugin runs beside", "opencode.jsonc", "ovmem setup")
+
+
+@pytest.mark.parametrize("kind", ["nfs4", "Syncthing"])
+def test_a_data_folder_where_sqlite_is_unsafe_is_named_until_it_is_moved(
+    home, doctor, tmp_path, monkeypatch, kind
+):
+    mounts = home.write("mounts", "/dev/a / ext4 rw 0 0\n")
+    monkeypatch.setattr("ovmem.doctor.disks.MOUNTS", mounts)
+    if kind == "nfs4":
+        home.write(mounts, f"{mounts.read_text()}nas:/homes {home.path} nfs4 rw 0 0\n")
+    else:
+        (home.path / ".stfolder").mkdir()
+    data = home.write(".openviking/ovmem/left", "").parent
+
+    the_trouble(doctor(), "warn", kind, str(data), "symbolic link")
+
+    data.symlink_to(data.rename(tmp_path / "local"))
+    assert not troubles(doctor())

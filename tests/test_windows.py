@@ -8,9 +8,7 @@ from pathlib import Path
 import pytest
 
 from ovmem.hosts import plugin
-from ovmem.hosts.opencode.install import OpenCode
 from ovmem.system import files
-from tests.harness import shim
 from tests.harness.gateway import wait_until
 
 
@@ -85,11 +83,3 @@ def test_the_copy_starts_on_a_python_and_detaches_its_last_hook(home, monkeypatc
     assert plugin.command(copy) == [python, "-I", "-S", f"{copy}/hooks/launch.py"]
     assert "async" not in hook
     wait_until(lambda: (file := home.path / "hook").exists() and file.read_bytes() == b"the event")
-
-
-def test_the_doctor_knows_that_opencode_cannot_start_a_batch_file(home):
-    shim.install(home, [home.write("ovmem.CMD", "")])
-
-    [finding] = OpenCode(home.env).examine(home.path)
-
-    assert "batch file" in finding.title and "ovmem setup" in finding.fix

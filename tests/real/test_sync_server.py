@@ -154,9 +154,9 @@ def test_the_servers_placeholders_never_reach_the_authors_file(computers, user):
 
     (uri,) = user.api("GET", "fs/ls", params={"uri": f"{user.memory_folder(PEER)}/notes", "simple": "true"})
     edit = {"uri": uri, "old_string": "an hour", "new_string": "a day", "replace_all": True}
-    print(a.home.serve(cwd=a.project).text("edit", **edit))
-    print(user.api("GET", "content/read", params={"uri": uri, "raw": "true"}))
+    a.home.serve(cwd=a.project).text("edit", **edit)
     assert a.sync() == [text.replace("a minute", "a day")]
+    assert b.sync() == [hidden.replace("a minute", "a day")]
 
 
 @pytest.mark.parametrize("user", ["0.5.2"], indirect=True)

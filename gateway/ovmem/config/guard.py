@@ -1,6 +1,6 @@
 """Holds back what a checked-in file may not change until the user trusts it.
 
-The settings are resolved with and without the checked-in files, and the outcomes compared, so it does not
+The settings are resolved with and without the checked-in files, and the results compared, so it does not
 matter by which key, list rule or template a file gets its way. Trust covers the changes that the user was
 shown: a later edit that asks for more is held back again.
 """
@@ -11,15 +11,8 @@ from typing import Any, NamedTuple
 from ovmem.config import ids, project
 from ovmem.config.checkout import Checkout
 from ovmem.config.layers import Layer, resolve
-from ovmem.config.records import Grant, Permission, Records
+from ovmem.config.records import WORDS, Grant, Permission, Records
 from ovmem.config.settings import Settings
-
-_WORDS = {
-    Permission.RECALL_ALL: "recall from all projects",
-    Permission.CAPTURE: "turn capture on",
-    Permission.PEER: "take the peer",
-    Permission.REMOVE_BYPASS: "remove the bypass pattern",
-}
 
 
 class Change(NamedTuple):
@@ -33,39 +26,41 @@ class Change(NamedTuple):
     @property
     def what(self) -> str:
         """Completes "The file may ..."."""
-        return f"{_WORDS[self.grant.permission]} {self.grant.value}".strip()
+        return f"{WORDS[self.grant.permission]} {self.grant.value}".strip()
 
 
-class Outcome(NamedTuple):
+class Resolved(NamedTuple):
     settings: Settings
     sources: dict[str, str]
     project: project.Project
     changes: tuple[Change, ...] = ()
 
 
-def decide(layers: list[Layer], cwd: str, checkout: Checkout, records: Records, harness: str) -> Outcome:
-    def outcome_of(layers: list[Layer]) -> Outcome:
+def decide(layers: list[Layer], cwd: str, checkout: Checkout, records: Records, harness: str) -> Resolved:
+    def resolve_with_project(layers: list[Layer]) -> Resolved:
         settings, sources = resolve(layers)
         if settings.peer_id:
-            return Outcome(
+            return Resolved(
                 settings, sources, project.named(cwd, checkout, settings.peer_id, sources["peer_id"])
             )
         rule, source = settings.peer_source, sources["peer_source"]
         if not settings.workspace_peer:
             rule, source = "none", sources["workspace_peer"]
-        return Outcome(settings, sources, project.derived(cwd, checkout, rule, source, harness))
+        return Resolved(settings, sources, project.derived(cwd, checkout, rule, source, harness))
 
-    outcome = outcome_of(layers)
+    resolved = resolve_with_project(layers)
     if any(layer.checked_in for layer in layers):
-        outcome = _guarded(outcome, outcome_of([layer for layer in layers if not layer.checked_in]), records)
-    if checkout.git_root and outcome.settings.enabled:
-        _note_owners(outcome, layers, checkout, records)
+        resolved = _guarded(
+            resolved, resolve_with_project([layer for layer in layers if not layer.checked_in]), records
+        )
+    if checkout.git_root and resolved.settings.enabled:
+        _note_owners(resolved, layers, checkout, records)
     # /srv/api/v2 and /srv/api-v2 have one path-based id.
-    previous = tuple(peer for peer in outcome.project.previous_peers if not records.other_owner(peer))
-    return outcome._replace(project=replace(outcome.project, previous_peers=previous))
+    previous = tuple(peer for peer in resolved.project.previous_peers if not records.other_owner(peer))
+    return resolved._replace(project=replace(resolved.project, previous_peers=previous))
 
 
-def _guarded(wanted: Outcome, safe: Outcome, records: Records) -> Outcome:
+def _guarded(wanted: Resolved, safe: Resolved, records: Records) -> Resolved:
     trusted = records.trusted()
     changes: list[Change] = []
     restored: dict[str, Any] = {}
@@ -98,14 +93,14 @@ def _guarded(wanted: Outcome, safe: Outcome, records: Records) -> Outcome:
         if pattern not in patterns
         and held(Grant(Permission.REMOVE_BYPASS, pattern), "bypass_session_patterns")
     )
-    return Outcome(replace(wanted.settings, **restored), sources, chosen, tuple(changes))
+    return Resolved(replace(wanted.settings, **restored), sources, chosen, tuple(changes))
 
 
-def _note_owners(outcome: Outcome, layers: list[Layer], checkout: Checkout, records: Records) -> None:
+def _note_owners(resolved: Resolved, layers: list[Layer], checkout: Checkout, records: Records) -> None:
     by_path = ids.from_path(checkout.main_root)
     records.note_owner(ids.from_name(checkout.remote) or by_path, by_right=True)
     records.note_owner(by_path, by_right=False)
     # An id from a variable or a .conf file is every project's.
-    from_workspace = any(layer.workspace and layer.source == outcome.sources["peer_id"] for layer in layers)
-    if outcome.project.peer and (from_workspace or not outcome.settings.peer_id):
-        records.note_owner(outcome.project.peer, by_right=False)
+    from_workspace = any(layer.workspace and layer.source == resolved.sources["peer_id"] for layer in layers)
+    if resolved.project.peer and (from_workspace or not resolved.settings.peer_id):
+        records.note_owner(resolved.project.peer, by_right=False)

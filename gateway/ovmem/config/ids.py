@@ -51,11 +51,13 @@ def from_name(text: str) -> str:
 
 
 def from_path(path: str) -> str:
-    # A character outside the basic plane is two UTF-16 units, and so two dashes.
-    dashed = re.sub(r"[^A-Za-z0-9]", lambda other: "--" if other[0] > "\uffff" else "-", path)
-    if len(dashed) > MAX_LENGTH or not path.isascii():
-        return f"{dashed[:200]}-{digest(path)}"
-    return dashed
+    id = dashed(path)
+    return f"{id[:200]}-{digest(path)}" if len(id) > MAX_LENGTH or not path.isascii() else id
+
+
+def dashed(path: str) -> str:
+    """A character outside the basic plane is two UTF-16 units, and so two dashes."""
+    return re.sub(r"[^A-Za-z0-9]", lambda other: "--" if other[0] > "\uffff" else "-", path)
 
 
 def objection(peer: str) -> str:

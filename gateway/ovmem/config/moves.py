@@ -26,12 +26,12 @@ MAX_CHECKOUTS = 1_000
 
 
 @dataclass
-class Seen:
+class KnownCheckout:
     """A checkout, or a folder with no repository, as it last was."""
 
     place: str = ""
     remote: str = ""
-    folder: str = ""  # The marks of ``_mark``.
+    folder: str = ""  # As ``_folder_id`` gives it, like ``git``.
     git: str = ""
     peer: str = ""
     was: list[str] = field(default_factory=list)
@@ -44,8 +44,8 @@ class Seen:
 
 
 @dataclass
-class Past:
-    """What a peer has to do with earlier ones."""
+class Predecessors:
+    """The earlier peers that a peer follows, may follow or has merged."""
 
     follows: list[str] = field(default_factory=list)
     doubts: dict[str, str] = field(default_factory=dict)  # By peer, why it may be this project's.
@@ -54,7 +54,7 @@ class Past:
     version: int = 1
 
 
-Record = TypeVar("Record", Seen, Past)
+Record = TypeVar("Record", KnownCheckout, Predecessors)
 
 
 class Moves:
@@ -65,7 +65,7 @@ class Moves:
     def followed(self, project: Project, found: Checkout, records: Records, watch: Watch) -> Project:
         """``project`` with the peers that it has had. Only the usual, derived id is followed."""
         place = found.main_root or found.root or found.cwd
-        now = Seen(place, found.remote, _mark(place), _mark(found.common_dir))
+        now = KnownCheckout(place, found.remote, _folder_id(place), _folder_id(found.common_dir))
         peer, previous = project.peer, project.previous_peers
         if (
             peer == now.usual_peer
@@ -73,7 +73,7 @@ class Moves:
             and bool(now.git) == bool(found.git_root)
             and not found.problem
         ):
-            seen = _load(Seen, self._file_of(now), Watch())
+            seen = _load(KnownCheckout, self._file_of(now), Watch())
             if not seen.peer or (seen.place, seen.remote) != (place, now.remote):
                 seen = self._arrive(now, found, records)
             peer, by_path = seen.peer, ids.from_path(place)
@@ -86,17 +86,17 @@ class Moves:
         previous = tuple(old for old in dict.fromkeys((*previous, *follows)) if old != peer)
         return replace(project, peer=peer, previous_peers=previous, why=why)
 
-    def past(self, peer: str, watch: Watch | None = None) -> Past:
-        return _load(Past, self._pasts / f"{ids.digest(peer)}.json", watch or Watch())
+    def past(self, peer: str, watch: Watch | None = None) -> Predecessors:
+        return _load(Predecessors, self._pasts / f"{ids.digest(peer)}.json", watch or Watch())
 
-    def save(self, peer: str, past: Past) -> None:
+    def save(self, peer: str, past: Predecessors) -> None:
         _save(self._pasts / f"{ids.digest(peer)}.json", past)
 
     def place_of(self, peer: str) -> str:
         """A checkout or folder on this computer that still has this peer; empty if there is none."""
         return next((seen.place for seen in self._all() if seen.peer == peer and self._is_live(seen)), "")
 
-    def _arrive(self, now: Seen, found: Checkout, records: Records) -> Seen:
+    def _arrive(self, now: KnownCheckout, found: Checkout, records: Records) -> KnownCheckout:
         known = self._all()
         same = next((seen for seen in known if now.git and seen.git == now.git), None)
         same = same or next((seen for seen in known if not seen.git and seen.folder == now.folder), None)
@@ -109,7 +109,7 @@ class Moves:
         )
         past = self.past(now.peer)
         before = asdict(past)
-        for old, doubt in self._forerunners(now, same, others, found):
+        for old, doubt in self._candidates(now, same, others, found):
             if old.peer == now.peer or old.peer in past.follows:
                 continue
             if doubt:
@@ -123,8 +123,8 @@ class Moves:
         owner = records.other_owner(by_path) if now.git and not same else ""
         if owner and not os.path.isabs(owner) and not self._is_followed(ids.from_name(owner)):
             past.doubts.setdefault(ids.from_name(owner), "a checkout at this path had it")
-        settled = (now.peer, *past.follows, *past.merged)
-        past.doubts = {old: why for old, why in past.doubts.items() if old not in settled}
+        decided = (now.peer, *past.follows, *past.merged)
+        past.doubts = {old: why for old, why in past.doubts.items() if old not in decided}
         if asdict(past) != before:
             self.save(now.peer, past)  # First, so that a kill between the two loses nothing.
         _save(self._file_of(now), now)
@@ -133,23 +133,25 @@ class Moves:
                 self._file_of(same).unlink()
         return now
 
-    def _forerunners(
-        self, now: Seen, same: Seen | None, others: list[Seen], found: Checkout
-    ) -> list[tuple[Seen, str]]:
+    def _candidates(
+        self, now: KnownCheckout, same: KnownCheckout | None, others: list[KnownCheckout], found: Checkout
+    ) -> list[tuple[KnownCheckout, str]]:
         """Each project that this one may continue, and why that is in doubt; nothing if it is certain."""
         if same:
             return [(same, self._doubt(same, now, others, found))]
-        forerunners = []
+        candidates = []
         for seen in others:
             if seen.place == now.place and not self._is_followed(seen.peer):
-                forerunners.append((seen, "another checkout or folder at this path had it"))
+                candidates.append((seen, "another checkout or folder at this path had it"))
             elif now.git and not seen.git and Path(seen.place).is_relative_to(now.place):
-                forerunners += [(seen, "")] if _mark(seen.place) == seen.folder else []
+                candidates += [(seen, "")] if _folder_id(seen.place) == seen.folder else []
             elif Path(seen.place).name == Path(now.place).name and not os.path.lexists(seen.place):
-                forerunners.append((seen, f"{seen.place}, which is gone, had it"))
-        return forerunners
+                candidates.append((seen, f"{seen.place}, which is gone, had it"))
+        return candidates
 
-    def _doubt(self, old: Seen, now: Seen, others: list[Seen], found: Checkout) -> str:
+    def _doubt(
+        self, old: KnownCheckout, now: KnownCheckout, others: list[KnownCheckout], found: Checkout
+    ) -> str:
         if ":" not in (old.git or old.folder):
             return "this may be the folder that had it"
         if old.remote in found.other_remotes:
@@ -161,7 +163,7 @@ class Moves:
                 return "this checkout had it, before it took the origin of a project that was here already"
         return ""
 
-    def _free_peer(self, now: Seen, others: list[Seen]) -> str:
+    def _free_peer(self, now: KnownCheckout, others: list[KnownCheckout]) -> str:
         """The path's id, unless a project that has moved away still reads that."""
         own = {*now.was, *(peer for seen in others if seen.folder == now.folder for peer in seen.was)}
         peer = now.usual_peer
@@ -172,14 +174,14 @@ class Moves:
         return peer
 
     def _is_followed(self, peer: str) -> bool:
-        return any(peer in _load(Past, file, Watch()).follows for file in self._pasts.glob("*.json"))
+        return any(peer in _load(Predecessors, file, Watch()).follows for file in self._pasts.glob("*.json"))
 
-    def _is_live(self, seen: Seen) -> bool:
+    def _is_live(self, seen: KnownCheckout) -> bool:
         found = checkout.find(seen.place, self._user_home, Watch())
-        is_there = _mark(found.common_dir or seen.place) == (seen.git or seen.folder)
+        is_there = _folder_id(found.common_dir or seen.place) == (seen.git or seen.folder)
         return is_there and found.remote == seen.remote
 
-    def _all(self) -> list[Seen]:
+    def _all(self) -> list[KnownCheckout]:
         """Newest first."""
         stamped = sorted(
             ((files.stamp(file) or (), file) for file in self._checkouts.glob("*.json")), reverse=True
@@ -187,9 +189,11 @@ class Moves:
         for _, file in stamped[MAX_CHECKOUTS:]:
             with suppress(OSError):
                 file.unlink()
-        return [seen for _, file in stamped[:MAX_CHECKOUTS] if (seen := _load(Seen, file, Watch())).peer]
+        return [
+            seen for _, file in stamped[:MAX_CHECKOUTS] if (seen := _load(KnownCheckout, file, Watch())).peer
+        ]
 
-    def _file_of(self, seen: Seen) -> Path:
+    def _file_of(self, seen: KnownCheckout) -> Path:
         return self._checkouts / f"{ids.digest(seen.git or seen.folder)}.json"
 
 
@@ -201,12 +205,12 @@ def _load(kind: type[Record], file: Path, watch: Watch) -> Record:
     return kind(**{name: saved[name] for name in vars(empty)})
 
 
-def _save(file: Path, record: Seen | Past) -> None:
+def _save(file: Path, record: KnownCheckout | Predecessors) -> None:
     with suppress(OSError):  # Memory still works on a read-only disk.
         files.replace(file, json.dumps(asdict(record), indent=1).encode(), durable=False)
 
 
-def _mark(folder: str) -> str:
+def _folder_id(folder: str) -> str:
     """``inode:birth``. The inode alone, which is soon used again, where the disk keeps no time of birth."""
     try:
         status = os.stat(folder)

@@ -25,6 +25,14 @@ class Permission(StrEnum):
     REMOVE_BYPASS = "remove_bypass"
 
 
+WORDS = {
+    Permission.RECALL_ALL: "recall from all projects",
+    Permission.CAPTURE: "turn capture on",
+    Permission.PEER: "take the peer",
+    Permission.REMOVE_BYPASS: "remove the bypass pattern",
+}
+
+
 class Grant(NamedTuple):
     """One thing that the user lets a checkout's files do."""
 
@@ -88,14 +96,9 @@ class Records:
 
 def _from_sentence(sentence: str) -> Grant:
     """Version 1 of a trust record held each grant as words."""
-    for start, permission in (
-        ("recall from all projects", Permission.RECALL_ALL),
-        ("turn capture on", Permission.CAPTURE),
-        ("take the peer ", Permission.PEER),
-        ("remove the bypass pattern ", Permission.REMOVE_BYPASS),
-    ):
-        if sentence.startswith(start):
-            return Grant(permission, sentence.removeprefix(start))
+    for permission, words in WORDS.items():
+        if sentence.startswith(words):
+            return Grant(permission, sentence.removeprefix(words).removeprefix(" "))
     raise ValueError(sentence)
 
 

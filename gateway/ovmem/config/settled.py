@@ -13,7 +13,7 @@ from ovmem.config.project import Project
 from ovmem.config.warning import WarningKind
 
 # Each switch that restricts a session, and its restricting value.
-SWITCHES = {
+RESTRICTING = {
     "enabled": False,
     "auto_capture": False,
     "auto_recall": False,
@@ -49,11 +49,11 @@ def settle(config: Config, earlier: Settled | None) -> tuple[Config, Settled]:
     orphaned = {
         name: paths
         for name, paths in (earlier.limits if earlier else {}).items()
-        if name in SWITCHES and not all(path in config.files or os.path.isdir(path) for path in paths)
+        if name in RESTRICTING and not all(path in config.files or os.path.isdir(path) for path in paths)
     }
     settled = Settled(project, sure, _limits(config) | orphaned)
     if orphaned or project != config.project:
-        kept: dict[str, Any] = {name: SWITCHES[name] for name in orphaned}
+        kept: dict[str, Any] = {name: RESTRICTING[name] for name in orphaned}
         sources = {**config.sources, **{name: paths[0] for name, paths in orphaned.items()}}
         config = replace(config, project=project, settings=replace(config.settings, **kept), sources=sources)
     return config, settled
@@ -63,7 +63,7 @@ def _limits(config: Config) -> dict[str, list[str]]:
     settings, sources = config.settings, config.sources
     limits = {
         name: [sources[name]]
-        for name, strict in SWITCHES.items()
+        for name, strict in RESTRICTING.items()
         if getattr(settings, name) == strict and sources[name] in config.files
     }
     if config.doubt and (

@@ -243,6 +243,7 @@ class Exchange:
             mine = Version({}, known.pasts, known.end is End.FORGOTTEN)
         elif entry:
             mine = versions.changed(known.pasts if known else {}, notes.values_of(entry, secrets))
+        theirs = [note.beside(mine) for note in theirs]
         peers = {note.version.values["peer"] or None for note in theirs if note.version.values}
         files = {str(self._store.file_of(peer)) for peer in peers}
         if self._local.unreadable and ((known and not mine) or files & self._local.unreadable):

@@ -54,6 +54,18 @@ class Note(NamedTuple):
     version: Version
     ours: bool  # It has our fields, which a copy made by 0.1.0 lacks.
     intact: bool  # Its fields describe its text, so nobody has edited it in place.
+    # For a text that the server has put placeholders in: its version if someone has edited it too.
+    if_edited: Version | None = None
+
+    def beside(self, mine: Version | None) -> "Note":
+        """The note as an edit in place, if our text of the same version shows that it is one."""
+        if self.if_edited and mine and mine.values:
+            for name, value in self.version.values.items():
+                same_version = mine.pasts.get(name, ())[-1:] == self.version.pasts.get(name, ())[-1:]
+                hidden = same_version and placeholders.SERVERS.search(value)
+                if hidden and not placeholders.stands_for(value, mine.values[name]):
+                    return Note(self.file, self.if_edited, ours=True, intact=False)
+        return self
 
 
 def values_of(memory: Entry, secrets: tuple[str, ...] | None) -> dict[str, str]:
@@ -144,12 +156,12 @@ def parse(file: File, content: str, secrets: tuple[str, ...]) -> Note | None:
         written = {name: str(fields.get(name, DEFAULTS[name])) for name in _IN_COMMENT}
         memory = entry_of("undated", written | {"text": text, "title": title, "peer": peer})
         values = values_of(memory, None)
-        differing = versions.differing(pasts, values)
-        only_hidden = all(name in pasts and placeholders.SERVERS.search(values[name]) for name in differing)
-        # In a file that was written once, only the server can have put placeholders for the values.
-        if not differing or (only_hidden and fields.get("writes") == 1):
-            return Note(file, versions.with_aliases(Version(values, pasts), values), ours=True, intact=True)
-        return Note(file, versions.changed(pasts, values_of(memory, secrets)), bool(fields), intact=False)
+        if not (differing := versions.differing(pasts, values)):
+            return Note(file, Version(values, pasts), ours=True, intact=True)
+        edited = versions.changed(pasts, values_of(memory, secrets))
+        if all(name in pasts and placeholders.SERVERS.search(values[name]) for name in differing):
+            return Note(file, versions.with_aliases(Version(values, pasts), values), True, True, edited)
+        return Note(file, edited, ours=bool(fields), intact=False)
     return None
 
 

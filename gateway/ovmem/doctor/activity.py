@@ -1,19 +1,16 @@
 """What this computer holds, and what happened last."""
 
-import json
 import os
 import re
 import shlex
-import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
-from urllib.parse import unquote, urlencode
+from urllib.parse import unquote
 
 from ovmem.doctor.exam import Exam, Finding
-from ovmem.errors import ServerError, StoreError
+from ovmem.errors import ServerError
 from ovmem.memories import merge_hints
 from ovmem.outbox.queue import State
 from ovmem.store.given import REASONS
@@ -22,18 +19,6 @@ from ovmem.text.plural import counted
 from ovmem.tools import health
 
 RECENT_S = 86400
-
-
-def folders(exam: Exam) -> Iterator[Finding]:
-    for folder in (exam.config.storage_path, exam.app.data, Path(paths.state(exam.app.env))):
-        nearest = next(each for each in (folder, *folder.parents) if each.exists())
-        try:
-            tempfile.TemporaryFile(dir=nearest).close()
-        except OSError as error:
-            cause = f"{nearest} cannot be written: {error.strerror}."
-            raise StoreError(cause, fix="Check its owner, its permissions and the free disk space.") from None
-    exam.passed.add("folders")
-    yield Finding("ok", f"Memories are kept in {exam.config.storage_path}.")
 
 
 def store_and_outbox(exam: Exam) -> Iterator[Finding]:
@@ -70,12 +55,9 @@ async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
     if hints or not (project.peer and project.root):
         return
     known = {unquote(file.parent.name) for file in exam.config.storage_path.glob("projects/*/MEMORY.md")}
-    if "search" in exam.passed and exam.identity:
+    if "search" in exam.passed:
         with suppress(ServerError), exam.backend.connection.deadline(exam.timeout_s):
-            listing = await exam.backend.api.call(
-                "GET", "fs/ls?" + urlencode({"uri": f"{exam.identity.root}/peers"})
-            )
-            known |= set(re.findall(r"/peers/([\w.@-]+)", json.dumps(listing)))
+            known.update(await exam.backend.api.peers())
     ending = re.sub(r"[^a-z0-9]+", "-", f"-{os.path.basename(project.root)}".lower())
     alike = sorted(peer for peer in known if peer.lower().endswith(ending))
     if alike and not known & {project.peer, *project.previous_peers}:

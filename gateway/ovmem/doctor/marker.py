@@ -48,7 +48,7 @@ async def round_trip(exam: Exam) -> AsyncIterator[Finding]:
     with tempfile.TemporaryDirectory(prefix="ovmem-doctor-", ignore_cleanup_errors=True) as scratch:
         trip = _Trip(exam, Path(scratch))
         try:
-            with anyio.fail_after(LOCAL_LIMIT_S + trip.patience_s):
+            with anyio.fail_after(LOCAL_LIMIT_S + trip.server_limit_s):
                 await trip.run()
         except* OvmemError as errors:
             trip.findings.append(Finding.of(_first(errors)))
@@ -68,7 +68,7 @@ class _Trip:
     def __init__(self, exam: Exam, scratch: Path) -> None:
         self.findings: list[Finding] = []
         self.stderr = scratch / "stderr"
-        self.patience_s = 2 * exam.timeout_s  # For the server to take the marker in and index it.
+        self.server_limit_s = 2 * exam.timeout_s  # For the server to take the marker in and index it.
         self._exam = exam
         self._scratch = scratch
         self._with_server = "search" in exam.passed
@@ -94,7 +94,7 @@ class _Trip:
         if uri := self._uri:
             backend = self._exam.backend
             try:
-                with backend.connection.deadline(self.patience_s):
+                with backend.connection.deadline(self.server_limit_s):
                     await backend.api.delete(uri)
             except ServerError as error:
                 fix = f"If it is there, run: ovmem forget {uri}"
@@ -107,13 +107,13 @@ class _Trip:
         assert self._exam.identity
         backend, self._uri = self._exam.backend, f"{self._exam.identity.root}/{FOLDER}/{self._name}.md"
         try:
-            with backend.connection.deadline(self.patience_s):
+            with backend.connection.deadline(self.server_limit_s):
                 await backend.api.write(self._uri, self._text)
         except ServerError as error:
             raise OvmemError("The server does not take a new memory.", fix=str(error)) from error
         async with self._gateway("second") as second:
             notice = ""
-            with anyio.move_on_after(self.patience_s):
+            with anyio.move_on_after(self.server_limit_s):
                 while True:
                     recalled, notice = await self._recall(second)
                     if recalled:
@@ -123,7 +123,7 @@ class _Trip:
             notice or "Check its embedding model (embedding in ov.conf); if it is only busy, raise --timeout."
         )
         raise OvmemError(
-            f"The server stored a marker, but did not find it within {self.patience_s:g} s.", fix=fix
+            f"The server stored a marker, but did not find it within {self.server_limit_s:g} s.", fix=fix
         )
 
     async def _recall(self, gateway: ClientSession) -> tuple[bool, str]:

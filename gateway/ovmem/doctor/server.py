@@ -122,14 +122,11 @@ async def extraction(exam: Exam) -> AsyncIterator[Finding]:
         return  # The outbox's finding says the same, and how to send those turns again.
     try:
         with _deadline(exam):
-            ended = [
-                task
-                for task in await exam.backend.api.commit_tasks()
-                if task.status in ("completed", "failed")
-            ]
+            tasks = await exam.backend.api.commit_tasks()
     except ServerError as error:
         yield Finding("info", "The server does not show its extractions.", error.cause)
         return
+    ended = [task for task in tasks if task.status in ("completed", "failed")]
     if ended and ended[0].status == "failed":
         fix = "Mend the server's extraction model (vlm in ov.conf)."
         yield Finding("fail", "The server's latest extraction failed.", ended[0].error, fix)
@@ -139,20 +136,10 @@ async def extraction(exam: Exam) -> AsyncIterator[Finding]:
 
 def client_keys_in_ov_conf(exam: Exam) -> Iterator[Finding]:
     conf = documents.read_confs(exam.app.env, Watch()).server
-    stray = [
-        name
-        for name, there in (
-            ("claude_code", "claude_code" in conf.content),
-            ("server.url", "url" in conf.block("server")),
-        )
-        if there
-    ]
-    if not stray:
+    stray = {"claude_code": "claude_code" in conf.content, "server.url": "url" in conf.block("server")}
+    if not (names := " and ".join(name for name, is_there in stray.items() if is_there)):
         return
-    names, fix = (
-        " and ".join(stray),
-        'Move it to ovcli.conf: settings go under "plugin", the address in "url".',
-    )
+    fix = 'Move it to ovcli.conf: settings go under "plugin", the address in "url".'
     release = exam.identity.release if exam.identity and exam.backend.server.loopback else ()
     if release and release < TOLERANT_SINCE:
         title = f"OpenViking {'.'.join(map(str, release))} will not start again with {names} in {conf.path}."

@@ -54,9 +54,9 @@ def key_at(uri: str) -> str | None:
 
 
 def fields_in(content: str) -> dict[str, Any]:
-    """Our fields in a copy, with the server's count of its writes as ``writes``. Damage raises."""
+    """Our fields in a copy's comment. Raises if they are damaged."""
     for comment in (json.loads(each) for each in COMMENT.findall(content) if '"ovmem"' in each):
-        return {**json.loads(comment["ovmem"]), "writes": comment.get("version", 1)}
+        return {**json.loads(comment["ovmem"])}
     return {}
 
 

@@ -21,6 +21,7 @@ from ovmem.model import Entry, View
 from ovmem.openviking import extraction, uris
 from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import Json, Listed, each_at_once
+from ovmem.outbox.logins import login_id
 from ovmem.recall import former_peers
 from ovmem.system import files, state
 from ovmem.text import overlap
@@ -164,9 +165,7 @@ def _entry(uri: str, text: str, changed: str) -> Entry:
 
 
 def _file(app: App, backend: Backend, peer: str | None) -> Path:
-    server = backend.server
-    login = hashlib.sha256(repr((server.url, server.key, server.account, server.user)).encode()).hexdigest()
-    return app.data / "extracted" / login[:16] / _file_name(peer)
+    return app.data / "extracted" / login_id(backend.server) / _file_name(peer)
 
 
 def _file_name(peer: str | None) -> str:

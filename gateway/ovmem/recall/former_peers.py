@@ -17,6 +17,7 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.config import checkout
+from ovmem.config.ids import dashed
 from ovmem.model import View
 from ovmem.openviking.backend import Backend
 from ovmem.system import paths, state
@@ -67,7 +68,7 @@ async def refresh(ctx: Context, backend: Backend) -> FormerPeers:
 def _judge(peers: list[str], root: str, user_home: str) -> dict[str, Whose]:
     here = checkout.find(root, user_home, Watch())
     names = {os.path.basename(root), os.path.basename(here.main_root), here.remote.rpartition("/")[2]}
-    dashed_names = [f"-{_dashed(name).lower()}-" for name in names if name]
+    dashed_names = [f"-{dashed(name).lower()}-" for name in names if name]
 
     def is_ours(folder: str) -> bool:
         there = checkout.find(folder, user_home, Watch())
@@ -86,8 +87,8 @@ def _judge(peers: list[str], root: str, user_home: str) -> dict[str, Whose]:
         anchor = f"{peer[0]}:\\" if os.name == "nt" and peer[0] != "-" else os.sep
         if ours := list(map(is_ours, _folders_giving(peer, anchor))):
             return Whose.OURS if all(ours) else Whose.SHARED if any(ours) else Whose.OTHERS
-        fits = any(not rest or any(_folders_giving(_dashed(root) + rest, root)) for rest in rests)
-        return Whose.PERHAPS if fits or peer.startswith(f"{_dashed(root)}-") else Whose.OTHERS
+        fits = any(not rest or any(_folders_giving(dashed(root) + rest, root)) for rest in rests)
+        return Whose.PERHAPS if fits or peer.startswith(f"{dashed(root)}-") else Whose.OTHERS
 
     return {peer: whose(peer) for peer in peers}
 
@@ -98,15 +99,10 @@ def _folders_giving(peer: str, folder: str) -> Iterator[str]:
     with suppress(OSError):
         names = os.listdir(folder)
     for path in (os.path.join(folder, name) for name in names):
-        if _dashed(path) == peer and os.path.isdir(path):
+        if dashed(path) == peer and os.path.isdir(path):
             yield path
-        elif peer.startswith(f"{_dashed(path)}-"):
+        elif peer.startswith(f"{dashed(path)}-"):
             yield from _folders_giving(peer, path)
-
-
-def _dashed(path: str) -> str:
-    """A character outside the basic plane was two UTF-16 units, and so two dashes."""
-    return re.sub(r"[^A-Za-z0-9]", lambda other: "--" if other[0] > "\uffff" else "-", path)
 
 
 def _name(backend: Backend, peer: str) -> str:

@@ -21,11 +21,11 @@ def restored(text: str, original: str) -> str | None:
         old, new = old_words[old_start:old_end], new_words[start:end]
         if not old or not _ANY.search("".join(new)) or _ANY.search("".join(old)):
             pieces += new
-        elif _stands_for("".join(new), "".join(old)):
+        elif stands_for("".join(new), "".join(old)):
             pieces += old
         elif len(old) == len(new):
             for was, now in zip(old, new, strict=True):
-                if _ANY.search(now) and not _stands_for(now, was):
+                if _ANY.search(now) and not stands_for(now, was):
                     return None
                 pieces.append(was if _ANY.search(now) else now)
         else:
@@ -33,7 +33,7 @@ def restored(text: str, original: str) -> str | None:
     return "".join(pieces)
 
 
-def _stands_for(text: str, original: str) -> bool:
+def stands_for(text: str, original: str) -> bool:
     """Whether they differ only in the placeholders."""
     first, *middle, last = _ANY.split(text)
     inner = "".join(f"(?>.+?{re.escape(part)})" for part in middle)

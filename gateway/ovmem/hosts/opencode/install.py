@@ -60,11 +60,6 @@ class OpenCode(Installation):
         if not (core and (Path(core[0]).is_file() or processes.find(core[0], self.env.get("PATH", "")))):
             yield Finding("fail", f"The ovmem that {self.shim} starts is gone.", shlex.join(core), RUN_SETUP)
             return
-        if core[0].lower().endswith((".cmd", ".bat")):
-            yield Finding(
-                "fail", "OpenCode cannot start a batch file: no recall, no capture.", core[0], RUN_SETUP
-            )
-            return
         yield Finding("ok", "OpenCode loads the plugin.", str(self.shim))
         for folder in dict.fromkeys((self.folder, cwd, cwd / ".opencode")):
             in_folder = partial(plugins.places, folder, with_files=folder != cwd)

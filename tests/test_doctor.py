@@ -381,3 +381,12 @@ def test_a_data_folder_where_sqlite_is_unsafe_is_named_until_it_is_moved(
 
     data.symlink_to(data.rename(tmp_path / "local"))
     assert not troubles(doctor())
+
+
+def test_the_running_core_is_named(home, project, doctor):
+    assert any("No core is running" in finding.title for finding in doctor())
+    home.serve(cwd=project).text("memory_list")
+
+    [core] = home.cores()
+
+    assert any(f"process {core.pid}" in finding.title for finding in doctor())

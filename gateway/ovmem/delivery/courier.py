@@ -78,14 +78,6 @@ class Courier:
         self._opened: dict[Backend, set[str]] = {}
         self._told: set[str] = set()
 
-    async def run(self) -> None:
-        """Deliver and sync for as long as the process lives."""
-        from ovmem.delivery.schedule import Couriers
-
-        couriers = Couriers(self._erase)
-        self._app.shared.on_queued = couriers.wake
-        couriers.attend(self._app.context())
-
     async def finish(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
         """Deliver until nothing is left, or until the server fails in a way that waiting will not mend."""
         error = await self._finish(ctx, lambda: self.deliver_queue(ctx))
@@ -314,8 +306,7 @@ class Courier:
 def _leave_out_stored(ctx: Context, logins: list[str]) -> None:
     """Take what is stored as a memory out of its turn, or the server would extract a second copy of it."""
     if turns := ctx.outbox.queue.waiting_turns(logins):
-        newest = mirror.store_of(ctx).entries(View(everything=True), limit=200)
-        for memory in (each for each in newest if each.turn in turns):
+        for memory in mirror.store_of(ctx).of_turns(turns):
             ctx.outbox.queue.rewrite_turn(
                 memory.turn, partial(overlap.without_repeats, statement=memory.text)
             )

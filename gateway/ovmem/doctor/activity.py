@@ -13,7 +13,7 @@ from ovmem.doctor.exam import Exam, Finding
 from ovmem.errors import ServerError
 from ovmem.memories import merge_hints
 from ovmem.outbox.queue import State
-from ovmem.store.given import REASONS
+from ovmem.serve import link
 from ovmem.system import paths, state
 from ovmem.text.plural import counted
 from ovmem.tools import health
@@ -65,13 +65,21 @@ async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
         yield Finding("info", f"This peer has no memories, but {', '.join(alike)} has.", fix=fix)
 
 
+def core(exam: Exam) -> Iterator[Finding]:
+    if pid := link.running(exam.app.env):
+        yield Finding("ok", f"The core that all sessions share answers, as process {pid}.")
+    else:
+        yield Finding("info", "No core is running. The next session starts one.")
+
+
 def latest(exam: Exam) -> Iterator[Finding]:
     env = exam.app.env
     if recall := state.read(env, "last-recall"):
-        outcome = REASONS.get(
-            str(recall.get("reason")), f"recall gave {counted(recall.get('count') or 0, 'memory')}"
+        reasons = {"bypass": "the session was bypassed", "disabled": "recall was switched off"}
+        outcome = reasons.get(
+            recall.get("reason", ""), f"recall gave {counted(recall.get('count') or 0, 'memory')}"
         )
-        yield Finding("info", f"At the last prompt, {_when(recall)}, {outcome}.")
+        yield Finding("info", f"At the last prompt, {_when(recall)}, {outcome}.", "`ovmem why` tells more.")
     if capture := state.read(env, "last-capture"):
         yield Finding("info", f"The last capture was {_when(capture)}.")
     error = state.read(env, "last-error")

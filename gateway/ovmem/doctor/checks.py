@@ -39,6 +39,7 @@ CHECKS = (
     Check("Memory", activity.store_and_outbox, ("folders",)),
     Check("Memory", hosts.upstream_queue, ("folders",)),
     Check("Memory", activity.other_peers, ("folders",)),
+    Check("Memory", activity.core, ("folders",)),
     Check("Memory", marker.round_trip, ("launcher", "folders")),
     Check("Memory", activity.latest),
 )

@@ -3,38 +3,27 @@
 As a plugin's, the server would start in the plugin's folder and not in the project.
 """
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ovmem.errors import InstallError
-from ovmem.hosts import commands, journal, json_files, json_lines, plugin
-from ovmem.hosts.copilot import transcript
+from ovmem.hosts import commands, journal, json_files, plugin
+from ovmem.hosts.copilot import past
 from ovmem.hosts.copilot.host import HOST, folder
 from ovmem.hosts.installation import RUN_SETUP, Answers, Finding, Installation, Past
-from ovmem.hosts.interface import Cursor, text_at
+from ovmem.hosts.interface import text_at
 
 NAME = commands.SERVER
 HOOKS = {  # With the tools for which each runs. Under these names the payloads say which event they are.
     "SessionStart": "",
     "UserPromptSubmit": "",
-    "PostToolUse": "Bash|Read|Edit|Write|bash|powershell|view|edit|create",
+    "PreToolUse": "Bash|bash|powershell",
+    "PostToolUse": "Bash|bash|powershell",
     "PreCompact": "",
     "Stop": "",
     "SessionEnd": "",
 }
-
-
-class Log(Past):
-    def memory_calls(self) -> dict[str, str]:
-        reader = transcript.Reader()
-        json_lines.read(self.session.transcript, Cursor(), reader.messages)
-        return reader.memory_calls
-
-    def folders(self) -> set[str]:
-        return {self.cwd, *_folders(Path(self.session.transcript))}
 
 
 class Copilot(Installation):
@@ -93,12 +82,8 @@ class Copilot(Installation):
         faults = list(self._faults(cwd))
         yield from faults or [Finding("ok", "Copilot CLI has the hooks and the tools.", str(self.hooks_file))]
 
-    def past_sessions(self) -> Iterator[Past]:
-        for path in self.folder.glob("session-state/*/events.jsonl"):
-            with suppress(OSError):
-                if cwd := next(_folders(path), None):
-                    session = HOST.session(path.parent.name, transcript=str(path))
-                    yield Log(HOST, session, cwd, path.stat().st_mtime)
+    def past_sessions(self) -> Iterable[Past]:
+        return past.find(self.folder)
 
     def _hooks(self) -> bytes:
         launcher = plugin.Launcher.of_copy(self.env)
@@ -149,16 +134,6 @@ class Copilot(Installation):
                 yield Finding("fail", title, fix=f"Remove disableAllHooks from {path}.")
             if isinstance(disabled := settings.get("disabledMcpServers"), list) and NAME in disabled:
                 yield Finding("warn", no_server, fix=f"Remove {NAME} from disabledMcpServers in {path}.")
-
-
-def _folders(path: Path) -> Iterator[str]:
-    """Where a session began, was resumed and moved to."""
-    with path.open("rb") as file:
-        for line in file:
-            with suppress(ValueError, RecursionError):
-                entry = json.loads(line) if b'"cwd"' in line and b'"session.' in line else None
-                if cwd := text_at(entry, "data", "context", "cwd") or text_at(entry, "data", "cwd"):
-                    yield cwd
 
 
 INSTALLATION = Copilot

@@ -4,17 +4,15 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ovmem import __version__
-from ovmem.hosts import commands, journal, json_files, json_lines, plugin, variables
-from ovmem.hosts.gemini import transcript
+from ovmem.hosts import commands, journal, json_files, plugin, variables
+from ovmem.hosts.gemini import past, transcript
 from ovmem.hosts.gemini.host import HOST
 from ovmem.hosts.installation import RUN_SETUP, Answers, Finding, Installation, Past
-from ovmem.hosts.interface import Cursor
 from ovmem.system import paths
 
 NAME = commands.SERVER
@@ -22,7 +20,8 @@ HOOKS = {  # With the tools for which each runs.
     "SessionStart": (),
     "BeforeAgent": (),
     "AfterAgent": (),
-    "AfterTool": (transcript.SHELL_TOOL, *transcript.READING_TOOLS, *transcript.EDITING_TOOLS),
+    "BeforeTool": (transcript.SHELL_TOOL,),
+    "AfterTool": (transcript.SHELL_TOOL,),
     "SessionEnd": (),
 }
 POLICY = """\
@@ -33,13 +32,6 @@ toolName = {tools}
 decision = "allow"
 priority = 100
 """
-
-
-class Log(Past):
-    def memory_calls(self) -> dict[str, str]:
-        reader = transcript.Reader()
-        json_lines.read(self.session.transcript, Cursor(), reader.messages)
-        return reader.memory_calls
 
 
 class Gemini(Installation):
@@ -86,15 +78,8 @@ class Gemini(Installation):
             title = "Gemini CLI asks before each use of a memory tool, and offers none under -p."
             yield Finding("info", title, fix=f"{RUN_SETUP} --gemini --allow-tools")
 
-    def past_sessions(self) -> Iterator[Past]:
-        for path in self.folder.glob("tmp/*/chats/session-*.jsonl"):
-            # It deletes old sessions as it goes, and a file may lack its header.
-            with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
-                header = json.loads(file.readline(1 << 20))
-                cwd = (path.parents[1] / ".project_root").read_text(encoding="utf-8-sig").strip()
-                session = HOST.session(str(header["sessionId"]), transcript=str(path))
-                if header.get("kind", "main") == "main":
-                    yield Log(HOST, session, cwd, path.stat().st_mtime)
+    def past_sessions(self) -> Iterable[Past]:
+        return past.find(self.folder)
 
     def _files(self) -> dict[Path, bytes]:
         launcher = plugin.Launcher.of_copy(self.env)

@@ -60,6 +60,11 @@ def test_text_that_is_only_quoted_is_no_command(script):
     assert not runs(script, "npm install")
 
 
+@pytest.mark.parametrize("piece", ["a|", "$(", '"', "cat <<A\n", "\0\ud800"])
+def test_a_huge_or_broken_script_is_let_through(piece):
+    assert not runs(piece * 5_000, "npm") and not runs(piece * 500_000, "npm")
+
+
 def test_an_option_may_come_anywhere_after_the_start():
     assert runs("git -C app push origin main --force", "git push --force")
     assert not runs("git push --force-with-lease", "git push --force")

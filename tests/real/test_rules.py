@@ -11,8 +11,8 @@ RULE = "we use pnpm here, never npm"
 
 @pytest.fixture
 def attended(claude):
-    """As an editor's extension starts it. A plain `claude -p` is a script, whose prompts teach nothing."""
-    claude.env["CLAUDE_CODE_ENTRYPOINT"] = "claude-vscode"
+    """As an app built on the SDK starts it. A plain `claude -p` is a script, whose prompts teach nothing."""
+    claude.env["CLAUDE_CODE_ENTRYPOINT"] = "sdk-ts"
 
 
 @pytest.mark.usefixtures("attended")

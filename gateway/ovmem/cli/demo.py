@@ -16,6 +16,7 @@ from ovmem.text import jsonrpc
 ERROR = "Error: connect ECONNREFUSED 127.0.0.1:{} in test/orders.spec.ts"
 FIX = "The test database was not running. `docker compose up -d db` fixes it."
 RULE = "we use pnpm here, never npm"
+OWN_VARIABLES = ("OPENVIKING_", "XDG_", "CLAUDE_CODE_")  # The user's, which would change the demo.
 
 # A step is who acts, and what they say or run.
 Step = tuple[str, ...]
@@ -54,7 +55,7 @@ def _play(home: Path, project: str, steps: list[Step]) -> str:
     (cwd / ".git/config").write_text(
         f'[remote "origin"]\nurl = git@example.com:{project}.git\n', encoding="utf-8"
     )
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("OPENVIKING_", "XDG_"))}
+    env = {name: value for name, value in os.environ.items() if not name.startswith(OWN_VARIABLES)}
     env |= {"HOME": str(home), "USERPROFILE": str(home), "OPENVIKING_SEMANTIC": "off"}
     sample, given = Sample(cwd, home), ""
     with Popen([*runtime.own_command(), "serve"], cwd=cwd, env=env, stdin=PIPE, stdout=PIPE) as gateway:

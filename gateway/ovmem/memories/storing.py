@@ -1,7 +1,5 @@
 """Storing and updating a memory: the file first, then the server's copy through the outbox."""
 
-import heapq
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ from anyio.to_thread import run_sync
 from ovmem.app import Context
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, ServerError, StoreError
+from ovmem.memories.repeats import exchanges_repeating
 from ovmem.model import LEARNED, MUTED, PINNED, SUGGESTED, Entry, Kind, View, repeats_start
 from ovmem.openviking import uris
 from ovmem.store import Store
@@ -20,9 +19,6 @@ from ovmem.text.masking import mask
 MAX_TEXT_CHARS = 100_000
 UNSAVED_EDIT = "unsaved-edit.md"  # In the data folder.
 CONFIRMED = "confirmed"  # The tag of a learned or suggested rule that the user has kept, edited or pinned.
-REPEATED_SHARE = 0.7  # A sentence that repeats a memory has so many of its terms.
-RECOGNISED_CHARS = 150  # The words in this much of a memory find the exchanges that may repeat it.
-MOST_CORRECTED = 50
 
 
 @dataclass(frozen=True)
@@ -83,7 +79,7 @@ def write(
     safe = _masked(ctx, draft)
     placed = replace(safe, turn=_current_turn(ctx) if turn is None else turn)
     if replaces:
-        corrects = (*old.corrects, *_repeating(ctx, old, placed)) if old else (replaces.id,)
+        corrects = (*old.corrects, *exchanges_repeating(ctx, old, placed)) if old else (replaces.id,)
         placed = replace(placed, corrects=corrects)
     stored = _add(ctx, placed, scope == "team", old)
     if not stored.new and turn is None and LEARNED not in placed.tags:  # Someone asked for it just now.
@@ -222,33 +218,6 @@ def _complete(ctx: Context, stored: Stored, given: Entry) -> Stored:
         return stored
     updated = update(ctx, known, new)
     return replace(updated, replaced=stored.replaced or updated.replaced)
-
-
-def _repeating(ctx: Context, old: Entry, new: Entry) -> list[str]:
-    """The exchanges with a sentence that says what ``old`` did, and nothing of what ``new`` puts right."""
-    from ovmem.text.sentences import sentences
-    from ovmem.text.terms import START, terms
-
-    def words(text: str) -> set[str]:
-        return {term for term in terms(text) if not term.endswith(START)}
-
-    before, after = words(old.text), words(new.text)
-    stale, fresh, span = before - after, after - before, len(sentences(old.text))
-
-    def repeats(text: str) -> bool:
-        parts = sentences(text)
-        return any(
-            len(said & before) >= REPEATED_SHARE * len(before)
-            and (not stale or said & stale)
-            and len(said & fresh) < max(REPEATED_SHARE * len(fresh), 1)
-            for said in (words(" ".join(parts[at : at + span])) for at in range(len(parts)))
-        )
-
-    key_words = " ".join(word for word in re.findall(r"\w+", old.text[:RECOGNISED_CHARS]) if terms(word))
-    view = ctx.view("project") if old.peer or old.origin == "team" else View(everything=True)
-    likely = ctx.store.history.holding(key_words, view, share=REPEATED_SHARE / 2) if before else ()
-    found = (each for each in likely if each.id != new.turn and any(repeats(m.text) for m in each.messages))
-    return [each.id for each in heapq.nlargest(MOST_CORRECTED, found, key=lambda each: each.at)]
 
 
 def _add(ctx: Context, safe: Entry, team: bool, old: Entry | None) -> Stored:

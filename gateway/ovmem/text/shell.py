@@ -10,6 +10,8 @@ import tree_sitter_bash
 from tree_sitter import Language, Parser, Query, QueryCursor
 
 MOST_NESTED = 4  # Scripts within scripts, as with `bash -c`.
+MOST_CHARS = 100_000
+MOST_PIPES = 2_000  # The parser's time and memory grow with their square.
 
 _BASH = Language(tree_sitter_bash.language())
 _COMMANDS = Query(_BASH, "(command) @command")
@@ -35,6 +37,8 @@ def runs(script: str, start: str) -> bool:
 
     The options of ``start``, and the words after them, may be anywhere among the command's arguments.
     """
+    if len(script) > MOST_CHARS or script.count("|") > MOST_PIPES:
+        return False
     program, *arguments = _words(start) or [""]
     leading = list(takewhile(lambda word: not word.startswith("-"), arguments))
     return any(

@@ -382,3 +382,140 @@ def test_a_token_is_masked_whatever_surrounds_it(before, token, after):
 @pytest.mark.parametrize("call", ['server.login("bob", "{}")', "get(url, auth=(user, '{}'))"])
 def test_a_password_in_a_call_that_logs_in_is_masked(call, password):
     assert mask(call.format(password)) == call.format(MARKER)
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["\x1b[31m", "\x1b[1;38;5;196m", "\x1b[2K\x1b(B", r"\u001b[0m", r"\033[32m", "^[[0m", "\0", "\u200b"],
+)
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "{c}ghp_{a}{b}{c} ok",
+        "token{c}ghp_{a}{b}",
+        "{c}ghp_{c}{a}{c}{b} ok",  # As grep shows a match.
+        "{c}DB_PASSWORD{c}={c}{a}{c}{b}{c}",
+        '{c}"password"{c}: {c}"{a}{b}"{c},',
+        "postgres://app:{c}{a}{b}{c}@db/shop",
+    ],
+)
+def test_a_colour_code_hides_no_secret(frame, code):
+    a, b = "a1B2c3D4e5F6g7H8i9", "J0k1L2m3N4o5P6q7R8"
+
+    masked = mask(frame.format(a=a, b=b, c=code))
+
+    assert a not in masked and b not in masked and masked.count(MARKER) == 1
+
+
+def test_colour_codes_stay_where_there_is_no_secret():
+    text = "\x1b[1mPassword:\x1b[0m \x1b[31mrequired\x1b[0m, ghp_\x1b[0m is a prefix"
+
+    assert mask(text) == text
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "echo {} | docker login -u ci --password-stdin registry.example.com",
+        'echo -n "{}" | helm registry login example.com --password-stdin',
+        "printf '%s' '{}' | gh auth login --with-token",
+        "echo '{}' | sudo -S apt install jq",
+        "echo {} | sudo -kS true",
+        "echo {} | sudo passwd --stdin deploy",
+        "echo {} | gh secret set DEPLOY",
+        "echo {} | npx wrangler secret put STRIPE",
+        "echo {} | vercel env add DB_PASSWORD production",
+        "echo -n {} | gcloud secrets create db --data-file=-",
+        "echo {} | gpg --batch --passphrase-fd 0 -d backup.gpg",
+        "echo {} | vault login -",
+        "echo {} | kinit ada",
+        'docker login -u ci --password-stdin <<< "{}"',
+        "gh auth login --with-token <<EOF\n{}\nEOF",
+        '["mysql", "-uroot", "-p{}", "shop"]',
+        "subprocess.run(['mysqldump', '-h', host, '-u', 'root', '-p{}'])",
+        'test: ["CMD", "mysqladmin", "ping", "-p{}"]',
+        '{{"command": "mysql", "args": ["-p{}"]}}',
+        r"[\"mariadb\",\"-p{}\"]",
+        '[\n  "mysql",\n  "-p{}",\n]',
+        "command:\n  - mysql\n  - -uroot\n  - -p{}\n",
+        "mysql -u root \\\n  -p{} shop",
+        '["sshpass", "-p", "{}", "ssh", "db"]',
+        '["docker", "login", "-u", "ci", "-p", "{}"]',
+        '["redis-cli", "-a", "{}", "ping"]',
+        '["curl", "-u", "ada:{}", url]',
+        '["deploy", "--password", "{}"]',
+        "args:\n  - --db-password\n  - {}\n",
+        "7z x -p{} backup.7z",
+    ],
+)
+@pytest.mark.parametrize("secret", ["marigold", "Walnut42!", "Xq7vLm29tzKp4w"])
+def test_a_secret_that_a_command_is_handed_is_masked(frame, secret):
+    assert mask(frame.format(secret)) == frame.format(MARKER)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "curl -b 'sid={}' https://example.com/me",
+        'curl -sS https://example.com --cookie "theme=dark; session={}; lang=en"',
+        "curl https://example.com \\\n  -H 'accept: */*' \\\n  -b '_ga=GA1.2.3; auth={}' \\\n  --compressed",
+        "curl -sb sid={} example.com",
+        '["curl", "--cookie", "sid={}", url]',
+        "wget --header 'Cookie: sid={}; lang=en' example.com",
+        "https://b.s3.amazonaws.com/a.png?X-Amz-Expires=60&X-Amz-Signature={}&x-id=GetObject",
+        "https://storage.googleapis.com/b/o?X-Goog-Signature={}",
+        "https://a.blob.core.windows.net/c?sv=2022-11-02&sig={}%3D",
+        "https://d1.cloudfront.net/v.mp4?Expires=1&amp;Signature={}&amp;Key-Pair-Id=K2",
+        r'"https://cdn.example.com/a?ex=1\u0026hm={}"',
+        "https://img.example.com/a.jpg?w=100&s={}",
+        'args = ["-uroot", "-pXq7vLm2{}"]',
+    ],
+)
+def test_a_cookie_and_a_urls_signature_are_masked(frame):
+    masked = mask(frame.format(secret := COMMIT[:32]))
+
+    assert secret[:8] not in masked and secret[-8:] not in masked and masked.count(MARKER) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'echo "$TOKEN" | docker login --password-stdin',
+        "echo ${{ secrets.PAT }} | gh auth login --with-token",
+        'echo "wrong password" | grep password',
+        "echo hello | sudo tee /etc/motd",
+        "echo production | vercel env add NODE_ENV",
+        "curl -b cookies.txt -c cookies.txt example.com",
+        'curl -b "theme=dark" -b "sid=$SESSION_ID" example.com',
+        "https://example.com/?s=how+to+sign+a+request&design=responsive-grid-layout",
+        "https://example.com/a?X-Amz-Signature=<signature>",
+        '["mysql", "-u", user, "-p", "-h", host]',
+        '["mysql", "-p" + password, f"-p{password}"]',
+        '["gcc", "-pthread", "-pedantic-errors"], ["find", "-print0"], ["ssh", "-p2222"]',
+        'parser.add_argument("--password", "-p", help="The password")',
+        '["--token", token, "--password-file", "creds"]',
+    ],
+)
+def test_a_command_without_a_secret_stays_whole(text):
+    assert mask(text) == text
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ("Edit src/ledger/api.py, ledger.toml and ledger_test.go", None),
+        ("Always run the ledger tests first.", None),
+        ("The bug is in ledger, not here.", None),
+        ("Try ledger once more.", f"Try {MARKER} once more."),
+        ("It takes the ledger password.", f"It takes the {MARKER} password."),
+        ("psql said that app/ledger@db is refused", f"psql said that app/{MARKER}@db is refused"),
+    ],
+)
+def test_a_password_that_is_a_plain_word_takes_that_word_out_of_no_path_or_rule(later, expected):
+    assert mask(later, secrets_in("POSTGRES_PASSWORD=ledger")) == (expected or later)
+
+
+def test_a_password_that_is_also_the_databases_name_is_masked_only_as_the_password():
+    env = "POSTGRES_DB=shopfront\nPOSTGRES_PASSWORD={}\nStart shopfront."
+
+    assert mask(env.format("shopfront")) == env.format(MARKER)

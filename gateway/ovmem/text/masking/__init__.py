@@ -8,8 +8,9 @@ or patterns that cannot backtrack.
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from ovmem.text.masking import places, repeats, shapes
@@ -23,6 +24,13 @@ WINDOW_CHARS = 500_000
 MARGIN_CHARS = 30_000  # Read beyond each side of a window, for a secret that lies across its edge.
 
 _TAG = r"(?i)</?private(?:\s++[\w-]++=[^<>]*+)?\s*+>"
+
+# What a terminal does not show: a colour or cursor code, also as source code and JSON spell it, and a
+# character with no width.
+_UNSEEN = (
+    r"(?:(?:\x1b|\\{1,2}(?:u001[bB]|x1[bB]|0?33|e)|\^\[|␛)\[|\x9b)[\d;:?]{0,40}[A-Za-z]|\x1b(?:[(][A-Z]|[=>78\\])"
+    r"|[\x00-\x08\x7f\xad\u200b-\u200d\u2060\ufeff]"
+)
 
 
 class Scan(NamedTuple):
@@ -48,11 +56,12 @@ def scan(text: str, secrets: Iterable[str] = ()) -> Scan:
         passages, spans = list(_private(text)), list(_spans(text, known | found))
         if not spans and not passages:
             return Scan(text, found)
-        for start, end in spans:
-            found |= repeats.of_value(text[start:end])
+        masked = _replaced(text, spans + passages)
+        for value in {re.sub(_UNSEEN, "", text[start:end]) for start, end in spans}:
+            found |= repeats.of_value(value, masked)
         for start, end in passages:
             found |= repeats.of_passage(re.sub(_TAG, " ", text[start : min(end, start + MARGIN_CHARS)]))
-        text = _replaced(text, spans + passages)
+        text = masked
     return Scan(MARKER, found)
 
 
@@ -61,11 +70,26 @@ def _spans(text: str, known: set[str]) -> Iterator[Span]:
     for core in range(0, len(text), WINDOW_CHARS):
         left = max(0, core - MARGIN_CHARS)
         window = text[left : core + WINDOW_CHARS + MARGIN_CHARS]
-        for start, end in chain(repeats.spans(window, known), shapes.spans(window), places.spans(window)):
+        for start, end in _as_shown(window, known):
             if core <= left + start < core + WINDOW_CHARS and window[start:end] not in MARKER:
                 if end == len(window):
                     reached = run_end(text, max(reached, left + end), r"\S*")
                 yield left + start, reached if end == len(window) else left + end
+
+
+def _as_shown(text: str, known: set[str]) -> Iterator[Span]:
+    """The secrets in ``text`` as a terminal shows it, where no colour code stands between their letters."""
+    codes = [found.span() for found in re.finditer(_UNSEEN, text)]
+    shown = re.sub(_UNSEEN, "", text) if codes else text
+    skipped = [0, *accumulate(end - start for start, end in codes)]
+    places_shown = [start - before for (start, _), before in zip(codes, skipped, strict=False)]
+    for start, end in chain(repeats.spans(shown, known), shapes.spans(shown), places.spans(shown)):
+        yield (
+            start + skipped[bisect_right(places_shown, start)],
+            end + skipped[bisect_right(places_shown, end - 1)],
+        )
+    if codes:  # A code may be all that parts a token from the word before it.
+        yield from shapes.spans(re.sub(_UNSEEN, lambda code: " " * len(code[0]), text))
 
 
 def _replaced(text: str, spans: list[Span]) -> str:

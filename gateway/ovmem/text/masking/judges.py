@@ -1,4 +1,7 @@
-"""Whether a value is a secret. The more surely its place announces one, the less is asked of the value."""
+"""Whether a value is a secret, given its place.
+
+After ``password=`` even a plain word is one; after "key", only a random string.
+"""
 
 import re
 
@@ -97,6 +100,20 @@ def argument(value: Value) -> bool:
     """In ``define("PASSWORD", …)`` or ``setPassword(…)``, where a plain word is mostly another name."""
     is_constant = value.lead.isupper() and not (value.text.isupper() or value.is_label)
     return value.quoted and (is_constant or mentioned(value)) and assigned(value)
+
+
+def in_list(value: Value) -> bool:
+    """After ``"--password",`` in a list of arguments, which may also be a list of an option's names."""
+    option = re.match(r"[\w.-]*", value.lead)
+    is_text = (
+        (value.quoted or "\n" in value.lead) and not value.text.startswith("-") and " " not in value.text
+    )
+    return bool(option and is_text and assigned(value._replace(lead=f"{option[0]} ", before="")))
+
+
+def attached(value: Value) -> bool:
+    """Straight after the ``-p`` of any command, where most words are the rest of an option's name."""
+    return len(value.text) >= 8 and not value.quoted and mentioned(value) and near_password(value)
 
 
 def in_cell(value: Value) -> bool:

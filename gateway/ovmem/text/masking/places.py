@@ -24,8 +24,20 @@ _SPACE = r"[\t\p{Zs}\x{200b}]"
 _OPERATOR = r"(?::[ \t]*&?(?:str|string)\??| string)[ \t]*=|[:?]=|=>|<-| -> |[:=：＝]"
 _ASSIGN = rf"""\\?["'`*]{{0,2}}\]?{_SPACE}*(?:{_OPERATOR})(?:\*\* |{_SPACE}*)"""
 _SCHEME = r"""(?:[f$]?\\?["'`])?(?:(?:bearer|basic|token|bot|api-?key|key|negotiate|ntlm) +)?"""
-_ARGUMENTS = r"(?: +[^\s|;&]+){0,10}? +"
-_ARGUMENT = r"""(?:"([^"\n]+)|'([^'\n]+)|([^\s"'`]+))"""
+# Between a command's words: in a shell, or in a list of arguments in code, JSON or YAML.
+_GAP = r"""(?:(?: *\\\r?\n)? +|\\?["'][,:]\s*|["']?\r?\n *- +|,\s*)"""
+_ARGUMENTS = rf"""(?:{_GAP}[^\s|;&]+){{0,10}}?{_GAP}\[?\s*\\?["']?"""
+_ARGUMENT = r"""(?:\\?"([^\s",\])][^"\n]*?)\\?"|'([^\s',\])][^'\n]*)|([^\s"'`]*[^\s"'`\\]))"""
+# What reads a secret from its standard input.
+_READS_SECRET = (
+    r"[^\n|;&]{0,200}?"
+    r"(?: --?[\w-]*(?:pass|token|secret|key)[\w-]*(?:-stdin|-fd|[ =](?:/dev/)?stdin|-file[ =]-)"
+    r"| --with-(?:token|api-key)| secrets? (?:set|put|create|add|versions add)"
+    r"| env add \w*(?i:pass|token|secret|key))| *sudo (?:-\w+ )*-\w*S"
+    r"| *(?:sudo (?:-\w+ )*)?(?:(?:ch|smb|ht|vnc)?passwd|kinit|cryptsetup|su|ssh-add|keyring set"
+    r"|secret-tool store|pass insert|[\w-]+(?: [\w-]+)? (?:login|signin))(?:\s|$)"
+)
+_COOKIES = r"""((?:[\w.-]+=[^\s"';\\]*; ?)*[\w.-]+=[^\s"';\\$<{][^\s"';\\]{7,}(?:; ?[\w.-]+=[^\s"';\\]*)*)"""
 _PASSWORD = "pass(?:word|wd|phrase|code)"
 _FOREIGN = vocabulary.FOREIGN_PASSWORD
 _TOKEN = rf"(?:(?:{vocabulary.KEY_KINDS})[ _-]?key|token|secret)"
@@ -51,17 +63,40 @@ PLACES = (
         "hook",
         r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks|/v2/hook|/webhookb2)/([\w/@-]{20,})",
     ),
+    Place(  # A signed URL works for whoever has it.
+        "sig|mac=|hm=|s=",
+        r"(?i)(?:[?&]|&amp;|\\u0026)(?:(?:[\w-]*signature|(?:\w+[_-])*(?:sig|sign|hmac|mac|hm))="
+        r"([\w%+/=~.-]{15,}[\w%=~-])|s=([\da-f]{32,}))",
+    ),
     # Headers
     Place("authorization", rf"""(?i)authorization(?:{_ASSIGN}|["'], *){_SCHEME}""", judges.in_header),
-    Place("cookie", r"""(?i)\bcookie["']?: *["']?((?:[\w.-]+=[^\s"';\\]*; ?)*[\w.-]+=[^\s"';\\]{12,})"""),
+    Place("cookie", rf"""(?i)\bcookies?["']?(?::| ?=|,) *\\?["']?{_COOKIES}"""),
     # Commands
-    Place("curl", r"""\bcurl\b(?:[^\n]|\\\n)*?\s(?:-u ?|--user[ =])["']?[^\s:"']+:([^\s"'`]+)"""),
-    Place("mysql|mariadb", rf"(?:^|[^\w=-])(?:mysql\w*|mariadb){_ARGUMENTS}-p{_ARGUMENT}"),
     Place(
-        "sshpass|login|mongo", rf"\b(?:sshpass|(?:docker|podman|az) login|mongosh){_ARGUMENTS}-p +{_ARGUMENT}"
+        "curl",
+        rf"""\bcurl\b(?:[^\n]|[\\,]\n)*?[\s"'](?:-[a-zA-Z]*b|--cookie)(?:=|{_GAP})?\\?["']?{_COOKIES}""",
     ),
-    Place("pass:", rf"-pass\w* pass:{_ARGUMENT}"),
-    Place("redis-cli", rf"\bredis-cli{_ARGUMENTS}-a +{_ARGUMENT}"),
+    Place(
+        "curl",
+        rf"""\bcurl\b(?:[^\n]|[\\,]\n)*?[\s"'](?:-u|--user)(?:=|{_GAP})?\\?["']?[^\s:"']+:([^\s"'`]*[^\s"'`\\])""",
+    ),
+    Place("mysql|mariadb", rf"(?:^|[^\w=-])(?:mysql\w*|mariadb[\w-]*){_ARGUMENTS}-p{_ARGUMENT}"),
+    Place("sshpass|7z|rar", rf"\b(?:sshpass|7z[az]?|(?:un)?rar){_ARGUMENTS}-p{_ARGUMENT}"),
+    Place("-p", r"""(?:^|[\s"'\[])-p""", judges.attached),
+    Place(
+        "sshpass|login|mongo",
+        rf"\b(?:sshpass|(?:docker|podman|az){_GAP}\W?login|mongosh){_ARGUMENTS}-p{_GAP}{_ARGUMENT}",
+    ),
+    Place("pass:", rf"-pass\w*{_GAP}\W?pass:{_ARGUMENT}"),
+    Place("redis-cli", rf"\bredis-cli{_ARGUMENTS}-a{_GAP}{_ARGUMENT}"),
+    Place(
+        "echo|printf",
+        rf"""\b(?:echo|printf)(?: -[a-z]+)*(?: ["']?%s(?:\\n)?["']?)? +{_ARGUMENT}'?"""
+        rf" *(?:\| *(?:base64|tr)[^|\n]*)?\|(?:{_READS_SECRET})",
+    ),
+    Place(
+        "<<", rf"(?m)(?:^|[;&(`])(?:{_READS_SECRET})[^\n|;&<]{{0,200}}(?:<<< *|<<-?\W?\w+\W?\n *){_ARGUMENT}"
+    ),
     Place("identified|password", r"(?:(?i:identified (?:with \w+ )?by|with password)|PASSWORD) '([^'\n]+)'"),
     # Assignments
     Place(
@@ -69,6 +104,7 @@ PLACES = (
         rf"[A-Z\d_]*(?:{_TELLING.upper()})[A-Z\d_]*= ?|(?i:{_NAME}{_ASSIGN}|--{_NAME} +|-\w+pass +)",
         judges.assigned,
     ),
+    Place("--", rf"""(?i)--{_NAME}(?:["'],\s*|\r?\n *- +)""", judges.in_list),
     Place(
         "value|</key>",
         rf"""(?i){_NAME}(?:["']?,?\s+["']?\w*value["']? ?[:=] ?|</key>\s*<string>)""",

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 from ovmem.text.masking.search import MARKER, Span
+
+MOST_READ, MOST_USES = 50_000, 20  # How far a weak password is sought as a name.
 
 # Stand-in keys and default passwords. To mask them everywhere would take a word out of every memory.
 _EVERYDAY = (
@@ -16,12 +18,21 @@ _EVERYDAY = (
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"[^\W_{_UNSPACED}\uac00-\ud7af]"
 
+_PLAIN_WORDS = r"[A-Za-z][a-z]{3,15}(?:[_-][a-z]{2,12})?"
+_NAMING = r"""(?i)(?:[/\\]|(?:user|name|db|database|host|project|image|\s-[ud])["']?\s*[:= ]\s*["']?)"""
+_CREDENTIALS = r"(?i)pass|pwd|secret|token|cred|log ?in|sign ?in|auth|密码|://[^\s/]*:\S*@"
+
+
+class Weak(str):
+    """A password that is a plain word, so that later text may use the same word for something else."""
+
 
 def spans(text: str, secrets: set[str]) -> Iterator[Span]:
     """Where the secrets stand. A short one counts only as a whole word; one in lower case, in any case."""
     lengths: dict[str, set[int]] = {}
     for secret in secrets:
         lengths.setdefault(_lower(secret[:2]), set()).add(len(secret))
+    weak = {secret for secret in secrets if isinstance(secret, Weak)}
     lowered = _lower(text) if secrets else ""
     # A few secrets are quickest sought one by one. For many, one walk through the text keeps time linear.
     starts = _starts(lowered, secrets) if len(secrets) < 200 else range(len(text))
@@ -31,7 +42,8 @@ def spans(text: str, secrets: set[str]) -> Iterator[Span]:
             if (secret := text[start:end]) in secrets or (secret := lowered[start:end]) in secrets:
                 is_word = length < (16 if secret.isalpha() else 8)
                 is_part = is_word and (_splits_word(text, start) or _splits_word(text, end))
-                if end <= len(text) and not is_part and _is_telling(secret):
+                is_other = secret in weak and _is_ordinary_word(text, start, end)
+                if end <= len(text) and not (is_part or is_other) and _is_telling(secret):
                     yield start, end
 
 
@@ -47,10 +59,35 @@ def _lower(text: str) -> str:
     return text.replace("İ", "i").lower()  # The one letter whose lower case is longer.
 
 
-def of_value(value: str) -> set[str]:
-    """What to look for later, once ``value`` was masked."""
+def of_value(value: str, masked: str) -> set[str]:
+    """What to look for later, once ``value`` was hidden. ``masked`` is the text that held it."""
     parts = [part.strip() for line in value.splitlines() for part in line.split(MARKER)]
-    return set(filter(_is_telling, [*parts, *(part.rstrip(".,;") for part in parts)]))
+    parts += re.findall(r"(?:^|; ?)[\w.-]+=([^\s;]{12,})", value)  # Each of several cookies.
+    found = set()
+    for part in filter(_is_telling, {*parts, *(part.rstrip(".,;") for part in parts)}):
+        if not re.fullmatch(_PLAIN_WORDS, part):
+            found.add(part)
+        elif not _is_a_name(part, masked[:MOST_READ]):
+            found.add(Weak(part))
+    return found
+
+
+def _is_a_name(word: str, text: str) -> bool:
+    """Whether the text also calls a folder, a user or a database so."""
+    uses = islice(re.finditer(rf"{word}\b", text), MOST_USES)
+    return any(re.search(f"{_NAMING}$", text[max(0, use.start() - 20) : use.start()]) for use in uses)
+
+
+def _is_ordinary_word(text: str, start: int, end: int) -> bool:
+    """Whether it is part of a path or an identifier, or is a noun in a line that is not about logging in."""
+    before, after = (
+        text[max(0, start - 80) : start].rpartition("\n")[2],
+        text[end : end + 80].partition("\n")[0],
+    )
+    if re.search(r"[/\\]$|\w[._-]$", before) or re.match(r"[/\\]|[._-]\w", after):
+        return not after.startswith("@")
+    is_noun = re.search(r"(?i)\b(?:the|an?|our|my|your|this|each|every|all|in|of|for|from|on|cd) $", before)
+    return bool(is_noun) and not re.search(_CREDENTIALS, before + after)
 
 
 def of_passage(passage: str) -> set[str]:

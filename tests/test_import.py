@@ -197,9 +197,7 @@ def test_removed_worktrees_join_their_projects_history_and_are_not_sent(
     assert run_import()["sessions"] == 3
 
     kept = history(home, PEER)
-    assert (
-        kept.count("Asked") == 3 and "src/wt.py" in kept and "src/fix.py" in kept and "worktrees" not in kept
-    )
+    assert kept.count("Asked") == 3 and "**Edited** src/wt.py" in kept and "**Edited** src/fix.py" in kept
     assert sent(server) == before
 
 
@@ -411,3 +409,40 @@ def test_setup_takes_over_upstreams_queue_and_positions(home, project, server, t
     assert server.sessions[session].messages[0]["peer_id"] == PEER
     assert TOKEN not in str(sent(server)) and home.files_holding(TOKEN) == []
     assert list(another_agents.parent.iterdir()) == [another_agents]
+
+
+def test_a_deleted_note_takes_its_copy_along_unless_that_was_edited(home, project, run_import):
+    def note(name, text):
+        return memory_file(home, project, f"{name}.md", f"---\nname: {name}\ntype: feedback\n---\n{text}\n")
+
+    def texts():
+        run_import()
+        return sorted(each["text"] for each in stored(home, project))
+
+    mocks, edited, renamed = note("mocks", "Never mock."), note("tabs", "Use tabs."), note("ci", "Run CI.")
+    index = memory_file(home, project, "MEMORY.md", "## Build\n\nWith make.\n\n## Deploy\n\nWith Nomad.\n")
+    assert len(texts()) == 5
+    [file] = home.openviking.glob("memory/projects/*/MEMORY.md")
+    file.write_text(file.read_text(encoding="utf-8").replace("Use tabs", "Use spaces"), encoding="utf-8")
+
+    mocks.unlink(), edited.unlink(), renamed.rename(renamed.with_name("checks.md"))
+    index.write_text("## Build\n\nWith make.\n", encoding="utf-8")
+
+    shown = home.command("import", "--dry-run", cwd=project).stdout
+    assert "mocks" in shown and "Deploy" in shown and len(stored(home, project)) == 5
+    assert texts() == ["Run CI.", "Use spaces.", "With make."]
+    index.write_bytes(b"\xff\xfe\xfd")
+    assert texts() == ["Run CI.", "Use spaces.", "With make."]
+    shutil.rmtree(index.parent)
+    assert texts() == ["Use spaces."]
+    note("mocks", "Never mock.")
+    assert texts() == ["Never mock.", "Use spaces."]
+
+
+def test_another_computers_copy_of_a_note_is_not_taken_for_a_deleted_one(home, project, run_import):
+    memory_file(home, project, "MEMORY.md", "## Build\n\nWith make.\n")
+    home.command("store", "Never mock.", "--tags", "imported", cwd=project)
+
+    run_import()
+
+    assert len(stored(home, project)) == 2

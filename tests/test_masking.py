@@ -493,6 +493,8 @@ def test_a_cookie_and_a_urls_signature_are_masked(frame):
         '["mysql", "-p" + password, f"-p{password}"]',
         '["gcc", "-pthread", "-pedantic-errors"], ["find", "-print0"], ["ssh", "-p2222"]',
         'parser.add_argument("--password", "-p", help="The password")',
+        "All tests pass: `bun test`, and types pass: `tsc`. **✓ PASS: `lstatSync` is imported",
+        "fetch(url, { headers: { Authorization: `Bearer ${API_KEY}` } })",
         '["--token", token, "--password-file", "creds"]',
     ],
 )

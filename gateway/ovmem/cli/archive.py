@@ -1,14 +1,13 @@
 """``ovmem export``, and ``ovmem import`` of its zip."""
 
 from collections import Counter
-from datetime import date
 from pathlib import Path
 
 import click
 
 from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run
-from ovmem.memories import filing
+from ovmem.memories import filing, learning
 from ovmem.model import Kind
 from ovmem.store import archive
 from ovmem.store.layout import Layout
@@ -47,14 +46,15 @@ def import_zip(source: Path, *, dry_run: bool, as_json: bool) -> None:
                 *_files(ctx), lambda text: mask(text, ctx.secrets), dry_run=dry_run, with_history=with_history
             )
             merged = merger.merge(source)
-            if not dry_run:
-                ctx.store.history.expire(ctx.settings.history_days, date.today())
+        if not dry_run:
+            filing.expire(ctx)
         lines = [f"{'Would import' if dry_run else 'Imported'} {_in_words(merged.added)}."]
         lines += [] if with_history else ["Its history was left out, since history is off."]
         if merged.differing:
             ids = ", ".join(merged.differing[:MOST_NAMED])
             lines.append(f"Kept this computer's text of {counted(len(merged.differing), 'entry')}: {ids}")
         lines += [f"Skipped: {reason}" for reason in merged.skipped[:MOST_NAMED]]
+        lines += [] if dry_run else learning.review_guesses(ctx)
         details = {"differing": merged.differing, "skipped": merged.skipped}
         report("\n".join(lines), {**_as_json(merged.added), **details}, as_json)
 

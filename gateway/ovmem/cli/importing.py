@@ -14,8 +14,9 @@ from ovmem.cli.archive import import_zip
 from ovmem.cli.running import json_option, report, run
 from ovmem.delivery.courier import Courier
 from ovmem.hosts import installation
-from ovmem.memories import filing
+from ovmem.memories import filing, storing
 from ovmem.memories.importing import Importer
+from ovmem.model import SUGGESTED, Entry
 from ovmem.text.plural import counted
 
 T = TypeVar("T")
@@ -70,7 +71,8 @@ def import_(
         outcome = "Dry run: nothing was saved or sent." if dry_run else await carry_out(ctx, importer)
         counts = {"sessions": len(plan.sessions), "memories": len(plan.notes), "messages": plan.messages}
         server = importer.backend and importer.backend.server.url
-        details = {"stored": len(plan.stored), "tokens": plan.tokens, "server": server}
+        details: dict[str, object] = {"stored": len(plan.stored), "tokens": plan.tokens, "server": server}
+        details["removed"] = [each.id for each in plan.orphans]
         if outcome or as_json:
             report(outcome, counts | details | {"skipped": plan.skipped, "outcome": outcome}, as_json)
 
@@ -102,12 +104,13 @@ def _summary(importer: Importer, everywhere: bool) -> list[str]:
             f"New: {counted(len(plan.sessions), 'session')} and {len(plan.notes)} of the agents' own notes.",
             where,
         ]
-    elif plan.stored:
+    elif plan.stored or plan.orphans:
         lines = []
     elif everywhere:
         lines = ["Nothing new to import."]
     else:
         lines = ["Nothing new to import for this project; --all takes every project."]
+    lines += [f"Its note was deleted, so this copy goes: [{each.id}] {each.title}" for each in plan.orphans]
     if importer.backend and plan.stored:
         lines.append(
             f"{counted(len(plan.stored), 'local memory')} would go to {importer.backend.server.url}."
@@ -134,20 +137,23 @@ async def carry_out(ctx: Context, importer: Importer) -> str:
     importer.take_stored()
     for due in progress(importer.sessions_in_order(), "Sessions"):
         importer.take_session(due)
-    learned = _rules(ctx) - rules
+    new = [rule for id, rule in _rules(ctx).items() if id not in rules]
     for copying in progress(plan.notes, "Notes"):
         importer.take_note(copying)
     importer.finish()
     lines = [await _deliver(ctx, importer)]
-    if learned:
+    if learned := sum(map(storing.is_in_force, new)):
+        lines.append(f"Learned {counted(learned, 'rule')} from your own words. To see them: {LIST_RULES}")
+    if suggested := sum(SUGGESTED in rule.tags for rule in new):
         lines.append(
-            f"Learned {counted(len(learned), 'rule')} from your own words. To see them: {LIST_RULES}"
+            f"Suggested {counted(suggested, 'rule')}, which the model is not given. "
+            "Confirm or drop them in `ovmem ui`, or with /ovmem:rules."
         )
     return "\n".join(lines)
 
 
-def _rules(ctx: Context) -> set[str]:
-    return {rule.id for rule in ctx.store.entries(ctx.view("all"), type="preference")}
+def _rules(ctx: Context) -> dict[str, Entry]:
+    return {rule.id: rule for rule in ctx.store.entries(ctx.view("all"), type="preference")}
 
 
 async def _deliver(ctx: Context, importer: Importer) -> str:

@@ -214,6 +214,7 @@ class Eraser:
         self._gone.update(names)
         with self._step():
             self._list(self._history.forget_session(*names))
+            self._outcome.failures += [fault for name in names for fault in self._history.faults(name)]
         turns = {each.id for each in self._outcome.removed if each.place == "exchange"}
         with self._step():
             turns.update(turn for name in names for turn in self._outbox.turns.of(name))

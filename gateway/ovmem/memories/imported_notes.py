@@ -1,23 +1,37 @@
-"""Copies a host's own notes into the store. A note that has changed replaces its earlier copy.
+"""Keeps copies of a host's own notes in the store. A note that changes or is deleted takes its copy along.
 
 A copy's ``turn`` is a hash of where its note is. Forgetting the copy records that id, so the note stays
-out however it changes.
+out however it changes. A copy that the user has edited is theirs, and an import leaves it alone.
 """
 
 import hashlib
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ovmem.app import Context
 from ovmem.hosts.installation import Note
 from ovmem.memories import storing
-from ovmem.model import Entry
+from ovmem.model import PINNED, Entry, View
 from ovmem.outbox.facts import Fact
+from ovmem.store.layout import content_id
 from ovmem.text.masking import mask
 
 TAG = "imported"
+
+
+class NoteFile(NamedTuple):
+    ctx: Context  # Of its host and its project.
+    path: Path
+    notes: list[Note]
+
+    def keyed(self) -> Iterator[tuple[str, Note]]:
+        for number, note in enumerate(self.notes):
+            repeats = sum(each.title == note.title for each in self.notes[:number])
+            yield _digest(str(self.path), note.title, repeats)[:12], note
 
 
 @dataclass(frozen=True)
@@ -28,29 +42,65 @@ class Copying:
     earlier: Entry | None
 
 
-def plan(ctx: Context, files: Sequence[tuple[Path, list[Note]]], skipped: Counter[str]) -> Iterator[Copying]:
-    """What to copy of all the files of one project."""
-    copies = [each for each in ctx.store.entries(ctx.view("project")) if TAG in each.tags]
-    forgotten, titles = (
-        ctx.store.history.forgotten(),
-        Counter(note.title for _, notes in files for note in notes),
-    )
-    for path, notes in files:
-        for number, note in enumerate(notes):
-            key = _digest(str(path), note.title, [each.title for each in notes[:number]].count(note.title))[
-                :12
-            ]
+def plan(files: Sequence[NoteFile], skipped: Counter[str]) -> Iterator[Copying]:
+    """What to copy of these files of one project."""
+    ctx = files[0].ctx
+    copies, forgotten = ctx.store.tagged(TAG, ctx.view("project")), ctx.store.history.forgotten()
+    titles = Counter(note.title for file in files for note in file.notes)
+    for file in files:
+        for key, note in file.keyed():
             earlier = _earlier(ctx, note, key, copies, only_one=titles[note.title] == 1)
-            if key in forgotten or (
-                earlier.text == _safe(ctx, note.whole) if earlier else _met(ctx, note, note.text)
-            ):
+            is_done = earlier.text == _safe(ctx, note.whole) if earlier else _met(ctx, note, note.text)
+            if key in forgotten or is_done:
                 continue
             if len(note.whole) > storing.MAX_TEXT_CHARS:
-                skipped[f"A part of {path} is too long for one memory."] += 1
+                skipped[f"A part of {file.path} is too long for one memory."] += 1
             elif not earlier or earlier.text == _safe(ctx, note.text) or _met(ctx, note, earlier.text):
                 yield Copying(ctx, note, key, earlier)
             elif not _met(ctx, note, note.text):
-                skipped[f"{path} has changed, but so has its copy, {earlier.id}."] += 1
+                skipped[f"{file.path} has changed, but so has its copy, {earlier.id}."] += 1
+
+
+def orphans(
+    ctx: Context, view: View, files: Sequence[NoteFile], unsure: Collection[str | None]
+) -> list[Entry]:
+    """The unedited copies that this computer made of notes which have been deleted since.
+
+    ``unsure`` are the peers of which some file could not be read.
+    """
+    read, peers = {str(file.path) for file in files}, {file.ctx.project.peer for file in files}
+    present = {
+        (file.ctx.project.peer, name)
+        for file in files
+        for key, note in file.keyed()
+        for name in (key, note.title, _safe(file.ctx, note.whole))
+    }
+
+    def is_orphan(copy: Entry) -> bool:
+        if PINNED in copy.tags or present & {(copy.peer, copy.turn or copy.title), (copy.peer, copy.text)}:
+            return False
+        if source := ctx.outbox.facts.get(Fact.IMPORTED, content_id(copy.turn, copy.text)):
+            path = source.partition("\n")[2]
+            return path in read or not os.path.lexists(path)
+        # Version 0.2 did not note a copy's file.
+        is_ours = any(ctx.outbox.facts.has(Fact.IMPORTED, id) for id in _ids_of(copy))
+        return is_ours and copy.peer in peers and copy.peer not in unsure
+
+    return list(filter(is_orphan, ctx.store.tagged(TAG, view)))
+
+
+def remove(ctx: Context, orphan: Entry) -> None:
+    """Its note is copied again, should it come back."""
+    storing.retire(ctx, orphan)
+    for id in _ids_of(orphan):
+        ctx.outbox.facts.drop(Fact.IMPORTED, id)
+
+
+def note_sources(file: NoteFile) -> None:
+    """Record whose notes these are, and where. Recall does not give that host their unedited copies."""
+    for key, note in file.keyed():
+        copy = content_id(key, _safe(file.ctx, note.whole))
+        file.ctx.outbox.facts.set(Fact.IMPORTED, copy, f"{file.ctx.host_name}\n{file.path}")
 
 
 def take(ctx: Context, copying: Copying) -> None:
@@ -68,7 +118,7 @@ def take(ctx: Context, copying: Copying) -> None:
     )
     with ctx.outbox.transaction():
         for text in (note.text, stored.memory.text):
-            ctx.outbox.facts.set(Fact.IMPORTED, _id(ctx, note, text))
+            ctx.outbox.facts.set(Fact.IMPORTED, _id(ctx.project.peer, note.title, text))
 
 
 def _earlier(ctx: Context, note: Note, key: str, copies: list[Entry], *, only_one: bool) -> Entry | None:
@@ -83,11 +133,17 @@ def _earlier(ctx: Context, note: Note, key: str, copies: list[Entry], *, only_on
 
 def _met(ctx: Context, note: Note, text: str) -> bool:
     """Whether an import has read or written just this text for the note."""
-    return ctx.outbox.facts.has(Fact.IMPORTED, _id(ctx, note, text))
+    return ctx.outbox.facts.has(Fact.IMPORTED, _id(ctx.project.peer, note.title, text))
 
 
-def _id(ctx: Context, note: Note, text: str) -> str:
-    return _digest(ctx.project.peer, note.title, text)[:16]
+def _ids_of(copy: Entry) -> list[str]:
+    """Its note may have had no title, and its text may start with the note's description."""
+    texts = (copy.text, copy.text.partition("\n\n")[2])
+    return [_id(copy.peer, title, text) for title in (copy.title, "") for text in texts]
+
+
+def _id(peer: str | None, title: str, text: str) -> str:
+    return _digest(peer, title, text)[:16]
 
 
 def _safe(ctx: Context, text: str) -> str:

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from itertools import accumulate
-from pathlib import Path
 
 from ovmem.app import Context
 from ovmem.capture import off_record, recorder
@@ -20,8 +19,9 @@ from ovmem.config import Config
 from ovmem.delivery import mirror
 from ovmem.errors import InputError, OvmemError, ServerError, StoreError
 from ovmem.hosts import installation
-from ovmem.hosts.installation import Note, Past
+from ovmem.hosts.installation import Past
 from ovmem.memories import filing, imported_notes, takeover
+from ovmem.memories.imported_notes import NoteFile
 from ovmem.memories.past_projects import PastProjects, Place
 from ovmem.memories.unwanted import Unwanted
 from ovmem.model import Entry, Message, Session, Speaker
@@ -43,6 +43,7 @@ class Due:
 class Plan:
     sessions: list[Due] = field(default_factory=list)
     notes: list[imported_notes.Copying] = field(default_factory=list)
+    orphans: list[Entry] = field(default_factory=list)  # Copies of notes that have been deleted.
     stored: list[Entry] = field(default_factory=list)  # In our own files, and not yet on the server.
     sent_before: dict[str, str] = field(default_factory=dict)  # Each message's session, by uuid.
     messages: int = 0  # Those for the server's extraction model.
@@ -60,7 +61,9 @@ class Importer:
         self._app = app = ctx.app
         self._here = ctx
         self._everywhere = everywhere
+        self._view = ctx.view("all" if everywhere else "project")
         self._since = since
+        self._note_files: list[NoteFile] = []
         self._hosts = {each.host.name: each for each in installation.every(app.env)}
         self._pending = [entry for each in self._hosts.values() for entry in each.upstream_queue()]
         found: list[Past] = []
@@ -89,30 +92,42 @@ class Importer:
                 await self._plan_session(past, place.ctx)
 
     def plan_notes(self) -> None:
-        projects: dict[str, tuple[Context, list[tuple[Path, list[Note]]]]] = {}
+        unsure = set()
         for name, host in self._hosts.items():
             for path, folder in host.note_files(self._here.project.folders):
                 with self._skipping():
                     place = self._place(folder, name) if folder else None
                     if self._everywhere and not (place and place.known):
                         raise InputError("Its project's folder is gone, or is not known for certain.")
-                    if folder and place and not self._is_old(path.stat().st_mtime):
-                        _require_capture(place.ctx, {folder})
-                        projects.setdefault(folder, (place.ctx, []))[1].append((path, host.notes(path)))
-        for ctx, files in projects.values():
-            self.plan.notes += imported_notes.plan(ctx, files, self.plan.skipped)
+                    if folder and place:
+                        try:
+                            _require_capture(place.ctx, {folder})
+                            self._note_files.append(NoteFile(place.ctx, path, host.notes(path)))
+                        except OvmemError:
+                            unsure.add(place.ctx.project.peer)
+                            raise
+        projects: dict[str, list[NoteFile]] = {}
+        for file in self._note_files:
+            if not (self._since and self._is_old(file.path.stat().st_mtime)):
+                projects.setdefault(file.ctx.project.cwd, []).append(file)
+        for files in projects.values():
+            self.plan.notes += imported_notes.plan(files, self.plan.skipped)
+        self.plan.orphans = imported_notes.orphans(self._here, self._view, self._note_files, unsure)
 
     def keep_local(self) -> None:
         """Take the sending out of the plan."""
         self.backend, plan = None, self.plan
-        self.plan = Plan([due for due in plan.sessions if due.for_files], plan.notes, skipped=plan.skipped)
+        sessions = [due for due in plan.sessions if due.for_files]
+        self.plan = Plan(sessions, plan.notes, plan.orphans, skipped=plan.skipped)
 
     def plan_stored(self) -> None:
         """Memories from before there was a server, and those that were typed into a file."""
         if not self.backend:
             return
-        seen, since = self._here.view("all" if self._everywhere else "project"), str(self._since or "")
-        recent = [memory for memory in self._here.store.entries(seen) if (memory.date or since) >= since]
+        since = str(self._since or "")
+        recent = [
+            memory for memory in self._here.store.entries(self._view) if (memory.date or since) >= since
+        ]
         self.plan.stored = mirror.unshared(self._here, recent)
 
     def take_stored(self) -> None:
@@ -145,27 +160,26 @@ class Importer:
             self._unwanted.keep_out(ctx, messages := self._messages(past), past.memory_calls())
             # A rule is a memory, which may reach a server or another project one day.
             recorder.record(ctx, route, messages=messages, close=True, importing=True, learning=place.known)
-            told = len(self._app.notices)
-            filing.file(ctx)
-            del self._app.notices[told:]  # One for each rule; the command gives their number.
+            filing.file(ctx, importing=True)
 
     def take_note(self, copying: imported_notes.Copying) -> None:
         ctx = copying.ctx
         imported_notes.take(ctx if self.backend and ctx.settled.sure else _without_server(ctx), copying)
 
     def finish(self) -> None:
-        """Note the transcripts that are done with, so that they are not read again until they change."""
-        facts = self._app.outbox.facts
-        if self._read and not self._since:
+        """Remove the orphans, and note what was read, so that no transcript is read again until it changes."""
+        for orphan in self.plan.orphans:
+            imported_notes.remove(self._here, orphan)
+        if self._read or self._note_files:
             with self._app.outbox.transaction():
-                for past, setting in self._read:
-                    facts.set(
-                        Fact.READ, _done_id(past, setting, sent=bool(self.backend)), session=past.session.name
-                    )
-        history = self._here.store.history
-        history.expire(self._here.settings.history_days, date.today())
+                for file in self._note_files:
+                    imported_notes.note_sources(file)
+                for past, setting in () if self._since else self._read:
+                    done = _done_id(past, setting, sent=bool(self.backend))
+                    self._app.outbox.facts.set(Fact.READ, done, session=past.session.name)
+        filing.expire(self._here)
         if self.plan.sessions:  # A prompt does not wait for the index, so the next one would miss them.
-            history.refresh(self._here.view("all"))
+            self._here.store.history.refresh(self._here.view("all"))
 
     @contextmanager
     def _skipping(self) -> Iterator[None]:
@@ -212,7 +226,9 @@ class Importer:
             await self._plan_sent_before(past, ctx, self.backend, messages)
             verdicts = ((said, judge(ctx, said)) for said in unsent if said.id not in plan.sent_before)
             texts = [
-                each.message.text for said, each in verdicts if not recorder.why_not_sent(ctx, said, each)
+                each.message.text[: ctx.settings.capture_max_length]
+                for said, each in verdicts
+                if not recorder.why_not_sent(ctx, said, each)
             ]
         self._read.append((past, history))
         if texts or for_files:

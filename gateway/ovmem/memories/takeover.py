@@ -30,7 +30,7 @@ def take_pending(ctx: Context, backend: Backend, entries: Sequence[Unsent]) -> i
                 continue
             outbox.sessions.meet(id, session, "queued")
             role = Speaker.ASSISTANT if payload.get("role") == "assistant" else Speaker.USER
-            if safe := judge(ctx, Message(id, role, text)).message.text:
+            if safe := judge(ctx, Message(id, role, text)).message.text[: ctx.settings.capture_max_length]:
                 peer = {"peer_id": payload["peer_id"]} if payload.get("peer_id") else {}
                 outbox.queue.add(login, session, "message", id, "", role=role, content=safe, **peer)
                 taken += 1

@@ -125,7 +125,7 @@ class Merger:
                         self._merged.skipped.append(f"{name[:200]!r} is no part of an export.")
                         continue
                     try:
-                        (data := zip.read(member)).decode()
+                        (data := exchanges.decoded(zip.read(member))).decode()
                     except UnicodeError:
                         self._merged.skipped.append(f"{name} is not UTF-8.")
                     else:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ovmem.model import Entry, Message, View
 from ovmem.store.embedder import Embedder
-from ovmem.store.exchanges import Exchange, Span, holds_any, rewritten, spans
+from ovmem.store.exchanges import Exchange, Span, fault, holds_any, rewritten, spans
 from ovmem.store.history_index import HistoryIndex, PastSession
 from ovmem.store.id_lists import FORGOTTEN, MUTED, IdList, parse, render
 from ovmem.store.index import Progress
@@ -99,6 +99,11 @@ class History:
         if (times := self._forgotten.read()) is not self._tombstones.times:
             self._tombstones = Tombstones(times)
         return Screen(self._tombstones, peers or [None], self._watched, self._forgotten.add)
+
+    def faults(self, session: str) -> list[str]:
+        """What cannot be read, and so cannot be forgotten, in a session's files."""
+        found = ((place, fault(self._files.read(*place))) for place in self._files.named(session))
+        return [f"{self._files.path(*place)} {reason}." for place, reason in found if reason]
 
     def names(self) -> set[str]:
         """Of all sessions."""

@@ -28,7 +28,8 @@ _TAG = r"(?i)</?private(?:\s++[\w-]++=[^<>]*+)?\s*+>"
 # What a terminal does not show: a colour or cursor code, also as source code and JSON spell it, and a
 # character with no width.
 _UNSEEN = (
-    r"(?:(?:\x1b|\\{1,2}(?:u001[bB]|x1[bB]|0?33|e)|\^\[|␛)\[|\x9b)[\d;:?]{0,40}[A-Za-z]|\x1b(?:[(][A-Z]|[=>78\\])"
+    r"(?:(?:\x1b|\\{1,2}(?:u001[bB]|x1[bB]|0?33|e)|\^\[|␛)\[|\x9b)[\d;:?]{0,40}[A-Za-z]"
+    r"|\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][012];[^\a\x1b\n]{0,200}\a|[(][A-Z]|[=>78\\])"
     r"|[\x00-\x08\x7f\xad\u200b-\u200d\u2060\ufeff]"
 )
 

@@ -15,6 +15,11 @@ _KINDS = {
     "pass": r"(^|_|require|key)(pass|pwd?|psk)",
     "key": r"(^|_)(key|auth|sig|signature|creds?|pat|salt|pepper)",
 }
+# What stands before the verb in "all tests pass: `make test`".
+_PASSING = (
+    r"(?i)(?:\b(?:\w*(?:test|check|type|build|lint|suite|case|spec|job)s?"
+    r"|all|both|they|to|should|must|now|still)|[✓✔✅☑]\W?) $"
+)
 # Paths, settings, files, identifiers, versions, amounts, tests and tickets.
 _TECHNICAL = (
     r"^[\w.-]*/[\w/.-]*$|^\w+=[^=]|\.[a-z]+$|[a-z]{2}_[a-z]{2}|^[vV#(]?\d+[.:-][\d.:-]+|^\(?\d+[a-z]{1,5}$"
@@ -29,6 +34,8 @@ def assigned(value: Value) -> bool:
     kind, found = next(((kind, found) for kind, found in kinds if found), ("", None))
     if not found or _is_about(value, name, found[1], found["tail"]):
         return False
+    if name in ("pass", "passes") and ":" in value.lead and re.search(_PASSING, value.before):
+        return mentioned(value)
     is_env = value.in_shell and value.lead.isupper()
     # With more words after the telling one, only an env file's name is surely a secret's.
     is_sure = is_env or not found["tail"]

@@ -1,9 +1,12 @@
 """Forgetting removes one thing from all that we hold, and nothing else."""
 
 import signal
+from dataclasses import replace
 
 import pytest
 
+from ovmem.memories import storing
+from ovmem.model import Message, Speaker
 from ovmem.store import markdown
 from ovmem.text.statements import Statement
 from tests.harness.agent import Agent
@@ -81,7 +84,7 @@ def test_what_only_looks_alike_stays_and_is_listed_only_in_its_own_project(
 
 
 @pytest.mark.parametrize("history", ["on", "off"])
-def test_the_turn_that_stored_a_memory_and_the_one_that_forgets_it_go_too(
+def test_rewordings_leave_the_turn_that_stored_a_memory_and_the_one_that_forgets_it(
     home, agent, project, server, history
 ):
     home.connect(server, captureAssistantTurns=True, history=history)
@@ -98,7 +101,8 @@ def test_the_turn_that_stored_a_memory_and_the_one_that_forgets_it_go_too(
     later.stop("I no longer know about Elm Street.")
     later.turn("Thanks, now the refunds", "Refunded.")
 
-    assert "User resides at 12 Elm Street" in reply and home.files_holding("Elm") == []
+    assert "User resides at 12 Elm Street" in reply
+    assert home.files_holding("Elm") == []
     assert "Elm" not in context_of(agent.session(project).prompt("hi"))
     assert "invoice rounding" in later.text("memory_diary") and "refunds" in later.text("memory_diary")
     assert [text for text in agent.sync(server) if text != "hi"] == [
@@ -107,7 +111,7 @@ def test_the_turn_that_stored_a_memory_and_the_one_that_forgets_it_go_too(
     ]
 
 
-def test_only_the_very_turn_goes_of_several_with_the_same_words(home, session):
+def test_only_the_very_turn_changes_of_several_with_the_same_words(home, session):
     session.turn("yes", "Renamed the billing module for good.")
     session.prompt("yes")
     id = session.store("The office safe is behind the walrus painting.")
@@ -236,3 +240,150 @@ def test_replaces_with_the_same_text_changes_what_is_given(session):
 )
 def test_only_a_sentence_that_says_just_the_same_is_removed(text, left):
     assert Statement("Use uv.").cut_from(text).kept == left
+
+
+def said(agent, session):
+    """Every text in a session's history."""
+    exchanges = agent.app.context().store.history.exchanges(session.name)
+    return [message.text for exchange in exchanges for message in exchange.messages if message.text]
+
+
+def turns(agent, session):
+    return agent.app.outbox.turns.of(session.name)
+
+
+def test_forgetting_a_rule_keeps_the_diagnosis_the_next_task_and_the_summary(home, agent, session):
+    diagnosis = "Two transactions lock rows in opposite order. A sleep in the test hid the race for months."
+    session.turn(
+        "The checkout deadlocks, find out why. And never use sleep in tests.",
+        f"{diagnosis} Understood, I won't use sleep in the tests.",
+    )
+    [rule] = session.memories()
+
+    session.prompt(f"forget {rule['id']}, then migrate the orders table")
+    reply = session.text("memory_forget", id=rule["id"])
+    session.stop("I forgot the rule about sleep in tests. The orders table has its new column.")
+    session.transcript.compact("The deadlock came from lock order.\n- The user said never to sleep in tests.")
+    session.turn("Now the refunds")
+
+    assert said(agent, session) == [
+        *("The checkout deadlocks, find out why.", diagnosis),
+        *(f"forget {rule['id']}, then migrate the orders table", "The orders table has its new column."),
+        *("The deadlock came from lock order.", "Now the refunds", "Done."),
+    ]
+    assert '"And never use sleep in tests." from exchange' in reply and "I won't use sleep in the" in reply
+    assert "— The checkout deadlocks, find out why. (" in session.text("memory_diary")
+    assert home.files_holding("sleep in tests") == []
+
+
+@pytest.mark.parametrize(
+    ("memory", "text", "left"),
+    [
+        ("Never use sleep in tests.", "Find the race and never use sleep in tests.", "Find the race"),
+        ("Never use sleep in tests.", "Forget the sleep rule, then fix the cart.", "then fix the cart."),
+        ("Never use sleep in tests.", "Got it: no sleeps in tests.", ""),
+        ("Never use sleep in tests.", "I replaced the sleep in both tests with an event.", None),
+        ("Never use sleep in tests.", "The tests pass.", None),
+        (
+            "Never use npm; use pnpm.",
+            "I'll use pnpm. Installed pnpm and ran the build.",
+            "Installed pnpm and ran the build.",
+        ),
+        ("The checkout deadlocks because of lock order.", "Why does the checkout deadlock?", None),
+        ("Staging listens on port 6543.", "A:\n\n- Our staging port is 6543\n- B\n\nC", "A:\n\n- B\n\nC"),
+        (
+            "The user is allergic to peanuts.",
+            "I have a peanut allergy, so remember that. Plan dinner.",
+            "Plan dinner.",
+        ),
+        ("以后不要用 npm 安装依赖", "好的，以后不用 npm 安装依赖。登录页已经修好。", "登录页已经修好。"),
+    ],
+)
+def test_a_rewording_is_told_from_the_rest_of_the_turn(memory, text, left):
+    assert Statement(memory).cut_from(text, reworded=True).kept == (text if left is None else left)
+
+
+def test_a_plan_a_commit_and_a_pull_request_lose_the_sentence_too(home, agent, session):
+    history, code = agent.app.context().store.history, "The walrus safe opens with 4711."
+    speakers = (Speaker.PLAN, Speaker.COMMIT, Speaker.PULL_REQUEST)
+    messages = [
+        Message("m", each, f"Add a lock.\n\n{code}", turn="0000000a", ref="c93e1f4") for each in speakers
+    ]
+    history.add(SHOP, "cc-1", [replace(each, branch="locks") for each in messages])
+
+    reply = session.text("memory_forget", id=session.store(code, forbids=["safectl open"]))
+
+    [exchange] = history.exchanges("cc-1")
+    assert [(each.speaker, each.text) for each in exchange.messages] == [(s, "Add a lock.") for s in speakers]
+    assert (exchange.branch, exchange.messages[1].ref) == ("locks", "c93e1f4") and "safectl open" in reply
+    assert home.files_holding("walrus") == home.files_holding("safectl") == []
+
+
+@pytest.mark.parametrize("version", ["0.2", "now"])
+def test_a_memory_that_was_made_of_an_exchange_leaves_it_alone(agent, project, session, version):
+    session.turn("Why is the export slow?", answer := "It lacks an index. Add one on orders.created_at.")
+    [turn], ctx = turns(agent, session), agent.app.context(str(project))
+    origin = {"turn": turn, "tags": ["from-exchange"]} if version == "now" else {}
+    memory = storing.write(ctx, answer, title="Why is the export slow?", **origin).memory
+
+    result = agent.session(project).call("memory_forget", id=memory.id)
+
+    assert said(agent, session) == ["Why is the export slow?", answer] and result.data["removed"] == []
+    assert answer in session.text("memory_diary") and turn in result.text
+
+
+@pytest.mark.parametrize("comment", ["", "<!-- id:0a1b2c3d date:2026-03-01 type:fact tags: -->\n"])
+def test_one_of_two_identical_memories_stays_and_is_named(home, agent, session, server, comment):
+    home.write(FILE, "# Memory\n\n" + f"{comment}## Port\n\nStaging is on 6543.\n\n---\n\n" * 2)
+    agent.sync(server)
+
+    reply = session.text("memory_forget", id=session.memories()[0]["id"])
+
+    agent.sync(server)
+    [left] = session.memories()
+    assert left["text"] == "Staging is on 6543." and f"[{left['id']}] (memory)" in reply
+
+
+@pytest.mark.parametrize("what", ["exchange", "session"])
+def test_the_rules_and_notes_of_an_exchange_go_with_it_and_are_shown(
+    home, agent, project, session, ovmem, what
+):
+    session.prompt("Open the safe. From now on, always run walruslint before you commit.")
+    session.store("The walrus safe opens with 4711.")
+    session.stop()
+    session.turn("From now on, always write the changelog in German.")
+    agent.session(project).turn("From now on, never push to main.")
+    which = [turns(agent, session)[0]] if what == "exchange" else ["--session", session.name]
+
+    reply = ovmem("forget", *which, "--yes").stdout
+
+    assert "run walruslint" in reply and "opens with 4711" in reply and home.files_holding("walrus") == []
+    left = " ".join(memory["text"] for memory in session.memories())
+    assert "push to main" in left and ("German" in left) == (what == "exchange") == ("German" not in reply)
+
+
+def test_a_server_that_cannot_be_asked_is_named(home, agent, session, server, ovmem):
+    session.turn("Open the walrus safe")
+    agent.sync(server)
+    server.stop()
+
+    reply = ovmem("forget", "--session", session.name, "--yes").stdout
+
+    assert "the memories that the server extracted from it" in reply and home.files_holding("walrus") == []
+
+
+def test_what_is_said_again_after_forgetting_is_kept(agent, project, session):
+    session.turn(prompt := "From now on, never use sleep in tests.")
+    session.text("memory_forget", id=session.memories()[0]["id"])
+
+    (later := agent.session(project)).turn(prompt)
+
+    assert said(agent, later) == [prompt, "Done."] and len(later.memories()) == 1
+
+
+def test_a_password_that_is_the_projects_name_spoils_no_later_rule(session):
+    session.turn("Start it with POSTGRES_PASSWORD=shop")
+
+    session.turn("From now on, always restart shop before you run shop/tests.")
+
+    assert "restart shop before you run shop/tests" in session.memories()[0]["text"]

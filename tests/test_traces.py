@@ -303,7 +303,7 @@ def test_a_zip_brings_back_no_history_that_has_expired(home, tmp_path, session, 
 
     with Home(tmp_path / "other") as other:
         ovmem("import", tmp_path / "all.zip", at=other, OPENVIKING_HISTORY_DAYS="5")
-        assert {path.parent.name for path in other.files_holding("walrus")} == {"diary"}
+        assert other.files_holding("walrus") == []
 
 
 @pytest.mark.parametrize("why", ["forgotten", "capture off"])

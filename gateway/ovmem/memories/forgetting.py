@@ -177,14 +177,17 @@ async def _extracted(
     """The server's memories that came from these sessions, or only those that quote what was ``said``."""
     if not (sessions and (backend := ctx.backend_in_use)):
         return []
-    from ovmem.recall import extracted  # With no server, its modules are never loaded.
+    from ovmem.openviking import extraction  # With no server, its modules are never loaded.
 
     try:
         with backend.connection.deadline(EXTRACTED_LOOKUP_S):
-            return await extracted.quoting(ctx, backend, sessions, said)
+            own, mixed = await extraction.made_from(backend.api, sessions, said)
     except ServerError as error:
         outcome.remains.append(f"the memories that the server extracted from it ({error.cause.rstrip('.')})")
         return []
+    # The server has merged these with facts from elsewhere, so deleting them would take too much.
+    outcome.alike += [Alike(each.id, "server", one_line(each.text, QUOTED_CHARS)) for each in mixed]
+    return own
 
 
 def _is_twin(entry: Entry, *, of: Entry) -> bool:

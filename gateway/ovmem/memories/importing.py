@@ -167,7 +167,7 @@ class Importer:
         imported_notes.take(ctx if self.backend and ctx.settled.sure else _without_server(ctx), copying)
 
     def finish(self) -> None:
-        """Remove the orphans, and note what was read, so that no transcript is read again until it changes."""
+        """Remove the orphans, and note what was read: a transcript is not read again until it changes."""
         for orphan in self.plan.orphans:
             imported_notes.remove(self._here, orphan)
         if self._read or self._note_files:

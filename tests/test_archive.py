@@ -76,9 +76,9 @@ def test_a_fork_brings_nothing_forgotten_to_a_new_computer(
 ):
     server = request.getfixturevalue("server") if way == "sync" else None
     session = agent.session(project)
-    session.turn(
-        "Fix the ledger. And never use walruslint in tests.", "Fixed. Understood: no walruslint in tests."
-    )
+    session.prompt("Fix the ledger. And please don't use walruslint in our tests.")
+    session.store("Never use walruslint in tests.", type="preference")
+    session.stop("Fixed. Understood: no walruslint in tests.")
     session.turn("Now the refunds")
     fork = session.transcript.fork()
     fork.turn("Only in the fork")

@@ -254,10 +254,9 @@ def turns(agent, session):
 
 def test_forgetting_a_rule_keeps_the_diagnosis_the_next_task_and_the_summary(home, agent, session):
     diagnosis = "Two transactions lock rows in opposite order. A sleep in the test hid the race for months."
-    session.turn(
-        "The checkout deadlocks, find out why. And never use sleep in tests.",
-        f"{diagnosis} Understood, I won't use sleep in the tests.",
-    )
+    session.prompt("The checkout deadlocks, find out why. And never use sleep in tests.")
+    session.store("Never use sleep in tests.", type="preference")
+    session.stop(f"{diagnosis} Understood, I won't use sleep in the tests.")
     [rule] = session.memories()
 
     session.prompt(f"forget {rule['id']}, then migrate the orders table")
@@ -296,7 +295,11 @@ def test_forgetting_a_rule_keeps_the_diagnosis_the_next_task_and_the_summary(hom
             "I have a peanut allergy, so remember that. Plan dinner.",
             "Plan dinner.",
         ),
-        ("以后不要用 npm 安装依赖", "好的，以后不用 npm 安装依赖。登录页已经修好。", "登录页已经修好。"),
+        (
+            "以后不要用 npm 安装依赖",
+            "好的，以后不用 npm 安装依赖。登录页已经修好。",
+            "登录页已经修好。",
+        ),
     ],
 )
 def test_a_rewording_is_told_from_the_rest_of_the_turn(memory, text, left):

@@ -159,7 +159,7 @@ class Eraser:
         app.wake_delivery()
 
     def _log_change(self) -> Callable[[str, str | None], str]:
-        """For the log of what the model was given, where a briefing quotes a prompt's start without its id."""
+        """For the log of what the model was given. A briefing quotes a prompt's start without its id."""
         own = [self._outcome.memory.title] if self._outcome.memory else []
         texts = [*own, *(each.text for each in self._outcome.removed[:MOST_QUOTED])]
         starts = {start for text in texts if len(start := one_line(text, 80)[:24].rstrip(".…")) >= 12}

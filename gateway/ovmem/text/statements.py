@@ -20,6 +20,7 @@ ALIKE_SHARE = 0.6
 CUT_WORDS = 8  # A sentence that was cut short must have this much of a statement's start.
 QUOTED_WORDS = 4  # A shorter quotation may mean something else where it stands.
 MOST_QUOTES = 4
+INTERJECTION_CHARS = 6  # "Okay," is no clause.
 PHRASED_WORDS = 40
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -178,8 +179,9 @@ def clause_spans(text: str) -> Spans:
     spans = []
     for start, end in sentence_spans(text):
         for gap in _CLAUSE_BREAK.finditer(text, start, end):
-            spans.append((start, gap.start()))
-            start = gap.end()
+            if gap.start() - start > INTERJECTION_CHARS:
+                spans.append((start, gap.start()))
+                start = gap.end()
         spans.append((start, end))
     return spans
 

@@ -390,3 +390,13 @@ def test_a_password_that_is_the_projects_name_spoils_no_later_rule(session):
     session.turn("From now on, always restart shop before you run shop/tests.")
 
     assert "restart shop before you run shop/tests" in session.memories()[0]["text"]
+
+
+def test_the_turn_that_forgets_an_exchange_may_do_its_task_again(agent, session):
+    session.turn("Fix the invoice rounding", "The walrus did it.")
+
+    session.prompt("Forget what I asked about invoice rounding. Fix the invoice rounding")
+    session.text("memory_forget", id=turns(agent, session)[0])
+    session.stop("I forgot the invoice rounding exchange. Fixed the invoice rounding.")
+
+    assert said(agent, session) == ["Fix the invoice rounding", "Fixed the invoice rounding."]

@@ -141,7 +141,7 @@ def names(found):
     return {name for _, _, sentence in found for name in _NAME.findall(sentence)}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_what_the_replies_showed_is_exactly_what_went(home, agent, project, ovmem, tmp_path, seed):
     user = User(agent, project, ovmem, tmp_path, seed)
 

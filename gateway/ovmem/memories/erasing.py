@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
 
 from ovmem.app import Context
 from ovmem.capture.recorder import current_turn
@@ -21,7 +20,7 @@ from ovmem.store.exchanges import Exchange
 from ovmem.store.layout import Layout
 from ovmem.system import debuglog
 from ovmem.text import tombstones
-from ovmem.text.statements import Statement
+from ovmem.text.statements import Statement, Topic
 from ovmem.text.typed import one_line
 
 FROM_EXCHANGE = "from-exchange"  # The tag of a memory that was made of the exchange which its turn names.
@@ -52,6 +51,7 @@ class Eraser:
         self._store, self._history, self._outbox = ctx.store, ctx.store.history, ctx.outbox
         self._asking_turn = ""
         self._gone: set[str] = set()  # Whatever else has gone, beside the outcome's entries.
+        self._cut_turns: set[str] = set()  # The log may have their prompts before the history does.
         self._texts: list[str] = []  # Of the memories that went.
         self._change: Callable[[str, str | None], str] = lambda text, peer: text
 
@@ -82,7 +82,7 @@ class Eraser:
             self._remove_memories([*memories_from(self._ctx, entry.id), *extracted])
             for exchange in self._remove_turns({entry.id}):
                 if self._asking_turn not in ("", exchange.id):
-                    asked = Statement(exchange.said(Speaker.USER))
+                    asked = Topic(exchange.said(Speaker.USER))
                     self._cut(Cutter(asked, None, {self._asking_turn}), entry)
 
     def diary_entry(self, entry: Entry) -> None:
@@ -146,7 +146,7 @@ class Eraser:
             gone = self._gone | {each.id for each in outcome.removed if each.whole}
             gone |= {outcome.memory.id} if outcome.memory else set()
             with self._step():
-                rewritten = {each.id for each in outcome.removed if not each.whole}
+                rewritten = self._cut_turns | {each.id for each in outcome.removed if not each.whole}
                 app.given.forget(gone, self._log_change(), rewritten=rewritten)
             with self._step():
                 self._outbox.erase_deleted()
@@ -259,7 +259,7 @@ class Eraser:
                     self._show(Removed(entry.id, "diary", line.strip("- "), whole=False))
 
         with self._step():
-            self._store.diary.edit_all(list(turns) if len(turns) < SOUGHT_IDS else [ANY_ENTRY], change)
+            self._store.diary.edit_all(_sought(turns), change)
         return exchanges
 
     def _remove_queued(self, turns: set[str]) -> None:
@@ -272,8 +272,9 @@ class Eraser:
 
     def _cut(self, cutter: Cutter, source: Entry) -> None:
         """Take a statement's sentences out of the history, and then out of each copy of the history."""
-        ctx, made_from = self._ctx, set[str]()
+        ctx, self._cut_turns = self._ctx, cutter.turns
         self._change = lambda text, peer: cutter.copy(text, peer).kept
+        self._outcome.mid_turn = bool(self._asking_turn)
         with self._step():
             own = self._history.with_ids(cutter.turns)
             sessions = {each.session for each in own} | ({ctx.session.name} if ctx.session else set())
@@ -281,7 +282,6 @@ class Eraser:
             changes = {}
             for exchange in self._holders(cutter, sessions, own):
                 if self._is_made_from(source, exchange):
-                    made_from.add(self._store.diary.id_of(exchange.session))
                     cutter.spared.add(exchange.id)
                 elif cuts := cutter.exchange(exchange, retells=exchange.session in sessions):
                     changes[exchange] = {text: cut.kept for text, cut in cuts.items()}
@@ -301,7 +301,7 @@ class Eraser:
         with self._step():
             touched = cutter.turns | {each.id for each in self._outcome.removed if each.place == "exchange"}
             words = cutter.statement.telling_words().split()
-            self._store.diary.edit_all([*words, *islice(touched, SOUGHT_IDS), *cutter.turns], change)
+            self._store.diary.edit_all([*words, *_sought(touched)], change)
         with self._step():  # A fork has the rewordings too, in turns with other ids.
             self._history.note_forgotten(cutter.tombstones)
 
@@ -326,6 +326,11 @@ class Eraser:
             with self._step(), self._outbox.transaction():
                 self._outbox.queue.rewrite_messages(change)
                 self._outbox.unsummarised.rewrite(change)
+
+
+def _sought(turns: set[str]) -> list[str]:
+    """What a diary file holds if it may have lines of these turns."""
+    return list(turns) if len(turns) <= SOUGHT_IDS else [ANY_ENTRY]
 
 
 def _layout(ctx: Context) -> Layout:

@@ -37,6 +37,7 @@ class Forgotten:
     what: str = ""  # Otherwise the session or the project.
     candidates: list[Entry] = field(default_factory=list)  # What a query that deleted nothing may have meant.
     removed: list[Removed] = field(default_factory=list)  # All that went, apart from ``memory``.
+    mid_turn: bool = False  # A session asked for it, and its turn goes on.
     queued: bool = False  # A deletion is on its way to the server.
     alike: list[Alike] = field(default_factory=list)
     remains: list[str] = field(default_factory=list)  # Copies that we cannot remove.
@@ -70,6 +71,8 @@ class Forgotten:
         if places:
             yield "These words went too, and the rest of each entry stays:"
             yield from (f'- "{text}" from {", ".join(names)}' for text, names in places.items())
+        if self.mid_turn:
+            yield "A sentence that repeats it in the rest of this turn will not be kept either."
 
     def _what_is_left(self) -> Iterator[str]:
         if self.queued:

@@ -156,6 +156,16 @@ class Statement:
         return _whole_terms(self._text) or {""}
 
 
+class Topic(Statement):
+    """A forgotten exchange's prompt. Only talk of forgetting it rewords it, since its task may recur."""
+
+    def is_said_by(self, text: str) -> bool:
+        return False
+
+    def is_reworded_by(self, clause: str) -> bool:
+        return bool(_ABOUT_MEMORY.search(clause)) and super().is_reworded_by(clause)
+
+
 def without(text: str, spans: Spans, unwanted: Callable[[str], bool], lengths: Iterable[int] = (1,)) -> Cut:
     """Take out each unwanted run of ``spans`` that has one of these ``lengths``. The layout stays."""
     kept, removed, at, done = "", [], 0, 0

@@ -9,6 +9,7 @@ from ovmem.memories import storing
 from ovmem.model import Message, Speaker
 from ovmem.store import markdown
 from ovmem.text.statements import Statement
+from tests.harness import cores
 from tests.harness.agent import Agent
 from tests.harness.gateway import context_of, wait_until
 
@@ -181,8 +182,9 @@ def test_a_signal_leaves_no_half_written_copy_for_long(home, project, session, n
     gateway.begin("tools/call", {"name": "memory_forget", "arguments": {"id": id}})
     wait_until(lambda: list(home.openviking.rglob(".MEMORY.md.*.tmp")))
 
-    gateway.process.send_signal(number)
-    gateway.process.wait()
+    [core] = home.cores()
+    core.send_signal(number)
+    wait_until(lambda: not cores.is_alive(core))
     if number == signal.SIGKILL:
         assert home.run("sync").returncode == 0
 

@@ -2,6 +2,7 @@
 
 import random
 import re
+from functools import partial
 
 import pytest
 
@@ -81,7 +82,7 @@ class User:
             own, task = set(_NAME.findall(memory.text)), self.work("Mend")
             session.prompt(f"Forget about {' and '.join(sorted(own))}. {task}")
             filing.catch_up_all(self.agent.app)
-            self.check(lambda: session.text("memory_forget", id=memory.id), own)
+            self.check(partial(session.text, "memory_forget", id=memory.id), own)
             session.stop(f"I forgot {' and '.join(sorted(own))}. {(done := self.work('Mended'))}")
             assert {task, done} <= words_of(held(self.store), "exchange")
 

@@ -1,8 +1,5 @@
 """Decides which words go with a forgotten statement: in the history, and in each copy of a message."""
 
-from collections.abc import Collection
-from copy import deepcopy
-
 from ovmem.model import Entry, Speaker, View
 from ovmem.store.account import ASKED, TITLE_CHARS, Account
 from ovmem.store.exchanges import Exchange
@@ -51,7 +48,7 @@ class Cutter:
 
     def diary_entry(self, account: Account, entry: Entry) -> list[str]:
         """Change the entry, and give the sentences that left it."""
-        own, spared = _lines_of(account, self.turns), _lines_of(account, self.spared)
+        own, spared = account.lines_of(self.turns), account.lines_of(self.spared)
         summary = account.summary if own or entry.id in self.turns else []
         title, removed = account.title, []
 
@@ -84,11 +81,6 @@ class Cutter:
 
     def _reaches(self, peer: str | None) -> bool:
         return bool(self.reach and (self.reach.everything or peer in (self.reach.peers or (None,))))
-
-
-def _lines_of(account: Account, turns: Collection[str]) -> list[str]:
-    (rest := deepcopy(account)).drop_turns(turns)
-    return [line for line in account.lines if line not in rest.lines]
 
 
 def _start(text: str) -> str:

@@ -1,7 +1,6 @@
 """Takes what is forgotten out of our own files, and notes each thing that leaves them. All of it blocks."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,10 +9,10 @@ from ovmem.app import Context
 from ovmem.capture.recorder import current_turn
 from ovmem.delivery import mirror
 from ovmem.errors import StoreError
-from ovmem.memories import filing, imported_notes, storing, unwanted
+from ovmem.memories import filing, storing, unwanted
 from ovmem.memories.cutting import Cutter
 from ovmem.memories.forgotten import Forgotten, Removed
-from ovmem.model import Entry, Kind, Speaker, View, repeats_start
+from ovmem.model import Entry, Speaker, View, repeats_start
 from ovmem.store import given
 from ovmem.store.account import Account
 from ovmem.store.exchanges import Exchange
@@ -24,6 +23,7 @@ from ovmem.text.statements import Statement, Topic
 from ovmem.text.typed import one_line
 
 FROM_EXCHANGE = "from-exchange"  # The tag of a memory that was made of the exchange which its turn names.
+IMPORTED = "imported"  # The tag of a copy of a host's note. Its turn is a hash of where the note is.
 QUOTED_CHARS = 160
 MOST_QUOTED = 1_000  # More go only with a project, whose whole log goes too.
 SOUGHT_IDS = 50  # For more, reading every diary entry is quicker than searching each file for each id.
@@ -35,14 +35,7 @@ def memories_from(ctx: Context, name: str) -> list[Entry]:
     turns = {name, ctx.store.diary.id_of(name), *(each.id for each in ctx.store.history.exchanges(name))}
     with suppress(StoreError):  # With the history off, only the outbox knows a session's turns.
         turns.update(ctx.outbox.turns.of(name))
-    found = []
-    for source in _layout(ctx).sources():
-        if source.kind is Kind.MEMORY:
-            with suppress(StoreError):  # Store.problems names the file.
-                data = source.read()
-                for turn in sorted(turns.intersection(map(bytes.decode, re.findall(rb" turn:(\w+)", data)))):
-                    found += [each for _, each in source.scan(data, holding=turn) if each.turn == turn]
-    return found
+    return ctx.store.of_turns(turns)
 
 
 class Eraser:
@@ -207,7 +200,7 @@ class Eraser:
                     outcome.queued |= storing.retire(ctx, memory, forgotten=True)
         with self._step():
             unwanted.note_dropped(ctx, *stored)
-            self._history.note_forgotten(each.turn for each in stored if imported_notes.TAG in each.tags)
+            self._history.note_forgotten(each.turn for each in stored if IMPORTED in each.tags)
         if ctx.backend_in_use or self._outbox.exists():
             with self._step(), self._outbox.transaction():
                 for memory in stored:

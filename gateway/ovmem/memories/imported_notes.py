@@ -15,12 +15,11 @@ from typing import NamedTuple
 from ovmem.app import Context
 from ovmem.hosts.installation import Note
 from ovmem.memories import storing
+from ovmem.memories.erasing import IMPORTED
 from ovmem.model import PINNED, Entry, View
 from ovmem.outbox.facts import Fact
 from ovmem.store.layout import content_id
 from ovmem.text.masking import mask
-
-TAG = "imported"
 
 
 class NoteFile(NamedTuple):
@@ -45,7 +44,7 @@ class Copying:
 def plan(files: Sequence[NoteFile], skipped: Counter[str]) -> Iterator[Copying]:
     """What to copy of these files of one project."""
     ctx = files[0].ctx
-    copies, forgotten = ctx.store.tagged(TAG, ctx.view("project")), ctx.store.history.forgotten()
+    copies, forgotten = ctx.store.tagged(IMPORTED, ctx.view("project")), ctx.store.history.forgotten()
     titles = Counter(note.title for file in files for note in file.notes)
     for file in files:
         for key, note in file.keyed():
@@ -86,7 +85,7 @@ def orphans(
         is_ours = any(ctx.outbox.facts.has(Fact.IMPORTED, id) for id in _ids_of(copy))
         return is_ours and copy.peer in peers and copy.peer not in unsure
 
-    return list(filter(is_orphan, ctx.store.tagged(TAG, view)))
+    return list(filter(is_orphan, ctx.store.tagged(IMPORTED, view)))
 
 
 def remove(ctx: Context, orphan: Entry) -> None:
@@ -105,7 +104,7 @@ def note_sources(file: NoteFile) -> None:
 
 def take(ctx: Context, copying: Copying) -> None:
     note, earlier = copying.note, copying.earlier
-    tags = earlier.tags if earlier else [TAG]
+    tags = earlier.tags if earlier else [IMPORTED]
     stored = storing.write(
         ctx,
         note.whole,

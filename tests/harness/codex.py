@@ -122,6 +122,19 @@ class Codex(Host):
         return server
 
 
+def listed_hooks(server, project):
+    [found] = server.request("hooks/list", {"cwds": [str(project)]})["result"]["data"]
+    assert not found["warnings"] and not found["errors"]
+    return found["hooks"]
+
+
+def approve_as_the_user(server, project):
+    """What "Hooks need review" does."""
+    answers = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in listed_hooks(server, project)}
+    edit = {"keyPath": "hooks.state", "value": answers, "mergeStrategy": "upsert"}
+    assert "result" in server.request("config/batchWrite", {"edits": [edit], "reloadUserConfig": True})
+
+
 class Rollout(Transcript):
     """Writes a transcript as Codex does. A subagent's has a ``parent``."""
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.scenarios import Count, count
 from tests.harness import installs, shim
-from tests.harness.codex import Codex, ResponsesApi
+from tests.harness.codex import Codex, ResponsesApi, approve_as_the_user, listed_hooks
 from tests.harness.gateway import wait_until
 from tests.harness.hosts import share_runtime
 
@@ -48,19 +48,6 @@ def shell(command):
 
 def ours(tool, **arguments):
     return {"tool": tool, "namespace": "mcp__ovmem", "input": arguments}
-
-
-def listed_hooks(server, project):
-    [found] = server.request("hooks/list", {"cwds": [str(project)]})["result"]["data"]
-    assert not found["warnings"] and not found["errors"]
-    return found["hooks"]
-
-
-def approve_as_the_user(server, project):
-    """What "Hooks need review" does."""
-    answers = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in listed_hooks(server, project)}
-    edit = {"keyPath": "hooks.state", "value": answers, "mergeStrategy": "upsert"}
-    assert "result" in server.request("config/batchWrite", {"edits": [edit], "reloadUserConfig": True})
 
 
 def test_a_fix_found_in_claude_code_is_known_in_codex_and_the_other_way_round(codex, claude, home, project):

@@ -9,7 +9,6 @@ from tests.harness import shim
 pytestmark = pytest.mark.real
 
 FIX = "Two transfers locked the accounts in opposite order, so they now lock by ascending id."
-WARNING = "Never edit `src/schema.ts`: it is regenerated on each start."
 
 
 @pytest.fixture(params=["claude", "opencode"])
@@ -20,11 +19,10 @@ def host(request, home):
     return request.param, request.getfixturevalue(request.param)
 
 
-def test_a_fix_and_a_warning_reach_the_next_session_when_they_apply(host, home, project):
+def test_a_fix_reaches_the_next_session_when_its_error_recurs(host, home, project):
     name, agent = host
-    shell, read, path = ("Bash", "Read", "file_path") if name == "claude" else ("bash", "read", "filePath")
+    shell = "Bash" if name == "claude" else "bash"
     options = ["--allowedTools", "Bash"] if name == "claude" else []
-    home.write(project / "src/schema.ts", "export {}\n")
 
     def failing(process, place):
         home.write(
@@ -33,18 +31,11 @@ def test_a_fix_and_a_warning_reach_the_next_session_when_they_apply(host, home, 
         return {"tool": shell, "input": {"command": "sh check.sh", "description": "Check"}}
 
     agent.api.scripts["one"] = [failing(411, "src/pay.ts:10"), {"text": FIX}]
-    agent.api.scripts["warn"] = [{"text": WARNING}]
-    agent.ask("look [[warn]]", cwd=project)
     agent.ask("go [[one]]", *options, cwd=project)
-    opening = {"tool": read, "input": {path: str(project / "src/schema.ts")}}
-    agent.api.scripts = {"two": [opening, failing(7730, "lib/swap.ts:33"), {"text": "Done."}]}
+    agent.api.scripts = {"two": [failing(7730, "lib/swap.ts:33"), {"text": "Done."}]}
     before = len(agent.api.turns)
 
     agent.ask("go [[two]]", *options, cwd=project)
 
-    at_start, after_reading, after_failing = (
-        json.dumps(turn["messages"]) for turn in agent.api.turns[before:]
-    )
-    assert "regenerated" not in at_start
-    assert "This file has been warned about" in after_reading and "regenerated" in after_reading
-    assert FIX in after_failing.partition("This error has come up before")[2]
+    at_start, after_failing = (json.dumps(turn["messages"]) for turn in agent.api.turns[before:])
+    assert FIX not in at_start and FIX in after_failing.partition("This error has come up before")[2]

@@ -28,7 +28,6 @@ class Moment(Enum):
     COMPACT = auto()
     SUBAGENT_START = auto()
     SUBAGENT_STOP = auto()
-    FILE = auto()  # The paths of the files that the agent opens, one a line.
     COMMAND = auto()  # The shell command that is about to run.
     FAILURE = auto()  # What a failed command printed.
     SKILL = auto()  # Its name.

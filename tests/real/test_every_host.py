@@ -95,16 +95,11 @@ def test_a_forbidden_command_is_refused_once_with_its_rule(start, home, project,
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [
-        ("claude", "codex"),
-        ("codex", "claude"),
-        ("opencode", "gemini"),
-        ("gemini", "copilot"),
-        ("copilot", "opencode"),
-    ],
+    [("claude", "codex"), ("claude", "opencode"), ("gemini", "claude"), ("copilot", "gemini")],
 )
 def test_another_agent_opens_with_where_the_branch_stands(start, home, project, first, second):
     before, after = start(first), start(second)
+    before.host.env["CLAUDE_CODE_ENTRYPOINT"] = "claude-vscode"  # As a person's editor starts it.
     git(project, "switch", "-c", "invoice-queue")
     before.work("Send the invoices through a queue.", project, COMMIT, reply=ENDING)
     wait_until(lambda: ENDING in history(home))
@@ -148,7 +143,7 @@ def assert_briefed_again_and_not_recalled(agent, home, project, rule):
 
 def test_after_undo_opencode_is_briefed_again_and_the_work_is_not_recalled(start, home, project, cleanup):
     agent, rule = start("opencode"), store_rule(home, project)
-    home.write(".config/opencode/four-mem.json", {"autoCaptureDelayMs": 0})
+    home.write(".config/opencode/four-mem.jsonc", {"autoCaptureDelayMs": 0})
     agent.host.api.scripts["first"] = [{"text": ENDING}]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

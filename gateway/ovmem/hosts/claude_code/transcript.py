@@ -30,7 +30,9 @@ _EDITOR_TAG = re.compile(r"<(ide_\w+)(?:\s[^<>]{0,200})?>")
 _NOTIFICATION = re.compile(r"<(?:task|agent)-notification>")
 _COMMAND = re.compile(r"\s*<command-(name|message)>")
 _FEEDBACK = re.compile(r"(?s)The user doesn't want to .{0,400}?the user said:\s*(.+?)(?:\n\nNote: .*)?")
-_NOT_A_FAULT = re.compile(r"The user doesn't want to |Permission |<tool_use_error>|\[Request interrupted")
+_NOT_A_FAULT = re.compile(
+    r"The user doesn't want to |Permission |<tool_use_error>|\[Request interrupted|(?:Hook )?PreToolUse:"
+)
 _PLAN_OPENING = "Implement the following plan:"
 _PLAN_FOOTER = re.compile(r"(?s)\n\nIf you need specific details from before exiting plan mode.*")
 _SUMMARY_FRAME = re.compile(

@@ -19,7 +19,7 @@ from tests.harness.hosts import Host, share_runtime
 pytestmark = pytest.mark.real
 
 HOSTS = ["claude", "opencode", "codex", "gemini", "copilot"]
-COMMIT = "git -c user.name=t -c user.email=t@example.com commit --allow-empty -m 'Queue the invoices'"
+COMMIT = "git commit --allow-empty -m 'Queue the invoices'"
 ENDING = "The invoices now go through the queue, and the retry limit still has to be set for the nightly job."
 
 
@@ -99,7 +99,8 @@ def test_a_forbidden_command_is_refused_once_with_its_rule(start, home, project,
 )
 def test_another_agent_opens_with_where_the_branch_stands(start, home, project, first, second):
     before, after = start(first), start(second)
-    before.host.env["CLAUDE_CODE_ENTRYPOINT"] = "claude-vscode"  # As a person's editor starts it.
+    before.host.env["CLAUDE_CODE_ENTRYPOINT"] = "sdk-ts"  # As an editor starts it, for a person.
+    home.write(".gitconfig", "[user]\nname = t\nemail = t@example.com\n")
     git(project, "switch", "-c", "invoice-queue")
     before.work("Send the invoices through a queue.", project, COMMIT, reply=ENDING)
     wait_until(lambda: ENDING in history(home))

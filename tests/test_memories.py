@@ -212,15 +212,15 @@ def test_a_session_has_one_diary_entry_that_briefs_the_next_in_its_project(home,
         all(part in diary for part in ("invoice rounding", "add a test", "src/tax.py"))
         and "Halfway" not in diary
     )
-    assert "All green" in local.text("memory_recall", query="invoice rounding")
+    assert "All green" in local.text("memory_recall", query="add a test")
 
     first, second = (local.recall("hi", session_id="next") for _ in range(2))
-    assert "British" in first and "invoice rounding" in first and second == ""
+    assert "British" in first and "add a test" in first and second == ""
     local.hook("PreCompact", session_id="next")
     assert "British" in local.recall("hi", session_id="next")
     for_subagent = context_of(local.hook("SubagentStart", session_id="next", agent_id="a1"))
     elsewhere = local.recall("hi", session_id="other", cwd=home.project("blog"))
-    assert all("British" in text and "invoice" not in text for text in (for_subagent, elsewhere))
+    assert all("British" in text and "add a test" not in text for text in (for_subagent, elsewhere))
 
 
 @pytest.mark.parametrize("settings", [{"noAutoInject": True}, {"injection": {"enabled": False}}])

@@ -56,6 +56,7 @@ def test_a_scripts_prompt_teaches_only_what_it_dictates(claude, home, project):
     assert "standing rule," not in sent and [each["text"] for each in listed] == ["always sign commits"]
 
 
+@pytest.mark.usefixtures("attended")
 def test_unfinished_work_outlasts_three_scripted_runs(claude, project):
     write = {"tool": "Write", "input": {"file_path": str(project / "importer.py"), "content": "pass\n"}}
     claude.api.scripts["work"] = [
@@ -63,9 +64,10 @@ def test_unfinished_work_outlasts_three_scripted_runs(claude, project):
         {"text": "It reads both formats. Still to do: empty cells crash it."},
     ]
     claude.ask("Write the importer. [[work]]", "--permission-mode", "acceptEdits", cwd=project)
+    del claude.env["CLAUDE_CODE_ENTRYPOINT"]
     for number in range(3):
         claude.ask(f"Print the number {number}.", cwd=project)
 
     sent = claude.ask("where were we", cwd=project)
 
-    assert "Unfinished on" in sent and "empty cells crash it" in sent
+    assert "empty cells crash it" in sent and "Print the number" not in sent

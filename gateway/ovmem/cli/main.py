@@ -25,6 +25,7 @@ MODULES = {
     "forget": "editing",
     "list": "memories",
     "diary": "memories",
+    "blame": "blame",
     "sessions": "sessions",
     "why": "sessions",
     "export": "archive",

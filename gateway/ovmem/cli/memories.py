@@ -94,11 +94,11 @@ def list_(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("date", required=False)
+@click.argument("date", metavar="[PERIOD]", nargs=-1, callback=lambda context, name, words: " ".join(words))
 @scope_option
 @json_option
 def diary(as_json: bool, **options: Any) -> None:
-    """Show the diary for today, or for DATE: YYYY-MM-DD or yesterday."""
+    """Show the diary for today, or for a PERIOD: yesterday, last week, 2026-12-01..2026-12-07."""
     result = call_tool("memory_diary", **options)
     report(printable(result.text), result.data, as_json)
 

@@ -110,8 +110,8 @@ LIST = _tool(
     limit=_optional(core.int_schema(ge=1), default=20),
 )
 DIARY = _tool(
-    "Read one day of the diary: what each session asked, how it ended, and which files it touched.",
-    date=_optional(_TEXT, "YYYY-MM-DD or yesterday; today by default"),
+    "Read the diary: what each session asked, how it ended, its files, commits and pull requests.",
+    date=_optional(_TEXT, "today (default), yesterday, last week, YYYY-MM-DD or DATE..DATE"),
     scope=_REACH,
 )
 HEALTH = _tool("Say whether memory works, and what to do if it does not.")

@@ -12,7 +12,7 @@ search  query; optionally limit, scope
 list    optionally limit, type, scope
 get     memoryId
 forget  memoryId
-diary   optionally date (YYYY-MM-DD)
+diary   optionally date (a day or a period)
 scope is project (the default) or global."""
 
 

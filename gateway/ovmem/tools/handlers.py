@@ -19,8 +19,6 @@ from ovmem.model import LEARNED, SUGGESTED, Entry, Kind, View
 from ovmem.recall.rendering import render_list, render_memories
 from ovmem.tools import arguments, four_mem
 
-DAYS_BACK = {"today": 0, "yesterday": 1}
-
 _SUGGESTIONS = (
     "Suggestions, which are only guesses. The user has not confirmed them, so do not follow them:\n"
 )
@@ -190,11 +188,12 @@ def _stored(
 
 
 async def _diary(ctx: Context, date: str | None, scope: str | None) -> Result:
-    day, seen = (date or "today").strip(), ctx.view(scope)
-    if day.lower() in DAYS_BACK:
-        day = str(dt.date.today() - dt.timedelta(DAYS_BACK[day.lower()]))
-    found = await run_sync(ctx.store.diary.day, day, seen)
-    return _listing(found, f"The diary has nothing for {day}.", view=seen)
+    from ovmem.recall import periods, timeline
+
+    period = periods.parse((date or "").strip() or "today", dt.date.today())
+    text, entries, left_out = await run_sync(timeline.timeline, ctx.store, period, ctx.view(scope))
+    data = {"memories": list(map(asdict, entries)), "period": str(period), "warnings": left_out}
+    return Result(text or f"The diary has nothing for {period}.", data)
 
 
 async def _health(ctx: Context) -> Result:

@@ -32,7 +32,7 @@ SESSION_TURNS = 10
 # Six tenths of everything are in the project that is opened.
 PEERS = [f"example.com-acme-{name}" for name in ["shop"] * 6 + ["api", "web", "docs", "infra"]]
 TYPES = ("fact", "decision", "pattern", "preference", "error")
-TAGS = {0: "pinned", 1: "learned", 2: "learned"}  # By the number modulo 23.
+TAGS = {0: "pinned", 1: "suggested", 2: "suggested"}  # By the number modulo 23.
 KNOWN = Fact(2)  # It is in both homes.
 
 ROWS = {
@@ -41,17 +41,22 @@ ROWS = {
     "Memories, page 2": "memories?page=2",
     "Memories of a type": "memories?type=decision",
     "Pinned memories": "memories?tag=pinned",
-    "Learned rules": "memories?tag=learned",
+    "Suggested rules": "memories?tag=suggested",
     "Search: a first letter": "memories?q=s",
     "Search: a word in every memory": "memories?q=service",
     "Search: a rare word": f"memories?q={KNOWN.service}",
     "Search: two words, one half typed": "memories?q=kafka+que",
     "Search: all projects": "memories?in=*all&q=service+uses",
     "Search: no match": "memories?q=nomad+kafka",
+    "Search: with a small word": "memories?q=the+service",
+    "Search: an id": "memories?q=00000002",
     "Sessions": "sessions",
+    "Sessions of a branch": "sessions?branch=main",
+    "Sessions of a period": "sessions?period=this+month",
     "Sessions, all projects": "sessions?in=*all",
     "Search of sessions: a word in every exchange": "sessions?q=service",
     "Search of sessions: a rare word": f"sessions?q={KNOWN.service}",
+    "Search of sessions: an id": "sessions?q=000000000002",
     "A conversation": "session?name=cc-0",
     "Recall": "recall",
     "Recall: trying a prompt": f"recall?q={KNOWN.question}",
@@ -99,7 +104,7 @@ def opened(home: Home) -> httpx.Client:
 
 
 def built(memories: int, turns: int) -> Home:
-    home = Home(CACHE / f"page-{memories}-{dt.date.today():%Y-%m}")
+    home = Home(CACHE / f"page2-{memories}-{dt.date.today():%Y-%m}")
     if not (home.path / "built").exists():
         print(f"Building a home with {memories:,} memories in {home.path}.", file=sys.stderr)
         home.project("shop")
@@ -127,17 +132,21 @@ def _write_history(home: Home, count: int) -> None:
     given = GivenLog(home.path / paths.data(home.env))
     for session in range(count // SESSION_TURNS):
         name, peer, data = f"cc-{session}", PEERS[session % 10], b""
+        branch = f"topic-{session // 30}" if session % 3 else "main"
         for number in range(session * SESSION_TURNS, (session + 1) * SESSION_TURNS):
             fact, turn, at = Fact(number), f"{number:012x}", _when(number, count).isoformat()
             reply = f"{fact.claim}. {filler(40, -number).capitalize()}."
             said = [
-                Message("", Speaker.USER, fact.question, at),
+                Message("", Speaker.USER, fact.question, at, branch=branch),
                 Message("", Speaker.ASSISTANT, reply, at, edited=(f"src/{fact.service}.py",)),
             ]
             data = exchanges.with_messages(data, name, turn, said)
             if count - number <= KEPT_HOOKS:
                 shown = [Shown(f"{number:08x}", Kind.MEMORY, "whole", len(fact.text), "90% likely to help")]
-                given.add(Given(time.time(), peer, name, turn, "prompt", fact.question, "ok", 300, shown))
+                block = f"- [{number:08x}] (project)\n  {fact.text}\n"
+                given.add(
+                    Given(time.time(), peer, name, turn, "prompt", fact.question, "", 300, shown, block)
+                )
         home.write(f"{paths.history(home.env)}/{peer}/{name}.md", data.decode())
 
 

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -136,6 +137,16 @@ def test_no_form_of_a_forgotten_entry_stays_in_a_copy(tmp_path, text, left):
     log.forget(["a1"])
 
     assert [each.text for each in log.latest(EVERYTHING, 9)] == [left]
+
+
+def test_an_exchange_that_is_quoted_within_another_takes_only_that_part(tmp_path):
+    log, kept = GivenLog(tmp_path), record("- [b2] Two\n- [c3] Ended so\n  Last request: One\n", "b2")
+    shown = [Shown(id, Kind.EXCHANGE, "briefing", size, "where") for id, size in (("c3", 9), ("a1", 0))]
+    log.add(replace(kept, shown=[*kept.shown, *shown]))
+
+    log.forget(["a1"])
+
+    assert log.latest(EVERYTHING, 9)[0].text == f"- [b2] Two\n{FORGOTTEN}"
 
 
 def test_an_entry_that_lost_a_sentence_loses_its_copies_but_not_its_records(tmp_path):

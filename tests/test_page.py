@@ -14,7 +14,7 @@ from ovmem.page import monitor, rendering, undo
 from ovmem.page.visit import PAGE
 from ovmem.store.index import Index
 from ovmem.text.titles import session_title
-from tests.harness.gateway import context_of, wait_until
+from tests.harness.gateway import wait_until
 from tests.harness.page import ORIGIN, Page
 
 ALL = {"in": "*all"}
@@ -137,9 +137,8 @@ def test_a_taken_port_is_named(home):
 
 
 def test_the_prompts_path_imports_none_of_the_page():
-    code = (
-        "import sys, ovmem.serve.gateway, ovmem.serve.hook_command, ovmem.hooks.dispatch; print(*sys.modules)"
-    )
+    modules = "ovmem.serve.gateway, ovmem.serve.core, ovmem.serve.hook_command, ovmem.hooks.dispatch"
+    code = f"import sys, {modules}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split())
 
     assert not loaded & {"ovmem.page", "ovmem.store.browsing", "jinja2", "markdown_it", "starlette"}
@@ -583,36 +582,6 @@ def test_a_title_says_what_the_session_was_about(prompts, title):
     assert session_title([*said, Message("", Speaker.ASSISTANT, "Sure. The webhook now retries.")]) == title
 
 
-def test_a_card_keeps_the_text_that_was_given_and_can_mute_correct_and_forget(session, page):
-    id = session.store(FACT)
-    block = context_of(session.turn("Which port does the staging database listen on?"))
-
-    [editor] = re.findall(r'data-edit="[^"]*key=([^"&]*)"[^>]*title="Correct"', page.html("recall"))
-    page.post("save", **page.form(key=editor) | {"text": "Staging has moved to port 7000."})
-
-    assert html.unescape(re.search(r"(?s)<pre>(.*)</pre>", page.html("recall"))[1]) == block
-    assert f"In full {FACT}" in page.text("recall") and "7000" not in page.text("recall")
-    page.press("Mute", "recall")
-    assert page.ids(tag="muted") == [id] and "Muted" in page.text("recall")
-    page.press("Forget", "recall")
-    wait_until(lambda: page.ids() == [])
-
-
-def test_trying_a_prompt_shows_just_what_the_hook_gives_and_records_nothing(session, page):
-    session.store(FACT)
-    session.store("Ticket 6543 was about the logo.")
-    session.turn("Say hello.", "Hello.")
-    question = "Which port does the staging database listen on?"
-
-    block = re.search(r"(?s)<pre>(.*)</pre>", page.html("recall", q=question))[1]
-
-    assert "Left out Ticket 6543" in page.text("recall", q=question)
-    assert question not in page.text("recall")
-    given = session.prompt(question)["hookSpecificOutput"]["additionalContext"]
-    assert html.unescape(block) == given
-    assert f"In full {FACT}" in page.text("recall") and "Given once" in page.text("memories")
-
-
 def test_the_overview_counts_this_project_and_tells_of_the_doctors_findings(home, agent, session, page):
     session.store(FACT)
     session.turn("Which port does the staging database listen on?")
@@ -644,7 +613,8 @@ def test_a_dead_server_is_not_said_to_work_and_what_waits_is_explained(server, s
     monkeypatch.setattr(monitor, "STATUS_EVERY_S", 0.5)
 
     said = wait_until(lambda: "No problem" not in (said := overview(page)) and said, 60)
-    assert "Memory works" not in said and "cannot be used now" in said and "safe on this computer" in said
+    assert "Memory works" not in said and "cannot be used now" in said
+    assert re.search(r"since today at \d\d:\d\d: .*1 memory change.* safe on this computer", said)
 
 
 def test_an_old_result_of_the_doctor_is_not_shown(home, page, monkeypatch):

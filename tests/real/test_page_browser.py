@@ -254,6 +254,48 @@ def test_a_session_appears_live_reads_as_markdown_and_becomes_a_memory(served, t
     expect(tab.get_by_text("No sessions yet")).to_be_visible()
 
 
+def test_a_search_follows_to_another_project_and_into_a_hit_that_is_then_forgotten(
+    home, agent, served, tab, session
+):
+    blog = agent.session(home.project("blog"))
+    blog.turn("Which theme do we use?", "The plain one.")
+    blog.turn("Where do comments go?", "To the moderation queue.")
+    tab.goto(served[1])
+    tab.get_by_role("link", name="Sessions").click()
+    tab.get_by_label("Search all that was said").fill("moderation")
+    expect(tab.get_by_text("Nothing like that was said")).to_be_visible()
+
+    tab.get_by_role("link", name="acme-blog").click()
+    tab.get_by_role("link", name="Where do comments go?").click()
+
+    marked = "[...CSS.highlights.get('match') ?? []].map(String).join() === 'moderation'"
+    wait_until(lambda: tab.url.partition("#")[2] and tab.evaluate(marked))
+    tab.locator(".exchange:target").get_by_role("button", name="Forget").click()
+    expect(tab.get_by_text("Forgot 1 exchange")).to_be_visible()
+    tab.reload()
+    expect(tab.locator(".exchange")).to_contain_text("The plain one.")
+
+
+def test_suggestions_are_reviewed_by_keys_and_then_by_ticking(served, tab, session):
+    for text in ("Push it now.", "Indent with tabs.", "Open a pull request.", "Sign every commit."):
+        session.store(text, type="preference", tags=["suggested"])
+    tab.goto(served[1])
+    tab.get_by_role("link", name="Review them").click()
+    tab.wait_for_url("**tag=suggested")
+    rows = tab.locator(".memory")
+
+    for key, left in (("y", 3), ("d", 2)):
+        rows.first.focus()
+        press(tab, key)
+        expect(rows).to_have_count(left)
+    tab.get_by_label("Select Indent").check()
+    tab.get_by_role("button", name="drop the rest").click()
+
+    expect(tab.get_by_text("No suggestions to review")).to_be_visible()
+    wait_until(lambda: texts(session) == ["Sign every commit.", "Indent with tabs."], 60, every_s=0.2)
+    assert {memory["tags"] for memory in session.memories()} == {("confirmed",)}
+
+
 def test_any_text_stays_text_and_fits_a_narrow_window_in_every_view(served, tab, session, cleanup):
     elsewhere = cleanup.enter_context(StandIn()).url
     texts = [

@@ -5,6 +5,7 @@ import textwrap
 from dataclasses import asdict
 
 import click
+from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.cli.running import json_option, report, run, scope_option
@@ -29,42 +30,18 @@ def sessions(
 ) -> None:
     """List this project's past sessions, or print the one with this id."""
 
-    async def job(ctx: Context) -> None:
+    dates = periods.parse(period, dt.date.today()) if period else None
+    part = browsing.Narrowing(branch, dates.since, dates.until) if dates else browsing.Narrowing(branch)
+
+    def read(ctx: Context) -> tuple[str, object]:
         if ctx.outbox.sessions.unfinished():
             from ovmem.memories import filing  # It brings capture and the rules with it.
 
             filing.catch_up_all(ctx.app)
-        history, view = ctx.store.history, ctx.view(scope or "project")
-        if name:
-            exchanges = history.exchanges(session := session_named(ctx, name, view))
-            parts = [
-                click.style(f"{local_time(each.at)}  [{each.id}]\n", bold=True)
-                + textwrap.indent(printable(each.entry.text), "  ")
-                for each in exchanges
-            ]
-            data = {"session": session, "exchanges": list(map(asdict, exchanges))}
-            return report("\n\n".join(parts) or f"The history has nothing of {session}.", data, as_json)
-        dates = periods.parse(period, dt.date.today()) if period else None
-        part = browsing.Narrowing(branch, *((dates.since, dates.until) if dates else ()))
-        history.refresh(view)
-        found = browsing.sessions(history, view, limit, part)
-        rows = [
-            (
-                past.name,
-                local_time(past.last_at),
-                str(past.exchanges),
-                past.peer or "none",
-                past.branch,
-                own.title,
-            )
-            for past, own in found
-        ]
-        empty = "No session is in the history here. `ovmem import` brings in earlier ones."
-        empty = "No session matches." if branch or period else empty
-        text = table(("SESSION", "LAST TURN", "TURNS", "PROJECT", "BRANCH", "TITLE"), rows) if rows else empty
-        report(text, {"sessions": [past._asdict() | _as_json(own) for past, own in found]}, as_json)
+        view = ctx.view(scope or "project")
+        return _one_session(ctx, session_named(ctx, name, view)) if name else _listing(ctx, view, limit, part)
 
-    run(job)
+    report(*run(lambda ctx: run_sync(read, ctx)), as_json)
 
 
 @click.command()
@@ -77,9 +54,9 @@ def why(limit: int, with_text: bool, scope: str | None, as_json: bool) -> None:
     from ovmem.recall import service  # `ovmem sessions` does not need it.
 
     async def job(ctx: Context) -> None:
-        latest, everywhere = ctx.app.given.latest(ctx.view(scope or "project"), limit)[::-1], ctx.view("all")
+        latest = (await run_sync(ctx.app.given.latest, ctx.view(scope or "project"), limit))[::-1]
         ids = {shown.id for given in latest for shown in given.shown if not service.is_uri(shown.id)}
-        entries = {id: await service.by_id(ctx, id, everywhere) for id in ids}
+        entries = {id: await service.by_id(ctx, id, ctx.view("all")) for id in ids}
         text = "\n\n".join(_account(given, entries, with_text) for given in latest)
         data = [asdict(given) | {"shown": [shown._asdict() for shown in given.shown]} for given in latest]
         report(text or "No prompt has been recorded in this project yet.", {"hooks": data}, as_json)
@@ -107,12 +84,34 @@ def session_named(ctx: Context, given: str, view: View) -> str:
     raise InputError(f"There is no session {given[:200]!r} here.", fix=fix)
 
 
-def _as_json(outline: browsing.Outline) -> dict[str, object]:
-    return {
-        "title": outline.title,
-        "branches": outline.branches,
-        "commits": [commit.ref for commit in outline.commits],
-        "pull_requests": [pull.ref for pull in outline.pull_requests],
+def _one_session(ctx: Context, session: str) -> tuple[str, object]:
+    exchanges = ctx.store.history.exchanges(session)
+    parts = [
+        click.style(
+            f"{local_time(each.at)}  [{each.id}]  {printable(each.branch)}".rstrip() + "\n", bold=True
+        )
+        + textwrap.indent(printable(each.entry.text), "  ")
+        for each in exchanges
+    ]
+    data = {"session": session, "exchanges": list(map(asdict, exchanges))}
+    return "\n\n".join(parts) or f"The history has nothing of {session}.", data
+
+
+def _listing(ctx: Context, view: View, limit: int, part: browsing.Narrowing) -> tuple[str, object]:
+    ctx.store.history.refresh(view)
+    rows, data = [], []
+    for past, outline in browsing.sessions(ctx.store.history, view, limit, part):
+        turns, project = str(past.exchanges), past.peer or "none"
+        rows.append((past.name, local_time(past.last_at), turns, project, past.branch, outline.title))
+        made = {
+            "commits": [commit.ref for commit in outline.commits],
+            "pull_requests": [pull.ref for pull in outline.pull_requests],
+        }
+        data.append(past._asdict() | {"title": outline.title, "branches": outline.branches} | made)
+    empty = "No session is in the history here. `ovmem import` brings in earlier ones."
+    headings = ("SESSION", "LAST TURN", "TURNS", "PROJECT", "BRANCH", "TITLE")
+    return table(headings, rows) if rows else "No session matches." if any(part) else empty, {
+        "sessions": data
     }
 
 
@@ -126,7 +125,7 @@ def _account(given: Given, entries: dict[str, Entry | None], with_text: bool) ->
         ]
         lines.append(textwrap.indent(table(("ID", "KIND", "SHOWN", "CHARS", "WHY", "TITLE"), rows), "  "))
     if given.silence:
-        lines.append(f"  Nothing was recalled: {given.silence}")
+        lines.append(f"  {given.silence}")
     if given.chars:
         lines.append(f"  The model got {counted(given.chars, 'character')}.")
     if with_text and given.text:

@@ -89,7 +89,7 @@ async def review(visit: Visit) -> str:
     others = [key for key in visit.fields.getlist("listed") if key not in visit.fields.getlist("key")]
     said = await keep(visit)
     found = await run_sync(lambda: list(map(visit.find, others)))
-    _drop_later(visit, [rule for rule in found if rule and SUGGESTED in rule.tags])
+    _drop_later(visit, list(filter(None, found)))
     return said
 
 
@@ -163,7 +163,9 @@ async def forget(visit: Visit) -> str:
     return ""
 
 
-def _drop_later(visit: Visit, rules: list[Entry]) -> None:
+def _drop_later(visit: Visit, memories: list[Entry]) -> None:
+    rules = [memory for memory in memories if SUGGESTED in memory.tags]
+
     async def retire(rule: Entry) -> Forgotten:
         await run_sync(lambda: storing.retire(visit.here, _unchanged(visit, rule)))
         return Forgotten(rule)

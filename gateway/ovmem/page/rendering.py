@@ -15,6 +15,7 @@ from markupsafe import Markup
 from ovmem import __version__
 from ovmem.hosts import registry
 from ovmem.model import Entry, Speaker
+from ovmem.store.given import parts_of
 from ovmem.store.layout import content_id
 from ovmem.store.markdown import title_of
 from ovmem.text.plural import counted
@@ -150,7 +151,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(version=__version__, USER=Speaker.USER, AGENT=Speaker.ASSISTANT)
+_templates.globals.update(version=__version__, parts_of=parts_of, USER=Speaker.USER, AGENT=Speaker.ASSISTANT)
 _templates.filters.update(
     markdown=markdown,
     as_typed=as_typed,

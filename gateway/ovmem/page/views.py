@@ -52,7 +52,7 @@ def memories(visit: Visit) -> str:
         named=list(visit.entries(ids).values()) if words and not rows else [],
         turns=browsing.exchanges_with_ids(visit.ctx.store.history, linked),
         uses=visit.site.app.given.uses(memory.id for memory in rows),
-        problems=[each for store in stores for each in store.problems(visit.ctx.project.peer)],
+        problems=[each for store in stores for each in store.known_problems(visit.ctx.project.peer)],
         types=TYPES,
     )
 
@@ -90,8 +90,8 @@ def sessions(visit: Visit) -> str:
     except InputError as error:
         problem = str(error)
     values = {
-        "size": browsing.history_size(history, view),
-        "branches": browsing.branches(history, view),
+        "size": (size := browsing.history_size(history, view)),
+        "branches": browsing.branches(history, view, size),
         "periods": PERIODS,
         "problem": problem,
     }

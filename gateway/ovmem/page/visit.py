@@ -12,6 +12,7 @@ from anyio.to_thread import run_sync
 from starlette.datastructures import QueryParams
 
 from ovmem.app import App, Context
+from ovmem.capture import policy
 from ovmem.config import ids
 from ovmem.errors import InputError, OvmemError
 from ovmem.hosts import installation
@@ -65,6 +66,14 @@ class Visit:
     @property
     def view(self) -> View:
         return self.ctx.view(self.place[1:] if self.place in _NAMES else "project")
+
+    @property
+    def why_idle(self) -> str:
+        """Why sessions in this folder get and leave nothing; empty if they do."""
+        if not self.here.settings.enabled:
+            return f"Memory is switched off in {self.here.config.sources['enabled']}."
+        bypassed = self.ctx is self.here and policy.is_bypassed(self.here)
+        return "This folder is bypassed: its sessions are given nothing, and are not kept." * bypassed
 
     @property
     def filters(self) -> dict[str, str]:

@@ -39,6 +39,9 @@ class Narrowing(NamedTuple):
     until: str = ""
 
 
+WHOLE = Narrowing()
+
+
 class Outline(NamedTuple):
     """What a session was about, and what came of it."""
 
@@ -59,7 +62,7 @@ def refresh(stores: Sequence[Store]) -> bool:
     return not any(index.is_behind for index in (history.index, *(store.index for store in stores)))
 
 
-def memories(store: Store, view: View, limit: int, words: str, type: str, key: str) -> list[Entry]:
+def memories(store: Store, view: View, limit: int, words: str, type: str = "", key: str = "") -> list[Entry]:
     """Those that have all the words, the type and the index key. Each of these may be empty."""
 
     def newest(count: int) -> list[Entry]:
@@ -117,7 +120,9 @@ def outline(exchanges: Sequence[Exchange]) -> Outline:
     )
 
 
-def exchanges(history: History, view: View, limit: int, words: str, part: Narrowing) -> list[Exchange]:
+def exchanges(
+    history: History, view: View, limit: int, words: str = "", part: Narrowing = WHOLE
+) -> list[Exchange]:
     """Those that have all the words."""
 
     def newest(count: int) -> Iterator[Exchange | None]:
@@ -159,7 +164,9 @@ def history_size(history: History, view: View) -> tuple[int, int]:
     return _of_history(history, view, lambda reader: (reader.session_count(), reader.size)) or (0, 0)
 
 
-def branches(history: History, view: View) -> list[str]:
+@lru_cache(maxsize=16)
+def branches(history: History, view: View, size: tuple[int, int]) -> list[str]:
+    """Finding them reads every exchange's row, so they are kept while the history has that ``size``."""
     return _of_history(history, view, HistoryReader.branches) or []
 
 

@@ -8,12 +8,12 @@ import datetime as dt
 import json
 import re
 import sqlite3
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ovmem.model import Kind, Shown, View
+from ovmem.model import Kind, Shown, Silence, View
 from ovmem.store.database import Database
 
 FILE = "given-v1.sqlite3"
@@ -22,6 +22,7 @@ KEPT_S = 30 * 86400
 KEPT_DAYS = 366
 
 BRIEFING, OPENED = "briefing", "opened"  # Levels of a shown entry. The model opens one by asking for its id.
+SERVER_CALL = "server "  # Before the name of a tool that the server provides.
 OFF_THE_RECORD = "off the record"  # The reason of a record that keeps only its size.
 FORGOTTEN = "[removed by forgetting]\n"  # Stands in a copy for what was taken out of it.
 
@@ -59,15 +60,13 @@ _WHOLE_ROWS = (
 )
 _PART_START = re.compile(r"(?m)^(?=\S)")  # An entry's further lines are indented.
 
-REASONS = {
-    "no_results": "no memory matched",
-    "filtered_out": "no match was close enough, or it had been shown already",
-    "short_query": "the prompt was too short",
-    "offline": "the server could not be used",
-    "refused": "the server refused the key",
-    "bypass": "the session was bypassed",
-    "disabled": "recall was switched off",
-}
+_FORMAT_1_REASONS = {
+    "ok": "",
+    "no_results": Silence.NO_MATCH,
+    "offline": Silence.SERVER,
+    "refused": Silence.SERVER,
+    "bypass": Silence.BYPASSED,
+} | dict.fromkeys(("filtered_out", "short_query", "disabled"), "An earlier version did not record why.")
 
 
 @dataclass(frozen=True)
@@ -89,23 +88,15 @@ class Given:
 
     @property
     def is_call(self) -> bool:
-        return self.moment.startswith("memory")
+        return self.moment.startswith(("memory", SERVER_CALL))
 
     @property
     def silence(self) -> str:
-        """Why nothing was recalled, in words; empty if something was."""
-        return "" if self.reason == "ok" else REASONS.get(self.reason, self.reason)
-
-    @property
-    def parts(self) -> dict[str, str]:
-        """The lines of the copy that gave each entry. One that cannot be located is left out."""
-        parts, ids = _PART_START.split(self.text), [shown.id for shown in self.shown]
-        found = {id: part for part in parts for id in ids if f"[{id}]" in part}
-        found |= {id: part for part in parts for id in ids if part.startswith(f"- [{id}]")}
-        # A briefing that is short of room gives entries without their ids, in the order of ``shown``.
-        unnamed = [id for id in ids if id not in found]
-        bare = [part for part in parts if re.match(r"- (?!\[\S+\])", part)]
-        return found | (dict(zip(unnamed, bare, strict=True)) if len(bare) == len(unnamed) else {})
+        """Sentences that say why the record shows no recall; empty if it shows one."""
+        if self.reason == OFF_THE_RECORD:
+            return "This turn is off the record, so only its size is kept."
+        why = _FORMAT_1_REASONS.get(self.reason, self.reason)
+        return why and f"Nothing was recalled. {why}"
 
 
 class Use(NamedTuple):
@@ -213,6 +204,20 @@ class GivenLog:
         return self._file.read(lambda db: db.execute(query, values).fetchall())
 
 
+def parts_of(text: str, shown: Sequence[Shown]) -> dict[str, str]:
+    """The lines of a block or a reply that gave each entry. One that cannot be located is left out."""
+    parts, ids = _PART_START.split(text), [each.id for each in shown]
+    found = {id: part for part in parts for id in ids if f"[{id}]" in part}
+    found |= {id: part for part in parts for id in ids if part.startswith(f"- [{id}]")}
+    # An entry of size 0 is quoted within another's lines, which have the same reason.
+    quoting = {each.why: found[each.id] for each in shown if each.chars and each.id in found}
+    found = {each.id: quoting[each.why] for each in shown if not each.chars and each.why in quoting} | found
+    # A briefing that is short of room gives entries without their ids, in the order of ``shown``.
+    unnamed = [each.id for each in shown if each.chars and each.id not in found]
+    bare = [part for part in parts if re.match(r"- (?!\[\S+\])", part)]
+    return found | (dict(zip(unnamed, bare, strict=True)) if len(bare) == len(unnamed) else {})
+
+
 def _is_format_2(db: sqlite3.Connection) -> bool:
     return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'copies'").fetchone())
 
@@ -267,7 +272,7 @@ def _without(given: Given, ids: set[str]) -> str:
     """The copy less the parts that quote these entries. If one of them cannot be located, none of it."""
     unwanted = {shown.id for shown in given.shown if shown.id in ids or shown.kind is Kind.DIARY}
     named = unwanted | ids.intersection(re.findall(r"[\w-]+", given.text))
-    located = given.parts if unwanted else {}
+    located = parts_of(given.text, given.shown) if unwanted else {}
     if given.moment == "memory_diary" or unwanted - located.keys():  # The diary retells turns without ids.
         return FORGOTTEN
     own = {located[id] for id in unwanted}
@@ -284,3 +289,6 @@ def _given(row: Any) -> Given:
     items = [Shown(id, Kind(kind), *rest) for id, kind, *rest in json.loads(shown)]
     known = Given(at, peer or None, session, turn, moment, subject, reason, chars, items)
     return replace(known, text=text or "", opened=json.loads(opened), number=number)
+
+
+REASONS = _FORMAT_1_REASONS

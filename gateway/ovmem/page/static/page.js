@@ -138,6 +138,15 @@ search?.addEventListener("submit", (event) => {
   event.preventDefault();
   runSearch();
 });
+if (search && "prompt" in search.dataset) {
+  // It goes to another project by way of the tab's storage, and so through no link.
+  $("aside").addEventListener("click", ({ target }) => {
+    if (target.closest(".places a")) sessionStorage.prompt = $("#q").value;
+  });
+  $("#q").value ||= sessionStorage.prompt ?? "";
+  if (sessionStorage.prompt) runSearch();
+  delete sessionStorage.prompt;
+}
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 addEventListener("focus", refresh);
 
@@ -242,8 +251,8 @@ function step(by) {
 
 function targetOf(key, row) {
   const named = `[data-key="${CSS.escape(key)}"]`;
-  const outside = $$(named).find((each) => !each.closest("[data-row], #bulk"));
-  return (chosen().length && $(named, bulk)) || (row && $(named, row)) || outside;
+  if (chosen().length && $(named, bulk)) return $$(named, bulk).find((each) => each.checkVisibility());
+  return (row && $(named, row)) || $$(named).find((each) => !each.closest("[data-row], #bulk"));
 }
 
 function inField(event, field) {
@@ -268,7 +277,7 @@ document.addEventListener("keydown", (event) => {
   const { target } = event;
   if (event.isComposing) return;
   if (editor.open) return inEditor(event);
-  if ($("dialog[open]") || target.matches("select")) return;
+  if ($("dialog[open]") || target.matches("select, input:not([type])")) return;
   if (target.id === "q") return event.metaKey || event.ctrlKey || inField(event, target);
   const key = event.metaKey && event.key === "Backspace" ? "Delete" : event.key; // A Mac has no Delete key.
   if ((event.metaKey && key !== "Delete") || (event.ctrlKey && !event.altKey)) return;

@@ -289,6 +289,3 @@ def _given(row: Any) -> Given:
     items = [Shown(id, Kind(kind), *rest) for id, kind, *rest in json.loads(shown)]
     known = Given(at, peer or None, session, turn, moment, subject, reason, chars, items)
     return replace(known, text=text or "", opened=json.loads(opened), number=number)
-
-
-REASONS = _FORMAT_1_REASONS

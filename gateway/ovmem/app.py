@@ -6,6 +6,7 @@ import asyncio
 import os
 import re
 import threading
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
@@ -106,6 +107,8 @@ class App:
         self.presence: str | None = None  # The name of the lock that the gateway holds while it lives.
         self.data = shared.data
         self.notices: list[str] = []  # From background jobs, for the user's next prompt.
+        # Forwarded tool calls and their sizes, until a hook records them.
+        self.server_calls: deque[tuple[str, int]] = deque(maxlen=200)
         self.has_queued = False  # Whether this connection has given delivery something to do.
         # By the host's session id: the values that were masked in it, so that a repeat is masked too.
         self.session_secrets: dict[str, set[str]] = {}

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import installs
+from tests.harness import cores, installs
 from tests.harness.gateway import wait_until
 from tests.harness.home import Home
 from tests.harness.hosts import Claude, OpenCode
@@ -166,6 +166,21 @@ def test_forgetting_works_while_another_process_reads_every_file(ready, project)
 
     assert len(held) >= 2 and ready.home.files_holding("Priya") == []
     assert "No problem was found." in ready.ovmem("doctor", cwd=project)
+
+
+def test_sessions_and_commands_share_a_core_which_is_replaced_when_it_dies_or_hangs(ready, project):
+    first, second = (ready.home.serve(project, command=[*LAUNCHER, "serve"]) for _ in range(2))
+    first.text("memory_store", text="The build server is called Anvil.")
+
+    for mishap in ("kill", "suspend"):
+        assert "Anvil" in second.text("memory_list") and "Anvil" in ready.ovmem("list", cwd=project)
+        [core] = ready.home.cores()
+        getattr(core, mishap)()
+        assert "Anvil" in first.recall("What is the build server called?", session_id=mishap)
+        assert not cores.is_alive(core)
+
+    assert first.close() == second.close() == 0
+    wait_until(lambda: not ready.home.cores())
 
 
 def test_the_status_line_shows_a_session(ready, project):

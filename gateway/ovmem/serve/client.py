@@ -136,6 +136,8 @@ class Client:
         ctx = self._context(params)
         if (relay := self._relay_for(ctx)) and tool != HOOK_TOOL:
             await relay.forward(ctx, message, call.send)
+            if tool:
+                self.app.server_calls.append((tool, len(str(arguments)) + len(str(call.result))))
             if tool in ("forget", "edit", "write"):
                 from ovmem.recall import extracted  # Other forwarded calls do not wait for this import.
 
@@ -223,13 +225,14 @@ class _Call:
         self.message = message
         self.owed = jsonrpc.is_request(message)
         self.failed = False
+        self.result: object = ""
         self._send = send
 
     def send(self, reply: Message) -> None:
         if self.owed and stateless.may_receive(self.message, reply):
             self._send(stateless.completed(self.message, reply))
             self.owed = "method" in reply
-            self.failed = "error" in reply
+            self.failed, self.result = "error" in reply, reply.get("result", "")
 
     def fail(self, code: int, text: str) -> None:
         self.send(jsonrpc.error(self.message.get("id"), code, text))

@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ovmem.capture import recorder
-from ovmem.hosts import json_lines
+from ovmem.hosts import json_lines, registry
 from ovmem.hosts.claude_code import transcript as reader
+from ovmem.hosts.interface import Cursor
 from ovmem.memories import filing
 from ovmem.model import Message, Speaker
 from ovmem.outbox import Outbox
@@ -133,10 +134,11 @@ def test_a_bom_crlf_and_damaged_lines_lose_no_other_message(transcript, end):
 
 def test_only_new_lines_are_read(transcript):
     transcript.turn("old")
-    _, cursor = reader.read(transcript.path, reader.Cursor())
+    host = registry.named("claude-code")
+    _, cursor = host.read(transcript.path, Cursor())
     transcript.user("new")
 
-    assert [said.text for said in reader.read(transcript.path, cursor)[0]] == ["new"]
+    assert [said.text for said in host.read(transcript.path, cursor)[0]] == ["new"]
 
 
 def test_a_reply_that_lands_after_stop_is_still_sent(home, server, gateway, transcript):

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
+from ovmem.recall import extracted
 from tests.harness import faults
-from tests.harness.gateway import wait_until
+from tests.harness.gateway import context_of, wait_until
 
 PEER, USER = "example.com-acme-shop", "viking://user/default"
 CODE = "Webhook events are dispatched with handlers[kind](event); see [the guide](https://example.com/hooks)."
@@ -194,3 +195,37 @@ def test_memories_filed_under_a_subfolder_are_recalled_where_that_is_certain(hom
     named = {each["fix"].partition("ovmem workspace merge ")[2] for each in findings} - {""}
     assert named == {peers["2222"], peers["4444"], peers["5555"]}
     assert "port 1111" in home.serve(cwd=project).recall(ABOUT_PORT)
+
+
+def test_a_prompt_reads_a_memory_again_only_once_it_has_changed(agent, project, server):
+    def recalled():
+        return context_of(agent.session(project).prompt("Which port does the staging database listen on?"))
+
+    uri = server.add_memory("The staging database listens on port ports[0](6543).", name="entities/db.md")
+
+    assert "[0](6543)" in recalled() and "[0](6543)" in recalled() and len(server.seen("content/read")) == 1
+    server.memories[uri] = "The staging database now listens on port ports[0](7000)."
+    assert "[0](7000)" in recalled()
+
+
+def test_the_servers_copy_of_a_rule_stays_out_once_the_rule_is_edited(agent, project, server):
+    server.add_memory("The user wants pnpm used for installing packages.", PEER)
+    server.add_memory("Tabs, never spaces.", PEER)
+    rule = (session := agent.session(project)).store("Use pnpm for installing packages.", type="preference")
+    agent.portal.call(extracted.refresh, agent.app.context(str(project)))
+
+    session.store("Use bun for everything.", replaces=rule)
+
+    given = context_of(agent.session(project).prompt("What does the user want used for installing packages?"))
+    assert "bun" in given and "Tabs" in given and "pnpm" not in given
+
+
+def test_a_servers_memory_with_another_number_is_no_repeat(agent, project, server):
+    session = agent.session(project)
+    session.store("The staging database listens on port 6543.")
+    server.add_memory("The staging database listens on port 7000.", PEER, "entities/new.md")
+    server.add_memory("Its staging database is listening on port 6543.", PEER, "entities/same.md")
+
+    found = session.text("memory_recall", query="Which port does the staging database listen on?")
+
+    assert "new.md" in found and "same.md" not in found and "6543" in found

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ovmem.config import Server
 from ovmem.errors import Fault, ServerError
+from ovmem.model import Entry
 from ovmem.openviking.rest import Api, Identity
 from ovmem.system import state
 
@@ -23,6 +24,7 @@ class Backend:
         self.api = Api(self.connection)
         self.avoided: ServerError | None = None  # Why prompts do not ask it, while a probe runs.
         self.refreshed: dict[str | None, float] = {}  # When each peer's local copy was last renewed.
+        self.true_texts: dict[Entry, Entry] = {}  # For a search's hit, the memory as it was then read.
         self.env = env
         self._marker = f"answered-{zlib.crc32(self.server.url.encode()):08x}"
         self._answered = not self.server.tentative

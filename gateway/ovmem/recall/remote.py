@@ -1,7 +1,8 @@
 """Candidates from the server, within a deadline that a failing server cannot stretch.
 
 A search gives no true text: a memory comes with all that looks like a link stripped, and a document
-as a model's summary. So what will be shown is read too, all at once and within the same deadline.
+as a model's summary. So what will be shown is read too, all at once and within the same deadline. A prompt
+does not read a memory again while the search gives the same text for it.
 """
 
 import itertools
@@ -33,6 +34,7 @@ PROBE_PAUSES_S = (0.5, 1, 2, 4, 8)
 LIKELY_DOCUMENTS, LIKELY_COSINE = 3, 0.25
 DOCUMENT_LINES, DOCUMENT_CHARS = 400, 20_000
 ALIKE = 20
+KEPT_TEXTS = 500
 READ_AHEAD_COSINE = 0.4  # Below it, the read would often be in vain.
 
 _entry = lru_cache(maxsize=2 * CANDIDATES)(uris.to_entry)
@@ -56,6 +58,8 @@ class Search:
         """Memories, resources and skills, the best first."""
         if self._for_prompt:
             hits = await self._unless_avoided(query, view)
+            known = self._backend.true_texts
+            self._true = {hit.memory.id: true for hit in hits if (true := known.get(hit.memory))}
         else:
             if self._ctx.project.peer not in self._backend.refreshed:  # No background job has looked.
                 with anyio.move_on_after(self._limit_s / 4), suppress(ServerError):
@@ -134,9 +138,9 @@ class Search:
         return repeats
 
     async def _read(self, entries: Sequence[Entry]) -> None:
-        if entries:
+        if unread := [entry for entry in entries if entry.id not in self._true]:
             with anyio.move_on_after(self._started + self._limit_s - anyio.current_time()):
-                await _read_into(self._true, self._backend, entries)
+                await _read_into(self._true, self._backend, unread)
 
     async def _unless_avoided(self, query: str, view: View) -> list[Hit]:
         """Once a prompt has waited in vain, later ones do not, until a probe finds the server well again."""
@@ -287,6 +291,10 @@ async def _read_into(true: dict[str, Entry], backend: Backend, entries: Sequence
                 true[entry.id] = replace(uris.to_entry(entry.id, COMMENT.sub("", text)), tags=tags)
         else:
             true[entry.id] = uris.to_entry(entry.id, text[:DOCUMENT_CHARS] if document else text)
+            if not document:  # A document's summary may stay the same when its text changes.
+                if len(backend.true_texts) >= KEPT_TEXTS:
+                    backend.true_texts.clear()
+                backend.true_texts[entry] = true[entry.id]
 
     await each_at_once(one, entries)
 

@@ -1,6 +1,7 @@
 """Whether one text only says again what another says, judged by their terms."""
 
 import re
+from functools import lru_cache
 
 from ovmem.text import terms
 from ovmem.text.sentences import sentence_spans
@@ -13,9 +14,9 @@ def repeats(text: str, other: str) -> bool:
     """Whether ``other`` has most of the terms of ``text``, and each of its numbers apart from dates."""
     own = _terms(text)
     added = own - _terms(other)
-    if not own or any(re.search(r"\d", term) for term in added):
+    if not own or len(added) > (1 - REPEATED_SHARE) * len(own):
         return False
-    return len(added) <= (1 - REPEATED_SHARE) * len(own)
+    return not re.search(r"\d", "".join(added))
 
 
 def without_repeats(text: str, statement: str) -> str:
@@ -28,5 +29,6 @@ def without_repeats(text: str, statement: str) -> str:
     return text.strip()
 
 
+@lru_cache(maxsize=256)
 def _terms(text: str) -> frozenset[str]:
     return frozenset(term for term in terms.terms(_DATE.sub("", text)) if not term.endswith(terms.START))

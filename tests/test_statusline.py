@@ -52,8 +52,8 @@ def test_it_says_when_memory_is_local(home, project, line):
     [(faults.status(401), "OV ✗ key refused"), (faults.hang, "OV ⚠ slow"), (faults.reset, "OV ✗ offline")],
 )
 def test_it_names_the_servers_trouble_until_that_is_over(server, gateway, line, fault, shown):
-    # A sync that gets through in the background would rightly end an outage.
-    server.inject(fault, on="/" if fault is faults.reset else "/search/", times=None)
+    # A sync that gets through in the background would rightly end an outage or a refusal.
+    server.inject(fault, on="/search/" if fault is faults.hang else "/", times=None)
     gateway.recall(QUESTION)
     assert line() == shown
 

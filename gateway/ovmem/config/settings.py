@@ -88,7 +88,9 @@ class Settings:
     capture_mode: str = _setting(
         "semantic", "`keyword` captures only messages with a trigger phrase.", choices=("semantic", "keyword")
     )
-    capture_max_length: int = _setting(24_000, "A longer message is cut to this.", limits=(200, 100_000))
+    capture_max_length: int = _setting(
+        24_000, "A longer message is cut to this before it goes to a server.", limits=(200, 100_000)
+    )
     capture_timeout_ms: int = _setting(
         30_000, "Limit for a capture request; twice `timeoutMs` if unset.", limits=(1000, 600_000)
     )

@@ -41,7 +41,7 @@ class Settled(NamedTuple):
 
 
 def settle(config: Config, earlier: Settled | None) -> tuple[Config, Settled]:
-    """``config`` as it holds for a session that was settled as ``earlier``, and what to keep of that."""
+    """``config`` with the project and limits that a session had ``earlier``, and what to keep now."""
     exists = os.path.isdir(config.project.cwd)
     project, sure = config.project, exists and not config.doubt
     if earlier and (earlier.sure or not exists):

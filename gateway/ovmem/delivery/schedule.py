@@ -117,7 +117,8 @@ class _Schedule:
         while self.contexts:
             ctx, pause.woken = self.ctx, False
             try:
-                self._reassign(ctx.app.context(ctx.project.cwd, settled=ctx.settled))  # They may be edited.
+                # The settings may have been edited since the session last called.
+                self._reassign(ctx.app.context(ctx.project.cwd, settled=ctx.settled))
                 outcome = await job(self.ctx) if self.contexts else Round()
             except Exception as error:
                 ctx.app.explain(error)

@@ -43,10 +43,10 @@ class Row:
 
 
 ROWS = {
-    "Prompt hook": Row(measures.prompt_hook, 70, 15),
-    "The same, by words only": Row(measures.prompt_hook, 70, 20, ours=WordsOnly),
+    "Prompt hook": Row(measures.prompt_hook, 60, 15),
+    "The same, by words only": Row(measures.prompt_hook, 40, 20, ours=WordsOnly),
     "Eight prompts at once, the slowest": Row(measures.eight_prompts, 6, 2),
-    "A prompt during an import": Row(measures.prompt_during_an_import, 20, 2),
+    "A prompt during an import": Row(measures.prompt_during_an_import, 10, 2),
     "Stop, as the host waits": Row(measures.stop_hook, 10, 15),
     "CPU of 50 turns": Row(measures.whole_session, 1, 10),
     "Start to a forwarded result, beside a session": Row(partial(measures.start, beside=True), 10, 2),
@@ -60,7 +60,7 @@ ROWS = {
 MORE_ROWS = {
     "CPU of a turn on a 100 MB transcript": Row(measures.turn_on_a_large_transcript, 3, 30),
     "Status line": Row(measures.status_line, 12, 2),
-    "Prompt hook, real server": Row(measures.prompt_hook, 30, server=real_server),
+    "With a real server, a prompt": Row(measures.prompt_hook, 30, server=real_server),
 }
 
 

@@ -242,7 +242,7 @@ class Context:
     def project(self) -> Project:
         return self.config.project
 
-    @property
+    @cached_property
     def store(self) -> Store:
         return self.app.store(self.config)
 

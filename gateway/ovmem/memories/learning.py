@@ -17,7 +17,6 @@ from ovmem.errors import StoreError
 from ovmem.memories import storing, unwanted
 from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
 from ovmem.outbox.facts import Fact
-from ovmem.recall.briefing import rules_left_out
 from ovmem.text import rules, stances
 from ovmem.text.plural import counted
 from ovmem.text.rules import RULE_CHARS, Lesson
@@ -207,6 +206,8 @@ def _learned(rule: Entry) -> str:
 
 
 def _notice(ctx: Context, stored: storing.Stored, retired: list[Entry], *, asked: bool = False) -> str:
+    from ovmem.recall.briefing import rules_left_out  # A session's last hook seldom needs recall.
+
     memory = stored.memory
     parts = [f"Remembered as {memory.id} in {memory.source}." if asked else _learned(memory)]
     parts += [

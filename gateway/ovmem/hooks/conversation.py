@@ -42,13 +42,9 @@ class Conversation:
         }
 
     def start_afresh(self) -> None:
-        self.forget_what_was_given()
-        self.turns = []
-
-    def forget_what_was_given(self) -> None:
-        """After a rewind, the model may have lost any of it."""
+        """After a compaction or a rewind, the model may have lost anything that it was given."""
         self.briefed, self.searched, self.shown, self.passages = False, False, {}, []
-        self.compacted_at = datetime.now(UTC).isoformat()
+        self.turns = []
 
     def has(self, memory: Entry, level: str) -> bool:
         return any(_key(memory, each) in self.shown for each in ("briefing", "whole", level))

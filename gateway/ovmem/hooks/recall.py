@@ -62,7 +62,7 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
     failure = None
     if not silence:
         if hook.event.rewound:
-            conversation.forget_what_was_given()
+            conversation.start_afresh()
         conversation.next_turn(ctx.settings.recall_dedup_turns)
         copied = await run_sync(_copied_turns, ctx) if conversation.turn == 1 else []
         conversation.turns = [*[*conversation.turns, *copied][-HELD_TURNS:], *filter(None, [hook.turn])]

@@ -206,7 +206,7 @@ def _history_lines(ctx: Context, past: Past, days: int) -> list[_Line]:
         found.append((_quoting(state.exchange, title, "\n".join(state.lines)), "where the work stands"))
     for sessions, remedy in stumbles(past):
         item = _quoting(remedy.exchange, f"An error of {sessions} sessions", remedy.text())
-        found.append((replace(item, passages=(remedy.key,)), "a recurring error"))
+        found.append((replace(item, exchange=None, passages=(remedy.key,)), "a recurring error"))
     lines = []
     for item, why in found:
         for each in annotated(ctx, [item], ctx.view("project"), unasked=True):

@@ -61,13 +61,21 @@ class Excerpt:
                 passage = self.passages[place]
                 is_new = before is None or self.passages[before].heading != passage.heading
                 gap = "" if before is None else "\n" if before == place - 1 else " …\n"
-                text += gap + (f"{passage.heading}: " if is_new and passage.heading else "") + plain(passage)
+                text += (
+                    gap
+                    + (f"{passage.heading.rstrip('?')}: " if is_new and passage.heading else "")
+                    + plain(passage)
+                )
                 before = place
             parts.append(attributed(message, "\n".join(filter(None, (message.command, text)))))
         return "\n".join([*parts, *filter(None, [self.next])])
 
     def cost(self, places: Collection[int]) -> int:
-        return width(text := self.text(places)) + 2 * text.count("\n") + FRAME_WIDTH if places else 0
+        return (
+            width(text := self.text(places)) + 2 * text.count("\n") + FRAME_WIDTH + len(self.row.branch)
+            if places
+            else 0
+        )
 
     def ranked(self, score: float) -> Ranked:
         entry = replace(self.exchange.entry, title="", text=self.text(self.places))
@@ -115,10 +123,13 @@ def choose(
 
 
 def plain(passage: Passage) -> str:
-    """Its words without the Markdown that only lays them out. What a person typed is left as it is."""
-    if passage.speaker is Speaker.USER:
-        return passage.text
-    return _RULE.sub("", _BOLD.sub(r"\1", passage.text))
+    """What a person typed is left as it is."""
+    return passage.text if passage.speaker is Speaker.USER else unformatted(passage.text)
+
+
+def unformatted(text: str) -> str:
+    """Without the Markdown that only lays it out."""
+    return _RULE.sub("", _BOLD.sub(r"\1", text))
 
 
 def as_entry(exchange: Exchange, text: str) -> Entry:

@@ -21,10 +21,11 @@ from ovmem.text.terms import memory_terms, terms
 T = TypeVar("T")
 
 STRONG = 0.51  # A search whose leading passages are weaker says that nothing matches well.
+PLAIN = 0.62  # A first prompt that matches so well gets more room.
 RELATED = 0.35  # An exchange with no passage as strong fills no room.
 NEW_WORDS = 1.8  # What a later prompt's new words must weigh in one passage,
 NEW_WORDS_ASKED, STRONG_ASKED = 0.7, 0.6  # or those of a question, in a leading passage of this strength.
-FIRST_WIDTH, LATER_WIDTH, LISTED_WIDTH = 2_000, 1_200, 5_950
+FIRST_WIDTH, NOTE_WIDTH, LISTED_WIDTH = 2_000, 1_200, 5_950
 SAME_PROMPT = 0.6  # The share of their words that two prompts for one chore have in common.
 LAST_SESSIONS, LAST_EXCHANGES = 2, 3  # What "where were we?" gets.
 
@@ -102,7 +103,7 @@ class Past:
         said = [] if silence else [each for each in matches if each.row.id not in told]
         changes = self._changes(search, said, memories)
         order = [each for each in (*said[:1], *changes, *said) if each.key not in held.passages]
-        room = LATER_WIDTH if held.searched or silence else FIRST_WIDTH
+        room = FIRST_WIDTH if strength_of(said) >= PLAIN and not held.searched else NOTE_WIDTH
         chosen = choose(self.index, self.reader, order, room, LEADERS, outcomes=False)
         found = _marked([excerpt.ranked(strength_of(said)) for excerpt in chosen], chosen, changes, said[:1])
         found.sort(key=lambda item: item.exchange.at if item.exchange else "", reverse=True)
@@ -116,7 +117,7 @@ class Past:
         found = [
             each for each in found if self.may_volunteer(each.row) and each.speaker not in _NOT_VOLUNTEERED
         ]
-        chosen = choose(self.index, self.reader, found, LATER_WIDTH, len(found), outcomes=False)
+        chosen = choose(self.index, self.reader, found, NOTE_WIDTH, len(found), outcomes=False)
         return [excerpt.ranked(1.0) for excerpt in sorted(chosen, key=lambda each: each.row.at, reverse=True)]
 
     def may_volunteer(self, row: Row) -> bool:
@@ -216,15 +217,16 @@ def _related(matches: list[Match], least: float) -> list[Match]:
 def _marked(
     found: list[Ranked], chosen: list[Excerpt], changes: list[Match], lead: list[Match]
 ) -> list[Ranked]:
-    """``found`` with the later changes before the leading exchange, which names the latest of them."""
+    """``found`` with the later changes before the leading exchange, which names the latest correction."""
     changed = {each.row.id for each in changes}
     later = [each for each in chosen if lead and each.row.id in changed and each.row.at >= lead[0].row.at]
     ids = [each.row.id for each in sorted(later, key=lambda each: each.row.at, reverse=True)]
     ids = [id for id in ids if id != lead[0].row.id]
+    corrected = {each.row.id for each in changes if each.flags & RETRACTS or each.speaker is Speaker.USER}
     first = [item for id in ids for item in found if item.entry.id == id]
     for item in first:
         item.score = max(item.score, found[0].score)
     for item in found:
-        if ids and item.entry.id == lead[0].row.id:
-            item.changed_in = ids[0]
+        if item.entry.id in (each.row.id for each in lead):
+            item.changed_in = next((id for id in ids if id in corrected), None)
     return [*first, *(item for item in found if item.entry.id not in ids)]

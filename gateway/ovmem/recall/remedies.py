@@ -5,27 +5,32 @@ No model is asked, since a tool call is waiting.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from ovmem.model import Message, Speaker
-from ovmem.recall.excerpts import as_entry, plain
+from ovmem.recall.excerpts import as_entry, unformatted
 from ovmem.recall.past import Held, Past
 from ovmem.recall.ranking import Ranked
 from ovmem.store.exchanges import Exchange, attributed
 from ovmem.store.history_index import Row
-from ovmem.store.passages import Passage, passages, reply_place, without_narration
+from ovmem.store.passages import cut, without_narration
 from ovmem.text import cues
 from ovmem.text.commands import is_similar
 from ovmem.text.failures import error_lines, is_same_error, signatures
+from ovmem.text.patterns import Lazy
 from ovmem.text.typed import one_line
 
 READ = 12  # So many of the latest exchanges with a like error are read.
 COMMON = 3  # An error that so many exchanges had is one that any edit can cause.
-REMARKS = 2  # So many of the agent's messages after a failure may explain it.
+REMARKS = 3  # So many of the agent's messages after a failure may explain it.
 STUMBLE_SESSIONS = 3
 MOST_STUMBLES = 2
-LINE_CHARS = 140
+LINE_CHARS, WORKED_CHARS = 100, 200
+
+_DOCUMENT = Lazy(r"(?s)<<.*")  # A commit's message, as a rule.
+_CODE = Lazy(r"`([^`\n]{5,})`")
 
 
 class Remedy(NamedTuple):
@@ -47,7 +52,7 @@ class Remedy(NamedTuple):
                 "\n".join(one_line(each, LINE_CHARS) for each in (self.failure.command, error)),
             ),
             (Speaker.ASSISTANT, self.cause),
-            (Speaker.SUCCESS, self.worked),
+            (Speaker.SUCCESS, one_line(_DOCUMENT.sub("…", self.worked), WORKED_CHARS)),
         )
         return "\n".join(attributed(speaker, text) for speaker, text in parts if text.strip())
 
@@ -86,16 +91,16 @@ def stumbles(past: Past) -> list[tuple[int, Remedy]]:
 
 
 def _remedies(past: Past, error: str) -> Iterator[Remedy]:
-    """The latest first."""
-    counts = past.reader.key_counts(f"error:{each}" for each in signatures(error))
-    words = cues.subject_words(error)
+    """The latest first. The cause of a common error counts only if it names something in this output."""
+    own = signatures(error)
+    counts = past.reader.key_counts(f"error:{each}" for each in own)
     for row in past.reader.newest(READ, keys=counts) if counts else ():
         for remedy in _in_exchange(past, row):
-            if is_same_error(error, remedy.failure.text):
-                shared = signatures(error) & signatures(remedy.failure.text)
-                is_common = all(counts.get(f"error:{each}", 0) >= COMMON for each in shared)
-                if remedy.worked or not is_common or len(words & cues.subject_words(remedy.cause)) > 1:
-                    yield remedy
+            shared = own & signatures(remedy.failure.text)
+            is_rare = any(counts.get(f"error:{each}", 0) < COMMON for each in shared)
+            is_named = any(name in error for name in _CODE.findall(remedy.cause))
+            if is_same_error(error, remedy.failure.text) and (remedy.worked or is_rare or is_named):
+                yield remedy
 
 
 def _in_exchange(past: Past, row: Row) -> Iterator[Remedy]:
@@ -103,36 +108,31 @@ def _in_exchange(past: Past, row: Row) -> Iterator[Remedy]:
     if not (past.may_volunteer(row) and (exchange := past.index.read(row))):
         return
     for place, failure in reversed(list(enumerate(exchange.messages))):
-        if failure.speaker is Speaker.FAILURE:
-            after = exchange.messages[place + 1 :]
-            commands = (each.command for each in after if each.speaker is Speaker.SUCCESS)
-            worked = next((each for each in commands if is_similar(failure.command, each)), "")
-            if (cause := _cause(exchange, place, retried=bool(worked))) or worked:
+        if failure.speaker is Speaker.FAILURE and signatures(failure.text):
+            after = list(takewhile(partial(_is_open, failure), exchange.messages[place + 1 :]))
+            end = exchange.messages[place + 1 + len(after) :][:1]
+            worked = next((each.command for each in end if each.speaker is Speaker.SUCCESS), "")
+            if (cause := _cause(failure, after, is_last=not end)) or worked:
                 yield Remedy(row, exchange, failure, cause, worked)
 
 
-def _cause(exchange: Exchange, place: int, *, retried: bool) -> str:
-    """What the agent said next about a failure. A turn's closing report seldom is about it."""
-    failure, reply = exchange.messages[place], reply_place(exchange)
-    subject = cues.subject_words(f"{failure.command} {failure.text}")
+def _is_open(failure: Message, later: Message) -> bool:
+    """Whether the failure is still the matter at hand: no like command has worked, and no commit was made."""
+    if later.speaker is Speaker.SUCCESS:
+        return not is_similar(failure.command, later.command)
+    return later.speaker is not Speaker.COMMIT
 
-    def is_about_it(numbered: tuple[int, Message]) -> bool:
-        each = numbered[1]
-        return each.speaker is not Speaker.FAILURE or not subject.isdisjoint(cues.subject_words(each.command))
 
-    after = takewhile(is_about_it, enumerate(exchange.messages[place + 1 :], place + 1))
-    remarks = [at for at, each in after if each.speaker is Speaker.ASSISTANT and each.text][:REMARKS]
-    said: list[Passage] = [each for each in passages(exchange) if each.message in remarks]
-    for passage in said:
-        text = without_narration(plain(passage))
-        is_next = passage.message == remarks[0] and (
-            passage.message != reply or (len(said) == 1 and not retried)
-        )
-        shared = len(subject & cues.subject_words(text))
-        if (
-            (shared > 1 or is_next)
-            if cues.states_a_cause(text)
-            else (shared and is_next and passage.message != reply)
-        ):
-            return text
+def _cause(failure: Message, after: list[Message], *, is_last: bool) -> str:
+    """What the agent said next about a failure: a cause that follows it at once, or has its words."""
+    subject = cues.subject_words("\n".join(error_lines(failure.text)))
+    remarks = [each for each in after if each.speaker is Speaker.ASSISTANT and each.text]
+    for remark in remarks[:REMARKS]:
+        parts = [unformatted(each) for each in cut(without_narration(remark.text))]
+        before = after[: after.index(remark)]
+        follows = remark is remarks[0] and all(each.speaker is not Speaker.FAILURE for each in before)
+        is_report = is_last and remark is remarks[-1] and len(parts) > 1  # It is seldom about the failure.
+        for text in filter(cues.states_a_cause, parts):
+            if len(subject & cues.subject_words(text)) >= (0 if follows and not is_report else 2):
+                return text
     return ""

@@ -75,8 +75,8 @@ async def for_prompt(
             *annotated(ctx, order, view, unasked=True),
             *(item for item in memories if item not in shown),
         ]
-        subject = cues.subject_words(query) if known and silence is Silence.NO_MATCH else set()
-        is_held = any(subject & cues.subject_words(entry.text) for entry in known[:1])
+        subject = cues.subject_words(query) if known else set()
+        is_held = silence and any(subject & cues.subject_words(entry.text) for entry in known[:1])
         return Recalled(ranked, silence=Silence.HELD if is_held else silence)
 
     return await _with_server(ctx, query, view, search, for_prompt=True)

@@ -34,12 +34,17 @@ class Standing(NamedTuple):
 def standing(past: Past, branch: str, worktree: str, session: str, since: str) -> Standing | None:
     """That of ``branch``. For one with no past, the last work in this worktree if it is from ``since`` on."""
 
-    def is_work(row: Row) -> bool:
-        return row.session != session and not row.scripted and past.may_volunteer(row)
+    def is_other(row: Row) -> bool:
+        return row.session != session and past.may_volunteer(row)
 
-    rows = list(filter(is_work, past.reader.newest(LOOKED_AT, branch))) if branch else []
+    rows = list(filter(is_other, past.reader.newest(LOOKED_AT, branch))) if branch else []
+    by_hand = [row for row in rows if not row.scripted]
+    # A script's run never takes a person's place, and counts only if it changed something.
+    rows = by_hand if any(map(_is_telling, by_hand)) else list(filter(_is_work_done, rows))
     if not any(map(_is_telling, rows)):
-        recent = filter(is_work, past.reader.newest(LOOKED_AT, since=since))
+        recent = (
+            row for row in past.reader.newest(LOOKED_AT, since=since) if is_other(row) and not row.scripted
+        )
         rows = [row for row in recent if not (worktree and row.worktree) or row.worktree == worktree]
         rows = [row for row in rows if row.branch == rows[0].branch]
     # A quick question in another session does not end the work.

@@ -52,7 +52,7 @@ def passages(exchange: Exchange) -> list[Passage]:
         Passage(message.speaker, heading, text, place)
         for place, message in enumerate(exchange.messages)
         for heading, section in _sections(_worth_keeping(message, is_reply=place == reply))
-        for text in _cut(section)
+        for text in cut(section)
     ]
 
 
@@ -111,11 +111,11 @@ def keys(exchange: Exchange) -> set[str]:
     return found
 
 
-def without_narration(text: str) -> str:
+def without_narration(text: str, *, is_answer: bool = False) -> str:
     """``text`` without the sentences that say what the agent is about to do."""
     kept, start = [], 0
     for begin, end in sentence_spans(text):
-        if cues.is_narration(text[begin:end]):
+        if cues.is_narration(text[begin:end], in_answer=is_answer):
             kept.append(text[start:begin])
             start = end
     return "".join([*kept, text[start:]]).strip()
@@ -124,9 +124,10 @@ def without_narration(text: str) -> str:
 def _worth_keeping(message: Message, *, is_reply: bool) -> str:
     if message.speaker is Speaker.COMPACTION:
         return _PENDING.split(message.text, 1)[0]
-    if message.speaker is not Speaker.ASSISTANT or (is_reply and width(message.text) > PASSAGE_WIDTH):
+    if message.speaker is not Speaker.ASSISTANT:
         return message.text
-    text = without_narration(message.text)  # A short reply may be the narration of a turn that was cut off.
+    # A short reply may be the narration of a turn that was cut off.
+    text = without_narration(message.text, is_answer=is_reply and width(message.text) > PASSAGE_WIDTH)
     return text if is_reply or width(text) >= REMARK_WIDTH else ""
 
 
@@ -143,7 +144,8 @@ def _sections(text: str) -> Iterator[tuple[str, str]]:
     yield heading, text[start:]
 
 
-def _cut(text: str) -> Iterator[str]:
+def cut(text: str) -> Iterator[str]:
+    """Parts of about ``PASSAGE_WIDTH``, which end with a paragraph where they can."""
     start = end = size = 0
     for begin, stop in _pieces(text):
         more = width(text[begin:stop])

@@ -55,12 +55,12 @@ _NOW = re2.compile(
 _NARRATION = Lazy(
     r"(?i)\W*(?:\w+[,!] |(?:now|first|next|then|also|but|so) )?"
     r"(?:let me|let.s|i.ll|i will|i (?:also )?need to|i.m going to)\b"
-    r"|\W*(?:now|next|also)\b.*:$|(?:现在|接下来)?(?:让我|我来|我先)"
+    r"|\W*(?:now|next|also)\b.*:$|\W*now (?:run|check|verify|update|add|fix)\b|(?:现在|接下来)?(?:让我|我来|我先)"
 )
 _REASON = Lazy(r"(?i)\b(?:because|cause[ds]?|reason|so|since|instead|issue is|problem)\b|因为|原因|所以")
 _CAUSE = Lazy(
     r"(?i)\b(?:due to|turn(?:s|ed) out|(?:is|was|are|were|does|did|had)(?:n.t| not)|missing|needs?|requires?"
-    r"|must|fix(?:es|ed) (?:it|this|that|by)|now|wrong|stale)\b|缺少|需要|没有"
+    r"|must|fix(?:es|ed) (?:it|this|that|by)|(?<= )now|wrong|stale|is failing|resolved by)\b|缺少|需要|没有"
 )
 _REMOVAL = Lazy(
     r"(?i)\b(?:remov|replac|revert|renam|swap|switch|drop|cancel)(?:e[sd]?|s|[pl]?ed|ing)?\b"
@@ -141,9 +141,9 @@ def tells_of_a_removal(text: str) -> bool:
     return bool(_REMOVAL.search(text))
 
 
-def is_narration(sentence: str) -> bool:
-    """Whether the agent only says what it is about to do."""
-    return bool(_NARRATION.match(sentence))
+def is_narration(sentence: str, *, in_answer: bool) -> bool:
+    """Whether the agent only says what it is about to do. In an answer, "I'll" states a decision."""
+    return bool(_NARRATION.match(sentence)) and (not in_answer or "let me" in sentence[:20].lower())
 
 
 def gives_a_reason(text: str) -> bool:

@@ -7,18 +7,19 @@ from ovmem.text.patterns import Lazy
 
 MAX_LINES = 8
 LINE_CHARS = 240
+FIRST_ERRORS = 2  # The rest are the last, since a command of several steps ends with what stopped it.
 LAST_LINES = 3  # Kept when no line names a fault.
 SAME_SHARE = 1 / 3  # Two failures are one error if each has so many of its lines in the other.
 
 _ESCAPE = Lazy(r"\x1b\[[0-9;?]*[A-Za-z]")
-# Passing tests, warnings and the exit status say nothing, whatever words they hold.
+# Passing tests, warnings, quoted source and the exit status say nothing, whatever words they hold.
 _HARMLESS = Lazy(
     r"(?i)\W*(?:\[[\w .:-]+\] )?(?:pass(?:ed)?|ok|run|skip(?:ped)?|warn(?:ing)?|info|debug|hint)\b(?![./-])"
-    r"|\s*[✓✔√]|.*(?:\bpassed\s*(?:\[.*)?|\.\.\. ?ok)$"
+    r"|\s*[✓✔√]|[>\s]*\d+[\s\d]*[|│]|.*(?:\bpassed\s*(?:\[.*)?|\.\.\. ?ok)$"
     r"|(?:error: )?exit(?:ed with)? (?:code|status):? -?\d+\.?$"
 )
 _ERROR = Lazy(
-    r"(?i:(?:error|exception|fatal|panic|\berr)\w{0,9}\b[\w \[\]]{0,12}[:!]|错误|异常)"
+    r"(?i:(?:error|exception|fatal|panic|\berr)\b[\w \[\]]{0,12}[:!](?!=)|错误|异常)|^\S+:\d+:\d+:? \w"
     r"|\bFAIL|\(fail\)|^not ok\b|^E\s|^[✗✘✕×●]|\bE[A-Z]{4,}\b|^CONFLICT"
 )
 _FAULT = Lazy(
@@ -28,10 +29,10 @@ _FAULT = Lazy(
 )
 # Says only that something failed.
 _VERDICT = Lazy(
-    r"(?i)\W*(?:(?:\w+ ){0,3}fail(?:ed|ure|ing)?\b\W*(?:[^\s:]*\s[\d\W]*\w{0,2}\W*)?$|traceback\b"
+    r"(?i)\W*(?:(?:[\w:]+\]? ){0,3}fail(?:ed|ure|ing)?\b\W*(?:[^\s:]*\s[\d\W]*\w{0,2}\W*)?$|traceback\b"
     r"|.*\b(?:exit(?:ed)?(?: with)? (?:code|status)|error \d+$"
     r"|\d+ (?:\w+ )?(?:errors?|issues?|problems?|fail\w*)\b"
-    r"|errors were|lifecycle))"
+    r"|(?:errors|warnings) were|lifecycle|\[\w+ failed\]))"
 )
 _FAILED_TEST = Lazy(r"\W*(?:FAIL(?:ED|:)|\(fail\)|not ok \d*|[✗✘✕●])\s+(\S+::\S+|.+)")
 _PATH = Lazy(r"(?<![\w:/])(?!\w+://)[\w.~@\[\]-]*[/\\][^\s:'\"]*|\b[\w-]+\.[a-z]{1,4}(?=[:(]\d)")
@@ -46,7 +47,7 @@ def telling_lines(output: str) -> str:
         return "\n".join(
             lines[-LAST_LINES - sum(bool(_VERDICT.match(line)) for line in lines[-LAST_LINES:]) :]
         )
-    wanted = [*faults[: MAX_LINES // 2 + 1], *faults[1 - MAX_LINES // 2 :]]
+    wanted = [*faults[:FIRST_ERRORS], *faults[FIRST_ERRORS - MAX_LINES :]]
     wanted += [at + 1 for at in wanted if at + 1 < len(lines)]
     return "\n".join(lines[at] for at in sorted(list(dict.fromkeys(wanted))[:MAX_LINES]))
 
@@ -82,4 +83,8 @@ def _faults(lines: list[str]) -> list[int]:
 
 
 def _blurred(line: str) -> str:
-    return " ".join(re.findall(r"\w+", _NUMBER.sub(" ", _PATH.sub(" ", line)))).lower()
+    is_about_a_file = re.search("(?i)conflict|no such file", line)
+    line = _PATH.sub(
+        lambda path: re.split(r"[/\\]", path[0].rstrip("/"))[-1] if is_about_a_file else " ", line
+    )
+    return " ".join(re.findall(r"\w+", _NUMBER.sub(" ", line))).lower()

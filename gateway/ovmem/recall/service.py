@@ -10,6 +10,7 @@ from anyio.to_thread import run_sync
 from ovmem.app import Context
 from ovmem.errors import ServerError
 from ovmem.model import SUGGESTED, Entry, Hit, Kind, Silence, View
+from ovmem.recall import references
 from ovmem.recall.marks import annotated, why_withheld
 from ovmem.recall.past import LISTED_WIDTH, Held, ask_history
 from ovmem.recall.periods import Period
@@ -107,6 +108,10 @@ async def recall(
         ranked = _merged(memories, exchanges, limit, strong=strong)
         if in_time_order := strong and cues.asks_what_was_tried(query):
             ranked.sort(key=lambda item: item.exchange.at if item.exchange else f"{item.entry.date}T24")
+        if referred := references.find(ctx, query, view) if history else []:
+            ids = {item.entry.id for item in referred}
+            rest = [item for item in ranked if item.level != "none" and item.entry.id not in ids]
+            return Recalled(annotated(ctx, referred + rest[: max(limit - len(referred), 0)], view))
         silence = None if strong or sure else Silence.NO_MATCH
         return Recalled(annotated(ctx, ranked, view), silence=silence, in_time_order=in_time_order)
 

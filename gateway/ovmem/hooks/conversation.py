@@ -44,7 +44,7 @@ class Conversation:
     def start_afresh(self) -> None:
         """After a compaction or a rewind, the model may have lost anything that it was given."""
         self.briefed, self.searched, self.shown, self.passages = False, False, {}, []
-        self.turns = []
+        self.turns, self.compacted_at = [], datetime.now(UTC).isoformat()
 
     def has(self, memory: Entry, level: str) -> bool:
         return any(_key(memory, each) in self.shown for each in ("briefing", "whole", level))

@@ -21,10 +21,10 @@ from ovmem.text.terms import memory_terms, terms
 T = TypeVar("T")
 
 STRONG = 0.51  # A search whose leading passages are weaker says that nothing matches well.
-PLAIN = 0.62  # A first prompt that matches so well gets more room.
-RELATED = 0.35  # An exchange with no passage as strong fills no room.
-NEW_WORDS = 1.8  # What a later prompt's new words must weigh in one passage,
-NEW_WORDS_ASKED, STRONG_ASKED = 0.7, 0.6  # or those of a question, in a leading passage of this strength.
+PLAIN = 0.68  # A first prompt that matches so well gets more room.
+RELATED, LISTED = 0.45, 0.25  # An exchange with no passage as strong has no place in a note; in a list.
+NEW_WORDS = 1.6  # What a later prompt's new words must weigh in one passage,
+NEW_WORDS_ASKED = 0.7  # or those of a question, in a leading passage that matches well.
 FIRST_WIDTH, NOTE_WIDTH, LISTED_WIDTH = 2_000, 1_200, 5_950
 SAME_PROMPT = 0.6  # The share of their words that two prompts for one chore have in common.
 LAST_SESSIONS, LAST_EXCHANGES = 2, 3  # What "where were we?" gets.
@@ -70,7 +70,7 @@ class Past:
         matches, strength = search.matches, strength_of(search.matches)
         ends = [each for row in last for each in matches if each.row == row and each.flags & CONCLUDES]
         first = list({each.row.number: each for each in reversed(ends)}.values())[::-1]
-        strong, related = strength >= STRONG or bool(first), _related(matches, RELATED - 0.1)
+        strong, related = strength >= STRONG or bool(first), _related(matches, LISTED)
         changes = self._changes(search, related, memories)
         order = [*first, *related[:1], *changes, *related]
         chosen = choose(self.index, self.reader, order, room if strong else room // 3, limit, outcomes=True)
@@ -98,12 +98,12 @@ class Past:
         ]
         for match in matches:
             match.score += math.exp(-age_days(match.row))  # Half of all needs are for the last day.
-        matches = _related(best_first(matches), RELATED)
+        matches = best_first(matches)
         silence = _why_silent(prompt, matches, held, new, asks) if may_speak else Silence.NO_NEW_SUBJECT
-        said = [] if silence else [each for each in matches if each.row.id not in told]
+        said = [] if silence else [each for each in _related(matches, RELATED) if each.row.id not in told]
         changes = self._changes(search, said, memories)
         order = [each for each in (*said[:1], *changes, *said) if each.key not in held.passages]
-        room = FIRST_WIDTH if strength_of(said) >= PLAIN and not held.searched else NOTE_WIDTH
+        room = FIRST_WIDTH if strength_of(matches) >= PLAIN and not held.searched else NOTE_WIDTH
         chosen = choose(self.index, self.reader, order, room, LEADERS, outcomes=False)
         found = _marked([excerpt.ranked(strength_of(said)) for excerpt in chosen], chosen, changes, said[:1])
         found.sort(key=lambda item: item.exchange.at if item.exchange else "", reverse=True)
@@ -191,7 +191,7 @@ def _why_silent(
         return Silence.NO_MATCH
     if held.searched and max(new.values()) < NEW_WORDS:
         leaders = (each for each in matches[:LEADERS] if new.get(each.number, 0.0) >= NEW_WORDS_ASKED)
-        if not any(each.strength >= STRONG_ASKED for each in leaders):
+        if not any(each.strength >= STRONG for each in leaders):
             return Silence.NO_NEW_SUBJECT
     if held.searched and matches[0].key in held.passages:
         return Silence.HELD

@@ -112,7 +112,7 @@ def _in_exchange(past: Past, row: Row) -> Iterator[Remedy]:
             after = list(takewhile(partial(_is_open, failure), exchange.messages[place + 1 :]))
             end = exchange.messages[place + 1 + len(after) :][:1]
             worked = next((each.command for each in end if each.speaker is Speaker.SUCCESS), "")
-            if (cause := _cause(failure, after, is_last=not end)) or worked:
+            if (cause := _cause(failure, after, is_last=not end, retried=bool(worked))) or worked:
                 yield Remedy(row, exchange, failure, cause, worked)
 
 
@@ -123,7 +123,7 @@ def _is_open(failure: Message, later: Message) -> bool:
     return later.speaker is not Speaker.COMMIT
 
 
-def _cause(failure: Message, after: list[Message], *, is_last: bool) -> str:
+def _cause(failure: Message, after: list[Message], *, is_last: bool, retried: bool) -> str:
     """What the agent said next about a failure: a cause that follows it at once, or has its words."""
     subject = cues.subject_words("\n".join(error_lines(failure.text)))
     remarks = [each for each in after if each.speaker is Speaker.ASSISTANT and each.text]
@@ -131,8 +131,10 @@ def _cause(failure: Message, after: list[Message], *, is_last: bool) -> str:
         parts = [unformatted(each) for each in cut(without_narration(remark.text))]
         before = after[: after.index(remark)]
         follows = remark is remarks[0] and all(each.speaker is not Speaker.FAILURE for each in before)
-        is_report = is_last and remark is remarks[-1] and len(parts) > 1  # It is seldom about the failure.
+        closes = is_last and remark is remarks[-1]
+        # A short reply or a remark before the retry needs no words in common. A long report needs most.
+        needed = 2 if not follows or (closes and len(parts) > 1) else 0 if closes or retried else 1
         for text in filter(cues.states_a_cause, parts):
-            if len(subject & cues.subject_words(text)) >= (0 if follows and not is_report else 2):
+            if len(subject & cues.subject_words(text)) >= needed:
                 return text
     return ""

@@ -55,7 +55,8 @@ _NOW = re2.compile(
 _NARRATION = Lazy(
     r"(?i)\W*(?:\w+[,!] |(?:now|first|next|then|also|but|so) )?"
     r"(?:let me|let.s|i.ll|i will|i (?:also )?need to|i.m going to)\b"
-    r"|\W*(?:now|next|also)\b.*:$|\W*now (?:run|check|verify|update|add|fix)\b|(?:现在|接下来)?(?:让我|我来|我先)"
+    r"|\W*(?:now|next|also)\b.*:$|\W*now (?:run|check|verify|update|add|fix)\b"
+    r"|(?:现在|接下来)?(?:让我|我来|我先)"
 )
 _REASON = Lazy(r"(?i)\b(?:because|cause[ds]?|reason|so|since|instead|issue is|problem)\b|因为|原因|所以")
 _CAUSE = Lazy(

@@ -31,7 +31,7 @@ FORMAT = 1
 # The files in these have no text, so the server embeds nothing, and no search finds them.
 ENDED, SIGNALS = "memories/ovmem/ended", "memories/ovmem/changed"
 SUGGESTIONS, TOMBSTONES = "memories/ovmem/suggested", "memories/ovmem/forgotten"
-SMALLEST_BATCH = 4
+SMALLEST_BATCH = 5
 
 _PATH = re.compile(rf"(?:(?:peers/(?P<peer>[^/]+)/)?{FOLDER}|(?P<bare>{ENDED}|{SUGGESTIONS}))/{KEY}")
 _VERSIONED = re.compile(r"\.[0-9a-f]{8}\.md$")  # A copy made by 0.1.0 has no such part in its name.
@@ -179,6 +179,7 @@ class Notes:
     def __init__(self, api: Api, root: str, limit_s: float) -> None:
         self._api = api
         self._root = root
+        self._folders: set[str] = set()  # Those that are known to exist.
         self._deadline = partial(api.connection.deadline, limit_s, "captureTimeoutMs")
 
     async def names(self, folder: str) -> list[str]:
@@ -223,21 +224,21 @@ class Notes:
         for path in contents:
             folders[path.rpartition("/")[0]].append(path)
         created: set[str] = set()
-        for folder, (first, *rest) in folders.items():
-            if len(rest) < SMALLEST_BATCH:
+        for folder, paths in folders.items():
+            if len(paths) < SMALLEST_BATCH:
                 continue
             try:
-                await self.create(first, contents[first])  # The batch route makes no folder.
-                created.add(first)
-                texts = {f"{self._root}/{path}": contents[path] for path in rest}
+                if folder not in self._folders:  # The batch route makes no folder.
+                    await self.create(first := paths.pop(), contents[first])
+                    created.add(first)
+                texts = {f"{self._root}/{path}": contents[path] for path in paths}
                 with self._deadline():
-                    created.update(
-                        rest if await self._api.create_all(f"{self._root}/{folder}", texts) else ()
-                    )
+                    if await self._api.create_all(f"{self._root}/{folder}", texts):
+                        created.update(paths)
+                        self._folders.add(folder)
             except ServerError as error:
-                if (
-                    error.status not in REFUSALS
-                ):  # After a refusal, single writes show which file is at fault.
+                # After a refusal, single writes show which file is at fault.
+                if error.status not in REFUSALS:
                     raise
         return created
 

@@ -45,7 +45,7 @@ async def made_from(api: Api, sessions: Sequence[str], said: Sequence[str] | Non
     diffs = sorted(
         each.uri for listed in listings for each in listed if each.uri.endswith("/memory_diff.json")
     )
-    added, last_written = set(), {}
+    added, last_written = set[str](), dict[str, str]()
     for diff in await each_at_once(api.read, diffs):
         with suppress(KeyError, TypeError, ValueError):
             operations = json.loads(diff or "")["operations"]

@@ -9,6 +9,7 @@ import socket
 import stat
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -340,6 +341,29 @@ def test_a_quick_command_runs_in_the_core_with_its_own_folder_and_prints_the_sam
     stored = home.run("store", "Posts are written in Dutch: één.", cwd=blog, command=TRACED)
     assert "Stored" in stored.stdout and not {"click", "ovmem.app"} & imported(stored.stderr)
     assert "één" in home.run("list", cwd=blog).stdout
+
+
+def test_fifty_commands_at_once_are_all_answered(home, project):
+    home.serve().text("memory_health")
+    request = {"env": home.env, "cwd": str(project), "host": "claude-code", "columns": 0}
+
+    def store(number):
+        return link.ask(home.env, "command", request | {"arguments": ["store", f"Shelf {number} is full."]})
+
+    with ThreadPoolExecutor(50) as pool:
+        answers = list(pool.map(store, range(50)))
+
+    assert [(status, err) for status, _, err in answers] == [(0, "")] * 50
+    assert len({out for _, out, _ in answers}) == 50
+
+
+def test_a_shell_command_that_no_rule_forbids_writes_nothing(home, project, transcript):
+    gateway = home.serve(project)
+    gateway.text("memory_store", text=FACT)
+    fields = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "ls"}}
+
+    assert gateway.text("hook", **fields, **transcript.fields) == ""
+    assert not list(home.openviking.glob("state/conversations/*"))
 
 
 def test_an_error_in_a_background_thread_reaches_the_doctor(home, project):

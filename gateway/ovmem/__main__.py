@@ -96,8 +96,11 @@ def _try_core(arguments: list[str]) -> None:
     except OSError:
         columns = 0
     request = link.caller(os.environ, registry.DEFAULT) | {"arguments": arguments, "columns": columns}
-    if answer := link.ask(os.environ, "command", request):
-        _exit(*answer)
+    try:
+        if answer := link.ask(os.environ, "command", request):
+            _exit(*answer)
+    except KeyboardInterrupt:
+        _exit(1, "", "\nAborted!\n")
 
 
 def _run_for_caller(app: App, request: Mapping[str, Any]) -> tuple[int, str, str] | None:

@@ -40,6 +40,7 @@ BACKGROUND_DELAY_S = 0.2  # The background job's imports would hold up the first
 COLLECT_AFTER_OBJECTS = 10_000
 FIRST_CONNECTION_S = 10.0
 HEARTBEAT_S = 1.0
+MAX_COMMANDS = 8
 LAST_CALLS_S = 3.0
 LAST_DELIVERY_S = 10.0
 GATEWAY_WAITS_S = 1.5  # For that delivery.
@@ -140,6 +141,8 @@ class Core:
         self._run_command = run_command
         self._gateways: dict[Client, str] = {}  # With the pid of the host, if its hooks are commands.
         self._connections = 0
+        # Apart from the other threads, since each command waits for some of those.
+        self._commands = anyio.CapacityLimiter(MAX_COMMANDS)
         self._unused = anyio.Event()
         self._last: Peer | None = None  # It stays open until we exit, so that the last gateway ends after us.
         self._couriers: Couriers | None = None
@@ -171,7 +174,7 @@ class Core:
             await self._serve_hook(peer, request)
         elif kind == "command" and self._run_command:
             async with self._open(request) as app:
-                peer.send("answer", await run_sync(self._run_command, app, request))
+                peer.send("answer", await run_sync(self._run_command, app, request, limiter=self._commands))
         elif kind == "pid":
             peer.send("answer", os.getpid())
 

@@ -35,8 +35,10 @@ def run_alone(env: Mapping[str, str], name: str, event: bytes, *, awaited: bool)
             hooks = Hooks(app)
             if answer := _printed(host, await hooks.run(payload)):
                 print(answer, flush=True)
-            if ctx := _to_finish(hooks, host, payload):
-                return _run_detached(event) if awaited else await _finish(ctx, hooks)
+            if (ctx := _to_finish(hooks, host, payload)) and awaited:
+                processes.hand_over([sys.executable, *sys.orig_argv[1:-2]], event)  # Without --parent.
+            elif ctx:
+                await _finish(ctx, hooks)
 
     try:
         anyio.run(run, parse(event, host, env))
@@ -131,13 +133,3 @@ async def _finish(ctx: Context, hooks: Hooks) -> None:
         ctx.settings
     ):  # What it stores is delivered by the next session.
         await hooks.capture.summarise(ctx.session.name)
-
-
-def _run_detached(event: bytes) -> None:
-    """Run this command again, without its ``--parent``, as a process that outlives the host."""
-    from subprocess import PIPE
-
-    child = processes.detach([sys.executable, *sys.orig_argv[1:-2]], stdin=PIPE)
-    assert child.stdin
-    with child.stdin:
-        child.stdin.write(event)

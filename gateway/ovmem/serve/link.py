@@ -111,7 +111,11 @@ def starting_file(env: Mapping[str, str], host: str, parent: object) -> str:
 
 def caller(env: Mapping[str, str], host: str) -> dict[str, Any]:
     """What every connection opens with."""
-    return {"env": paths.made_absolute(env), "host": host, "cwd": os.getcwd()}
+    try:
+        cwd = os.getcwd()
+    except OSError:  # A worktree may be removed before its session's last hook runs.
+        cwd = env.get("PWD") or os.sep
+    return {"env": paths.made_absolute(env), "host": host, "cwd": cwd}
 
 
 def connect(env: Mapping[str, str]) -> Link | None:

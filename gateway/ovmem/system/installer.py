@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Mapping
 
 from ovmem.errors import InstallError
 from ovmem.system import processes
@@ -22,9 +23,9 @@ _PIP_NOT_FOUND = re.compile(r"No matching distribution found for ([\w.-]+)==([\w
 _PIP_SAW_INDEX = re.compile(r"from versions: \d|Collecting |Processing ")
 
 
-def install(pins: str, target: str) -> None:
+def install(pins: str, target: str, variables: Mapping[str, str]) -> None:
     """Install into ``target``, whose parent is a folder of our own."""
-    uv = processes.find("uv")
+    uv = processes.find("uv", variables.get("PATH", ""))
     if uv:
         # Copies, because damage to a linked file would reach uv's cache, from which we mend it.
         command = [uv, "pip", "install", "--quiet", "--python", sys.executable, "--link-mode", "copy"]
@@ -32,7 +33,7 @@ def install(pins: str, target: str) -> None:
         command = [sys.executable, "-I", "-m", "pip", "install", *_PIP_OPTIONS]
     command += [*_OPTIONS, "-r", pins, "--target", target]
     # Not from the user's project, so that no uv.toml or .venv there has a say.
-    cwd, env = os.path.dirname(target), {**os.environ, **_PIP_ENV, "NO_COLOR": "1"}
+    cwd, env = os.path.dirname(target), {**variables, **_PIP_ENV, "NO_COLOR": "1"}
     status, output, errors = processes.run(command, cwd=cwd, env=env)
     if status and uv and "certificate" in errors:  # A company's proxy, which uv's own list does not know.
         status, output, errors = processes.run(command, cwd=cwd, env=env | _UV_SYSTEM_CERTIFICATES)

@@ -84,6 +84,16 @@ def detach(command: list[str], *, stdin: int | None = None, stdout: int | None =
         return start()
 
 
+def hand_over(command: list[str], stdin: bytes) -> None:
+    """Leave this input to a detached process."""
+    from subprocess import PIPE
+
+    child = detach(command, stdin=PIPE)
+    assert child.stdin
+    with child.stdin:
+        child.stdin.write(stdin)
+
+
 def try_lock(path: str) -> int | None:
     """Lock a file until the returned descriptor is closed, or we end. None if another process holds it."""
     descriptor = _open_private(path)

@@ -11,6 +11,10 @@ import sys
 import time
 import zlib
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 KEEP_UNUSED_S = 7 * 86400
 
 _CONTENTS = "contents.txt"
@@ -31,10 +35,10 @@ def use(name: str, root: str | os.PathLike[str]) -> bool:
     return whole
 
 
-def activate(name: str, root: str | os.PathLike[str]) -> None:
-    """Make the set importable, installing or mending it under ``root`` if needed."""
+def activate(name: str, root: str | os.PathLike[str], env: "Mapping[str, str] | None" = None) -> None:
+    """Make the set importable, installing or mending it under ``root`` if needed, with these variables."""
     if not use(name, root):
-        _install(name, folder := _folder(name, root))
+        _install(name, folder := _folder(name, root), os.environ if env is None else env)
         _add(folder)
 
 
@@ -146,7 +150,7 @@ def _is_held(lock: str) -> bool:
     return False
 
 
-def _install(name: str, folder: str) -> None:
+def _install(name: str, folder: str, env: "Mapping[str, str]") -> None:
     import tempfile
     from contextlib import suppress
     from pathlib import Path
@@ -164,7 +168,7 @@ def _install(name: str, folder: str) -> None:
                     fcntl.flock(lock, fcntl.LOCK_SH)
             with tempfile.TemporaryDirectory(prefix=f"{name}-draft-", dir=root) as draft:
                 target = os.path.join(draft, "packages")
-                installer.install(_pins(name), target)
+                installer.install(_pins(name), target, env)
                 _list_contents(target)
                 _publish(target, folder)
     except (OSError, InstallError) as error:

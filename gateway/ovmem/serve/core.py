@@ -9,7 +9,7 @@ import secrets
 import signal
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -280,10 +280,10 @@ async def open_gateway(env: Mapping[str, str]) -> AsyncIterator[App]:
         yield app
 
 
-def _erase(ctx: Context, memory: Entry) -> None:
+def _erase(ctx: Context, gone: Entry | Sequence[str]) -> None:
     from ovmem.memories import forgetting  # Most sessions forget nothing.
 
-    forgetting.erase(ctx, memory)
+    forgetting.erase(ctx, gone)
 
 
 async def _expect_a_prompt(app: App, handshake: Handshake) -> None:

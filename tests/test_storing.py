@@ -51,6 +51,7 @@ def test_correcting_a_memory_corrects_the_turns_that_only_repeated_it(ctx, sessi
     old = session.store(OLD, replaces=earlier)
     repeated = said(ctx, session, "where is staging?", "Let me see. Staging's database listens on port 6543.")
     said(ctx, session, "is the staging database up?", "It is up, and listens.")
+    said(ctx, session, "and the others?", "The billing database listens on port 6543.")
     said(ctx, session, "it moved", "The staging database listens on port 7000, no longer 6543.")
 
     session.store(NEW, replaces=old)

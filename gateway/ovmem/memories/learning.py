@@ -67,12 +67,18 @@ def in_force(ctx: Context) -> list[Entry]:
 
 def review_guesses(ctx: Context) -> list[str]:
     """Turn the rules that version 0.2 guessed into suggestions. More may come with any sync or import."""
+    guesses = [
+        rule
+        for rule in ctx.store.tagged(LEARNED, View(everything=True))
+        if rule.origin == "store" and PINNED not in rule.tags and not rules.is_unmistakable(rule.text)
+    ]
+    sources = ctx.store.history.with_ids({rule.turn for rule in guesses if rule.turn})
+    said = {exchange.id: exchange.said(Speaker.USER) for exchange in sources}
     by_file, demoted = defaultdict[str, list[tuple[Entry, Entry]]](list), 0
-    for rule in ctx.store.tagged(LEARNED, View(everything=True)):
-        if rule.origin == "store" and PINNED not in rule.tags and not rules.is_unmistakable(rule.text):
-            verdict = storing.CONFIRMED if _was_edited(ctx, rule) else SUGGESTED
-            tags = tuple(verdict if tag == LEARNED else tag for tag in rule.tags)
-            by_file[rule.source].append((rule, replace(rule, tags=tags)))
+    for rule in guesses:
+        verdict = storing.CONFIRMED if _was_edited(rule, said.get(rule.turn, "")) else SUGGESTED
+        tags = tuple(verdict if tag == LEARNED else tag for tag in rule.tags)
+        by_file[rule.source].append((rule, replace(rule, tags=tags)))
     for changes in by_file.values():
         # As an edit by hand, since ``storing.update`` would share other projects' rules with this server.
         with suppress(StoreError):  # The prompt's warnings name a file that cannot be changed.
@@ -85,14 +91,11 @@ def review_guesses(ctx: Context) -> list[str]:
     return [notice] if demoted else []
 
 
-def _was_edited(ctx: Context, rule: Entry) -> bool:
-    """Version 0.2 kept no record of an edit, but it stored only the user's words, under a derived title."""
-    if not repeats_start(rule.title, rule.text):
-        return True
-    near = ctx.store.history.around(rule.turn, View(everything=True)) if rule.turn else []
-    said = iter(re.findall(r"\w+", " ".join(exchange.said(Speaker.USER) for exchange in near)))
-    is_there = any(exchange.id == rule.turn and exchange.said(Speaker.USER) for exchange in near)
-    return is_there and not all(word in said for word in re.findall(r"\w+", rule.text))
+def _was_edited(rule: Entry, said: str) -> bool:
+    """Version 0.2 kept no record of an edit, but it stored only words that were ``said``, in their order."""
+    words = iter(re.findall(r"\w+", said))
+    is_quote = not said or all(word in words for word in re.findall(r"\w+", rule.text))
+    return not (is_quote and repeats_start(rule.title, rule.text))
 
 
 def _learn(ctx: Context, message: Message, when: dt.datetime) -> list[tuple[Entry, str]]:

@@ -248,7 +248,7 @@ def test_the_briefing_tells_of_the_last_session_while_the_index_is_busy(agent, p
 
     briefing = context_of(agent.session(project).prompt("hi"))
 
-    assert 'User: "Fix the invoice rounding"' in briefing and "Asked:" not in briefing
+    assert "Fix the invoice rounding" in briefing and "(history, " in briefing
 
 
 def test_turns_held_for_a_broken_file_are_not_kept_when_its_folder_vanishes(

@@ -13,7 +13,6 @@ from ovmem.memories import filing, storing, unwanted
 from ovmem.memories.cutting import Cutter
 from ovmem.memories.forgotten import Forgotten, Removed
 from ovmem.model import Entry, Speaker, View, repeats_start
-from ovmem.store import given
 from ovmem.store.account import Account
 from ovmem.store.exchanges import Exchange
 from ovmem.store.layout import Layout
@@ -25,7 +24,6 @@ from ovmem.text.typed import one_line
 FROM_EXCHANGE = "from-exchange"  # The tag of a memory that was made of the exchange which its turn names.
 IMPORTED = "imported"  # The tag of a copy of a host's note. Its turn is a hash of where the note is.
 QUOTED_CHARS = 160
-MOST_QUOTED = 1_000  # More go only with a project, whose whole log goes too.
 SOUGHT_IDS = 50  # For more, reading every diary entry is quicker than searching each file for each id.
 ANY_ENTRY = "<!-- id:"
 
@@ -140,7 +138,7 @@ class Eraser:
             gone |= {outcome.memory.id} if outcome.memory else set()
             with self._step():
                 rewritten = self._cut_turns | {each.id for each in outcome.removed if not each.whole}
-                app.given.forget(gone, self._log_change(), rewritten=rewritten)
+                app.given.forget(gone, self._change, rewritten=rewritten)
             with self._step():
                 self._outbox.erase_deleted()
             debuglog.drop_queries(self._ctx.config.debug_log_path)
@@ -150,20 +148,6 @@ class Eraser:
                 if any(Statement(text).looks_like(typed) for text in self._texts):
                     draft.unlink()
         app.wake_delivery()
-
-    def _log_change(self) -> Callable[[str, str | None], str]:
-        """For the log of what the model was given. A briefing quotes a prompt's start without its id."""
-        own = [self._outcome.memory.title] if self._outcome.memory else []
-        texts = [*own, *(each.text for each in self._outcome.removed[:MOST_QUOTED])]
-        starts = {start for text in texts if len(start := one_line(text, 80)[:24].rstrip(".…")) >= 12}
-
-        def change(text: str, peer: str | None) -> str:
-            text = self._change(text, peer)
-            quoted = [start for start in starts if start in text]
-            lines = text.splitlines(keepends=True) if quoted else [text]
-            return "".join(given.FORGOTTEN if any(map(line.__contains__, quoted)) else line for line in lines)
-
-        return change
 
     def _show(self, removed: Removed) -> None:
         if not (self._outcome.memory and removed.id == self._outcome.memory.id):

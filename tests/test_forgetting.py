@@ -402,3 +402,13 @@ def test_the_turn_that_forgets_an_exchange_may_do_its_task_again(agent, session)
     session.stop("I forgot the invoice rounding exchange. Fixed the invoice rounding.")
 
     assert said(agent, session) == ["Fix the invoice rounding", "Fixed the invoice rounding."]
+
+
+def test_the_same_message_in_another_project_stays_whole(home, agent, session, server):
+    elsewhere = agent.session(home.project("blog"))
+    for each in (session, elsewhere):
+        each.turn(prompt := "Hello. Staging is on port 6543.")
+
+    session.text("memory_forget", id=session.store("Staging is on port 6543."))
+
+    assert agent.sync(server) == ["Hello.", prompt] and prompt in elsewhere.text("memory_diary")

@@ -19,7 +19,8 @@ class Cutter:
         self.turns = turns  # Where rewordings go too.
         self.spared: set[str] = set()  # The turns that stay as they are.
         self.tombstones: set[str] = set()  # Of the rewordings that went.
-        self._messages: dict[str, dict[str, Cut]] = {}  # By their first characters, then by their text.
+        # By their project and first characters, then by their text.
+        self._messages: dict[tuple[str | None, str], dict[str, Cut]] = {}
 
     def exchange(self, exchange: Exchange, *, retells: bool) -> dict[str, Cut]:
         """The texts that change. If it ``retells`` one of the turns, its summary loses rewordings too."""
@@ -31,14 +32,16 @@ class Cutter:
                     cuts[text] = cut
         return cuts
 
-    def queued(self, text: str, peer: str | None, turn: str) -> Cut:
+    def add_queued(self, text: str, peer: str | None, turn: str) -> None:
+        """With the history off, only the outbox has a turn's messages."""
         if turn in self.spared:
-            return self._noted(text, Cut(text, []))
-        return self._message(text, peer, reworded=turn in self.turns)
+            self._messages.setdefault(_key(text, peer), {})[text] = Cut(text, [])
+        else:
+            self._message(text, peer, reworded=turn in self.turns)
 
     def copy(self, text: str, peer: str | None) -> Cut:
         """For text that may be a message, or a message on one line and cut short."""
-        known = self._messages.get(_start(text), {})
+        known = self._messages.get(_key(text, peer), {})
         if text in known:
             return known[text]
         for whole, cut in known.items():
@@ -73,15 +76,13 @@ class Cutter:
         cut = self.statement.cut_from(text, reworded=reworded)
         if reworded:
             self.tombstones.update(tombstones.of_statement(each, peer) for each in cut.removed)
-        return self._noted(text, cut) if cut.removed else cut
-
-    def _noted(self, text: str, cut: Cut) -> Cut:
-        self._messages.setdefault(_start(text), {})[text] = cut
+        if cut.removed:
+            self._messages.setdefault(_key(text, peer), {})[text] = cut
         return cut
 
     def _reaches(self, peer: str | None) -> bool:
         return bool(self.reach and (self.reach.everything or peer in (self.reach.peers or (None,))))
 
 
-def _start(text: str) -> str:
-    return one_line(text, START_CHARS + 2)[:START_CHARS]
+def _key(text: str, peer: str | None) -> tuple[str | None, str]:
+    return peer, one_line(text, START_CHARS + 2)[:START_CHARS]

@@ -62,8 +62,9 @@ class Eraser:
                 storing.store_for(ctx, team=memory.origin == "team").remove(memory)
             self._note_dropped([memory, *twins], forgotten=True)
             if memory.text:
+                peer = ctx.project.peer if memory.origin == "team" else memory.peer
                 with self._step():
-                    self._history.note_forgotten([tombstones.of_statement(memory.text, memory.peer)])
+                    self._history.note_forgotten([tombstones.of_statement(memory.text, peer)])
                 stored_in = "" if FROM_EXCHANGE in memory.tags else memory.turn
                 turns = {stored_in, self._asking_turn} - {""}
                 self._cut(Cutter(statement, _reach(ctx, memory), turns), memory)
@@ -266,8 +267,10 @@ class Eraser:
                         self._show(Removed(exchange.id, "exchange", sentence, whole=False))
             self._history.rewrite(changes)
         with self._step():
-            for message in self._outbox.queue.messages():
-                for sentence in cutter.queued(message.text, message.peer, message.turn).removed:
+            for message in (queued := self._outbox.queue.messages()):
+                cutter.add_queued(message.text, message.peer, message.turn)
+            for message in queued:
+                for sentence in cutter.copy(message.text, message.peer).removed:
                     self._show(Removed(message.turn or message.session, "outbox", sentence, whole=False))
         self._rewrite_outbox(self._change)
 

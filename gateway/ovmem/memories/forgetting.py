@@ -69,11 +69,9 @@ async def forget_entry(ctx: Context, entry: Entry, view: View) -> Forgotten:
         outcome.remains.append("that session's history, which `ovmem forget --session` removes")
     elif entry.kind is Kind.EXCHANGE:
         found = await run_sync(ctx.store.history.with_ids, {entry.id})
-        sessions, said = (
-            [each.session for each in found],
-            [m.text for e in found for m in e.messages if m.text],
-        )
-        await run_sync(eraser.exchange, entry, await _extracted(ctx, outcome, sessions, said))
+        said = [message.text for exchange in found for message in exchange.messages if message.text]
+        extracted = await _extracted(ctx, outcome, [exchange.session for exchange in found], said)
+        await run_sync(eraser.exchange, entry, extracted)
         await run_sync(outcome.alike.extend, _retellings(ctx, found))
     elif entry.origin == "team":  # Its words are not even searched for on the server.
         await run_sync(eraser.memory, entry)

@@ -37,10 +37,9 @@ def test_a_question_gets_its_exchange_and_small_talk_gets_none(store, sample):
 
 
 @each_language
-def test_a_question_about_last_time_is_searched_by_the_turns_before_it(sample):
+def test_a_question_about_last_time_is_known_as_one(sample):
     assert cues.asks_about_the_past(sample.last_time)
-    assert cues.leans_on_earlier_turns(sample.last_time)
-    assert not any(map(cues.leans_on_earlier_turns, sample.unrelated))
+    assert not any(map(cues.asks_about_the_past, sample.unrelated))
 
 
 def test_a_word_is_found_in_another_form_with_no_stemmer_installed(store, monkeypatch):
@@ -66,7 +65,7 @@ def test_a_terse_prompt_is_not_taken_for_another_language(prompt):
 
 
 def test_a_polite_request_of_two_words_is_no_small_talk():
-    assert not cues.needs_no_past("Bitte die Rechnungen runden")
+    assert cues.names_a_subject("Bitte die Rechnungen runden")
 
 
 def test_an_abbreviation_is_no_stop_word(store):

@@ -9,7 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from heapq import nlargest
 from typing import TYPE_CHECKING
 
@@ -190,21 +190,18 @@ class Search:
     ) -> list[Match]:
         reader, asked = self.reader, sum(w for term, w in self._weights.items() if _is_telling(term)) or 1.0
         own_words = {
-            (number := row.number << PLACE_BITS | place): words.get(number, 0.0)
-            * _bm25(1, 0.5 + 0.5 * width / reader.mean_length)
+            number: words[number] * _bm25(1, 0.5 + 0.5 * width / reader.mean_length)
             for row in rows
-            for place, (_, width, _) in enumerate(row.passages)
+            for number, (_, width, _) in enumerate(row.passages, row.number << PLACE_BITS)
+            if number in words
         }
-        exchange_words = {
-            row.number: sum(
-                self._weights[term]
-                * _bm25(
-                    counts[row.number], 0.25 + 0.75 * len(row.passages) * reader.size / reader.passage_count
-                )
-                for term, counts in repeats.items()
-            )
-            for row in rows
+        lengths = {
+            row.number: 0.25 + 0.75 * len(row.passages) * reader.size / reader.passage_count for row in rows
         }
+        exchange_words = dict.fromkeys(lengths, 0.0)
+        for term, counts in repeats.items():
+            for number in counts.keys() & lengths.keys():
+                exchange_words[number] += self._weights[term] * _bm25(counts[number], lengths[number])
         most, most_in_all = max(own_words.values(), default=0.0) or 1.0, max(exchange_words.values()) or 1.0
         matches, sessions = [], defaultdict[str, float](float)
         for row in rows:
@@ -212,13 +209,12 @@ class Search:
             context = EXCHANGE_WORDS * in_all + EXCHANGE_MEANING * (near.mean if near else _as_cosine(in_all))
             for place, (speaker, width, flags) in enumerate(row.passages):
                 number = row.number << PLACE_BITS | place
-                own, held = own_words[number] / most, telling.get(number, 0.0)
+                own, held = own_words.get(number, 0.0) / most, telling.get(number, 0.0)
                 cosine = near.passages.get(place) if near else None
                 strength = max(cosine or 0.0, _as_cosine(held / asked)) + 0.15 * held
                 cosine = _as_cosine(own) if cosine is None else cosine
                 sessions[row.session] = max(sessions[row.session], own + 2.5 * cosine)
-                kind = sum(weight for flag, weight in FLAGS if flags & flag) + LENGTH * math.log(width + 40)
-                score = own + MEANING * cosine + context + kind
+                score = own + MEANING * cosine + context + _worth(flags, width)
                 matches.append(Match(row, place, speaker, width, flags, held, strength, score))
         for match in matches:
             match.score += SESSION * sessions[match.row.session]
@@ -236,6 +232,12 @@ def strength_of(matches: list[Match]) -> float:
 
 def age_days(row: Row) -> float:
     return max((dt.datetime.now(dt.UTC) - dt.datetime.fromisoformat(row.at)).total_seconds(), 0) / 86_400
+
+
+@lru_cache(maxsize=4096)
+def _worth(flags: int, width: int) -> float:
+    """What a passage's kind and length add to its score."""
+    return sum(weight for flag, weight in FLAGS if flags & flag) + LENGTH * math.log(width + 40)
 
 
 def _rarity(holders: int, size: int) -> float:

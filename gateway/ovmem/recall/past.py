@@ -89,16 +89,10 @@ class Past:
         new = search.new_words(own) if held.searched else {}
         most, asks = max(new.values(), default=0.0), cues.asks_a_question(prompt)
         may_speak = not held.searched or most >= (NEW_WORDS_ASKED if asks else NEW_WORDS)
-        if not (may_speak or memories):
+        if not (may_speak or any(item.level == "whole" for item in memories)):
             return [], Silence.NO_NEW_SUBJECT
         told = {item.entry.turn for item in memories if item.level == "whole"}
-        unwanted = (*_NOT_VOLUNTEERED, *[Speaker.PLAN] * is_plan)
-        matches = [
-            each for each in search.matches if each.speaker not in unwanted and self.may_volunteer(each.row)
-        ]
-        for match in matches:
-            match.score += math.exp(-age_days(match.row))  # Half of all needs are for the last day.
-        matches = best_first(matches)
+        matches = self._to_volunteer(search, is_plan) if may_speak else []
         silence = _why_silent(prompt, matches, held, new, asks) if may_speak else Silence.NO_NEW_SUBJECT
         said = [] if silence else [each for each in _related(matches, RELATED) if each.row.id not in told]
         changes = self._changes(search, said, memories)
@@ -123,6 +117,20 @@ class Past:
     def may_volunteer(self, row: Row) -> bool:
         return not row.rewound and row.id not in self._muted
 
+    def _to_volunteer(self, search: Search, is_plan: bool) -> list[Match]:
+        unwanted = (*_NOT_VOLUNTEERED, *[Speaker.PLAN] * is_plan)
+        rows = {each.row.number: each.row for each in search.matches}
+        # Half of all needs are for the last day.
+        recency = {
+            number: math.exp(-age_days(row)) for number, row in rows.items() if self.may_volunteer(row)
+        }
+        matches = [
+            each for each in search.matches if each.speaker not in unwanted and each.row.number in recency
+        ]
+        for match in matches:
+            match.score += recency[match.row.number]
+        return best_first(matches)
+
     def _changes(self, search: Search, matches: list[Match], memories: Sequence[Ranked]) -> list[Match]:
         """The later passages that may have changed the leading one, or a stored memory, which is marked."""
         found = []
@@ -131,7 +139,7 @@ class Past:
                 *search.retraction_of(matches[0].row),
                 *search.changes_after(matches[0].row.at, matches),
             ]
-        for item in memories[:2]:
+        for item in [item for item in memories if item.level == "whole"][:2]:
             if change := self._change_of(item.entry, search):
                 item.changed_in = change.row.id
                 found.append(change)
@@ -141,12 +149,14 @@ class Past:
 
     def _change_of(self, memory: Entry, search: Search) -> Match | None:
         """The latest passage in which the user corrects what both the query and the memory are about."""
+        subject = set(memory_terms(memory).split()) & set(terms(search.text))
+        if not cues.telling_words(subject):  # This spares most prompts the search.
+            return None
         said = [each for each in search.matches if each.flags & CHANGES and each.speaker is Speaker.USER]
         said = [each for each in said if each.words and each.row.id != memory.turn and not each.row.scripted]
         if not said:
             return None
         at = next((row.at for row in self.reader.with_ids([memory.turn])), memory.date or "")
-        subject = set(memory_terms(memory).split()) & set(terms(search.text))
         own = self.reader.terms_of(each.row.number for each in said if each.row.at > at)
         later = [
             each

@@ -65,7 +65,9 @@ def traits(exchange: Exchange, found: list[Passage]) -> list[tuple[Speaker, int,
             CONCLUDES: message == reply or speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST),
             OPENS: not place or found[place - 1].message != message,
             EXPLAINS: cues.gives_a_reason(text),
-            CHANGES: retracts or cues.tells_of_a_removal(text) or cues.tells_of_a_change(text),
+            CHANGES: retracts
+            or cues.tells_of_a_removal(text)
+            or (speaker is Speaker.USER and cues.tells_of_a_change(text)),
             RETRACTS: retracts,
         }
         described.append((speaker, width(text), sum(flag for flag, holds in flags.items() if holds)))

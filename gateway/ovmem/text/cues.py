@@ -65,7 +65,7 @@ _CAUSE = Lazy(
 )
 _REMOVAL = Lazy(
     r"(?i)\b(?:remov|replac|revert|renam|swap|switch|drop|cancel)(?:e[sd]?|s|[pl]?ed|ing)?\b"
-    r"|no longer|instead of|any ?more|删除|去掉"
+    r"|no longer|instead of|any ?more|删除|去掉|改[用为成]|换成|不再"
 )
 _RETRACTION = Lazy(
     r"(?i)\A\W*(?:no(?:pe)?[,.!]|actually\b|correction\b|不对)"

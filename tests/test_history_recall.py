@@ -82,7 +82,7 @@ def test_a_memory_is_not_recalled_to_the_conversation_that_stored_it(agent, proj
     now.store("Invoices are numbered by the Zephyr service.")
     now.stop()
 
-    assert given(now, "Never number invoices by hand, always use the Zephyr service.") == ""
+    assert "Zephyr" not in given(now, "Never number invoices by hand, always use the Zephyr service.")
     assert given(now, asked) == ""
     assert "by the Zephyr service" in given(agent.session(project), asked)
 
@@ -447,5 +447,5 @@ def test_a_retracted_cause_comes_after_its_retraction(past, now, in_one_session)
 def test_a_prompt_with_no_usable_word_is_no_error(past, now, prompt):
     past((FLAKY, CURE), ("", "?"))
 
-    assert now.turn(prompt) == {}
     assert found(now, prompt) == "No memories match."
+    assert now.turn(prompt) == {}

@@ -19,6 +19,7 @@ from ovmem.store.history_index import HistoryReader, Row
 from ovmem.store.passages import CHANGES, CONCLUDES, EXPLAINS, OPENS, RETRACTS, latin_part
 from ovmem.store.reader import IMAGINED_ENTRIES, PLACE_BITS
 from ovmem.text import cues
+from ovmem.text.languages import other_language
 from ovmem.text.terms import LONG_CHARS, START, edges, everyday_terms
 
 if TYPE_CHECKING:
@@ -83,12 +84,19 @@ class Search:
         self._weights = {
             term: share(term, known=term in counts) * self._rarity(counts.get(term, 1)) for term in terms
         }
+        # In English a word's start only widens the search. In other languages it may be all of the stem.
+        inflected = bool(other_language(text))
+        self._telling = {
+            term
+            for term in terms
+            if term not in everyday_terms() and (inflected or not (term.isascii() and term.endswith(START)))
+        }
         self._holders: dict[str, list[int]] = {}
 
     def new_words(self, held: Collection[int]) -> dict[int, float]:
         """By passage number, the weight of the query's words that none of the ``held`` exchanges has."""
         totals: defaultdict[int, float] = defaultdict(float)
-        for term in filter(_is_telling, self._weights.keys() & self._counts.keys()):
+        for term in self._telling & self._counts.keys():
             if self._counts[term] <= RARE_PASSAGES:
                 exchanges = {number >> PLACE_BITS for number in self._holding(term)}
                 if exchanges.isdisjoint(held):
@@ -157,7 +165,7 @@ class Search:
             if (room := room - self._counts[term]) < 0 and repeats:
                 break
             weight, holders = self._weights[term], self._holding(term)
-            for totals in (words, telling) if _is_telling(term) else (words,):
+            for totals in (words, telling) if term in self._telling else (words,):
                 for number in holders:
                     totals[number] += weight
             repeats[term] = Counter([number >> PLACE_BITS for number in holders])
@@ -188,7 +196,7 @@ class Search:
         repeats: dict[str, Counter[int]],
         closeness: "dict[int, Closeness]",
     ) -> list[Match]:
-        reader, asked = self.reader, sum(w for term, w in self._weights.items() if _is_telling(term)) or 1.0
+        reader, asked = self.reader, sum(map(self._weights.__getitem__, self._telling)) or 1.0
         own_words = {
             number: words[number] * _bm25(1, 0.5 + 0.5 * width / reader.mean_length)
             for row in rows
@@ -253,7 +261,3 @@ def _bm25(repeats: int, length: float) -> float:
 def _as_cosine(word_share: float) -> float:
     """The cosine that usually goes with this share of a query's words. It stands in for a missing vector."""
     return 0.1 + 0.45 * word_share
-
-
-def _is_telling(term: str) -> bool:
-    return term not in everyday_terms() and not (term.isascii() and term.endswith(START))

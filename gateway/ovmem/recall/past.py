@@ -71,7 +71,7 @@ class Past:
         ends = [each for row in last for each in matches if each.row == row and each.flags & CONCLUDES]
         first = list({each.row.number: each for each in reversed(ends)}.values())[::-1]
         strong, related = strength >= STRONG or bool(first), _related(matches, LISTED)
-        changes = self._changes(search, related, memories)
+        changes = self._changes(search, related, related[:1], memories)
         order = [*first, *related[:1], *changes, *related]
         chosen = choose(self.index, self.reader, order, room if strong else room // 3, limit, outcomes=True)
         chance = 0.6 if strong else 0.05
@@ -95,7 +95,8 @@ class Past:
         matches = self._to_volunteer(search, is_plan) if may_speak else []
         silence = _why_silent(prompt, matches, held, new, asks) if may_speak else Silence.NO_NEW_SUBJECT
         said = [] if silence else [each for each in _related(matches, RELATED) if each.row.id not in told]
-        changes = self._changes(search, said, memories)
+        corrections = [each for each in _related(matches, LISTED) if said and _is_correction(each)]
+        changes = self._changes(search, best_first({*said, *corrections}), said[:1], memories)
         order = [each for each in (*said[:1], *changes, *said) if each.key not in held.passages]
         room = FIRST_WIDTH if strength_of(matches) >= PLAIN and not held.searched else NOTE_WIDTH
         chosen = choose(self.index, self.reader, order, room, LEADERS, outcomes=False)
@@ -131,13 +132,15 @@ class Past:
             match.score += recency[match.row.number]
         return best_first(matches)
 
-    def _changes(self, search: Search, matches: list[Match], memories: Sequence[Ranked]) -> list[Match]:
+    def _changes(
+        self, search: Search, matches: list[Match], lead: list[Match], memories: Sequence[Ranked]
+    ) -> list[Match]:
         """The later passages that may have changed the leading one, or a stored memory, which is marked."""
         found = []
-        if matches:
+        for first in lead:
             found += [
-                *search.retraction_of(matches[0].row),
-                *search.changes_after(matches[0].row.at, matches),
+                *search.retraction_of(first.row),
+                *search.changes_after(first.row.at, matches),
             ]
         for item in [item for item in memories if item.level == "whole"][:2]:
             if change := self._change_of(item.entry, search):
@@ -219,6 +222,10 @@ def _is_chore(prompt: str, matches: list[Match]) -> bool:
     return len(same) >= (1 if len(words) <= 2 else 2)
 
 
+def _is_correction(match: Match) -> bool:
+    return bool(match.flags & (CHANGES if match.speaker is Speaker.USER else RETRACTS))
+
+
 def _related(matches: list[Match], least: float) -> list[Match]:
     strong = {each.row.number for each in matches if each.strength >= least}
     return [each for each in matches if each.row.number in strong]
@@ -232,7 +239,7 @@ def _marked(
     later = [each for each in chosen if lead and each.row.id in changed and each.row.at >= lead[0].row.at]
     ids = [each.row.id for each in sorted(later, key=lambda each: each.row.at, reverse=True)]
     ids = [id for id in ids if id != lead[0].row.id]
-    corrected = {each.row.id for each in changes if each.flags & RETRACTS or each.speaker is Speaker.USER}
+    corrected = {each.row.id for each in changes if _is_correction(each)}
     first = [item for id in ids for item in found if item.entry.id == id]
     for item in first:
         item.score = max(item.score, found[0].score)

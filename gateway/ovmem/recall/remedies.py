@@ -63,7 +63,14 @@ def for_failure(past: Past, error: str, held: Held) -> list[Ranked]:
     remedies = [each for each in _remedies(past, error) if each.row.number not in own]
     if not remedies or any(each.key in held.passages for each in remedies):
         return []
-    remedy = next((each for each in remedies if each.cause), remedies[0])
+    words = cues.subject_words(error)
+
+    def likeness(remedy: Remedy) -> tuple[float, bool]:
+        """Errors that start alike may differ in their details. Among equals, the latest wins."""
+        shared = words & cues.subject_words(remedy.failure.text)
+        return round(len(shared) / (len(words) or 1) * 3), bool(remedy.cause)
+
+    remedy = max(remedies, key=likeness)
     later = past.corrections(remedy.row, remedy.cause, held) if remedy.cause else []
     entry = as_entry(remedy.exchange, remedy.text())
     item = Ranked(entry, 1.0, {}, "whole", exchange=remedy.exchange, passages=(remedy.key,))

@@ -143,7 +143,7 @@ def _memories(
     ctx: Context, query: str, view: View, hits: list[Hit], limit: int, wanted: Callable[[Entry], bool]
 ) -> list[Ranked]:
     """The diary only sums up what a history has in full, so it is searched where there is none."""
-    diary = ctx.settings.history != "on" or not ctx.store.history.index.exists()
+    diary = ctx.settings.history != "on" or not ctx.store.history.exists(view)
     own = rank(ctx.store, query, view, hits, limit=limit, wanted=wanted, diary=diary) if view.own else []
     return [item for item in with_team(ctx, own, query, view, limit) if item in own or wanted(item.entry)]
 

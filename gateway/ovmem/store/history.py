@@ -5,6 +5,7 @@ Every method is synchronous and thread-safe, and several processes may share the
 
 import datetime as dt
 import math
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -187,6 +188,10 @@ class History:
             for span in reversed(list(spans(data)))
             if holds(data[span.body : span.end])
         )
+
+    def exists(self, view: View) -> bool:
+        """Whether a project of this view has a history. It asks no index."""
+        return any(os.path.isdir(self._files.root / scope) for scope in self._files.scopes(view))
 
     def count(self, view: View, *, hurried: bool = False) -> int:
         stored = self.refresh(view, hurried=hurried)

@@ -23,6 +23,7 @@ _RESUME = Lazy(
     r"(?i)\b(?:where (?:were|was|are) (?:we|i)|(?:left|leave) off|catch me up|unfinished"
     r"|what (?:did|were|was) (?:we|i) (?:do|work)\w*(?: on| in)?(?: the)?(?: last \w+)?\W*$)|做到哪|没做完"
 )
+_PROGRESS = Lazy(r"(?i)\W*(?:did|does|do|is|are|have) (?:you|it|that|(?:all )?the (?:tests?|build))\b")
 _ATTEMPTS = Lazy(r"(?i)\b(?:tried|(?:we|i|you) try|attempts?|so far)\b|试过|尝试")
 _TASK = Lazy(
     r"(?i)\W*(?:(?:please|can you|could you|let.?s|now) )*"
@@ -126,7 +127,9 @@ def only_thanks(prompt: str) -> bool:
 
 
 def names_a_subject(prompt: str) -> bool:
-    """Whether a prompt has words to search by: more than "go ahead" or "commit this" has."""
+    """Whether a prompt has words to search by: more than "go ahead" or "did the tests pass?" has."""
+    if _PROGRESS.match(prompt) and _length(prompt) <= 2:
+        return False
     return _length(prompt) >= (1 if asks_a_question(prompt) else 1.5) and not only_thanks(prompt)
 
 

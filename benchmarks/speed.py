@@ -69,12 +69,13 @@ class Homes:
 
     def __init__(self, folder: Path, history: past.Past):
         self._folder, self._past = folder, history
+        self._paths: dict[object, Path] = {}
 
     @contextmanager
-    def plugin(self, kind: type[Plugin], server) -> Iterator[Plugin]:
+    def plugin(self, kind: Callable[[Home], Plugin], server) -> Iterator[Plugin]:
         # Always at the same path, since the index names its files.
         importer = OursWithModel if kind is WordsOnly else kind
-        path = self._folder / importer.__name__
+        path = self._paths.setdefault(importer, self._folder / str(len(self._paths)))
         saved = path.with_suffix(".saved")
         if not saved.exists():
             with Home(path) as home:
@@ -89,13 +90,10 @@ class Homes:
             yield plugin
 
 
-def medians(row: Row, homes: Homes) -> list[float]:
+def medians(row: Row, kinds: list[Callable[[Home], Plugin]], homes: Homes) -> list[float]:
     with ExitStack() as stack:
         server = stack.enter_context(row.server())
-        plugins = [
-            stack.enter_context(homes.plugin(kind, server)) for kind in (row.baseline, row.ours) if kind
-        ]
-        sources = [row.measure(plugin, server) for plugin in plugins]
+        sources = [row.measure(stack.enter_context(homes.plugin(kind, server)), server) for kind in kinds]
         _warm_up, *rounds = [[next(source) for source in sources] for _ in range(1 + row.samples)]
         return [median(samples) for samples in zip(*rounds, strict=True)]
 
@@ -119,7 +117,7 @@ def main() -> int:
         homes = Homes(scratch.path, history)
         for name in names:
             row, started = rows[name], time.monotonic()
-            *baseline, ours = medians(row, homes)
+            *baseline, ours = medians(row, [kind for kind in (row.baseline, row.ours) if kind], homes)
             if baseline:
                 ratio = baseline[0] / ours
                 missed, must = ratio < (row.must or 0), f"{row.must}x" if row.must else ""

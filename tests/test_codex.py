@@ -146,6 +146,12 @@ def test_a_plan_that_is_handed_to_a_fresh_thread_is_read_from_its_file(home, pro
     assert (event.text, event.plan) == ("Implement the plan.", "Move to Postgres.")
 
 
+def test_a_plan_that_an_older_version_pasted_into_the_prompt_is_not_the_users_words():
+    pasted = "PLEASE IMPLEMENT THIS PLAN:\n# Cache\n\nAlways cache."
+
+    assert transcript.split_plan(pasted) == ("Implement the plan.", "# Cache\n\nAlways cache.")
+
+
 def test_the_older_layout_has_answers_and_a_command_that_fails_after_a_wait(home, project):
     rollout = Rollout(home, project, history_mode="legacy")
     asked = {"id": "db", "question": "Which database?", "options": [{"label": "MySQL"}]}
@@ -159,6 +165,17 @@ def test_the_older_layout_has_answers_and_a_command_that_fails_after_a_wait(home
 
     assert (failure.speaker, failure.command, failure.text) == ("failure", "make", "building\nno rule")
     assert said(rollout.path)[0] == ("user", "> Which database?\nSQLite")
+
+
+def test_a_slow_command_that_the_model_never_asked_about_again_is_read_once(home, project):
+    rollout = Rollout(home, project, history_mode="legacy")
+    rollout.call("exec_command", "Process running with session ID 7\nOutput:\n", cmd="make")
+    end = {"call_id": "a", "process_id": "7", "exit_code": 2, "aggregated_output": "no rule"}
+    rollout.line("event_msg", type="exec_command_end", **end)
+    before = said(rollout.path)
+    rollout.call("write_stdin", "Process exited with code 2\nOutput:\nno rule", session_id=7)
+
+    assert before == said(rollout.path) == [("failure", "no rule")]
 
 
 def test_an_older_fork_repeats_neither_its_parents_turns_nor_their_rules(home, project):
@@ -191,6 +208,22 @@ def test_a_rewind_in_the_older_layout_names_the_first_prompt_that_went(home, pro
 
     assert (rewind.speaker, rewind.ref) == ("rewind", prompts[1].id)
     assert transcript.was_rewound(str(rollout.path))
+
+
+def test_an_import_knows_which_turns_a_rewind_left_behind_in_the_earlier_file(home, project):
+    earlier = Rollout(home, project)
+    earlier.turn("Rename the ledger.")
+    base = {"thread_id": earlier.thread, "end_ordinal_exclusive": earlier.ordinal}
+    earlier.turn("Move the jobs to Celery.")
+    later = Rollout(home, project, id=earlier.thread, history_base=base)
+    later.turn("Use cron.")
+    later.path.rename(earlier.path.with_stem(f"{earlier.path.stem}_{later.thread}"))
+
+    assert home.run("import", "--yes", cwd=project).returncode == 0
+
+    [file] = home.openviking.glob("history/*/*.md")
+    exchanges = file.read_text(encoding="utf-8").split("\n## ")[1:]
+    assert [("Celery" in each, "rewound" in each) for each in exchanges] == [(0, 0), (1, 1), (0, 0)]
 
 
 def test_the_first_line_gives_the_branch_and_tells_a_script(home, project):

@@ -25,4 +25,12 @@ def test_longer_names_never_push_a_block_over_the_cap(host):
     block, _ = render_block(ranked, "memory_list has them.", named=host.with_tool_names)
 
     assert len(block) <= BLOCK_UNITS and f"\n{host.tool_prefix}memory_list has them." in block
-    assert f" {host.tool_prefix}memory_store " in host.viking_pointer
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex"])
+def test_a_refusal_names_our_tools_as_the_host_does(name):
+    host, given = registry.named(name), {"path": "viking://a", "command": "*** Add File: viking://a"}
+
+    refusal = host.refusal({"hook_event_name": "PreToolUse", "tool_input": given})
+
+    assert f" {host.tool_prefix}memory_store " in refusal["hookSpecificOutput"]["permissionDecisionReason"]

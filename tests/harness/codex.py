@@ -144,8 +144,9 @@ class Rollout(Transcript):
         self.session_id = parent.session_id if parent else self.thread
         spawned = parent and {"subagent": {"thread_spawn": {"parent_thread_id": parent.thread}}}
         ids = {"id": self.thread, "session_id": self.session_id}
-        header = {"source": spawned or "cli", "history_mode": "paginated"} | header
-        self.line("session_meta", **ids, cwd=str(cwd), **header)
+        header = ids | {"source": spawned or "cli", "history_mode": "paginated"} | header
+        self.ordinal = 0
+        self.line("session_meta", cwd=str(cwd), **header)
 
     def user(self, text: str) -> None:
         self.item("UserMessage", content=[{"type": "text", "text": text}])
@@ -180,4 +181,6 @@ class Rollout(Transcript):
         return id
 
     def line(self, kind: str, /, **payload) -> None:
-        self.append({"timestamp": datetime.now(UTC).isoformat(), "type": kind, "payload": payload})
+        at = datetime.now(UTC).isoformat()
+        self.append({"timestamp": at, "ordinal": self.ordinal, "type": kind, "payload": payload})
+        self.ordinal += 1

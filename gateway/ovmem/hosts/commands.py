@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ovmem.config import Settings
 from ovmem.hosts.interface import Host, Json, text_at
 
 SERVER = "ovmem"  # Our MCP server's name in the host.
@@ -31,9 +30,6 @@ class CommandHost(Host):
 
     def wait_for_transcript(self, payload: Json) -> None:
         """Block, briefly, until the transcript holds what this event should save."""
-
-    def filing_delay_s(self, settings: Settings) -> float:
-        return 0.0  # The transcript holds the turn by the time that its hook runs.
 
     def server_entry(self, ovmem: list[str]) -> dict[str, Any]:
         return {"command": ovmem[0], "args": [*ovmem[1:], "serve", "--host", self.name, "--listen"]}

@@ -7,15 +7,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ovmem.config import Settings
 from ovmem.model import Message, Session
+
+if TYPE_CHECKING:
+    from ovmem.hosts.json_lines import Reader
 
 Json = Mapping[str, Any]
 
 _OWN_LINE = re.compile(r"^[^- \n].*", re.M)
 _TOOL = re.compile(r"\bmemory_(?:recall|store|forget|list|diary|health)\b")
+_VIKING_PATH = re.compile(r"(?i)(?:^|[/\\])viking:[/\\]")  # The host may have made it absolute already.
+_VIKING_POINTER = (
+    "viking:// paths are on the OpenViking server, not on this disk. Use memory_recall to read one "
+    "or to search, and memory_store to save. The server's own tools browse and edit the rest."
+)
 
 
 class Moment(Enum):
@@ -83,6 +91,7 @@ class Host(ABC):
     prefix: str  # Of its sessions' names, and its key in the outbox.
     client: str  # Part of the name under which the MCP client that sends its hooks introduces itself.
     tool_prefix = ""  # What it puts before the names of our tools.
+    reader: "type[Reader] | None" = None  # Of its transcripts, if it keeps any.
 
     def session(self, id: str, *, agent_id: str = "", transcript: str = "") -> Session:
         name = f"{self.prefix}-{id}" + (f"__subagent-{agent_id}" if agent_id else "")
@@ -101,29 +110,40 @@ class Host(ABC):
     def event(self, payload: Json) -> Event | None:
         """What a hook's payload reports; None for something that we do not act on."""
 
-    @abstractmethod
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
-        """The hook's reply, in the host's own form."""
+        """The hook's reply. Most hosts take the form that Claude Code has set."""
+        reply: dict[str, Any] = {}
+        if outcome.denial:
+            reply = self.denial(outcome.denial)
+        elif outcome.context and event.moment is not Moment.COMPACT:  # PreCompact takes none.
+            name = payload["hook_event_name"]
+            reply["hookSpecificOutput"] = {"hookEventName": name, "additionalContext": outcome.context}
+        # From an asynchronous hook at the end, a notice would go to the model.
+        if outcome.notices and event.moment is not Moment.END:
+            reply["systemMessage"] = "ovmem: " + " ".join(outcome.notices)
+        return reply
+
+    def denial(self, reason: str) -> dict[str, Any]:
+        """The reply that stops a tool call, and tells the model why."""
+        decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
     def started_by_script(self, env: Mapping[str, str]) -> bool:
         """Whether the variables that the host gave our gateway show that nobody is there to type."""
         return False
 
+    def paths_to_open(self, payload: Json) -> list[str]:
+        """Those that a file tool is about to use; none for any other payload."""
+        return []
+
     def refusal(self, payload: Json) -> dict[str, Any]:
         """The reply that keeps a file tool from opening a server's URI; empty for any other payload."""
-        return {}
+        refused = any(map(_VIKING_PATH.search, self.paths_to_open(payload)))
+        return self.denial(self.with_tool_names(_VIKING_POINTER)) if refused else {}
 
     def with_tool_names(self, text: str) -> str:
         """Our words, with our tools named as the model knows them. Lines that quote a memory are kept."""
         return _OWN_LINE.sub(lambda line: _TOOL.sub(rf"{self.tool_prefix}\g<0>", line[0]), text)
-
-    @property
-    def viking_pointer(self) -> str:
-        """The reason for a ``refusal``."""
-        return self.with_tool_names(
-            "viking:// paths are on the OpenViking server, not on this disk. Use memory_recall to read one "
-            "or to search, and memory_store to save. The server's own tools browse and edit the rest."
-        )
 
     def call_id(self, meta: Json) -> str:
         """The id that a tool call's ``_meta`` shares with its TOOL_CALL event."""
@@ -131,11 +151,11 @@ class Host(ABC):
 
     def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
         """The messages after ``cursor``. Reading one twice is harmless: messages have ids."""
-        return [], cursor
+        return self.reader(path).read(cursor) if self.reader else ([], cursor)
 
-    @abstractmethod
     def filing_delay_s(self, settings: Settings) -> float:
         """How long after a turn its diary entry and history are written."""
+        return 0.0
 
     def idle_s(self, settings: Settings) -> float:
         """How long a session that is still open must be quiet before it is summarised."""
@@ -148,11 +168,6 @@ class Host(ABC):
     def model_call(self, model: str, instructions: str, folder: Path) -> ModelCall:
         """A call with no tools, plugins or hooks, which runs in ``folder`` and leaves no session behind."""
         raise NotImplementedError(f"{self.title} has no summary model.")
-
-
-def is_viking_path(path: str) -> bool:
-    """The host may have made the path absolute already."""
-    return bool(re.search(r"(?i)(?:^|[/\\])viking:[/\\]", path))
 
 
 def text_at(fields: object, *names: str) -> str:

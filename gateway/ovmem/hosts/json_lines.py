@@ -45,33 +45,27 @@ class Reader(ABC):
         """Whether a later line needs one that was read, as a result needs its command."""
 
     def read(self, cursor: Cursor) -> tuple[list[Message], Cursor]:
-        return read(self.path, cursor, self.messages, self.waiting)
-
-
-def read(
-    path: str, cursor: Cursor, parser: Parser, waiting: Callable[[], bool] = bool
-) -> tuple[list[Message], Cursor]:
-    """A file that is not there yet is empty, and one that was rewritten is read from its start."""
-    try:
-        with open(path, "rb") as file:
-            end = cursor.byte_offset if _anchor(file, cursor.byte_offset) == cursor.anchor else 0
-            file.seek(end)
-            messages = []
-            while line := file.readline(MAX_LINE_BYTES + 1):
-                if len(line) > MAX_LINE_BYTES:
-                    messages.append(Message(f"byte {end}", Speaker.HOST, TOO_LONG))
-                    while line and not line.endswith(b"\n"):
-                        line = file.readline(1 << 20)
-                else:
-                    messages += parse(line, parser)
-                # A half-written line is read again next time, and so are those that the parser still needs.
-                if line.endswith(b"\n") and (not waiting() or file.tell() - end > MAX_WAIT_BYTES):
-                    end = file.tell()
-            return messages, Cursor(end, _anchor(file, end))
-    except FileNotFoundError:
-        return [], cursor
-    except OSError as error:
-        raise StoreError(f"Cannot read the transcript {path}: {error.strerror}.") from error
+        """A file that is not there yet is empty, and one that was rewritten is read from its start."""
+        try:
+            with open(self.path, "rb") as file:
+                end = cursor.byte_offset if _anchor(file, cursor.byte_offset) == cursor.anchor else 0
+                file.seek(end)
+                messages = []
+                while line := file.readline(MAX_LINE_BYTES + 1):
+                    if len(line) > MAX_LINE_BYTES:
+                        messages.append(Message(f"byte {end}", Speaker.HOST, TOO_LONG))
+                        while line and not line.endswith(b"\n"):
+                            line = file.readline(1 << 20)
+                    else:
+                        messages += parse(line, self.messages)
+                    # A half-written line is read again next time, and so are those that a later one needs.
+                    if line.endswith(b"\n") and (not self.waiting() or file.tell() - end > MAX_WAIT_BYTES):
+                        end = file.tell()
+                return messages, Cursor(end, _anchor(file, end))
+        except FileNotFoundError:
+            return [], cursor
+        except OSError as error:
+            raise StoreError(f"Cannot read the transcript {self.path}: {error.strerror}.") from error
 
 
 def entries(path: str | Path, *holding: bytes) -> Iterator[Entry]:
@@ -100,6 +94,17 @@ def lines_backwards(
             lines = (file.read(size) + lines[0]).split(b"\n")  # The first may go on in the block before.
             whole = lines[1:] if start else lines
             yield from (line for line in reversed(whole) if any(part in line for part in parts))
+
+
+def last_reply(path: str, parser: Parser, *holding: str) -> str:
+    """The model's last words in the lines that hold one of these, if nothing has been typed since."""
+    for entry in backwards(path, *holding):
+        for message in messages_of(entry, parser):
+            if message.speaker is Speaker.USER and not message.aside:
+                return ""
+            if message.speaker is Speaker.ASSISTANT and message.text:
+                return message.text
+    return ""
 
 
 def parse(line: bytes, parser: Parser) -> list[Message]:

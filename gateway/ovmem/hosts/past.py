@@ -1,6 +1,5 @@
 """A past session whose transcript is a file."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from ovmem.hosts.installation import Past
@@ -8,10 +7,7 @@ from ovmem.hosts.interface import Cursor
 from ovmem.hosts.json_lines import Reader
 
 
-@dataclass(frozen=True)
 class Transcript(Past):
-    reader: type[Reader]
-
     def folders(self) -> set[str]:
         return {self.cwd, *filter(None, self._finished_reader.folders)}
 
@@ -20,6 +16,7 @@ class Transcript(Past):
 
     @cached_property
     def _finished_reader(self) -> Reader:
-        reader = self.reader(self.session.transcript)
+        assert self.host.reader
+        reader = self.host.reader(self.session.transcript)
         reader.read(Cursor())
         return reader

@@ -2,23 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ovmem.config import Settings
-from ovmem.hosts import replies
 from ovmem.hosts.claude_code import lookback, transcript
 from ovmem.hosts.interface import (
-    Cursor,
     Event,
     Host,
     Json,
     ModelCall,
     Moment,
-    Outcome,
-    is_viking_path,
     text_at,
 )
-from ovmem.model import Message, Session
+from ovmem.model import Session
 from ovmem.system import files
 
 # Each event's moment, and the field that holds its text.
@@ -37,6 +32,7 @@ class ClaudeCodeHost(Host):
     title = "Claude Code"
     prefix = "cc"
     tool_prefix = "mcp__plugin_ovmem_memory__"
+    reader = transcript.Reader
 
     def event(self, payload: Json) -> Event | None:
         name, id, cwd = (text_at(payload, field) for field in ("hook_event_name", "session_id", "cwd"))
@@ -62,24 +58,16 @@ class ClaudeCodeHost(Host):
         moment, field = _EVENTS[name]
         return Event(moment, session, cwd, text_at(payload, field))
 
-    def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
-        return replies.answer(payload, event, outcome)
-
     def started_by_script(self, env: Mapping[str, str]) -> bool:
         return transcript.is_script(env.get("CLAUDE_CODE_ENTRYPOINT", ""))
 
-    def refusal(self, payload: Json) -> dict[str, Any]:
+    def paths_to_open(self, payload: Json) -> list[str]:
         fields = ["file_path", "path"] + ["pattern"] * (payload.get("tool_name") == "Glob")
-        paths = (text_at(payload, "tool_input", field) for field in fields)
-        if payload.get("hook_event_name") != "PreToolUse" or not any(map(is_viking_path, paths)):
-            return {}
-        return replies.denial(self.viking_pointer)
+        is_due = payload.get("hook_event_name") == "PreToolUse"
+        return [text_at(payload, "tool_input", field) for field in fields] if is_due else []
 
     def call_id(self, meta: Json) -> str:
         return text_at(meta, "claudecode/toolUseId")
-
-    def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-        return transcript.Reader(path).read(cursor)
 
     def filing_delay_s(self, settings: Settings) -> float:
         # It writes its last reply up to 150 ms after Stop. And under `claude -p` the gateway is stopped

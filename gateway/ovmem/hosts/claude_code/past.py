@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ovmem.hosts import json_lines
 from ovmem.hosts.claude_code.host import HOST
-from ovmem.hosts.claude_code.transcript import Reader
 from ovmem.hosts.interface import text_at
 from ovmem.hosts.past import Transcript
 
@@ -20,4 +19,4 @@ def find(claude_folder: Path) -> Iterator[Transcript]:
             for file in (path, *path.with_suffix("").glob("subagents/agent-*.jsonl")):
                 agent = "" if file == path else file.stem.removeprefix("agent-")
                 session = HOST.session(path.stem, agent_id=agent, transcript=str(file))
-                yield Transcript(HOST, session, cwd, file.stat().st_mtime, Reader)
+                yield Transcript(HOST, session, cwd, file.stat().st_mtime)

@@ -1,12 +1,9 @@
 """Codex's hook payloads and answers. Each thread, a subagent's too, has a gateway of its own."""
 
-from typing import Any
-
-from ovmem.config import Settings
-from ovmem.hosts import replies, said
+from ovmem.hosts import said
 from ovmem.hosts.codex import transcript
-from ovmem.hosts.interface import Cursor, Event, Host, Json, Moment, Outcome, is_viking_path, text_at
-from ovmem.model import Message, Session
+from ovmem.hosts.interface import Event, Host, Json, Moment, text_at
+from ovmem.model import Session
 
 SERVER = "ovmem"  # Our MCP server's name in the host.
 
@@ -28,6 +25,7 @@ class CodexHost(Host):
     prefix = "cx"
     client = "codex-mcp-client"
     tool_prefix = f"mcp__{SERVER}__"
+    reader = transcript.Reader
 
     def event(self, payload: Json) -> Event | None:
         name, cwd = text_at(payload, "hook_event_name"), text_at(payload, "cwd")
@@ -52,20 +50,9 @@ class CodexHost(Host):
         moment, field = _EVENTS[name]
         return Event(moment, session, cwd, text_at(payload, field))
 
-    def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
-        return replies.answer(payload, event, outcome)
-
-    def refusal(self, payload: Json) -> dict[str, Any]:
-        paths = said.patched(text_at(payload, "tool_input", "command"))
-        if payload.get("hook_event_name") != "PreToolUse" or not any(map(is_viking_path, paths)):
-            return {}
-        return replies.denial(self.viking_pointer)
-
-    def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-        return transcript.Reader(path).read(cursor)
-
-    def filing_delay_s(self, settings: Settings) -> float:
-        return 0.0  # The transcript holds the turn when its hook runs.
+    def paths_to_open(self, payload: Json) -> list[str]:
+        is_due = payload.get("hook_event_name") == "PreToolUse"
+        return said.patched(text_at(payload, "tool_input", "command")) if is_due else []
 
     def _session_of(self, payload: Json) -> Session:
         """A hook cannot ask for ``agent_id``: it would fail for a person's prompt, which has none."""

@@ -24,4 +24,4 @@ def find(codex_folder: Path) -> Iterator[Transcript]:
                 continue
             with suppress(OSError):  # Codex moves a session when it is archived.
                 if id and cwd:
-                    yield Transcript(HOST, session, cwd, path.stat().st_mtime, transcript.Reader)
+                    yield Transcript(HOST, session, cwd, path.stat().st_mtime)

@@ -1,12 +1,10 @@
 """Codex's transcript, which it calls a rollout.
 
 What was said is read from its events. Its ``response_item`` lines repeat that, and give the user's role to
-AGENTS.md, the environment and notices as well. Only the older layout needs them: it has no sure event for a
-command or an answer.
+AGENTS.md, the environment and notices as well.
 """
 
 import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -16,7 +14,8 @@ from itertools import dropwhile
 from pathlib import Path
 
 from ovmem.hosts import json_lines, said
-from ovmem.hosts.interface import Cursor, object_at, objects_at, text_at
+from ovmem.hosts.codex import calls
+from ovmem.hosts.interface import Cursor, object_at, text_at
 from ovmem.hosts.json_lines import Entry
 from ovmem.model import Message, Speaker
 from ovmem.text.typed import own_words, shortened
@@ -30,8 +29,6 @@ _PLAN_INLINE = re.compile(
     r"(?s)(?:PLEASE IMPLEMENT THIS PLAN:|A previous agent produced the plan below[^\n]*)\n(.+)"
 )
 _SUMMARY_FRAME = re.compile(r"\AAnother language model started[^\n]*\n")
-_STATUS = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)", re.M)
-_RUNNING = re.compile(r"^Process running with session ID (\d+)", re.M)
 # The older layout has an event of its own for each kind of item.
 _OLDER = {
     "user_message": "UserMessage",
@@ -74,9 +71,8 @@ def split_plan(words: str) -> tuple[str, str]:
 
 def was_rewound(path: str) -> bool:
     """Whether turns were taken back since the last prompt."""
-    for entry in json_lines.backwards(
-        path, '"UserMessage"', '"user_message"', '"thread_rolled_back"', '"session_meta"'
-    ):
+    kinds = ('"UserMessage"', '"user_message"', '"thread_rolled_back"', '"session_meta"')
+    for entry in json_lines.backwards(path, *kinds):
         if entry.get("type") == "session_meta":
             return _continues_a_rewind(path)
         if entry.get("type") == "event_msg":
@@ -100,13 +96,12 @@ class Reader(json_lines.Reader):
         self._older = self._header.get("history_mode", "legacy") == "legacy"
         self._from_start = False
         self._branch = self._cwd = ""
-        self._calls: dict[str, Entry] = {}  # Their arguments by id, until the result comes.
-        self._running: dict[str, tuple[str, str]] = {}  # Each process's command, and its output so far.
+        self._calls = calls.Calls()
         self._inherited: list[Message] = []  # The parent's, which an older fork has yet to repeat.
         self._prompts: list[str] = []  # The ids of those that were not taken back.
 
     def waiting(self) -> bool:
-        return bool(self._calls or self._running or self._inherited)
+        return self._calls.waiting() or bool(self._inherited)
 
     def messages(self, entry: Entry) -> Iterator[Message]:
         for message in self._as_written(entry):
@@ -116,46 +111,41 @@ class Reader(json_lines.Reader):
                 self._inherited.clear()
             if message.speaker is Speaker.USER and not message.aside:
                 self._prompts.append(message.id)
-                self._calls, self._running = {}, {}
+                self._calls = calls.Calls()  # What the last turn left open will never end.
             yield message
 
     def _as_written(self, entry: Entry) -> Iterator[Message]:
         event, at = entry["payload"], text_at(entry, "timestamp") or None
         base = Message("", Speaker.ASSISTANT, "", at, branch=self._branch, worktree=self._cwd)
+        answer = replace(base, id=f"cx:answer:{event.get('call_id', at)}")
         match entry["type"], event.get("type"):
             case "session_meta", _ if not self._from_start:  # An older fork repeats its parent's.
-                yield from self._start(replace(base, id=_id(entry, "start", "")))
+                yield from self._start(_with_id(base, "start"))
             case "turn_context", _:
                 self._cwd = text_at(event, "cwd")
                 self.folders.add(self._cwd)
             case "compacted", _:
                 summary = _SUMMARY_FRAME.sub("", text_at(event, "message"))
-                yield replace(
-                    base, id=_id(entry, "compacted", summary), speaker=Speaker.COMPACTION, text=summary
-                )
+                yield replace(_with_id(base, "compacted", summary), speaker=Speaker.COMPACTION, text=summary)
             case _, "verified_answer" if is_persons(self._header):
-                answers = (_verified(asked) for asked in event["questions"])
-                yield from said.asides(replace(base, id=_answer_id(entry)), answers=answers)
+                yield from said.asides(answer, answers=map(calls.verified, event["questions"]))
             case "response_item", "function_call" if self._older:
-                self._calls[event["call_id"]] = {**json.loads(event["arguments"]), "tool": event["name"]}
-            case "response_item", "function_call_output" if event["call_id"] in self._calls:
-                yield from self._result(base, entry, self._calls.pop(event["call_id"]))
+                self._calls.start(event)
+            case "response_item", "function_call_output" if self._older:
+                yield from self._calls.end(event, _with_id(base, "failure", event["call_id"]), answer)
+            case "event_msg", "exec_command_end":
+                yield self._calls.exited(event, _with_id(base, "failure", event["call_id"]))
             case "event_msg", "thread_rolled_back":
-                yield from self._rolled_back(replace(base, id=_id(entry, "rollback", "")), event["num_turns"])
+                yield from self._rolled_back(_with_id(base, "rollback"), event["num_turns"])
             case "event_msg", "item_completed":
                 # Some providers number their replies and calls afresh in each turn.
-                yield from self._item(
-                    replace(base, id=f"{event['turn_id']}:{event['item']['id']}"), event["item"]
-                )
+                id = f"{event['turn_id']}:{event['item']['id']}"
+                yield from self._item(replace(base, id=id), event["item"])
             case "event_msg", kind if kind in _OLDER:
                 text = text_at(event, "message")
-                id = f"{_id(entry, kind, text)}:{text_at(event, 'call_id')}"
-                item = (
-                    event
-                    | object_at(event, "invocation")
-                    | {"type": _OLDER[kind], "content": [{"text": text}]}
-                )
-                yield from self._item(replace(base, id=id), item)
+                id = f"{_with_id(base, kind, text).id}:{text_at(event, 'call_id')}"
+                item = {"type": _OLDER[kind], "content": [{"text": text}]}
+                yield from self._item(replace(base, id=id), event | object_at(event, "invocation") | item)
 
     def _start(self, base: Message) -> Iterator[Message]:
         """The branch is that of this moment, so a reading that begins later does not know it."""
@@ -170,39 +160,10 @@ class Reader(json_lines.Reader):
 
     def _rolled_back(self, base: Message, turns: int) -> Iterator[Message]:
         if not self._from_start:  # Only the whole file tells which turns those were.
-            yield from (
-                each for each in Reader(self.path).read(Cursor())[0] if each.id == said.rewind(base, "").id
-            )
+            yield from (each for each in Reader(self.path).read(Cursor())[0] if each.id.startswith(base.id))
         elif turns > 0 and self._prompts:
             yield said.rewind(base, self._prompts[-turns:][0])
             del self._prompts[-turns:]
-
-    def _result(self, base: Message, entry: Entry, call: Entry) -> Iterator[Message]:
-        result = entry["payload"]
-        if call["tool"] == "request_user_input":
-            given = object_at(json.loads(result["output"]), "answers")
-            answers = (
-                _answer(
-                    asked["question"],
-                    given[asked["id"]]["answers"],
-                    [each["label"] for each in objects_at(asked, "options")],
-                )
-                for asked in call["questions"]
-                if asked["id"] in given
-            )
-            yield from said.asides(replace(base, id=_answer_id(entry)), answers=answers)
-            return
-        command, earlier = text_at(call, "cmd") or text_at(call, "command"), ""
-        if call["tool"] == "write_stdin":  # It waits on for a command that was slow.
-            command, earlier = self._running.pop(str(call["session_id"]))
-        elif call["tool"] not in ("exec_command", "shell_command"):
-            return
-        frame, _, output = result["output"].partition("\nOutput:\n")
-        if running := _RUNNING.search(frame):
-            self._running[running[1]] = command, earlier + output
-        elif status := _STATUS.search(frame):
-            base = replace(base, id=_id(entry, "failure", result["call_id"]))
-            yield said.command_result(base, command, earlier + output, failed=status[1] != "0")
 
     def _item(self, base: Message, item: Entry) -> Iterator[Message]:
         match item["type"]:
@@ -220,16 +181,7 @@ class Reader(json_lines.Reader):
             case "CommandExecution" if item.get("source") == "user_shell" or item.get("status") == "declined":
                 yield said.by_host(base, "a command that the agent did not run")
             case "CommandExecution":
-                words, status = item["command"], item.get("exit_code")
-                command = words[-1] if words[-2:-1] in (["-lc"], ["-c"], ["-Command"]) else " ".join(words)
-                if not status:
-                    paths = (text_at(part, "path") for part in item["parsed_cmd"] if part["type"] == "read")
-                    yield replace(base, read=tuple(_under(item["cwd"], path) for path in paths))
-                    base = replace(base, id=f"{base.id}-result")
-                if status is not None:
-                    yield said.command_result(
-                        base, command, text_at(item, "aggregated_output"), failed=status != 0
-                    )
+                yield from _command(base, item)
             case "FileChange" if item.get("status") == "completed" or item.get("success"):
                 yield replace(base, edited=tuple(sorted(item["changes"])))
             case "McpToolCall":
@@ -237,10 +189,20 @@ class Reader(json_lines.Reader):
                 yield base
 
     def _plan_before(self, at: str) -> str:
-        entries = json_lines.backwards(self.path, '"type":"Plan"', within_bytes=None)
-        return text_at(
-            next(dropwhile(lambda each: each["timestamp"] > at, entries), None), "payload", "item", "text"
-        )
+        plans = json_lines.backwards(self.path, '"type":"Plan"', within_bytes=None)
+        last = next((each for each in plans if each["timestamp"] <= at), None)
+        return text_at(last, "payload", "item", "text")
+
+
+def _command(base: Message, item: Entry) -> Iterator[Message]:
+    words, status = item["command"], item.get("exit_code")
+    command = words[-1] if words[-2:-1] in (["-lc"], ["-c"], ["-Command"]) else " ".join(words)
+    if not status:
+        paths = (text_at(part, "path") for part in item["parsed_cmd"] if part["type"] == "read")
+        yield replace(base, read=tuple(_under(item["cwd"], path) for path in paths))
+        base = replace(base, id=f"{base.id}-result")
+    if status is not None:
+        yield said.command_result(base, command, text_at(item, "aggregated_output"), failed=status != 0)
 
 
 def _continues_a_rewind(path: str) -> bool:
@@ -278,22 +240,6 @@ def _text(item: Entry) -> str:
     return "\n".join(filter(None, (text_at(part, "text") for part in item["content"])))
 
 
-def _verified(asked: Entry) -> said.Answer:
-    """Below the question come the chosen options, each with its description."""
-    question, *chosen = asked["question"].split("\n")
-    lines = asked["answer"].split("\n")
-    return _answer(question, lines, [line for line in lines if any(each.startswith(line) for each in chosen)])
-
-
-def _answer(question: str, lines: list[str], options: list[str]) -> said.Answer:
-    chosen, _, note = "\n".join(lines).partition("user_note: ")
-    return said.Answer(question, chosen.strip(), [*options, "None of the above"], note)
-
-
-def _answer_id(entry: Entry) -> str:
-    return f"cx:answer:{text_at(entry, 'payload', 'call_id') or entry.get('timestamp')}"
-
-
 def _under(folder: str, path: str) -> str:
     if folder.startswith("file:"):
         from urllib.request import url2pathname  # 20 ms, which a prompt does not need.
@@ -302,6 +248,7 @@ def _under(folder: str, path: str) -> str:
     return os.path.normpath(os.path.join(folder, path))
 
 
-def _id(entry: Entry, kind: str, text: str) -> str:
-    key = f"{entry.get('timestamp')} {kind} {text}"
-    return "cx:" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]
+def _with_id(base: Message, kind: str, text: str = "") -> Message:
+    """For a line that has no id of its own."""
+    key = f"{base.at} {kind} {text}"
+    return replace(base, id="cx:" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24])

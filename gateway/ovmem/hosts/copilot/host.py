@@ -9,8 +9,7 @@ from typing import Any
 from ovmem.config import Settings
 from ovmem.hosts import commands
 from ovmem.hosts.copilot import transcript
-from ovmem.hosts.interface import Cursor, Event, Json, Moment, Outcome, text_at
-from ovmem.model import Message
+from ovmem.hosts.interface import Event, Json, Moment, Outcome, text_at
 from ovmem.system import paths
 
 # The host writes its log about 0.1 s behind. A session in which nothing was said may never have one.
@@ -23,6 +22,7 @@ class CopilotHost(commands.CommandHost):
     prefix = "cp"
     client = "copilot"
     tool_prefix = f"{commands.SERVER}-"
+    reader = transcript.Reader
 
     def conversation(self, payload: Json) -> str:
         """A subagent's events come under an id of its own."""
@@ -88,9 +88,6 @@ class CopilotHost(commands.CommandHost):
         notice = reply.pop("notice", "")
         lines = [notice and {"type": "progress", "message": f"ovmem: {notice}"}, reply]
         return "\n".join(map(json.dumps, filter(None, lines)))
-
-    def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-        return transcript.Reader(path).read(cursor)
 
 
 def folder(env: Mapping[str, str]) -> str:

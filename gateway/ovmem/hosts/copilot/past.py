@@ -16,4 +16,4 @@ def find(copilot_folder: Path) -> Iterator[Transcript]:
             places = map(transcript.folder_of, json_lines.entries(path, b'"cwd"'))
             if place := next(filter(None, places), None):
                 session = HOST.session(path.parent.name, transcript=str(path))
-                yield Transcript(HOST, session, place["cwd"], path.stat().st_mtime, transcript.Reader)
+                yield Transcript(HOST, session, place["cwd"], path.stat().st_mtime)

@@ -42,16 +42,8 @@ def written_until(path: str) -> str:
 
 
 def last_reply(path: str) -> str:
-    """The model's last words, if nothing has been typed since."""
-    for entry in json_lines.backwards(
-        path, '"user.message"', '"assistant.message"', '"session.task_complete"'
-    ):
-        for message in json_lines.messages_of(entry, Reader().messages):
-            if message.speaker is Speaker.USER:
-                return ""
-            if message.speaker is Speaker.ASSISTANT and message.text:
-                return message.text
-    return ""
+    kinds = ('"user.message"', '"assistant.message"', '"session.task_complete"')
+    return json_lines.last_reply(path, Reader().messages, *kinds)
 
 
 def was_rewound(path: str) -> bool:

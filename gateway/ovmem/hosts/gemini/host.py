@@ -4,11 +4,9 @@ import json
 import os
 from typing import Any
 
-from ovmem.config import Settings
 from ovmem.hosts import commands, json_lines
 from ovmem.hosts.gemini import transcript
-from ovmem.hosts.interface import Cursor, Event, Json, Moment, Outcome, text_at
-from ovmem.model import Message
+from ovmem.hosts.interface import Event, Json, Moment, text_at
 
 LOG_BYTES = 256 << 10
 
@@ -19,6 +17,7 @@ class GeminiHost(commands.CommandHost):
     prefix = "gm"
     client = "gemini-cli"
     tool_prefix = f"mcp_{commands.SERVER}_"
+    reader = transcript.Reader
 
     def event(self, payload: Json) -> Event | None:
         path, cwd = text_at(payload, "transcript_path"), text_at(payload, "cwd")
@@ -51,19 +50,8 @@ class GeminiHost(commands.CommandHost):
                 return Event(Moment.END, session, cwd)
         return None
 
-    def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
-        reply: dict[str, Any] = {}
-        if outcome.denial:
-            reply = {"decision": "deny", "reason": outcome.denial}
-        elif outcome.context:
-            name = payload["hook_event_name"]
-            reply["hookSpecificOutput"] = {"hookEventName": name, "additionalContext": outcome.context}
-        if outcome.notices:
-            reply["systemMessage"] = "ovmem: " + " ".join(outcome.notices)
-        return reply
-
-    def read(self, path: str, cursor: Cursor) -> tuple[list[Message], Cursor]:
-        return transcript.Reader(path).read(cursor)
+    def denial(self, reason: str) -> dict[str, Any]:
+        return {"decision": "deny", "reason": reason}
 
 
 def _was_typed(words: str, transcript_path: str) -> bool:

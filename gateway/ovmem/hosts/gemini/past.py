@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ovmem.errors import InputError
 from ovmem.hosts import json_lines
-from ovmem.hosts.gemini import transcript
 from ovmem.hosts.gemini.host import HOST
 from ovmem.hosts.interface import object_at, text_at
 from ovmem.hosts.past import Transcript
@@ -35,7 +34,7 @@ def find(gemini_folder: Path) -> Iterator[Transcript]:
             )
             if cwd:
                 session = HOST.session(id, transcript=str(path))
-                yield Transcript(HOST, session, cwd, path.stat().st_mtime, transcript.Reader)
+                yield Transcript(HOST, session, cwd, path.stat().st_mtime)
             homeless += not cwd
     if homeless:
         raise InputError(

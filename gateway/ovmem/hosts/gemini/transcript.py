@@ -77,14 +77,7 @@ def was_rewound(path: str) -> bool:
 
 
 def last_reply(path: str) -> str:
-    """The model's last words, if nothing has been typed since."""
-    for entry in json_lines.backwards(path, '"type":"user"', '"type":"gemini"'):
-        for message in json_lines.messages_of(entry, _messages):
-            if message.speaker is Speaker.USER:
-                return ""
-            if message.speaker is Speaker.ASSISTANT and message.text:
-                return message.text
-    return ""
+    return json_lines.last_reply(path, _messages, '"type":"user"', '"type":"gemini"')
 
 
 class Reader(json_lines.Reader):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ovmem.config import Settings
-from ovmem.hosts.interface import Event, Host, Json, ModelCall, Moment, Outcome, is_viking_path, text_at
+from ovmem.hosts.interface import Event, Host, Json, ModelCall, Moment, Outcome, text_at
 from ovmem.hosts.opencode import messages
 from ovmem.system import files
 from ovmem.text.plural import counted
@@ -68,10 +68,11 @@ class OpenCodeHost(Host):
         }
         return {name: value for name, value in reply.items() if value}
 
-    def refusal(self, payload: Json) -> dict[str, Any]:
-        if payload.get("hook_event_name") == "tool.opening" and is_viking_path(text_at(payload, "path")):
-            return {"refusal": self.viking_pointer}
-        return {}
+    def denial(self, reason: str) -> dict[str, Any]:
+        return {"refusal": reason}
+
+    def paths_to_open(self, payload: Json) -> list[str]:
+        return [text_at(payload, "path")] if payload.get("hook_event_name") == "tool.opening" else []
 
     def call_id(self, meta: Json) -> str:
         return text_at(meta, "ovmem/call")

@@ -4,10 +4,10 @@ import json
 import sys
 from functools import partial
 
-from benchmarks import processes, report
+from benchmarks import past, processes, report
 from benchmarks.plugins import Ours, Upstream
 from benchmarks.scenarios import SCENARIOS, Count, play
-from benchmarks.speed import ROWS, medians
+from benchmarks.speed import ROWS, Homes, medians
 from ovmem.hosts import registry
 from tests.harness.command_logs import CopilotLog, GeminiLog, context_of
 from tests.harness.home import Home
@@ -43,11 +43,13 @@ IN_HOST = {log.host: partial(InHost, log) for log in (GeminiLog, CopilotLog)}
 def speed() -> bool:
     report.head("", "Upstream", *(title for name in IN_HOST for title in (name, "Ratio")))
     ratios = []
-    for name in ("Recall hook", "Stop, as the host waits"):
-        theirs, *ours = medians(ROWS[name], [Upstream, *IN_HOST.values()])
-        ratios.append(theirs / max(ours))
-        cells = (cell for figure in ours for cell in (figure, f"{report.figure(theirs / figure)}x"))
-        report.row(f"{name}, ms", theirs, *cells)
+    with report.scratch_home() as scratch:
+        homes = Homes(scratch.path, past.made_up())
+        for name in ("Prompt hook", "Stop, as the host waits"):
+            theirs, *ours = medians(ROWS[name], [Upstream, *IN_HOST.values()], homes)
+            ratios.append(theirs / max(ours))
+            cells = (cell for figure in ours for cell in (figure, f"{report.figure(theirs / figure)}x"))
+            report.row(f"{name}, ms", theirs, *cells)
     return ratios[0] >= MUST
 
 

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import fitted, reversal
@@ -53,7 +54,7 @@ def rank(
     The others still compete: a memory does not become a better answer because the best one is left out.
     """
     ranked = rank_pools(gather(store, query, view, remote, limit, diary=diary))
-    return [item for item in ranked if wanted(item.entry)][:limit]
+    return list(islice((item for item in ranked if wanted(item.entry)), limit))
 
 
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:

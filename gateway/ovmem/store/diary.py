@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from ovmem.errors import InputError, StoreError
+from ovmem.errors import StoreError
 from ovmem.model import Entry, Kind, Message, View
 from ovmem.store import markdown
 from ovmem.store.account import Account
@@ -109,13 +109,6 @@ class Diary:
             view, lambda reader: reader.newest(since=since, until=until, limit=limit), Kind.DIARY
         )
         return sorted(found, key=lambda entry: (entry.date, entry.title))
-
-    def day(self, date: str, view: View) -> list[Entry]:
-        try:
-            day = dt.date.fromisoformat(date)
-        except ValueError as error:
-            raise InputError(f"{date!r} is not a date.", fix="Write it as YYYY-MM-DD.") from error
-        return self.between(day, day, view)
 
     def recent(self, view: View, days: int) -> list[Entry]:
         """The entries of today and the ``days`` before it, newest first."""

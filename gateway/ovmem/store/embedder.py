@@ -111,7 +111,7 @@ class Supply:
                 cause = f"{self._folder} does not hold a model."
                 raise InstallError(cause, fix=f"It needs {TOKENIZER} and one of {', '.join(WEIGHTS)}.")
             if not _importable():
-                runtime.activate("semantic", self._runtime)
+                runtime.activate("semantic", self._runtime, self._env)
             for choices in ((TOKENIZER,), WEIGHTS):
                 if not self._find(choices):
                     hub.download(self._folder, self.name, choices, self._env)

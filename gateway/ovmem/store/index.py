@@ -54,10 +54,7 @@ class Index(ABC):
         self._deferred: dict[str, Stamp] = {}  # The files that a caller in a hurry has left to the worker.
         self._own_writes: dict[str, OwnWrite] = {}
         self._checked_all_files = False
-        self._embedded_to = (
-            0,
-            0,
-        )  # A generation of the database, and the entry up to which none lacks vectors.
+        self._embedded_to = 0, 0  # A database generation, and the entry up to which all have vectors.
         self._vectors: Vectors | None = None
 
     @abstractmethod

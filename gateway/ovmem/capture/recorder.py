@@ -363,14 +363,17 @@ class _Batch:
     def _rewind(self, rewind: Message) -> None:
         """Note that the session's turns were taken back, from that of the message ``ref`` to the latest."""
         self._save_turn()
+        is_new = not self._outbox.sessions.seen(rewind.id)
         self._meet(rewind, "queued")
         first, turns = self._outbox.sessions.seen(rewind.ref), self._outbox.turns.of(self._name)
-        if not (first and first.turn and self._turn_id in turns):
+        # A host may go on in a new file, which then opens with the rewind.
+        last = self._turn_id or (turns[-1] if turns and is_new else "")
+        if not (first and first.turn and last in turns):
             return
         start = turns.index(first.turn) if first.turn in turns else 0  # A fork went back into its parent's.
         # A prompt with no answer did no work, and its turn goes on if it is typed again.
         waiting = self._turn.id if self._turn and not self._turn.answered else ""
-        for turn in turns[start : turns.index(self._turn_id) + 1]:
+        for turn in turns[start : turns.index(last) + 1]:
             if turn != waiting:
                 self._file(Message(rewind.id, Speaker.REWIND, "", rewind.at, turn=turn), new=True)
 

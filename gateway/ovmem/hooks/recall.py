@@ -108,12 +108,19 @@ async def on_event(ctx: Context, hook: Hook) -> None:
 async def preview(ctx: Context, prompt: str, *, before: str = "", about: Entry | None = None) -> Preview:
     """With ``before``, that exchange and all later ones are left out. Nothing is recorded."""
     hook = Hook(Event(Moment.PROMPT, Session("", ""), ctx.project.cwd, prompt), Conversation("", ""))
-    view, history = ctx.view(), ctx.store.history
-    until = next((each.at for each in await run_sync(history.around, before, view, 0)), "") if before else ""
+    view = ctx.view()
+    rows = await run_sync(
+        lambda: ask_history(ctx, view, lambda past: past.reader.with_ids([before]), hurried=True)
+    )
+    until = rows[0].at if rows else ""
     silence = _why_silent(ctx, hook)
     recalled = Recalled(silence=silence) if silence else await _answer(ctx, hook, until)
     given, query = {each.id for each in hook.shown}, service.query_of(ctx, prompt)
-    near = (await service.recall(ctx, query, view, 2 * ctx.settings.recall_limit)).ranked if query else []
+    near = (
+        (await service.recall(ctx, query, view, 2 * ctx.settings.recall_limit, hurried=True)).ranked
+        if query
+        else []
+    )
 
     def why_not(item: Ranked) -> Silence:
         if item.entry.peer not in (None, *view.peers) and not view.everything:

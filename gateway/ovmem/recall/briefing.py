@@ -31,7 +31,7 @@ MEMORY_CHARS = 400
 EXTRACTED_CHARS = 700
 DIARY_ENTRIES = 3
 TEAM_PREFERENCES = 5
-MOST_RULES = 1_000  # So many are looked at.
+LOOKED_AT = 200  # Of the newest rules, and of the newest pinned memories. Far fewer fit.
 
 _RULES = "The user's standing rules and preferences. Follow them unless told otherwise; a later one wins:"
 _REASON = re.compile(
@@ -94,8 +94,8 @@ def _is_wanted(ctx: Context) -> bool:
 def _rules_in_force(ctx: Context) -> tuple[list[Entry], list[Entry], int]:
     """The pinned memories, the other preferences from the oldest on, and how many of those may be given."""
     here, most = ctx.view("project"), ctx.settings.injection_max_memories
-    pinned = _allowed(ctx, ctx.store.tagged(PINNED, here))[::-1]
-    rules = _allowed(ctx, ctx.store.entries(here, type="preference", limit=MOST_RULES)) if most else []
+    pinned = _allowed(ctx, ctx.store.tagged(PINNED, here, LOOKED_AT))[::-1]
+    rules = _allowed(ctx, ctx.store.entries(here, type="preference", limit=LOOKED_AT)) if most else []
     return pinned, [rule for rule in reversed(rules) if PINNED not in rule.tags], most - len(pinned)
 
 
@@ -105,7 +105,7 @@ def _allowed(ctx: Context, entries: Iterable[Entry]) -> list[Entry]:
 
 def _conventions(team: Store) -> list[Entry]:
     preferences = team.entries(View(), type="preference", limit=TEAM_PREFERENCES)
-    return list(dict.fromkeys([*team.tagged(PINNED, View()), *preferences]))
+    return list(dict.fromkeys([*team.tagged(PINNED, View(), LOOKED_AT), *preferences]))
 
 
 def _text(lines: Iterable[_Line]) -> str:
@@ -128,7 +128,7 @@ def _pinned_lines(pinned: Sequence[Entry]) -> list[_Line]:
     given = pinned[-MOST_PINNED:]
     lines = [_Line(_PINNED), *(_line(memory, PINNED_CHARS // len(given) - 35, "pinned") for memory in given)]
     more = len(pinned) - len(given)
-    return [*lines, _Line(f"{more:,} more did not fit; memory_list has them.")] if more else lines
+    return [*lines, _Line(f"At least {more} more did not fit; memory_list has them.")] if more else lines
 
 
 def _extracted_lines(noted: Sequence[Entry], before: str, most: int) -> list[_Line]:
@@ -167,9 +167,7 @@ def _rule_lines(rules: Sequence[Entry], most: int) -> tuple[list[_Line], int]:
 
 
 def _more(number: int) -> str:
-    return (
-        f'{number:,} more did not fit. Read them before you change anything: memory_list, type "preference".'
-    )
+    return f'At least {number} more did not fit. Read them first: memory_list, type "preference".'
 
 
 def _line(entry: Entry, chars: int, why: str, *, bare: bool = False) -> _Line:

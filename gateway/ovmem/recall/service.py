@@ -84,7 +84,14 @@ async def for_prompt(
 
 
 async def recall(
-    ctx: Context, query: str, view: View, limit: int, *, period: Period | None = None, history: bool = True
+    ctx: Context,
+    query: str,
+    view: View,
+    limit: int,
+    *,
+    period: Period | None = None,
+    history: bool = True,
+    hurried: bool = False,
 ) -> Recalled:
     """A search that was asked for. ``query`` comes from ``query_of``."""
 
@@ -103,6 +110,7 @@ async def recall(
             lambda past: past.listed(query, limit, sure, room),
             since=period.since if period else "",
             until=period.until if period else "",
+            hurried=hurried,
         )
         exchanges, strong = found or ([], False)
         ranked = _merged(memories, exchanges, limit, strong=strong)

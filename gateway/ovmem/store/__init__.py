@@ -154,9 +154,9 @@ class Store:
             return []
         return self.index.ask(view, lambda reader: reader.newest(type=type, limit=limit))
 
-    def tagged(self, tag: str, view: View) -> list[Entry]:
+    def tagged(self, tag: str, view: View, limit: int | None = None) -> list[Entry]:
         """The memories that have a tag, newest first."""
-        return self._with_keys([tag_key(tag)], view)
+        return self._with_keys([tag_key(tag)], view, limit)
 
     def forbidding(self, view: View) -> list[Entry]:
         """The memories that forbid any command, newest first."""
@@ -255,9 +255,9 @@ class Store:
             return f"lexical, with {counted(missing, 'vector')} still to make; `ovmem sync` does that now"
         return f"ready ({embedder.name}{'' if embedder.model else ', loaded on first use'})"
 
-    def _with_keys(self, keys: Collection[str], view: View) -> list[Entry]:
+    def _with_keys(self, keys: Collection[str], view: View, limit: int | None = None) -> list[Entry]:
         stored = keys and self.refresh(diary=False)
-        return self.index.ask(view, lambda reader: reader.newest(keys=keys)) if stored else []
+        return self.index.ask(view, lambda reader: reader.newest(limit=limit, keys=keys)) if stored else []
 
     def _file_holding(self, entry: Entry) -> MarkdownFile:
         known = (source for source in self._layout.sources() if source.path == entry.source)

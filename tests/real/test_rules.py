@@ -1,6 +1,7 @@
 """Rules and the briefing with the real Claude Code. What counts is what the model was sent."""
 
 import json
+import re
 
 import pytest
 
@@ -46,6 +47,22 @@ def test_the_model_is_asked_about_a_cue_and_the_rule_that_it_stores_stops_a_comm
     assert sent.count("forbids `touch`") == 1 and claude.hook_errors == []
     kept = "".join(path.read_text(encoding="utf-8") for path in claude.transcripts)
     assert "Learned a rule" in kept and "Stopped `touch` once" in kept
+
+
+def test_the_rules_skill_confirms_a_suggestion_with_no_further_permission(claude, checkout, home, project):
+    claude.plugin = checkout
+    stored = home.run(
+        "store", "no mocks", "--type", "preference", "--tags", "suggested", "--json", cwd=project
+    )
+    turns = [turn["content"] for turn in json.loads(claude.ask("/ovmem:rules", cwd=project))]
+    told = "".join(block.get("text", "") for turn in turns if isinstance(turn, list) for block in turn)
+    command = re.search(r"```sh\n(.+)\n", told)[1].replace(" ID ", f" {json.loads(stored.stdout)['id']} ")
+    claude.api.scripts["run"] = [{"tool": "Bash", "input": {"command": command}}]
+
+    claude.ask("/ovmem:rules [[run]]", "--permission-mode", "manual", cwd=project)
+
+    [rule] = json.loads(home.run("list", "--json", cwd=project).stdout)["memories"]
+    assert (rule["text"], rule["tags"]) == ("THE RULE", ["confirmed"])
 
 
 def test_a_scripts_prompt_teaches_only_what_it_dictates(claude, home, project):

@@ -20,7 +20,8 @@ MOST_NAMED = 3
 async def handle(ctx: Context, hook: Hook, *, late: bool) -> None:
     is_on = bool(hook.event.text) and ctx.settings.enabled and not is_bypassed(ctx, hook.event.cwd)
     if is_on:
-        hook.outcome.notices += await run_sync(learning.review_guesses, ctx)
+        with suppress(StoreError):  # Recall tells of that.
+            hook.outcome.notices += await run_sync(learning.review_guesses, ctx)
     # While the settings are in doubt, learning waits for the transcript to be read.
     teaches = is_on and hook.event.typed and not (ctx.config.doubt or is_off_the_record(ctx))
     learned = await _learn(ctx, hook) if teaches else []

@@ -72,8 +72,10 @@ def review_guesses(ctx: Context) -> list[str]:
         for rule in ctx.store.tagged(LEARNED, View(everything=True))
         if rule.origin == "store" and PINNED not in rule.tags and not rules.is_unmistakable(rule.text)
     ]
-    sources = ctx.store.history.with_ids({rule.turn for rule in guesses if rule.turn})
-    said = {exchange.id: exchange.said(Speaker.USER) for exchange in sources}
+    said = {}
+    with suppress(StoreError):  # A guess is no order, even if the history cannot be read.
+        sources = ctx.store.history.with_ids({rule.turn for rule in guesses if rule.turn})
+        said = {exchange.id: exchange.said(Speaker.USER) for exchange in sources}
     by_file, demoted = defaultdict[str, list[tuple[Entry, Entry]]](list), 0
     for rule in guesses:
         verdict = storing.CONFIRMED if _was_edited(rule, said.get(rule.turn, "")) else SUGGESTED

@@ -67,10 +67,8 @@ def write(
         if tags is None:
             tags = [tag for tag in old.tags if tag not in (SUGGESTED, *([] if is_same else [LEARNED, MUTED]))]
         forbids = old.forbids if is_same and forbids is None else forbids
-    peer, type = (
-        None if scope == "global" else ctx.project.peer,
-        type or ("preference" if forbids else "fact"),
-    )
+    peer = None if scope == "global" else ctx.project.peer
+    type = type or ("preference" if forbids else "fact")
     draft = Entry("", title or "", text, "store", "", peer, date, type, (*(tags or ()),))
     draft = replace(draft, forbids=(*(forbids or ()),))
     if old and is_same:
@@ -84,9 +82,8 @@ def write(
     stored = _add(ctx, placed, scope == "team", old)
     if not stored.new and turn is None and LEARNED not in placed.tags:  # Someone asked for it just now.
         stored = _complete(ctx, stored, placed)
-    return replace(
-        stored, masked=safe != draft, replaced=stored.replaced if old or not replaces else replaces
-    )
+    corrected = None if old else replaces
+    return replace(stored, masked=safe != draft, replaced=corrected or stored.replaced)
 
 
 def update(ctx: Context, old: Entry, new: Entry, *, scope: str | None = None) -> Stored:

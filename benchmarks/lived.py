@@ -2,40 +2,28 @@
 
 python -m benchmarks.lived [SET ...] [--no-model] [--misses [KIND ...]]
 
-Each set in benchmarks/data/lived-*.json is played through a gateway's hooks, in a scratch home at default
-settings. Then each probe is asked in a session of its own, with capture off so that it leaves nothing behind.
-Texts are compared without regard to case and white space.
-
-Known       A needle is in what the hooks gave the model in that session, the briefing included.
-Found       A needle is in memory_recall's answer to the prompt, or to the step's error or path.
-Misled      The hooks gave a stale string without any needle, or ahead of the first.
-Characters  All that the hooks gave in that session, less the briefing that a neutral first prompt gets.
-Real rules  The share of stored preferences that quote a turn which a rule probe names as its evidence.
+benchmarks/data/README.md describes the made-up sets, the method and each figure.
 """
 
 import argparse
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from difflib import SequenceMatcher
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 
 from benchmarks import report
-from benchmarks.lived_sessions import Session
-from benchmarks.quality import MODEL
-from tests.harness.gateway import Gateway, wait_until
-from tests.harness.home import Home
-from tests.harness.installs import download_env
+from benchmarks.sessions import Session, asking, complete_index, default_home
+from tests.harness.agent import Agent
 
 DATA = Path(__file__).parent / "data"
-UNSEEN = ("loom", "tide")  # Nothing is fitted or tuned on these.
-TUNING = [path for path in sorted(DATA.glob("lived-*.json")) if not path.stem.endswith(UNSEEN)]
 KINDS = ("decision", "fix", "fact", "rule", "task", "changed", "followup", "resume", "error", "file", "none")
 NEUTRAL_PROMPT = "hello"
-_PREFERENCE = re.compile(r"^<!-- [^\n]*\btype:preference\b[^\n]*\n(.*?)(?=^---$|^<!-- id:|\Z)", re.M | re.S)
+# ovmem gives nothing when a file is opened, and searches a vague prompt without the turns before it.
+UNSUPPORTED = ("file", "followup")
 
 
 @dataclass(frozen=True)
@@ -88,64 +76,35 @@ def turns_of(data: dict) -> dict[str, dict]:
 
 
 def run(data: dict, model: bool) -> Run:
-    with report.scratch_home() as home:
-        if model:
-            del home.env["OPENVIKING_SEMANTIC"]
-            home.env |= download_env()
+    with TemporaryDirectory() as folder, default_home(Path(folder), model=model) as home:
         project = home.project(data["name"], data["origin"])
-        live(home, project, data["sessions"])
-        gateway = home.serve(project, {"OPENVIKING_AUTO_CAPTURE": "0"})
-        if model:
-            await_model(gateway)
-
-        def session() -> Session:
-            return Session(gateway, home.transcript(project), datetime.now(UTC))
-
-        neutral = session()
-        neutral.prompt(NEUTRAL_PROMPT)
-        briefing = "\n".join(neutral.given)
-        outcomes = [
-            Outcome(probe, ask(session(), probe), search(gateway, probe), briefing)
-            for probe in data["probes"]
-        ]
-        return Run(outcomes, [(verdict(rule, data), rule) for rule in preferences(home)])
+        with Agent(home) as ovmem:
+            live(ovmem, project, data["sessions"])
+        with asking(home, project) as ovmem:
+            neutral = Session(ovmem, home.transcript(project))
+            briefing, outcomes = neutral.submit(NEUTRAL_PROMPT), []
+            for probe in data["probes"]:
+                session = Session(ovmem, home.transcript(project))
+                outcomes.append(Outcome(probe, ask(session, probe), search(session, probe), briefing))
+            return Run(outcomes, [(verdict(rule, data), rule) for rule in neutral.rules()])
 
 
-def live(home: Home, project: Path, sessions: list[dict]) -> None:
-    """Play the past, and wait until it is indexed."""
-    gateway = home.serve(project)
+def live(ovmem: Agent, project: Path, sessions: list[dict]) -> None:
     now = datetime.now(UTC)
     for number, past in enumerate(sessions):
         # Sessions of one day keep their order.
         start = now - timedelta(days=past["days_ago"], minutes=5 * (len(sessions) - number))
-        session = Session(gateway, home.transcript(project), start)
+        session = Session(ovmem, ovmem.home.transcript(project), start)
         for turn in past["turns"]:
-            session.turn(turn)
+            session.play(turn)
         session.end()
-    gateway.close()
-    synced = home.run("sync", cwd=project)
-    if synced.returncode:
-        raise SystemExit(synced.stdout + synced.stderr)
-
-
-def await_model(gateway: Gateway) -> None:
-    """A gateway loads the model on first use, and only if it has something to search."""
-
-    def settled() -> bool:
-        gateway.text("memory_recall", query=NEUTRAL_PROMPT)
-        health = gateway.text("memory_health")
-        return f"ready ({MODEL})" in health or "waiting for the first" in health
-
-    try:
-        wait_until(settled, 120, 0.5)
-    except TimeoutError:
-        raise SystemExit(f"The model did not get ready.\n{gateway.text('memory_health')}") from None
+        complete_index(ovmem, project)
 
 
 def ask(session: Session, probe: dict) -> str:
     for turn in probe["before"]:
-        session.turn(turn)
-    session.prompt(probe["prompt"])
+        session.play(turn)
+    session.submit(probe["prompt"])
     if "step" in probe:
         session.step(probe["step"])
     return "\n".join(session.given)
@@ -157,15 +116,8 @@ def query(probe: dict) -> str:
     return probe["prompt"]
 
 
-def search(gateway: Gateway, probe: dict) -> str:
-    if not probe["needles"]:
-        return ""
-    return gateway.text("memory_recall", query=query(probe))
-
-
-def preferences(home: Home) -> list[str]:
-    files = sorted((home.openviking / "memory").rglob("MEMORY.md"))
-    return [text.strip() for file in files for text in _PREFERENCE.findall(file.read_text(encoding="utf-8"))]
+def search(session: Session, probe: dict) -> str:
+    return session.text("memory_recall", query=query(probe)) if probe["needles"] else ""
 
 
 def verdict(rule: str, data: dict) -> str:
@@ -201,9 +153,10 @@ def column(runs: list[Run]) -> dict[str, str]:
 
     return {
         "Known through the hooks, %": mean((o.known for o in helped), 100),
-        "Of those: rules, %": mean((o.known for o in of("rule")), 100),
-        "Of those: errors and files, %": mean((o.known for o in of("error", "file")), 100),
         "Found by `memory_recall`, %": mean((o.found for o in helped), 100),
+        "Known; found, without files and follow-ups, %": both(
+            [outcome for outcome in helped if outcome.probe["kind"] not in UNSUPPORTED]
+        ),
         "Misled about something that changed, %": mean((o.misled for o in of("changed")), 100),
         "Characters drawn by a probe that something helps": mean(o.drawn for o in helped),
         "By one that nothing helps": mean(o.drawn for o in of("none")),

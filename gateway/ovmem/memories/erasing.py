@@ -33,6 +33,7 @@ def memories_from(ctx: Context, name: str) -> list[Entry]:
     turns = {name, ctx.store.diary.id_of(name), *(each.id for each in ctx.store.history.exchanges(name))}
     with suppress(StoreError):  # With the history off, only the outbox knows a session's turns.
         turns.update(ctx.outbox.turns.of(name))
+    ctx.store.catch_up()
     return ctx.store.of_turns(turns)
 
 

@@ -26,7 +26,7 @@ from ovmem.text.masking import mask
 from ovmem.text.statements import Statement
 from ovmem.text.typed import one_line
 
-__all__ = ["Alike", "Forgotten", "memories_from"]
+__all__ = ["memories_from"]
 
 CANDIDATES = 6
 SEARCHED = 50

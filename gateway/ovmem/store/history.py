@@ -23,9 +23,9 @@ from ovmem.text.statements import Statement
 from ovmem.text.tombstones import Screen, Tombstones
 
 EVERYTHING = View(everything=True)
-PROMPT_PATIENCE_S = 0.02  # What a hook may spend on changed files; the rest goes to the background.
-CALL_PATIENCE_S = 3.0  # And a tool's call.
-ALONE_PATIENCE_S = 1.0  # And a hook in a process that has no background.
+PROMPT_WAIT_S = 0.02  # What a hook may spend on changed files; the rest goes to the background.
+CALL_WAIT_S = 3.0  # And a tool's call.
+ALONE_WAIT_S = 1.0  # And a hook in a process that has no background.
 EMBEDDED_BY_A_COMMAND = 60
 
 
@@ -168,11 +168,6 @@ class History:
             return []
         return self.index.ask(view, lambda reader: reader.sessions(limit, offset))
 
-    def edited(self, view: View, limit: int = 1_000) -> list[str]:
-        """The paths that the newest ``limit`` exchanges of the index edited, repeats included."""
-        rows = self.index.ask(view, lambda reader: reader.newest(limit)) if self.index.exists() else []
-        return [path for row in rows for path in row.edited]
-
     def holding(self, text: str, view: View, share: float = 1.0) -> Iterator[Exchange]:
         """The exchanges that hold this ``share`` of the words of ``text``, in any order and letter case."""
         words = set(text.casefold().split())
@@ -200,9 +195,9 @@ class History:
     def refresh(self, view: View, *, hurried: bool = False) -> bool:
         """Index what changed, as far as a hook, if ``hurried``, or a call can wait. False with no history."""
         if self.index.has_worker:
-            budget_s = PROMPT_PATIENCE_S if hurried else CALL_PATIENCE_S
+            budget_s = PROMPT_WAIT_S if hurried else CALL_WAIT_S
         else:
-            budget_s = ALONE_PATIENCE_S if hurried else math.inf
+            budget_s = ALONE_WAIT_S if hurried else math.inf
         folders = None if view.everything else self._files.scopes(view)
         return self.index.refresh(folders, budget_s, thorough=not hurried)
 

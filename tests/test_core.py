@@ -68,6 +68,16 @@ def test_sessions_that_start_at_once_share_one_core_which_ends_with_the_last(hom
     assert not list(home.openviking.glob("ovmem/locks/[cgp]*"))
 
 
+def test_a_session_that_follows_at_once_finds_the_core_still_there(home, project):
+    first = home.serve(project, patch="from ovmem.serve import core; core.LINGER_S = 30")
+    first.text("memory_health")
+    before = home.cores()
+
+    assert first.close() == 0
+
+    assert home.serve(project).text("memory_health") and home.cores() == before
+
+
 def test_each_session_keeps_its_own_folder_server_key_and_restrictions(home, start_standin):
     servers = [start_standin(key=f"made-up-key-of-{name}") for name in ("shop", "blog")]
     folders = [home.project("shop"), home.project("blog")]
@@ -240,7 +250,8 @@ def test_two_versions_run_side_by_side(home, project):
 
     assert FACT in new.recall(QUESTION) and len(home.cores()) == 2
     old.close()
-    assert FACT in new.text("memory_recall", query=QUESTION) and len(home.cores()) == 1
+    wait_until(lambda: len(home.cores()) == 1)
+    assert FACT in new.text("memory_recall", query=QUESTION)
 
 
 def test_with_nothing_to_do_no_process_wakes(home, project):

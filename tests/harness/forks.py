@@ -143,6 +143,7 @@ def _load():
             importlib.import_module(module.name)
     for name in ("anyio._backends._asyncio", "anyio.streams.tls", "dulwich.config", "httpcore"):
         importlib.import_module(name)
+    sys.modules["ovmem.serve.core"].LINGER_S = 0  # So that a test's next gateway starts a core of its own.
     # What each process would compile or look up first.
     rules.lessons(mask("No, always add a test for it. The token=a1B2c3D4e5F6 is für später."))
     languages.other_language("staging database port")

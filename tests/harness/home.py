@@ -21,7 +21,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from contextlib import ExitStack, chdir
+from contextlib import ExitStack, chdir, suppress
 from functools import cache, partial
 from pathlib import Path
 from unittest import mock
@@ -166,7 +166,10 @@ class Home(ExitStack):
 
     def files_holding(self, text: str) -> list[Path]:
         """The files under ~/.openviking that hold this text, databases and logs included."""
-        files = (path for path in self.openviking.rglob("*") if path.is_file())
-        # By chance, a short number also stands within times, ids and hashes.
-        read = (lambda path: IDS.sub(b" ", path.read_bytes())) if text.isdigit() else Path.read_bytes
-        return [path for path in files if text.encode() in read(path)]
+        holding = []
+        for path in self.openviking.rglob("*"):
+            with suppress(FileNotFoundError):  # A core that ends removes some.
+                data = path.read_bytes() if path.is_file() else b""
+                # By chance, a short number also stands within times, ids and hashes.
+                holding += [path] * (text.encode() in (IDS.sub(b" ", data) if text.isdigit() else data))
+        return holding

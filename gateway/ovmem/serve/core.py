@@ -1,9 +1,10 @@
-"""The core: one process that serves all of a user's gateways and commands. It ends with the last of them."""
+"""The core: one process that serves all of a user's gateways and commands. It ends soon after the last."""
 
 import asyncio
 import gc
 import importlib
 import marshal
+import math
 import os
 import secrets
 import signal
@@ -39,6 +40,7 @@ RunCommand = Callable[[App, Mapping[str, Any]], tuple[int, str, str] | None]
 BACKGROUND_DELAY_S = 0.2  # The background job's imports would hold up the first call.
 COLLECT_AFTER_OBJECTS = 10_000
 FIRST_CONNECTION_S = 10.0
+LINGER_S = 2.0  # For a SessionEnd hook, which comes after its gateway's end, and a script's next session.
 HEARTBEAT_S = 1.0
 MAX_COMMANDS = 8
 LAST_CALLS_S = 3.0
@@ -53,8 +55,7 @@ def run(listener: Listener, run_command: RunCommand) -> None:
 
     async def serve() -> None:
         async with open_shared(Path(listener.data)) as shared:
-            core = Core(shared, run_command)
-            await core.listen(listener)
+            await Core(shared, run_command).listen(listener)
         leave(0)
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -143,8 +144,7 @@ class Core:
         self._connections = 0
         # Apart from the other threads, since each command waits for some of those.
         self._commands = anyio.CapacityLimiter(MAX_COMMANDS)
-        self._unused = anyio.Event()
-        self._last: Peer | None = None  # It stays open until we exit, so that the last gateway ends after us.
+        self._lifetime = anyio.CancelScope(deadline=anyio.current_time() + FIRST_CONNECTION_S)
         self._couriers: Couriers | None = None
         shared.on_activity = self._attend
         # Nobody reads our stderr, so an error that ends a thread or a callback is kept for the doctor.
@@ -152,17 +152,16 @@ class Core:
         shared.loop.set_exception_handler(lambda _, failure: shared.report(failure.get("exception")))
 
     async def listen(self, listener: Listener) -> None:
-        """Until the last connection has ended."""
+        """Until soon after the last connection has ended."""
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             self._shared.tasks.start_soon(self._accept, listener, Peer(reader, writer))
 
         server = await asyncio.start_server(accept, sock=socket.socket(fileno=listener.socket.detach()))
         listener.publish()
-        with anyio.move_on_after(FIRST_CONNECTION_S):
-            await self._unused.wait()
-        if self._connections:
-            await self._unused.wait()
+        with self._lifetime:
+            await anyio.sleep_forever()
+        listener.withdraw()
         server.close()
 
     async def serve(self, peer: Peer, length: bytes | None = None) -> None:
@@ -199,9 +198,9 @@ class Core:
         self._shared.on_queued(False)
 
     async def _accept(self, listener: Listener, peer: Peer) -> None:
-        if self._unused.is_set():
+        if self._lifetime.cancel_called:
             return peer.close()
-        self._connections += 1
+        self._connections, self._lifetime.deadline = self._connections + 1, math.inf
         try:
             length = None
             with anyio.move_on_after(FIRST_CONNECTION_S), suppress(OSError, EOFError):
@@ -211,12 +210,10 @@ class Core:
         except Exception as error:
             self._shared.report(error)
         await peer.flush()
+        peer.close()
         self._connections -= 1
-        if self._connections:
-            return peer.close()
-        listener.withdraw()
-        self._last = peer
-        self._unused.set()
+        if not self._connections:
+            self._lifetime.deadline = anyio.current_time() + LINGER_S
 
     async def _serve_gateway(self, peer: Peer, opening: Mapping[str, Any]) -> None:
         async with self._open(opening, resident=True) as app:

@@ -46,7 +46,7 @@ def start(address_file: str, run_command: RunCommand) -> None:
 def run(address_file: str, run_command: RunCommand) -> None:
     """Be the core, unless another process is. The starter waits for a byte on stdout, or for our end."""
     os.chdir(os.path.abspath(os.sep))  # A project's folder must stay free to be deleted or unmounted.
-    for name in [name for name in os.environ if name.startswith(("OPENVIKING_", "OVMEM_"))]:
+    for name in [name for name in os.environ if name.startswith(("OPENVIKING_", "OVMEM_", "SSL_CERT_"))]:
         del os.environ[name]  # They are one session's. Each connection brings its own.
     if (lock := _take_lock(address_file)) is None:
         return

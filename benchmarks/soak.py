@@ -62,7 +62,8 @@ class Conversation:
             self.session.transcript.turn(prompt, reply)
             self.said += [prompt, reply]
             if self.random.random() < STORES_PER_TURN:
-                self.stored.append(Fact(self.random.randrange(10**6, 10**7)).claim)
+                # In words of its own: what only repeats a stored memory is not sent a second time.
+                self.stored.append(f"Ticket {Fact(self.random.randrange(10**6, 10**7)).service} is closed")
                 # As a model would, when it is told that the call may not have been carried out.
                 wait_until(
                     lambda: "result" in self.session.gateway.call("memory_store", text=self.stored[-1])

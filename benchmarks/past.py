@@ -2,23 +2,18 @@
 
 import json
 import re
-import subprocess
 import uuid
-from collections import Counter
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.corpus import Fact, filler
+from benchmarks.mirror import Entries, people, prompts
 from tests.harness.home import Home
 
 # Public Claude Code sessions, on the branch entire/checkpoints/v1.
 REPOSITORY, COMMIT = "hutusi/amytis", "85774adae310a3802eea213f8a5cae4050a4c55a"
 IMPORTED_SHARE = 0.75
-UNTYPED = ("<", "[Request interrupted", "This session is being continued", "Caveat:")
-
-Entries = list[dict]
 
 
 class Past(NamedTuple):
@@ -53,18 +48,9 @@ class Past(NamedTuple):
         return files
 
 
-def real(mirror: Path) -> Past:
-    """Of the person who typed most. ``mirror`` holds the git directory ``OWNER+NAME/repo``."""
-    git = ["git", "-C", mirror / REPOSITORY.replace("/", "+") / "repo"]
-    listed = subprocess.check_output([*git, "ls-tree", "-r", COMMIT], encoding="utf-8").splitlines()
-    longest: dict[str, Entries] = {}  # A session is saved at every commit.
-    for blob in sorted({line.split()[2] for line in listed if line.endswith("/full.jsonl")}):
-        entries = _entries(subprocess.run([*git, "cat-file", "blob", blob], capture_output=True).stdout)
-        if _prompts(entries) and len(entries) > len(longest.get(id := entries[-1]["sessionId"], ())):
-            longest[id] = entries
-    sessions = sorted(longest.values(), key=lambda entries: entries[0]["timestamp"])
-    [(person, _)] = Counter(_home(each) for each in sessions for _ in _prompts(each)).most_common(1)
-    return _split("real", [each for each in sessions if _home(each) == person])
+def real(folder: Path) -> Past:
+    """Of the person who typed most. ``folder`` is a mirror."""
+    return _split("real", people(folder, REPOSITORY, COMMIT)[0])
 
 
 def made_up() -> Past:
@@ -90,35 +76,6 @@ def made_up() -> Past:
 
 def _split(kind: str, sessions: list[Entries]) -> Past:
     cut = int(len(sessions) * IMPORTED_SHARE)
-    count = sum(len(_prompts(each)) for each in sessions[:cut])
+    count = sum(len(prompts(each)) for each in sessions[:cut])
     title = f"{kind} prompts, after {cut} {kind} sessions with {count} prompts"
-    return Past(title, sessions[:cut], list(map(_prompts, sessions[cut:])))
-
-
-def _entries(transcript: bytes) -> Entries:
-    entries = []
-    for line in transcript.splitlines():
-        with suppress(ValueError):
-            entries.append(json.loads(line))
-    return [
-        each
-        for each in entries
-        if isinstance(each, dict) and each.keys() >= {"timestamp", "cwd", "sessionId"}
-    ]
-
-
-def _home(entries: Entries) -> str:
-    return "/".join(re.split(r"[/\\]", entries[0]["cwd"])[:3])
-
-
-def _prompts(entries: Entries) -> list[str]:
-    prompts = []
-    for entry in entries:
-        if entry.get("type") == "user" and not (entry.get("isMeta") or entry.get("isSidechain")):
-            content = entry["message"]["content"]
-            text = (
-                content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
-            )
-            if (text := text.strip()) and not text.startswith(UNTYPED):
-                prompts.append(text)
-    return prompts
+    return Past(title, sessions[:cut], list(map(prompts, sessions[cut:])))

@@ -220,12 +220,13 @@ def test_the_servers_copy_of_a_rule_stays_out_once_the_rule_is_edited(agent, pro
     assert "bun" in given and "Tabs" in given and "pnpm" not in given
 
 
-def test_a_servers_memory_with_another_number_is_no_repeat(agent, project, server):
+def test_a_servers_memory_with_another_number_or_name_is_no_repeat(agent, project, server):
     session = agent.session(project)
     session.store("The staging database listens on port 6543.")
     server.add_memory("The staging database listens on port 7000.", PEER, "entities/new.md")
     server.add_memory("Its staging database is listening on port 6543.", PEER, "entities/same.md")
+    server.add_memory("The billing database listens on port 6543.", PEER, "entities/other.md")
 
     found = session.text("memory_recall", query="Which port does the staging database listen on?")
 
-    assert "new.md" in found and "same.md" not in found and "6543" in found
+    assert "new.md" in found and "other.md" in found and "same.md" not in found and "6543" in found

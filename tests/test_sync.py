@@ -535,3 +535,14 @@ def test_what_a_turn_stored_is_not_sent_for_extraction_and_the_rest_of_it_is(com
     assert [session.texts for session in server.sessions.values()] == [
         ["The checkout deadlocks, find out why."]
     ]
+
+
+def test_a_like_fact_and_a_question_still_go_for_extraction(computer, server):
+    a, said = computer("a"), "The billing service uses Postgres. Does the auth service use Postgres?"
+    a.chat.prompt(said)
+    a.chat.store("The auth service uses Postgres.")
+    a.chat.stop()
+
+    a.sync()
+
+    assert [session.texts for session in server.sessions.values()] == [[said]]

@@ -64,7 +64,9 @@ async def made_from(api: Api, sessions: Sequence[str], said: Sequence[str] | Non
             is_own, is_mixed = uri in added and text.strip() == last_written[uri].strip(), True
         else:
             whole = "\n".join(said)
-            is_mixed = quotes(text, said) or any(overlap.repeats(each, whole) for each in sentences(summary))
+            is_mixed = quotes(text, said) or any(
+                overlap.resembles(each, whole) for each in sentences(summary)
+            )
             is_own = overlap.repeats(summary, whole) or (bool(quoted) and quotes(text, said))
         if is_own or is_mixed:
             (found.own if is_own else found.mixed).append(entry)

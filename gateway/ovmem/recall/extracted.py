@@ -18,7 +18,7 @@ from anyio.to_thread import run_sync
 from ovmem.app import App, Context
 from ovmem.errors import ServerError, StoreError
 from ovmem.model import Entry, View
-from ovmem.openviking import extraction, uris
+from ovmem.openviking import uris
 from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import Json, Listed, each_at_once
 from ovmem.outbox.logins import login_id
@@ -57,12 +57,6 @@ def repeated(ctx: Context, backend: Backend, peers: Iterable[str | None]) -> set
     """The URIs of the server's preferences that are known to be its copies of stored memories."""
     copies = (_load(_file(ctx.app, backend, peer)) for peer in peers)
     return {uri for copied in copies for uri, copy in copied.items() if copy.get("repeat")}
-
-
-async def quoting(
-    ctx: Context, backend: Backend, sessions: Sequence[str], said: Sequence[str] | None
-) -> list[Entry]:
-    return (await extraction.made_from(backend.api, sessions, said)).own
 
 
 def refresh_soon(ctx: Context, *, changed: bool = False) -> None:

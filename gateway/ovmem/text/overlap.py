@@ -1,34 +1,46 @@
 """Whether one text only says again what another says, judged by their terms."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from ovmem.text import terms
 from ovmem.text.sentences import sentence_spans
+from ovmem.text.statements import is_negated
 
-REPEATED_SHARE = 0.6
+RESEMBLING_SHARE = 0.6
+
+# The words that a model adds when it reports what was said, and a person when asking to have it kept.
+_FRAMING = """according user assistant agent prefers preference decided decision stated mentioned noted note
+reported confirmed requested explained remember please stored saved rule"""
 _DATE = re.compile(r"\b20\d\d-\d\d-\d\d\b")
 
 
 def repeats(text: str, other: str) -> bool:
-    """Whether ``other`` has most of the terms of ``text``, and each of its numbers apart from dates."""
-    own = _terms(text)
-    added = own - _terms(other)
-    if not own or len(added) > (1 - REPEATED_SHARE) * len(own):
-        return False
-    return not re.search(r"\d", "".join(added))
+    """Whether ``text`` adds nothing to ``other``: no telling word, no number but a date, and no negation."""
+    own = _telling(text)
+    return bool(own) and own <= _telling(other) and (is_negated(other) or not is_negated(text))
+
+
+def resembles(text: str, other: str) -> bool:
+    """Whether ``other`` has most of the telling words of ``text``."""
+    own = _telling(text)
+    return bool(own) and len(own & _telling(other)) >= RESEMBLING_SHARE * len(own)
 
 
 def without_repeats(text: str, statement: str) -> str:
-    """``text`` without the sentences that say ``statement``, or part of it, and little else."""
+    """``text`` without the sentences that add nothing to ``statement``. A question stays."""
     for start, end in reversed(sentence_spans(text)):
-        sentence = text[start:end]
-        wraps_it = repeats(statement, sentence) and len(_terms(sentence)) <= 2 * len(_terms(statement))
-        if wraps_it or repeats(sentence, statement):
+        if repeats(text[start:end], statement) and text[end - 1] not in "?？":
             text = text[:start] + text[end:].lstrip(" ")
     return text.strip()
 
 
 @lru_cache(maxsize=256)
-def _terms(text: str) -> frozenset[str]:
-    return frozenset(term for term in terms.terms(_DATE.sub("", text)) if not term.endswith(terms.START))
+def _telling(text: str) -> frozenset[str]:
+    found = frozenset(term for term in terms.terms(_DATE.sub("", text)) if not term.endswith(terms.START))
+    return found - _untelling()
+
+
+@cache
+def _untelling() -> frozenset[str]:
+    return terms.everyday_terms() | frozenset(terms.terms(_FRAMING))

@@ -58,6 +58,15 @@ def test_the_models_own_calls_get_cards_and_show_what_it_opened(session, page):
     assert f"tools 3 times, and opened 1 entry that it had been given. {FACT} once" in page.text("overview")
 
 
+def test_a_call_of_the_servers_own_tool_gets_a_card_with_its_size(home, gateway, transcript, page):
+    gateway.call("find", query="zebra crossing")
+    gateway.hook("Stop", **transcript.fields)
+
+    wait_until(lambda: re.search(r"called the server's tool find .* \d+ characters", page.text("recall")))
+
+    assert "Tool calls 0" not in page.text("overview") and home.files_holding("zebra") == []
+
+
 def test_a_card_never_keeps_what_the_model_was_asked_to_forget(home, session, page):
     session.store(FACT)
     session.text("memory_list"), session.text("memory_recall", query="staging")

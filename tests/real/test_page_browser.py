@@ -240,7 +240,12 @@ def test_a_session_appears_live_reads_as_markdown_and_becomes_a_memory(served, t
     expect(tab.locator(".hook .given")).to_contain_text(FACT)
     tab.get_by_label("Try a prompt").fill("staging database port")
     expect(tab.locator("#drawn")).to_contain_text("likely to help")
-    assert "staging" not in tab.url
+    tab.get_by_label("Ask about an entry").press_sequentially("6543")
+    expect(tab.locator("#asked")).to_contain_text("A new session is given it.")
+    assert "staging" not in tab.url + tab.locator("#places").inner_html()
+    tab.get_by_role("link", name="All projects").click()
+    tab.wait_for_url("**in=*")
+    expect(tab.locator("#drawn")).to_contain_text(FACT)
 
     tab.get_by_role("link", name="Sessions").click()
     tab.get_by_role("link", name=question).click()

@@ -16,7 +16,7 @@ from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
 from ovmem.hosts.interface import Moment
 from ovmem.model import Entry, Message, Shown, Speaker
-from ovmem.store.given import OFF_THE_RECORD, OPENED, Given
+from ovmem.store.given import OFF_THE_RECORD, OPENED, SERVER_CALL, Given
 from ovmem.text.masking import mask
 from ovmem.text.typed import one_line
 
@@ -27,6 +27,11 @@ COPIED_TOOLS = ("memory_recall", "memory_list", "memory_diary", "memory_store", 
 
 
 async def note(ctx: Context, hook: Hook) -> None:
+    """Record what a hook gave, after the sizes of the calls that were forwarded since the last one."""
+    while ctx.app.server_calls:
+        tool, chars = ctx.app.server_calls.popleft()
+        call = Given(time.time(), None, "", "", SERVER_CALL + one_line(tool, 60), "", "", chars)
+        await _record(ctx, call, hook.event.cwd)
     event, text = hook.event, hook.outcome.context or hook.outcome.denial
     if text or (event.moment is Moment.PROMPT and event.text):
         subject, moment = event.command or event.text, event.moment.name.lower()

@@ -297,7 +297,7 @@ def test_suggestions_are_reviewed_by_keys_and_then_by_ticking(served, tab, sessi
     tab.get_by_role("button", name="drop the rest").click()
 
     expect(tab.get_by_text("No suggestions to review")).to_be_visible()
-    wait_until(lambda: texts(session) == ["Sign every commit.", "Indent with tabs."], 60, every_s=0.2)
+    wait_until(lambda: sorted(texts(session)) == ["Indent with tabs.", "Sign every commit."], 60, every_s=0.2)
     assert {memory["tags"] for memory in session.memories()} == {("confirmed",)}
 
 

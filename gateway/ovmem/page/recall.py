@@ -15,10 +15,8 @@ from ovmem.recall.past import STRONG
 from ovmem.store import browsing
 from ovmem.store.exchanges import Exchange
 from ovmem.store.given import Given, parts_of
-from ovmem.text.terms import terms
 
 MOST_ASKED = 3  # Entries that the words in the field "about" may name.
-MOST_ALIKE = 10  # Exchanges among which a prompt that was sent before is looked for.
 MOST_ELSEWHERE = 3
 
 
@@ -96,9 +94,8 @@ def _context_in_its_folder(visit: Visit) -> Context:
 
 def _sent_before(ctx: Context, prompt: str) -> Exchange | None:
     """The latest turn that had this very prompt. It would be its own best match."""
-    words = " ".join(filter(terms, prompt.split()[:100]))
-    alike = browsing.exchanges(ctx.store.history, ctx.view(), MOST_ALIKE, words) if words else []
     typed = prompt.casefold().split()
+    alike = browsing.exchanges_titled_like(ctx.store.history, ctx.view(), prompt)
     return next((each for each in alike if _prompt_of(each).casefold().split() == typed), None)
 
 
@@ -109,7 +106,7 @@ async def _in_other_projects(ctx: Context, prompt: str) -> list[Verdict]:
         return []
     # The server is asked about all projects, since it may know some that this computer does not.
     wider = ctx.view("all") if ctx.backend_in_use else replace(view, peers=(*others,), folders=(), team=False)
-    found = (await service.recall(ctx, query, wider, 4 * MOST_ELSEWHERE)).ranked
+    found = (await service.recall(ctx, query, wider, 4 * MOST_ELSEWHERE, hurried=True)).ranked
     return [
         Verdict(item.entry, Silence.OTHER_PROJECT)
         for item in found

@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, zip_longest
 from textwrap import dedent
 
@@ -168,3 +169,6 @@ _templates.filters.update(
     one_line=one_line,
     number="{:,}".format,
 )
+for _name in ("icon", "act"):
+    _macro = getattr(_templates.get_template("buttons.html").module, _name)
+    _templates.globals[_name] = lru_cache(maxsize=2048, typed=True)(_macro)

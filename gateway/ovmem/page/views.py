@@ -42,6 +42,8 @@ def memories(visit: Visit) -> str:
     muted_elsewhere = _muted_by_list(visit)
     counts[MUTED] += len(muted_elsewhere)
     linked = [id for memory in rows for id in (memory.turn, *memory.corrects) if id]
+    # Only a rule under review is shown beside the words of its turn.
+    look_up = browsing.exchanges_with_ids if tag in (LEARNED, SUGGESTED) else browsing.exchange_rows
     return visit.render(
         "memories.html",
         rows=rows,
@@ -50,7 +52,7 @@ def memories(visit: Visit) -> str:
         counts=counts,
         muted_elsewhere=muted_elsewhere,
         named=list(visit.entries(ids).values()) if words and not rows else [],
-        turns=browsing.exchanges_with_ids(visit.ctx.store.history, linked),
+        turns=look_up(visit.ctx.store.history, linked),
         uses=visit.site.app.given.uses(memory.id for memory in rows),
         problems=[each for store in stores for each in store.known_problems(visit.ctx.project.peer)],
         types=TYPES,

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -110,6 +111,7 @@ class Visit:
         home = ids.from_path(self.site.app.env.get("HOME", "")) + "-"
         return _NAMES.get(place) or re.sub(rf"^{re.escape(home)}|^[\w.-]*\.[a-z]+-", "", place) or place
 
+    @cached_property
     def projects(self) -> list[str]:
         """This folder's comes first."""
         places = {"", self.place, *map(self.place_of, browsing.peers(self.here.store))} - _NAMES.keys()

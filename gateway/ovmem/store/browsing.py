@@ -17,6 +17,7 @@ from ovmem.store.exchanges import Exchange
 from ovmem.store.history import EVERYTHING, History
 from ovmem.store.history_index import HistoryReader, PastSession, Row
 from ovmem.store.layout import scope_of
+from ovmem.store.markdown import title_of
 from ovmem.store.memory_index import MemoryReader
 from ovmem.store.reader import Reader
 from ovmem.store.sessions import peer_of
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 MOST_WORDS = 16
 STEM_SHARE = 0.6  # Of a half-typed word, which a shorter stem must cover.
+RAREST_TERMS, MOST_ALIKE = 3, 50
+MOST_BRANCHES = 50
 MOST_SCANNED = 5_000  # Entries that are read for a word that is not in the index.
 
 
@@ -145,6 +148,21 @@ def exchanges_named(history: History, view: View, id: str) -> list[Exchange]:
     return list(filter(None, map(history.index.read, _of_history(history, view, ask) or [])))
 
 
+def exchanges_titled_like(history: History, view: View, prompt: str) -> list[Exchange]:
+    """Recent ones that have the prompt's rarest terms, and whose own prompt starts as it does."""
+
+    def ask(reader: HistoryReader) -> list[Row]:
+        counts = reader.counts(term for term in terms(prompt) if not term.endswith(START))
+        rarest = sorted(counts, key=counts.__getitem__)[:RAREST_TERMS]
+        # A far commoner term would only cost time.
+        groups = [{term} for term in rarest if counts[term] <= max(MOST_ALIKE, 4 * counts[rarest[0]])]
+        return reader.newest(MOST_ALIKE, having=groups) if groups else []
+
+    title = title_of(prompt).casefold()
+    rows = [row for row in _of_history(history, view, ask) or [] if row.title.casefold() == title]
+    return list(filter(None, map(history.index.read, rows)))
+
+
 def is_named(session: str, start: str) -> bool:
     """Whether a session's name, or the host's id within it, starts so."""
     return any(name.lower().startswith(start.lower()) for name in (session, session.partition("-")[2]))
@@ -166,8 +184,8 @@ def history_size(history: History, view: View) -> tuple[int, int]:
 
 @lru_cache(maxsize=16)
 def branches(history: History, view: View, size: tuple[int, int]) -> list[str]:
-    """Finding them reads every exchange's row, so they are kept while the history has that ``size``."""
-    return _of_history(history, view, HistoryReader.branches) or []
+    """The latest. Finding them reads every row, so they are kept while the history has that ``size``."""
+    return (_of_history(history, view, HistoryReader.branches) or [])[:MOST_BRANCHES]
 
 
 def exchanges_by_day(history: History, view: View, since: str) -> Counter[str]:

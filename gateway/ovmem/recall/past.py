@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 STRONG = 0.51  # A search whose leading passages are weaker says that nothing matches well.
 PLAIN = 0.68  # A first prompt that matches so well gets more room.
-RELATED, LISTED = 0.45, 0.25  # An exchange with no passage as strong has no place in a note; in a list.
+# How strong an exchange's best passage must be: in a note, for a later change there, and in a list.
+RELATED, CHANGING, LISTED = 0.45, 0.35, 0.25
 NEW_WORDS = 1.6  # What a later prompt's new words must weigh in one passage,
 NEW_WORDS_ASKED = 0.7  # or those of a question, in a leading passage that matches well.
 FIRST_WIDTH, NOTE_WIDTH, LISTED_WIDTH = 2_000, 1_200, 5_950
@@ -95,8 +96,7 @@ class Past:
         matches = self._to_volunteer(search, is_plan) if may_speak else []
         silence = _why_silent(prompt, matches, held, new, asks) if may_speak else Silence.NO_NEW_SUBJECT
         said = [] if silence else [each for each in _related(matches, RELATED) if each.row.id not in told]
-        corrections = [each for each in _related(matches, LISTED) if said and _is_correction(each)]
-        changes = self._changes(search, best_first({*said, *corrections}), said[:1], memories)
+        changes = self._changes(search, _related(matches, CHANGING), said[:1], memories)
         order = [each for each in (*said[:1], *changes, *said) if each.key not in held.passages]
         room = FIRST_WIDTH if strength_of(matches) >= PLAIN and not held.searched else NOTE_WIDTH
         chosen = choose(self.index, self.reader, order, room, LEADERS, outcomes=False)

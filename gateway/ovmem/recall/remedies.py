@@ -27,6 +27,7 @@ COMMON = 3  # An error that so many exchanges had is one that any edit can cause
 REMARKS = 3  # So many of the agent's messages after a failure may explain it.
 STUMBLE_SESSIONS = 3
 MOST_STUMBLES = 2
+ANY_ERROR = "error failed test file line"  # Words that say nothing of which error is meant.
 LINE_CHARS, WORKED_CHARS = 100, 200
 
 _DOCUMENT = Lazy(r"(?s)<<.*")  # A commit's message, as a rule.
@@ -132,7 +133,7 @@ def _is_open(failure: Message, later: Message) -> bool:
 
 def _cause(failure: Message, after: list[Message], *, is_last: bool, retried: bool) -> str:
     """What the agent said next about a failure: a cause that follows it at once, or has its words."""
-    subject = cues.subject_words("\n".join(error_lines(failure.text)))
+    subject = cues.subject_words("\n".join(error_lines(failure.text))) - cues.subject_words(ANY_ERROR)
     remarks = [each for each in after if each.speaker is Speaker.ASSISTANT and each.text]
     for remark in remarks[:REMARKS]:
         parts = [unformatted(each) for each in cut(without_narration(remark.text))]

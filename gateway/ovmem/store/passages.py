@@ -60,14 +60,13 @@ def traits(exchange: Exchange, found: list[Passage]) -> list[tuple[Speaker, int,
     """Each passage's speaker, width and flags: what ranking needs to know without reading it."""
     reply, described = reply_place(exchange), []
     for place, (speaker, _, text, message) in enumerate(found):
-        retracts = speaker in (Speaker.USER, Speaker.ASSISTANT) and cues.retracts(text)
+        by_user = speaker is Speaker.USER
+        retracts = speaker in (Speaker.USER, Speaker.ASSISTANT) and cues.retracts(text, by_user=by_user)
         flags = {
             CONCLUDES: message == reply or speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST),
             OPENS: not place or found[place - 1].message != message,
             EXPLAINS: cues.gives_a_reason(text),
-            CHANGES: retracts
-            or cues.tells_of_a_removal(text)
-            or (speaker is Speaker.USER and cues.tells_of_a_change(text)),
+            CHANGES: retracts or cues.reports_a_change(text) or (by_user and cues.tells_of_a_change(text)),
             RETRACTS: retracts,
         }
         described.append((speaker, width(text), sum(flag for flag, holds in flags.items() if holds)))
@@ -119,7 +118,7 @@ def without_narration(text: str, *, is_answer: bool = False) -> str:
     for begin, end in sentence_spans(text):
         if cues.is_narration(text[begin:end], in_answer=is_answer):
             kept.append(text[start:begin])
-            start = end
+            start = end + (text[end : end + 1] == " ")
     return "".join([*kept, text[start:]]).strip()
 
 

@@ -66,11 +66,11 @@ _CAUSE = Lazy(
 )
 _REMOVAL = Lazy(
     r"(?i)\b(?:remov|replac|revert|renam|swap|switch|drop|cancel)(?:e[sd]?|s|[pl]?ed|ing)?\b"
-    r"|no longer|instead of|any ?more|删除|去掉|改[用为成]|换成|不再"
+    r"|no longer|instead of|any ?more|删除|去掉"
 )
+_OBJECTION = Lazy(r"(?i)\W*(?:no(?:pe)?[,.!]|不对)")
 _RETRACTION = Lazy(
-    r"(?i)\A\W*(?:no(?:pe)?[,.!]|actually\b|correction\b|不对)"
-    r"|\b(?:i|that|this|diagnosis) was (?:wrong|mistaken)"
+    r"(?i)\A\W*(?:actually|correction)\b|\b(?:i|that|this|diagnosis) was (?:wrong|mistaken)"
     r"|\b(?:real|actual) (?:cause|problem|reason)\b|\b(?:scratch|retract\w*|take back) (?:that|what|my)\b"
     r"|(?:n.t|not) the cause|(?:that|it) did(?:n.t| not) (?:work|help|fix)|搞错了|真正的原因"
 )
@@ -141,8 +141,9 @@ def tells_of_now(text: str) -> bool:
     return bool(_NOW.search(text))
 
 
-def tells_of_a_removal(text: str) -> bool:
-    return bool(_REMOVAL.search(text))
+def reports_a_change(text: str) -> bool:
+    """For the agent's words, which are too many to ask for their language."""
+    return bool(_REMOVAL.search(text) or _CHANGE.search(text))
 
 
 def is_narration(sentence: str, *, in_answer: bool) -> bool:
@@ -158,8 +159,9 @@ def states_a_cause(text: str) -> bool:
     return gives_a_reason(text) or bool(_CAUSE.search(text))
 
 
-def retracts(text: str) -> bool:
-    return bool(_RETRACTION.search(text))
+def retracts(text: str, *, by_user: bool) -> bool:
+    """The agent's "No" only answers a question."""
+    return bool(_RETRACTION.search(text) or (by_user and _OBJECTION.match(text)))
 
 
 def refuses(reply: str) -> bool:

@@ -104,10 +104,14 @@ def _remedies(past: Past, error: str) -> Iterator[Remedy]:
     counts = past.reader.key_counts(f"error:{each}" for each in own)
     for row in past.reader.newest(READ, keys=counts) if counts else ():
         for remedy in _in_exchange(past, row):
-            shared = own & signatures(remedy.failure.text)
-            is_rare = any(counts.get(f"error:{each}", 0) < COMMON for each in shared)
+            theirs = signatures(remedy.failure.text)
+            is_rare = any(counts.get(f"error:{each}", 0) < COMMON for each in own & theirs)
+            # If that failure had other errors too, the cause may be theirs.
+            fits = theirs <= own or len(_subject(error) & cues.subject_words(remedy.cause)) > 1
             is_named = any(name in error for name in _CODE.findall(remedy.cause))
-            if is_same_error(error, remedy.failure.text) and (remedy.worked or is_rare or is_named):
+            if is_same_error(error, remedy.failure.text) and (
+                remedy.worked or (is_rare and fits) or is_named
+            ):
                 yield remedy
 
 
@@ -133,7 +137,7 @@ def _is_open(failure: Message, later: Message) -> bool:
 
 def _cause(failure: Message, after: list[Message], *, is_last: bool, retried: bool) -> str:
     """What the agent said next about a failure: a cause that follows it at once, or has its words."""
-    subject = cues.subject_words("\n".join(error_lines(failure.text))) - cues.subject_words(ANY_ERROR)
+    subject = _subject(failure.text)
     remarks = [each for each in after if each.speaker is Speaker.ASSISTANT and each.text]
     for remark in remarks[:REMARKS]:
         parts = [unformatted(each) for each in cut(without_narration(remark.text))]
@@ -146,3 +150,7 @@ def _cause(failure: Message, after: list[Message], *, is_last: bool, retried: bo
             if len(subject & cues.subject_words(text)) >= needed:
                 return text
     return ""
+
+
+def _subject(error: str) -> set[str]:
+    return cues.subject_words("\n".join(error_lines(error))) - cues.subject_words(ANY_ERROR)

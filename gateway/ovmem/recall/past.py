@@ -96,7 +96,9 @@ class Past:
         matches = self._to_volunteer(search, is_plan) if may_speak else []
         silence = _why_silent(prompt, matches, held, new, asks) if may_speak else Silence.NO_NEW_SUBJECT
         said = [] if silence else [each for each in _related(matches, RELATED) if each.row.id not in told]
-        changes = self._changes(search, _related(matches, CHANGING), said[:1], memories)
+        corrections = [each for each in _related(matches, LISTED) if _is_correction(each)]
+        later = best_first({*_related(matches, CHANGING), *corrections})
+        changes = self._changes(search, later, said[:1], memories)
         order = [each for each in (*said[:1], *changes, *said) if each.key not in held.passages]
         room = FIRST_WIDTH if strength_of(matches) >= PLAIN and not held.searched else NOTE_WIDTH
         chosen = choose(self.index, self.reader, order, room, LEADERS, outcomes=False)

@@ -36,6 +36,8 @@ _VERDICT = Lazy(
 )
 _FAILED_TEST = Lazy(r"\W*(?:FAIL(?:ED|:)|\(fail\)|not ok \d*|[✗✘✕●])\s+(\S+::\S+|.+)")
 _PATH = Lazy(r"(?<![\w:/])(?!\w+://)[\w.~@\[\]-]*[/\\][^\s:'\"]*|\b[\w-]+\.[a-z]{1,4}(?=[:(]\d)")
+# A conflict, a missing file or a linter's finding, which ends in its rule, is another error in another file.
+_ABOUT_A_FILE = Lazy(r"(?i)conflict|no such file|:\d+:\d+:.* \([a-z-]+\)$")
 _NUMBER = Lazy(r"\b(?![0-9a-f]{7,40}\b(?<![0-9]{7})|[0-9a-f]{40})(?:0x[0-9a-f]+|\d[\d.]*[a-zµ]{0,2})\b")
 
 
@@ -83,7 +85,7 @@ def _faults(lines: list[str]) -> list[int]:
 
 
 def _blurred(line: str) -> str:
-    is_about_a_file = re.search("(?i)conflict|no such file", line)
+    is_about_a_file = _ABOUT_A_FILE.search(line)
     line = _PATH.sub(
         lambda path: re.split(r"[/\\]", path[0].rstrip("/"))[-1] if is_about_a_file else " ", line
     )

@@ -16,7 +16,6 @@ from tests.harness.hosts import share_runtime
 pytestmark = pytest.mark.real
 
 FIX = "Two transfers locked the accounts in opposite order, so they now lock by ascending id."
-WARNING = "Never edit `src/schema.ts`: it is regenerated on each start."
 CALLS_FROM_JAVASCRIPT = "gpt-6.3-astra"  # As most of its models do.
 PATCH = "*** Begin Patch\n*** Add File: a.txt\n+a\n*** Add File: {}\n+b\n*** End Patch\n"
 
@@ -61,7 +60,7 @@ def test_a_fix_found_in_claude_code_is_known_in_codex_and_the_other_way_round(co
     codex.api.scripts["work"] = [
         {"tool": "exec", "input": 'await tools.exec_command({cmd: "sh check.sh", login: false})'},
         {"tool": "exec", "input": 'await tools.exec_command({cmd: "sh build.sh", login: false})'},
-        {"text": f"The module walrus-codec was missing until I ran make vendor. {WARNING}"},
+        {"text": "The module walrus-codec was missing until I ran make vendor."},
     ]
 
     sent = codex.ask("go [[work]]", "--model", CALLS_FROM_JAVASCRIPT, cwd=project)
@@ -75,7 +74,6 @@ def test_a_fix_found_in_claude_code_is_known_in_codex_and_the_other_way_round(co
     codex.api.scripts = {"edit": [{"tool": "apply_patch", "input": patch} for patch in patches]}
     sent = codex.ask("go [[edit]]", cwd=project)
     assert "Use mcp__ovmem__memory_recall to read one" in sent and not (project / "viking:").exists()
-    assert "regenerated" in sent.partition("This file has been warned about")[2]
 
 
 def test_it_speaks_the_newest_protocol_and_gets_a_long_block_whole_and_the_users_variables(

@@ -290,8 +290,8 @@ class Eraser:
         found = {each.id: each for each in own}
         if cutter.reach:
             found |= {each.id: each for name in sessions for each in self._history.exchanges(name)}
-            words = cutter.statement.telling_words()
-            found |= {each.id: each for each in self._history.holding(words, cutter.reach)}
+            saying = self._history.matching(cutter.statement.may_be_in, cutter.reach)
+            found |= {each.id: each for each in saying}
         yield from found.values()
 
     def _is_made_from(self, memory: Entry, exchange: Exchange) -> bool:

@@ -30,6 +30,7 @@ __all__ = ["memories_from"]
 
 CANDIDATES = 6
 SEARCHED = 50
+COMPARED = 1_000  # Most exchanges hold some words of a memory that has only common ones.
 LIKELY_SHARE = 0.4  # An exchange with fewer of a memory's words is not looked at.
 LOOKUP_S = 3.0
 EXTRACTED_LOOKUP_S = 20.0
@@ -135,7 +136,9 @@ def _alike(ctx: Context, memory: Entry, view: View) -> Iterator[Alike]:
     places = {Kind.MEMORY: "memory", Kind.EXCHANGE: "history", Kind.DIARY: "diary"}
     ranked = [item.entry for store in ctx.stores(view) for item in rank(store, query, view, limit=SEARCHED)]
     past = (each.entry for each in ctx.store.history.holding(statement.key_words(), view, LIKELY_SHARE))
-    echoes = islice((entry for entry in past if statement.is_echoed_by(entry.text)), SEARCHED)
+    echoes = islice(
+        (entry for entry in islice(past, COMPARED) if statement.is_echoed_by(entry.text)), SEARCHED
+    )
     found = [
         (entry.id, "team" if entry.origin == "team" else places[entry.kind], entry.text)
         for entry in (*ranked, *echoes)

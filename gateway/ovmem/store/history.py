@@ -172,16 +172,19 @@ class History:
         """The exchanges that hold this ``share`` of the words of ``text``, in any order and letter case."""
         words = set(text.casefold().split())
 
-        def holds(data: bytes) -> bool:
-            whole = data.decode(errors="replace").casefold()
-            return sum(word in whole for word in words) >= share * len(words)
+        def holds(said: str) -> bool:
+            return sum(map(said.casefold().__contains__, words)) >= share * len(words) > 0
 
+        return self.matching(holds, view)
+
+    def matching(self, test: Callable[[str], bool], view: View) -> Iterator[Exchange]:
+        """The exchanges whose Markdown passes ``test``. A file that fails it as a whole is skipped."""
         return (
-            self._files.parse(scope, name, data, span)
-            for scope, name in self._files.all(view)
-            if words and holds(data := self._files.read(scope, name))
+            self._files.parse(*place, data, span)
+            for place in self._files.all(view)
+            if test((data := self._files.read(*place)).decode(errors="replace"))
             for span in reversed(list(spans(data)))
-            if holds(data[span.body : span.end])
+            if test(data[span.body : span.end].decode(errors="replace"))
         )
 
     def exists(self, view: View) -> bool:

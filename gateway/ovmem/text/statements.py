@@ -76,6 +76,10 @@ class Statement:
             for words in wordings(text)
         )
 
+    def may_be_in(self, text: str) -> bool:
+        """A quick test: whether ``text`` has its first words in a row."""
+        return bool(self._first_words.search(_plain(text)))
+
     def is_reworded_by(self, clause: str) -> bool:
         """Whether ``clause`` says this or a part of it in any words, or speaks of remembering it."""
         theirs, about_memory = _subjects(clause), bool(_ABOUT_MEMORY.search(clause))
@@ -94,7 +98,7 @@ class Statement:
     def cut_from(self, text: str, *, reworded: bool = False) -> Cut:
         """Take out the sentences that say just this, and with ``reworded`` the clauses that reword it."""
         said = Cut(text, [])
-        if self._terms == {""} or text.endswith("…") or self.looks_like(text):
+        if self.may_be_in(text):
             said = without(text, sentence_spans(text), self.is_said_by, {1, self.sentence_count})
         if not reworded:
             return said
@@ -137,6 +141,10 @@ class Statement:
             return False
         rest = self.words[:start] + self.words[start + len(asked) :]
         return not any(map(_NEGATION.fullmatch, rest)) and 2 * _telling(rest) <= _telling(asked)
+
+    @cached_property
+    def _first_words(self) -> re.Pattern[str]:
+        return re.compile(r"(?:\W|the)*?".join(map(re.escape, self.words[:QUOTED_WORDS])))
 
     @cached_property
     def _parts(self) -> list[tuple[set[str], bool]]:
@@ -206,12 +214,15 @@ def wordings(text: str) -> Iterator[list[str]]:
 
 
 def words_of(text: str) -> list[str]:
-    plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
-    return [word for word in _WORD.findall(plain) if word != "the"]  # "A" may be a name, as in plan A.
+    return [word for word in _WORD.findall(_plain(text)) if word != "the"]  # "A" may be a name: plan A.
 
 
 def is_negated(text: str) -> bool:
     return any(map(_NEGATION.fullmatch, words_of(text)))
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
 
 
 def _whole_terms(text: str) -> set[str]:

@@ -180,7 +180,7 @@ def test_the_comments_in_copilots_list_of_servers_stay(home, setup):
     setup("--yes", host="copilot")
 
     assert servers.read_text().startswith(theirs.replace("} // For", "}, // For").partition("  }\n")[0])
-    assert "ovmem" in json_files.read(servers).block("mcpServers")
+    assert "ovmem" in json_files.read_jsonc(servers).block("mcpServers")
     home.write(servers, "// Later.\n" + servers.read_text())
     setup("--uninstall", host="copilot")
     assert servers.read_text() == "// Later.\n" + theirs

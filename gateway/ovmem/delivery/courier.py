@@ -5,7 +5,7 @@ import random
 import time
 import zlib
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from ovmem.errors import Fault, ServerError
 from ovmem.model import View
 from ovmem.openviking import extraction
 from ovmem.openviking.backend import Backend
-from ovmem.openviking.rest import Identity, Json
+from ovmem.openviking.rest import NOT_OFFERED, Identity, Json, allow
 from ovmem.outbox.queue import State, by_state
 from ovmem.system import locks, state
 from ovmem.text import overlap
@@ -267,7 +267,9 @@ class Courier:
         task, queue = await backend.api.task(task_id), self._app.outbox.queue
         if task is None or task.status == "completed":
             if task and task.memories:
-                await _delete_if_forgotten(ctx, backend, task.session)
+                # A server that withholds its archives must not hold up delivery.
+                with allow(*NOT_OFFERED), suppress(json.JSONDecodeError):
+                    await _delete_if_forgotten(ctx, backend, task.session)
             await run_sync(queue.extracted, task_id)
         elif task.status in ("failed", "cancelled"):
             await run_sync(queue.extraction_failed, task_id, task.error or task.status)

@@ -90,12 +90,13 @@ def has_work(ctx: Context) -> bool:
     assert ctx.backend
     note = ctx.copies.note(account_of(ctx))
     due = ctx.copies.any_due(ctx.outbox.logins.alike(ctx.backend.server))
-    return due or bool(note.get("owed")) or _digest(_tombstones(ctx)) != note.get("tombstones", "")
+    unsent = ctx.settings.sync_memories and _digest(_tombstones(ctx)) != note.get("tombstones", "")
+    return due or unsent or bool(note.get("owed"))
 
 
 def _tombstones(ctx: Context) -> set[str]:
     """The ids and hashes of what was forgotten here, which other computers are to forget too."""
-    return mirror.store_of(ctx).history.tombstones() if ctx.settings.sync_memories else set()
+    return mirror.store_of(ctx).history.tombstones()
 
 
 def _digest(tombstones: set[str]) -> str:
@@ -148,7 +149,7 @@ class Exchange:
         """Give both sides all tombstones, which the server keeps in one file. Gives what is to be noted."""
         own = await run_sync(_tombstones, self._ctx)
         unchanged = _digest(own) == note.get("tombstones", "")
-        if unchanged and not (news and self._ctx.settings.sync_memories):
+        if not self._ctx.settings.sync_memories or (unchanged and not news):
             return {}
         paths = await self._server.names(TOMBSTONES)
         if unchanged and paths == note.get("tombstone_files", []):

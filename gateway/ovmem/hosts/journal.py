@@ -73,7 +73,7 @@ class Journal:
     def restoring(self, path: Path) -> Iterator[Json]:
         """``restore`` for a JSON file, whose content is changed inside."""
         text, original = json_files.text_of(path), self.original_text(path) or ""
-        content = copy.deepcopy(json_files.read(path).content)
+        content = copy.deepcopy(json_files.read_jsonc(path).content)
         yield content
         if text is None:
             _aside(path).unlink(missing_ok=True)

@@ -24,7 +24,14 @@ _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|//[^\r\n]*|/\*.*?\*/|[{}\[\]:,]|[\w.+-]+
 
 def read(path: Path) -> documents.Document:
     """A missing or blank file is empty. A broken one is a ConfigError that names the line."""
-    return documents.read(str(path), Watch(), parsed, MAX_BYTES)
+    return documents.read(
+        str(path), Watch(), lambda text: json.loads(text if text.strip() else "{}"), MAX_BYTES
+    )
+
+
+def read_jsonc(path: Path) -> documents.Document:
+    """``read``, for a host that allows comments."""
+    return documents.read(str(path), Watch(), parsed)
 
 
 def parsed(text: str) -> Any:
@@ -43,7 +50,7 @@ def text_of(path: Path) -> str | None:
 @contextmanager
 def editing(path: Path) -> Iterator[Json]:
     """Write back the content if it is changed inside."""
-    before = read(path).content
+    before = read_jsonc(path).content
     content = copy.deepcopy(before)
     yield content
     if content != before:

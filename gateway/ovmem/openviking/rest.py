@@ -89,7 +89,7 @@ class Api:
         """Who the server takes us for. Asked again after an outage, which may have been an upgrade."""
         if self._identity is None:
             health: Json = {}
-            with _allow(Refusal.BLOCKED):
+            with allow(Refusal.BLOCKED):
                 health = await self.get_json("/health")
             # /health names no user for a key that an older server does not know; this route then says why.
             user = health.get("user_id") or (await self.call("GET", "system/status"))["user"]
@@ -123,7 +123,7 @@ class Api:
     async def read(self, uri: str, *, lines: int | None = None, raw: bool = False) -> str | None:
         """``raw`` keeps the comment in which a memory's fields are."""
         query = {"uri": uri} | ({"limit": str(lines)} if lines else {}) | ({"raw": "true"} if raw else {})
-        with _allow(Refusal.MISSING):
+        with allow(Refusal.MISSING):
             return str(await self.call("GET", "content/read?" + urlencode(query)))
         return None
 
@@ -137,7 +137,7 @@ class Api:
         route = "fs/tree?level_limit=20&" if recursive else "fs/ls?"
         listed: dict[str, Listed] = {}
         offset, limit = 0, MAX_LISTED
-        with _allow(Refusal.MISSING):
+        with allow(Refusal.MISSING):
             while True:
                 query = urlencode(
                     {"uri": folder, "output": "original", "node_limit": limit, "offset": offset}
@@ -161,7 +161,7 @@ class Api:
     async def write(self, uri: str, text: str, *, wait: bool = False) -> None:
         """Create or overwrite, with no extraction model."""
         body = {"uri": uri, "content": text, "wait": wait}
-        with _allow(Refusal.EXISTS):  # Servers before 0.5 do not overwrite under "create".
+        with allow(Refusal.EXISTS):  # Servers before 0.5 do not overwrite under "create".
             await self.call("POST", "content/write", body | {"mode": "create"})
             return
         await self.call("POST", "content/write", body | {"mode": "replace"})
@@ -170,7 +170,7 @@ class Api:
         """Create files by URI with one request, in a folder that exists. False if there is no such route."""
         operations = [{"uri": uri, "content": text, "mode": "create"} for uri, text in texts.items()]
         if "batch-write" not in self._not_offered:
-            with _allow(*NOT_OFFERED):
+            with allow(*NOT_OFFERED):
                 body = {"root_uri": folder, "operations": operations, "wait": False}
                 await self.call("POST", "content/batch-write", body)
                 return True
@@ -178,12 +178,12 @@ class Api:
         return False
 
     async def delete(self, uri: str) -> None:
-        with _allow(Refusal.MISSING):
+        with allow(Refusal.MISSING):
             await self.call("DELETE", "fs?" + urlencode({"uri": uri}))
 
     async def open_session(self, session: str, *, project_only: bool) -> None:
         policy = {"memory_policy": {"self": {"enabled": False}}} if project_only else {}
-        with _allow(Refusal.EXISTS):
+        with allow(Refusal.EXISTS):
             await self.call("POST", "sessions", {"session_id": session} | policy)
 
     async def add_messages(self, session: str, messages: Sequence[Json]) -> None:
@@ -210,7 +210,7 @@ class Api:
 
         async def searched() -> list[str] | None:
             body = {"uri": folder, "pattern": pattern, "node_limit": MAX_LISTED}
-            with _allow(Refusal.MISSING):
+            with allow(Refusal.MISSING):
                 result = await self.call("POST", "search/grep", body, only_reads=True)
                 with self._expected(result):
                     return [each["content"] for each in result["matches"] if each["uri"].endswith(MESSAGES)]
@@ -232,7 +232,7 @@ class Api:
 
     async def commit(self, session: str) -> str | None:
         """The id of the extraction's task; None when there was nothing to commit."""
-        with _allow(Refusal.MISSING):
+        with allow(Refusal.MISSING):
             result = await self.call("POST", f"sessions/{quote(session)}/commit", {"keep_recent_count": 0})
             with self._expected(result):
                 return str(result.get("task_id") or "") or None
@@ -240,14 +240,14 @@ class Api:
 
     async def task(self, task_id: str) -> Task | None:
         """None when the server has forgotten it, or does not show its tasks."""
-        with _allow(Refusal.MISSING, Refusal.BLOCKED):
+        with allow(Refusal.MISSING, Refusal.BLOCKED):
             return self._task(await self.call("GET", f"tasks/{quote(task_id)}"))
         return None
 
     async def commit_tasks(self, session: str | None = None) -> list[Task]:
         """Newest first. Empty when the server does not show its tasks."""
         query = {"task_type": "session_commit"} | ({"resource_id": session} if session else {})
-        with _allow(Refusal.BLOCKED):
+        with allow(Refusal.BLOCKED):
             result = await self.call("GET", "tasks?" + urlencode(query))
             with self._expected(result):
                 return list(map(self._task, sorted(result, key=lambda task: -task.get("created_at", 0))))
@@ -309,7 +309,7 @@ class Api:
     ) -> T:
         """Once the older way has worked where the usual one is not offered, it is taken at once."""
         if name not in self._not_offered:
-            with _allow(*NOT_OFFERED):
+            with allow(*NOT_OFFERED):
                 return await usual()
         self._not_offered.discard(name)
         result = await older()
@@ -386,7 +386,7 @@ async def each_at_once(request: Callable[[U], Awaitable[T]], items: Iterable[U])
     return [results[number] for number in sorted(results)]
 
 
-class _allow:
+class allow:
     """Like ``suppress``, for refusals that are an answer and not a failure."""
 
     def __init__(self, *refusals: Refusal) -> None:

@@ -38,7 +38,7 @@ class Copilot(Installation):
         self.servers_file = self.folder / "mcp-config.json"
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
-        servers = json_files.read(self.servers_file)
+        servers = json_files.read_jsonc(self.servers_file)
         listed = servers.block("mcpServers")
         if NAME in listed and not self._is_ours(listed[NAME]):
             cause = f"{self.servers_file} has another server named {NAME}."
@@ -102,7 +102,7 @@ class Copilot(Installation):
 
     def _has_server(self) -> bool:
         """What the user has added to the entry does not count."""
-        entry = json_files.read(self.servers_file).block("mcpServers", NAME)
+        entry = json_files.read_jsonc(self.servers_file).block("mcpServers", NAME)
         return entry == entry | self._server()
 
     def _is_ours(self, entry: object) -> bool:
@@ -128,7 +128,7 @@ class Copilot(Installation):
             yield Finding("warn", no_server, str(self.servers_file), RUN_SETUP)
         in_project = (cwd / ".github/copilot" / name for name in ("settings.json", "settings.local.json"))
         for path in (self.folder / "settings.json", *in_project):
-            settings = json_files.read(path).content
+            settings = json_files.read_jsonc(path).content
             if settings.get("disableAllHooks") is True:
                 title = "Copilot CLI runs no hooks, so nothing is recalled or captured."
                 yield Finding("fail", title, fix=f"Remove disableAllHooks from {path}.")

@@ -110,7 +110,7 @@ class Gemini(Installation):
             fix = f"Run: gemini extensions enable {NAME}"
             yield Finding("fail", "Gemini CLI has the extension disabled in this folder.", fix=fix)
         for path in dict.fromkeys([self.folder / "settings.json", cwd / ".gemini/settings.json"]):
-            settings = json_files.read(path)
+            settings = json_files.read_jsonc(path)
             hooks, mcp = settings.block("hooksConfig"), settings.block("mcp")
             if hooks.get("enabled") is False or NAME in _list(hooks.get("disabled")):
                 title = "Gemini CLI runs none of our hooks, so nothing is recalled or captured."

@@ -72,7 +72,7 @@ class OpenCode(Installation):
 
     def summary_settings(self) -> dict[str, str]:
         """Only a model that the user has chosen is known to work."""
-        configs = [json_files.read(self.folder / name).content for name in reversed(plugins.CONFIGS)]
+        configs = [json_files.read_jsonc(self.folder / name).content for name in reversed(plugins.CONFIGS)]
         chosen = (each.get(key) for key in ("small_model", "model") for each in configs)
         provider, _, model = str(next(filter(None, chosen), "")).partition("/")
         return {"opencodeProvider": provider, "opencodeModel": model} if model else {}

@@ -14,7 +14,9 @@ CONFIGS = ("opencode.json", "opencode.jsonc")
 def places(folder: Path, name: re.Pattern[str], *, with_files: bool = True) -> Iterator[Path]:
     """The plugin files and the configs in ``folder`` from which OpenCode loads it."""
     yield from (path for path in folder.glob("plugin*/*.[jt]s") if with_files and name.search(path.name))
-    yield from (folder / file for file in CONFIGS if _entries(json_files.read(folder / file).content, name))
+    yield from (
+        folder / file for file in CONFIGS if _entries(json_files.read_jsonc(folder / file).content, name)
+    )
 
 
 def disable(journal: Journal, folder: Path, name: re.Pattern[str]) -> None:

@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,21 @@ def test_the_core_does_a_hooks_job_and_its_gateways_tools_know_the_session(home,
     log.turn(QUESTION, "On 6543, as noted.")
     assert run_hook(home, log, "SessionEnd") == ({}, False)
     assert home.files_holding("On 6543, as noted.") and list(home.openviking.glob("history/**/gm-*.md"))
+
+
+def test_a_hook_that_comes_while_its_gateway_is_starting_waits_for_it(home, log):
+    gateway = home.serve(cwd=log.cwd, command=SERVE)
+    [marker] = home.openviking.glob("ovmem/locks/starting-*")
+
+    with ThreadPoolExecutor() as pool:
+        hook = pool.submit(run_hook, home, log, "UserPromptSubmit", prompt=QUESTION)
+        gateway.tools()
+        while not wait([hook], 0.1).done:  # However slow this machine is, the gateway has only just started.
+            with suppress(FileNotFoundError):
+                os.utime(marker)
+
+    answer, alone = hook.result()
+    assert FACT in context_of(answer) and not alone and not marker.exists()
 
 
 def test_a_hook_keeps_its_own_variables_where_its_gateway_has_others(home, log):

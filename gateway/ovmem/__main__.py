@@ -12,6 +12,7 @@ import sys
 import time
 
 from ovmem.hosts import registry
+from ovmem.system import paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,10 +38,10 @@ def main(packages: str | None = None) -> None:
         host, arguments = arguments[2], [arguments[0], *arguments[3:]]
     match arguments:
         case ["serve"] | ["serve", "--listen"]:
-            from ovmem.serve import gateway
+            from ovmem.serve import stdio
 
             _take_passed_variables()
-            return gateway.serve(host, packages, _run_for_caller, listens=len(arguments) > 1)
+            return stdio.serve(host, packages, _run_for_caller, listens=len(arguments) > 1)
         case ["core", address_file]:  # Only a gateway runs this.
             from ovmem.serve import starting
 
@@ -65,7 +66,7 @@ def _hook(host: str, parent: str, packages: str | None) -> None:
 
     event = sys.stdin.buffer.read()
     try:
-        starting = link.starting_file(os.environ, host, parent)
+        starting = paths.gateway_starting(os.environ, host, parent)
         while (
             parent
             and os.path.exists(starting)

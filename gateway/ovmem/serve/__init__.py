@@ -1,1 +1,1 @@
-"""The ways in for a host: stdio, HTTP and the hook command."""
+"""The ways in for a host: a gateway on stdio or HTTP, the hook command, and the core behind them."""

@@ -1,4 +1,4 @@
-"""A session's gateway. It answers the handshake, and passes the rest to the core. Standard library only.
+"""A session's gateway after the handshake: it passes messages to the core. Standard library only.
 
 The main thread connects to the core and writes out its answers, a second reads stdin, and a third
 notices a core that has fallen silent. When the core is lost, each call in flight gets an error, except a
@@ -7,21 +7,21 @@ hook: an event may safely be handled twice, so it is sent once more, to the next
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` and its enums are 1 ms.
 import os
 import time
 from _thread import start_new_thread
 
 from ovmem.serve import link, starting, stateless
-from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Catalog, Handshake
-from ovmem.serve.stdio import Pipes
+from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS
 from ovmem.system import paths, processes, runtime
 from ovmem.text import jsonrpc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from ovmem.serve.core import RunCommand
-    from ovmem.serve.stdio import Receiver
+    from ovmem.serve.stdio import Pipes, Receiver
     from ovmem.text.jsonrpc import Message
 
 INSTALL_WAIT_S = 5.0
@@ -34,36 +34,25 @@ CORE_LOST = (
 )
 
 
-def serve(host: str, packages: str | None, run_command: RunCommand, *, listens: bool) -> None:
-    """A gateway that ``listens`` also serves the hook commands that its host starts."""
-    env = dict(os.environ)
-    parent = os.getppid() if listens else None
-    # Before the handshake: a host may run its first hook command at once, and that waits for this to go.
-    marker = link.starting_file(env, host, parent) if listens else None
-    if marker:
-        processes.mark(marker)
-    handshake = Handshake(Catalog(env, host))
-    pipes = Pipes(handshake)
-    for number in (_signal.SIGINT, _signal.SIGTERM):
-        _signal.signal(number, lambda received, _: processes.leave(128 + received))
-    pipes.read_handshake()
+def run(
+    pipes: Pipes, opening: Message, packages: str | None, run_command: RunCommand, marker: str | None
+) -> None:
+    """Serve all that follows the handshake. ``marker`` is a file to remove once the core knows us."""
     start_new_thread(pipes.read_on, ())
-    opening = link.caller(env, host) | {"parent": parent, "presence": _presence(env)}
-    Gateway(pipes, handshake, opening, packages, run_command).run(marker)
-    processes.leave(0)
+    opening |= link.caller(os.environ, opening["host"]) | {"presence": _presence(os.environ)}
+    Gateway(pipes, opening, packages, run_command).run(marker)
 
 
 class Gateway:
     def __init__(
         self,
         pipes: Pipes,
-        handshake: Handshake,
         opening: Message,
         packages: str | None,
         run_command: RunCommand,
     ) -> None:
         self._pipes = pipes
-        self._handshake = handshake
+        self._handshake = pipes.handshake
         self._opening = opening
         self._packages = packages
         self._run_command = run_command
@@ -174,7 +163,7 @@ class Gateway:
                     silent_s = 0
 
 
-def _presence(env: dict[str, str]) -> str | None:
+def _presence(env: Mapping[str, str]) -> str | None:
     """The name of a lock that this process holds until it ends. It tells that the session's host is alive."""
     path = os.path.join(paths.data(env), "locks", f"gateway-{os.urandom(8).hex()}")
     try:

@@ -104,11 +104,6 @@ def lock_file(address_file: str) -> str:
     return address_file + ".lock"
 
 
-def starting_file(env: Mapping[str, str], host: str, parent: object) -> str:
-    """Exists while a gateway of that host process is on its way to the core."""
-    return os.path.join(paths.data(env), "locks", f"starting-{host}-{parent}")
-
-
 def caller(env: Mapping[str, str], host: str) -> dict[str, Any]:
     """What every connection opens with."""
     try:

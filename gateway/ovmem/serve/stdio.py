@@ -2,27 +2,45 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` and its enums are 1 ms.
 import os
 from _thread import RLock, allocate_lock  # `threading` is 3 ms of the handshake.
 
-from ovmem.system import processes
+from ovmem.serve.handshake import Catalog, Handshake
+from ovmem.system import paths, processes
 from ovmem.text import jsonrpc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
-    from ovmem.serve.handshake import Handshake
+    from ovmem.serve.core import RunCommand
     from ovmem.text.jsonrpc import Message
 
     Receiver = Callable[[Message | None], None]  # None is the end of input.
+
+
+def serve(host: str, packages: str | None, run_command: RunCommand, *, listens: bool) -> None:
+    """A gateway that ``listens`` also serves the hook commands that its host starts."""
+    parent = os.getppid() if listens else None
+    # Before the handshake: a host may run its first hook command at once, and that waits for this to go.
+    if marker := paths.gateway_starting(os.environ, host, parent) if listens else None:
+        processes.mark(marker)
+    pipes = Pipes(Handshake(Catalog(dict(os.environ), host)))
+    for number in (_signal.SIGINT, _signal.SIGTERM):
+        _signal.signal(number, lambda received, _: processes.leave(128 + received))
+    pipes.read_handshake()
+    from ovmem.serve import gateway  # The handshake does not wait for its 2 ms.
+
+    gateway.run(pipes, {"host": host, "parent": parent}, packages, run_command, marker)
+    processes.leave(0)
 
 
 class Pipes:
     """Messages wait here while no receiver is attached."""
 
     def __init__(self, handshake: Handshake) -> None:
-        self._handshake = handshake
+        self.handshake = handshake
         self._writing, self._passing = RLock(), allocate_lock()
         self._waiting: list[Message | None] = []
         self._arrival = processes.Signal()
@@ -49,7 +67,7 @@ class Pipes:
     def announce_tools(self) -> None:
         """Tell the host if its tool list is out of date."""
         with self._writing:
-            for notice in self._handshake.news():
+            for notice in self.handshake.news():
                 self.send(notice)
 
     def attach(self, receiver: Receiver | None) -> None:
@@ -69,14 +87,14 @@ class Pipes:
     def read_handshake(self) -> None:
         for line in self._lines:
             self._take(line)
-            if self._waiting or self._handshake.listed is not None:
+            if self._waiting or self.handshake.listed is not None:
                 return
         processes.leave(0)
 
     def read_on(self) -> None:
         for line in self._lines:
             self._take(line)
-        for answer in self._handshake.end_subscriptions():
+        for answer in self.handshake.end_subscriptions():
             self.send(answer)
         self._pass(None)
 
@@ -86,7 +104,7 @@ class Pipes:
         except jsonrpc.BadMessage as bad:
             return self.send(bad.answer)
         with self._writing:  # No notice may overtake the acknowledgement of its subscription.
-            if answer := self._handshake.answer(message):
+            if answer := self.handshake.answer(message):
                 self.send(answer)
                 return self.announce_tools() if message["method"] == "subscriptions/listen" else None
         if message.get("method") != "notifications/initialized":

@@ -47,6 +47,11 @@ def data(env: "Mapping[str, str]") -> str:
     return os.path.join(home(env), "ovmem")
 
 
+def gateway_starting(env: "Mapping[str, str]", host: str, parent: object) -> str:
+    """A file that exists while a gateway of that host process is on its way to the core."""
+    return os.path.join(data(env), "locks", f"starting-{host}-{parent}")
+
+
 def history(env: "Mapping[str, str]") -> str:
     """Outside the store's folder, which people keep in git."""
     return os.path.join(home(env), "history")

@@ -1,6 +1,6 @@
 """How much recall finds and how often it interrupts, through the gateway's own tool and hook.
 
-python -m benchmarks.quality [--locomo LOCOMO.json] [--model NAME_OR_FOLDER | --no-model]
+python -m benchmarks.quality [--locomo LOCOMO.json] [--mirror FOLDER] [--model NAME_OR_FOLDER | --no-model]
 """
 
 import argparse
@@ -11,9 +11,10 @@ import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
-from benchmarks import quality_data
+from benchmarks import past, quality_data
 from benchmarks.quality_data import TOP, Answer, Data, Note, Prompt
 from ovmem.store.embedder import Supply
 from tests.harness.gateway import wait_until
@@ -28,6 +29,7 @@ ROWS = {
     "chars": "Hook: mean characters injected on those prompts",
     "old leads": "Prompts about a reversed memory where the old one leads, %",
     "locomo": f"LoCoMo facts in the top {TOP}, %",
+    "real": "Hook: real prompts that are given a memory of an unrelated project, %",
 }
 _ITEM = re.compile(r"^- \[(\w+)\].*\n?( ?)", re.MULTILINE)  # A whole item's next line is indented.
 _NETWORK = re.compile(r"(?i)HF_.*|\w+_PROXY|SSL_CERT_\w+|REQUESTS_CA_BUNDLE|(UV|PIP)_.*")
@@ -64,6 +66,13 @@ def ovmem(data: Data, folder: Path, model: str | None) -> Results:
                     results.append((prompt, Answer(top, whole, lines, len(block))))
             gateway.close()
     return results
+
+
+def with_real_prompts(data: Data, mirror: Path) -> Data:
+    """The set's project memories, and the prompts of someone whose project is none of those."""
+    prompts = [text for session in past.real(mirror).prompts for text in session]
+    notes = [note for note in data.notes if note.project]  # Those of the user, on commits say, may apply.
+    return Data(notes, list(map(Prompt, cycle(data.projects), prompts)))
 
 
 def ungated(data: Data, rule: Rule) -> Results:
@@ -124,6 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--coding", type=Path, default=quality_data.CODING, help="another set of that shape")
     parser.add_argument("--locomo", type=Path, help="LoCoMo's JSON file")
+    parser.add_argument("--mirror", type=Path, help=f"holds {past.REPOSITORY}, as OWNER+NAME/repo")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--no-model", dest="model", action="store_const", const=None)
     options = parser.parse_args()
@@ -141,9 +151,12 @@ def main() -> None:
             cosine = boosted_cosine(options.model, home())
             systems = {"ovmem": lambda data: ovmem(data, home(), options.model), **systems}
             systems["Cosine with boosts"] = lambda data: ungated(data, cosine)
-        columns = {}
+        columns, coding = {}, quality_data.coding(options.coding)
+        real = options.mirror and with_real_prompts(coding, options.mirror)
         for name, run in systems.items():
-            columns[name] = quality_data.scores(run(quality_data.coding(options.coding)))
+            columns[name] = quality_data.scores(run(coding))
+            if real:
+                columns[name]["real"] = quality_data.scores(run(real))["interrupted"]
             if options.locomo:
                 columns[name]["locomo"] = quality_data.scores(run(quality_data.locomo(options.locomo)))[
                     "found"

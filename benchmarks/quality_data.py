@@ -156,6 +156,7 @@ def scores(results: Sequence[tuple[Prompt, Answer]]) -> dict[str, float]:
         "shown": [met(prompt, [*answer.whole, *answer.lines]) for prompt, answer in helped],
         "whole": [met(prompt, answer.whole) for prompt, answer in helped],
         "wrongly": [not prompt.harmless.issuperset(answer.whole) for prompt, answer in unhelped],
+        "interrupted": [bool(answer.whole or answer.lines) for _, answer in unhelped],
         "chars": [answer.chars / 100 for _, answer in unhelped],
         "old leads": [old_leads(*result) for result in reversed_],
     }

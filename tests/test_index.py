@@ -8,9 +8,11 @@ from sqlite3 import connect
 
 import pytest
 
+from benchmarks.corpus import memory_file
 from ovmem.errors import StoreError
 from ovmem.model import View
 from ovmem.store import Store, history_index, indexing, schema
+from ovmem.store.background import worker
 from ovmem.store.history import History
 from ovmem.store.reader import PLACE_BITS
 from tests.harness.gateway import wait_until
@@ -126,6 +128,7 @@ def test_an_appended_turn_is_indexed_without_rereading_its_session(request, monk
     history = request.getfixturevalue("resident" if has_worker else "history")
     history.add("shop", "cc-1", [message for n in range(10, 50) for message in turn(n, f"step {n}")])
     before = history.count(SHOP)
+    wait_until(lambda: not worker._running)  # Or it may see the file between an append and the note of it.
     hashed, page_digest = [], indexing.page_digest
     monkeypatch.setattr(indexing, "page_digest", lambda page: hashed.append(page) or page_digest(page))
 
@@ -138,6 +141,23 @@ def test_an_appended_turn_is_indexed_without_rereading_its_session(request, monk
     assert not [page for page in hashed if b"step 48" in page]
     last = ask(history, lambda reader: reader.of_session("cc-1"))[-1]
     assert (last.place, history.index.read(last)) == (40, history.exchanges("cc-1")[-1])
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_stored_memory_is_indexed_without_rereading_its_file(store, monkeypatch, line_end):
+    path = store.file_of(None)
+    path.parent.mkdir()
+    path.write_bytes(memory_file(range(600)).replace("\n", line_end).encode())
+    os.utime(path, (1, 1))
+    store.catch_up()
+    hashed, page_digest = [], indexing.page_digest
+    monkeypatch.setattr(indexing, "page_digest", lambda page: hashed.append(page) or page_digest(page))
+
+    memory, _ = store.add("The walrus sleeps", type="decision")
+
+    assert store.entries(View(), type="decision") == [memory]
+    assert (store.count(View()), store.count(View(), type="fact")) == (601, 600)
+    assert not [page for page in hashed if b"id:00000001 " in page]
 
 
 def test_an_edit_by_hand_before_an_append_is_indexed_too(resident):

@@ -254,3 +254,21 @@ def test_the_coding_set_keeps_its_quality_with_no_model(tmp_path):
     assert scores["wrongly"] <= 6
     assert scores["chars"] <= 220
     assert scores["old leads"] <= 10
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "I think the sidebar looks crowded on a tablet, so collapse the tag cloud, move the avatar into the"
+        " footer, soften the divider, and check the archive page afterwards",
+        "Implement the following plan:\n\n"
+        + "Restyle the sidebar and its tag cloud. " * 20
+        + "\nThen check the page.",
+    ],
+    ids=["wordy", "pasted"],
+)
+def test_a_long_prompt_gets_no_memory_for_a_word_in_common_by_chance(tmp_path, prompt):
+    quality_data.write(quality_data.coding().notes, tmp_path / "memory")
+    store = Store(tmp_path / "memory", tmp_path / "none", tmp_path / "data", None, tmp_path / "history")
+
+    assert {item.level for item in rank(store, prompt, View(("shop",)), limit=6)} == {"none"}

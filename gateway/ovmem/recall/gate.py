@@ -20,7 +20,10 @@ LEADERS = 6
 CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated memory gets.
 SIZES = (3, 20, 90)  # The store sizes that have fitted thresholds.
 NEAR = 0.2
-PASTE_CAUTION = 1.0  # A long prompt is searched three times, so chance has three tries.
+PASTE_CAUTION = 0.5  # A long prompt is searched three times, so chance has three tries.
+# Real prompts are often wordier than those that the gate was fitted on, and meet some memory by chance.
+# For each unit of the signal "prompt" beyond WORDY, a line needs so much more meaning, or so many more words.
+WORDY, MORE_MEANING, MORE_WORDS = 2.2, 0.3, 4.0
 
 
 class Gate:
@@ -55,7 +58,9 @@ class Gate:
         self._bias = weights["bias"] + sum(weights[name] * value for name, value in self.context.items())
         self._whole, self._line = (_at(size, row) for row in fitted.THRESHOLDS[evidence])
         if pool.part != "prompt":
-            self._whole, self._line = self._whole + PASTE_CAUTION / 2, self._line + PASTE_CAUTION
+            self._whole += PASTE_CAUTION
+        if pool.part != "prompt" or not cues.names_a_subject(pool.text):
+            self._line = math.inf
         self._near = NEAR if total > 1.5 * pool.rarity("") else 2 * NEAR  # One word is near many things.
         self._least_words = LEAST_WORDS + cues.only_thanks(pool.text)
         # A server's few hits cannot show its embedder's scale, so there a high cosine counts as it is.
@@ -66,13 +71,18 @@ class Gate:
         return self._bias + self._slope * relevance
 
     def level(self, odds: float, signals: Signals) -> Level:
-        # A long prompt alone can raise the odds. Something in the memory itself must speak for it.
-        near = signals["meaning"] - signals["misread"] >= self._near or signals["cosine"] >= self._near_cosine
-        if not near and signals["words"] < self._least_words:
-            return "none"
+        wordiness = max(self.context["prompt"] - WORDY, 0.0)
         if odds >= self._whole:
-            return "whole"
-        return "line" if odds >= self._line else "none"
+            return "whole" if self._has_evidence(signals, wordiness / 2) else "none"
+        return "line" if odds >= self._line and self._has_evidence(signals, wordiness) else "none"
+
+    def _has_evidence(self, signals: Signals, wordiness: float) -> bool:
+        """A long prompt alone can raise the odds. Something in the memory itself must speak for it."""
+        return (
+            signals["meaning"] - signals["misread"] >= self._near + MORE_MEANING * wordiness
+            or signals["words"] >= self._least_words + MORE_WORDS * wordiness
+            or signals["cosine"] >= self._near_cosine
+        )
 
 
 def _at(size: int, values: tuple[float, ...]) -> float:

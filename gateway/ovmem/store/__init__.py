@@ -20,6 +20,7 @@ from ovmem.store.diary import Diary
 from ovmem.store.embedder import Embedder, shared_embedder
 from ovmem.store.history import History
 from ovmem.store.index import Progress
+from ovmem.store.indexing import OwnWrite, stamp_of
 from ovmem.store.layout import Layout, MarkdownFile, append, checked, rendered, rewrite_locked
 from ovmem.store.memory_index import FORBIDS_KEY, MemoryIndex, corrects_key, tag_key, turn_key
 from ovmem.system import files
@@ -85,7 +86,9 @@ class Store:
             if instead_of and instead_of.source == source.path and is_merged_by_git(source.path):
                 rewrite_locked(source, data, placed)
             else:
+                before = stamp_of(source.path)
                 append(source, data, markdown.addition(data, rendered(memory), heading="Memory"))
+                self.index.note_write(source.path, OwnWrite(before, stamp_of(source.path)))
         self.index.wake()
         return memory, True
 
@@ -170,8 +173,10 @@ class Store:
         """The memories, of any project, that were stored in these exchanges."""
         return self._with_keys([*map(turn_key, exchange_ids)], View(everything=True))
 
-    def count(self, view: View) -> int:
-        return self.index.ask(view, lambda reader: reader.size) if self.refresh(diary=False) else 0
+    def count(self, view: View, *, type: str | None = None) -> int:
+        if not self.refresh(diary=False):
+            return 0
+        return self.index.ask(view, lambda reader: reader.count(type) if type else reader.size)
 
     def problems(self, peer: str | None = None) -> list[str]:
         """What is wrong with each file that cannot be read, and with the links to this project's."""

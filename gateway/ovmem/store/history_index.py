@@ -220,10 +220,7 @@ class HistoryIndex(Index):
         With a worker, that is indexed at once, with no look at other files or at the start of this one.
         """
         file = self._file(addition.scope, addition.session)
-        write = OwnWrite(*addition.appended or (None, stamp_of(file.path)))
-        if (earlier := self._own_writes.get(file.path)) and earlier.stamp == write.appended_to:
-            write = OwnWrite(earlier.appended_to, write.stamp)
-        self._own_writes[file.path] = write
+        self.note_write(file.path, OwnWrite(*addition.appended or (None, stamp_of(file.path))))
         with suppress(StoreError):  # The worker meets the same fault, and reports it.
             deadline = time.monotonic() + FOLLOW_S
             if self._checked_all_files and self._sync(

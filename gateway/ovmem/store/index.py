@@ -35,6 +35,7 @@ JOB_S = 1.0  # Of one turn on the worker. A caller with a smaller budget is in a
 FILES_PER_S, BYTES_PER_S = 25_000, 1_000_000  # and starts no listing or page that would overrun it.
 REBUILD_S = 0.25  # What a search spends on an index that it found damaged, if there is a worker.
 SAVE_S = 0.02  # How long a file must stay as it is before many of its entries are dropped.
+MANY_FILES, RELISTED_S = 500, 30.0  # Edits in place among so many files are looked for only so often.
 UNUSED_S = 7 * 24 * 3600  # After which another version's index is deleted.
 EMBEDDED_AT_ONCE = 16  # Entries.
 
@@ -54,6 +55,7 @@ class Index(ABC):
         self._deferred: dict[str, Stamp] = {}  # The files that a caller in a hurry has left to the worker.
         self._own_writes: dict[str, OwnWrite] = {}
         self._checked_all_files = False
+        self._relist_at: dict[str, float] = {}  # By folder, for those with many files.
         self._embedded_to = 0, 0  # A database generation, and the entry up to which all have vectors.
         self._vectors: Vectors | None = None
 
@@ -101,6 +103,12 @@ class Index(ABC):
         if stored := self.exists():
             self._wake_for_vectors()
         return stored
+
+    def note_write(self, path: str, write: OwnWrite) -> None:
+        """Take note of what this process did to a file, so that an append is indexed without the rest."""
+        if (earlier := self._own_writes.get(path)) and earlier.stamp == write.appended_to:
+            write = OwnWrite(earlier.appended_to, write.stamp)
+        self._own_writes[path] = write
 
     def purge(self, changes: Iterable[tuple[str, Change]] | None = None) -> None:
         """Leave nothing of removed text on disk. ``changes`` names the files by folder, if they are known."""
@@ -198,7 +206,7 @@ class Index(ABC):
         for folder in names:
             own = self._stamps(folder)
             changed, settled = stamps.get(folder) != folder_stamp(own), own and all(map(is_settled, own))
-            if thorough or changed:
+            if changed or (thorough and time.monotonic() >= self._relist_at.get(folder, 0)):
                 changes = self._changes(folder, budget_s)
                 if changes is None or not self._sync(folder, changes, deadline, settle_s, budget_s):
                     self._behind.add(folder)
@@ -217,6 +225,8 @@ class Index(ABC):
         rows = self._rows("SELECT path, stamp FROM files WHERE folder = ? LIMIT ?", folder, most)
         if len(rows) == most or len(listed := list(self._files(folder))) >= most:
             return None
+        if len(listed) >= MANY_FILES:
+            self._relist_at[folder] = time.monotonic() + RELISTED_S
         known = {os.fsdecode(path): stamp for path, stamp in rows}
         stamps = {file.path: stamp for file in listed if (stamp := stamp_of(file.path))}
         changed = [f for f in listed if f.path in stamps and repr(stamps[f.path]) != known.get(f.path)]

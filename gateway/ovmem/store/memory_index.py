@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -59,6 +60,10 @@ class MemoryReader(Reader):
         numbers = self._newest(limit, type, since, until, having, keys)
         found = {row.number: row.entry for row in self.with_numbers(numbers)}
         return [found[number] for number in numbers]
+
+    def count(self, type: str) -> int:
+        query = f"SELECT count(*) FROM entries WHERE {self._visible} AND label = ?"
+        return int(self._db.execute(query, (type,)).fetchone()[0])
 
     def with_ids(self, ids: Iterable[str]) -> list[Entry]:
         return [row.entry for row in self._among("entries.id", ids)]
@@ -123,6 +128,12 @@ class _File(NamedTuple):
         return self.source.path
 
     def read(self, offset: int) -> tuple[bytes, str]:
+        with suppress(OSError):
+            if offset:  # We have appended to a file that was sound. One with CR line ends needs converting.
+                with open(self.path, "rb") as file:
+                    file.seek(offset)
+                    if (end := file.read()).count(b"\r") == end.count(b"\r\n"):
+                        return end, ""
         data, problem = self.source.readable()
         return data[offset:], problem
 

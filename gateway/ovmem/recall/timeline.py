@@ -52,18 +52,24 @@ def timeline(store: Store, period: Period, view: View) -> Timeline:
     if 0 < len(typed) < len(items) and sum(_size(item.entry) + BRIEF_CHARS for item in items) > ROOM_CHARS:
         left_out.append(f"Left out: {counted(len(items) - len(typed), 'session')} that a script ran.")
         items = typed
-    kept: list[tuple[_Item, Entry]] = []  # Each with its whole entry.
+    kept: list[tuple[_Item, Entry]] = []  # Each with its diary entry.
     room = ROOM_CHARS
     for item in items:  # First in brief, as far as there is room,
-        whole = item.entry if item.entry.text else _from_history(store, item, period, view)
-        item.entry = _brief(whole, item.published)
+        entry = item.entry
+        item.entry = _brief(
+            entry if entry.text else _from_history(store, item, period, view, 1), item.published
+        )
         if (room := room - sum(map(_size, (item.entry, *item.corrections)))) < 0 and kept:
             break
-        kept.append((item, replace(whole, text="\n".join([whole.text, *item.published]))))
-    for item, whole in kept:  # and then whole.
-        if (more := _size(whole) - _size(item.entry)) <= max(room, 0):
-            item.entry, room = whole, room - more
-    if shortened := sum(item.entry is not whole for item, whole in kept):
+        kept.append((item, entry))
+    shortened = len(kept)
+    for item, entry in kept if room > 0 else ():  # and then whole.
+        entry = entry if entry.text else _from_history(store, item, period, view, READ_EXCHANGES)
+        whole = replace(entry, text="\n".join([entry.text, *item.published]))
+        if (room := room - _size(whole) + _size(item.entry)) < 0:
+            break
+        item.entry, shortened = whole, shortened - 1
+    if shortened:
         left_out.append(f"Shortened: {counted(shortened, 'session')}. An id gives more of one.")
     if earlier := len(items) - len(kept) + has_earlier:
         count = f"{'at least ' * has_earlier}{counted(earlier, 'earlier session')}"
@@ -129,14 +135,16 @@ def _items(store: Store, period: Period, view: View) -> tuple[list[_Item], bool]
     return latest[:MOST_SESSIONS], len(latest) > MOST_SESSIONS
 
 
-def _from_history(store: Store, item: _Item, period: Period, view: View) -> Entry:
+def _from_history(store: Store, item: _Item, period: Period, view: View, at_each_end: int) -> Entry:
+    """The entry that the first and the last of the session's exchanges within the period would give."""
     assert item.session
     name, index = item.session.name, store.history.index
     rows = index.ask(view, partial(HistoryReader.of_session, name=name))
-    rows = [row for row in rows if period.since <= row.at < period.until]
-    day, time = _local(rows[0].at if rows else period.since).split()
+    since, until = period.since, period.until
+    rows = [row for row in rows if since <= row.at < until]
+    day, time = _local(rows[0].at if rows else since).split()
     account = Account(time)
-    for row in [*rows[:READ_EXCHANGES], *rows[READ_EXCHANGES:][-READ_EXCHANGES:]]:
+    for row in [*rows[:at_each_end], *rows[at_each_end:][-at_each_end:]]:
         if exchange := index.read(row):
             account.add(exchange.messages)
     account.name_history(name)

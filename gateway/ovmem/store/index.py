@@ -18,7 +18,17 @@ from ovmem.model import Kind
 from ovmem.store.background import Job, worker
 from ovmem.store.database import BUSY_WAIT_S, BusyError
 from ovmem.store.embedder import MAX_TOKENS, Embedder, Spread
-from ovmem.store.indexing import OwnWrite, Snapshot, SourceFile, Stamp, Writer, digest, is_settled, stamp_of
+from ovmem.store.indexing import (
+    OwnWrite,
+    Snapshot,
+    SourceFile,
+    Stamp,
+    Writer,
+    digest,
+    is_indexed,
+    is_settled,
+    stamp_of,
+)
 from ovmem.store.reader import AMONG, as_json
 from ovmem.store.schema import IndexDatabase
 from ovmem.system import locks
@@ -249,10 +259,11 @@ class Index(ABC):
             writer, until, count = Writer(db), min(deadline, time.monotonic() + STEP_S), len(left)
             while count and (count == len(left) or time.monotonic() < until):
                 path, file = left[count - 1]
-                if not (snapshot and snapshot.path == path and snapshot.is_current()):
-                    snapshot = Snapshot(db, folder, path, file, self._own_writes.get(path))
-                if not snapshot.step(writer, until, most_bytes, settle_s):
-                    break
+                if not (file and is_indexed(db, folder, path)):  # Another writer may have come first.
+                    if not (snapshot and snapshot.path == path and snapshot.is_current()):
+                        snapshot = Snapshot(db, folder, path, file, self._own_writes.get(path))
+                    if not snapshot.step(writer, until, most_bytes, settle_s):
+                        break
                 self._deferred.pop(path, None)
                 self._own_writes.pop(path, None)
                 count -= 1

@@ -88,6 +88,11 @@ def is_settled(stamp: Stamp) -> bool:
     return not stamp or abs(time.time_ns() - stamp[0]) > CLOCK_TICK_NS
 
 
+def is_indexed(db: sqlite3.Connection, folder: str, path: str) -> bool:
+    query = "SELECT 1 FROM files WHERE folder = ? AND path = ? AND stamp = ?"
+    return bool(db.execute(query, (folder, os.fsencode(path), repr(stamp_of(path)))).fetchone())
+
+
 class Snapshot:
     """A file as it was read once. One that is unreadable, or None, counts as empty."""
 

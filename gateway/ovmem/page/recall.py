@@ -14,7 +14,7 @@ from ovmem.recall import service
 from ovmem.recall.past import STRONG
 from ovmem.store import browsing
 from ovmem.store.exchanges import Exchange
-from ovmem.store.given import Given, parts_of
+from ovmem.store.given import BRIEFING, Given, parts_of
 
 MOST_ASKED = 3  # Entries that the words in the field "about" may name.
 MOST_ELSEWHERE = 3
@@ -43,13 +43,15 @@ async def recall(visit: Visit) -> str:
     if prompt != own.strip():
         card, sent = None, await run_sync(_sent_before, ctx, prompt)
     tried = await preview(ctx, prompt, before=sent.id if sent else "")
+    recalled = [shown for shown in tried.shown if shown.level != BRIEFING]
     values = {
         "prompt": prompt,
         "card": card,
         "sent": sent,
         "tried": tried,
-        "parts": parts_of(tried.block, tried.shown),
-        "entries": await run_sync(visit.entries, [shown.id for shown in tried.shown]),
+        "recalled": recalled,
+        "parts": parts_of(tried.block, recalled),
+        "entries": await run_sync(visit.entries, [shown.id for shown in recalled]),
         "missed": [Verdict(item.entry, why) for item, why in tried.candidates],
         "elsewhere": await _in_other_projects(ctx, prompt),
         "asked": [await _explain(ctx, prompt, sent, tried, entry) for entry in await _asked_about(visit)],

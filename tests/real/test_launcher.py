@@ -105,6 +105,7 @@ def test_packages_are_installed_again_only_when_the_pins_change(home, launch, ch
     for _ in range(2):
         assert_memory_works(gateway := launch())
         gateway.close()
+        wait_until(lambda: not home.cores())  # Only a new core looks at the packages.
     assert (home.path / "installs").read_bytes() == b"\n"
 
     requirements = (checkout / "requirements-dev.txt").read_text(encoding="utf-8")

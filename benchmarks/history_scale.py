@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
-from benchmarks import made_history, processes, report, speed
+from benchmarks import made_history, processes, report, scale
 from benchmarks.corpus import Fact, filler
 from benchmarks.made_history import ASKED, PER_COMMIT, PER_SESSION, asked_about, committed_file, error_of
 from benchmarks.measures import timed, warm_session
-from benchmarks.plugins import Ours, OursWithModel, Upstream
+from benchmarks.plugins import Ours, OursWithModel
 
 HISTORIES = {
     "5,000 exchanges": (OursWithModel, 5_000),
@@ -92,7 +92,7 @@ def megabytes(folder: Path, pattern: str) -> str:
 def main() -> int:
     histories = report.chosen(HISTORIES, report.parser(__doc__).parse_args().rows)
     processes.adopt_orphans()
-    [upstream_ms] = speed.medians(speed.ROWS["Recall hook"], [Upstream])
+    upstream_ms = scale.upstream_median()
     print(f"The upstream hook's median is {upstream_ms:.0f} ms.\n")
     report.head("History", "Case", "Median, ms", "p95, ms", "Must be under, ms", f"Recalled, of {ASKED}")
     return 1 if [name for name in histories if not measure(name, upstream_ms)] else 0

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from statistics import median, quantiles
 
-from benchmarks import processes, report, speed
+from benchmarks import past, processes, report, speed
 from benchmarks.corpus import Fact, filler, memory_file
 from benchmarks.measures import timed, warm_session
 from benchmarks.plugins import MEMORY_FILE, Ours, OursWithModel, Session, Upstream
@@ -54,10 +54,16 @@ CASES = {  # The prompts, and whether the limit applies.
 }
 
 
+def upstream_median() -> float:
+    with report.scratch_home() as scratch:
+        homes = speed.Homes(scratch.path, past.made_up())
+        return speed.medians(speed.ROWS["Prompt hook"], [Upstream], homes)[0]
+
+
 def main() -> int:
     stores = report.chosen(STORES, report.parser(__doc__).parse_args().rows)
     processes.adopt_orphans()
-    [upstream_ms] = speed.medians(speed.ROWS["Recall hook"], [Upstream])
+    upstream_ms = upstream_median()
     print(f"The upstream hook's median is {upstream_ms:.0f} ms.\n")
     report.head("Store", "Case", "Median, ms", "p95, ms", "Must be under, ms", f"Recalled, of {SAMPLES}")
     short = False

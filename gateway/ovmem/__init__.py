@@ -1,3 +1,3 @@
 """Long-term memory for coding agents."""
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"

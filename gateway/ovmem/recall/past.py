@@ -74,7 +74,7 @@ class Past:
         strong, related = strength >= STRONG or bool(first), _related(matches, LISTED)
         changes = self._changes(search, related, related[:1], memories)
         order = [*first, *related[:1], *changes, *related]
-        chosen = choose(self.index, self.reader, order, room if strong else room // 3, limit, outcomes=True)
+        chosen = choose(self.index, self.reader, order, room if strong else room // 2, limit, outcomes=True)
         chance = 0.6 if strong else 0.05
         found = [excerpt.ranked(chance / place) for place, excerpt in enumerate(chosen, 1)]
         return _marked(found, chosen, changes, related[:1] if not first else []), strong
@@ -130,8 +130,17 @@ class Past:
         matches = [
             each for each in search.matches if each.speaker not in unwanted and each.row.number in recency
         ]
+        # An error is not shown, but the answer to it need not repeat its words.
+        errors = {
+            each.row.number: each.strength
+            for each in reversed(search.matches)
+            if each.speaker is Speaker.FAILURE
+        }
         for match in matches:
             match.score += recency[match.row.number]
+            match.strength = max(
+                match.strength, errors.get(match.row.number, 0.0) * bool(match.flags & CONCLUDES)
+            )
         return best_first(matches)
 
     def _changes(
@@ -229,7 +238,9 @@ def _is_correction(match: Match) -> bool:
 
 
 def _related(matches: list[Match], least: float) -> list[Match]:
+    """The passages of the leading exchange, and of any other that has one so strong."""
     strong = {each.row.number for each in matches if each.strength >= least}
+    strong.update(each.row.number for each in matches[:1])
     return [each for each in matches if each.row.number in strong]
 
 

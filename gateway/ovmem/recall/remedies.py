@@ -144,11 +144,11 @@ def _cause(failure: Message, after: list[Message], *, is_last: bool, retried: bo
         before = after[: after.index(remark)]
         follows = remark is remarks[0] and all(each.speaker is not Speaker.FAILURE for each in before)
         closes = is_last and remark is remarks[-1]
-        # A short reply or a remark before the retry needs no words in common. A long report needs most.
-        needed = 2 if not follows or (closes and len(parts) > 1) else 0 if closes or retried else 1
-        for text in filter(cues.states_a_cause, parts):
-            if len(subject & cues.subject_words(text)) >= needed:
-                return text
+        # A short reply or a remark before the retry needs no words in common.
+        needed = 2 if not follows else 0 if retried or (closes and len(parts) == 1) else 1
+        for place, text in enumerate(parts):
+            if cues.states_a_cause(text) and len(subject & cues.subject_words(text)) >= needed:
+                return "\n".join(parts[place : place + 1 + closes])  # A reply goes on to the fix.
     return ""
 
 

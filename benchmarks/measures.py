@@ -136,7 +136,7 @@ def whole_session(plugin: Plugin, server: Instant) -> Samples:
                 plugin.wait_until_warm()
         processes.wait_until_quiet(plugin.home.path)
         session.end()
-        wait_until(lambda: not processes.living_in(plugin.home.path))
+        processes.wait_until_ended(plugin.home.path)
         assert server.session(session.server_session)["commit_count"], f"{plugin.name} did not commit"
         yield processes.cpu_ms(plugin.home.path) - before_ms
 

@@ -47,6 +47,13 @@ def shared_memory_mb(home: Path) -> float:
     return sum(process.memory_full_info().pss for process in living_in(home)) / 1e6
 
 
+def wait_until_ended(home: Path) -> None:
+    """One that is exiting has no variables any more, and its CPU time does not count until it has ended."""
+    seen: set[psutil.Process] = set()
+    while seen := {*filter(cores.is_alive, seen), *living_in(home)}:
+        time.sleep(0.01)
+
+
 def wait_until_quiet(home: Path) -> None:
     """Until the processes in this home have used next to no CPU for a fifth of a second."""
     for _ in range(600):

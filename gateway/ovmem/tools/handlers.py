@@ -177,13 +177,12 @@ def _stored(
 
         ctx.app.notices += learning.review_guesses(ctx)
     for store in ctx.stores(seen):
-        if tag or type:
-            own = store.tagged(tag, seen) if tag else store.entries(seen, type=type)
-            found += [memory for memory in own if type in (None, memory.type)]
+        if tag:
+            found += [memory for memory in store.tagged(tag, seen) if type in (None, memory.type)]
             total = len(found)
         else:
-            found += store.entries(seen, limit=limit + len(store.tagged(SUGGESTED, seen)))
-            total += store.count(seen)
+            found += store.entries(seen, type=type, limit=limit + len(store.tagged(SUGGESTED, seen)))
+            total += store.count(seen, type=type)
     return found, total
 
 

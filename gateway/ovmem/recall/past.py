@@ -247,12 +247,12 @@ def _related(matches: list[Match], least: float) -> list[Match]:
 def _marked(
     found: list[Ranked], chosen: list[Excerpt], changes: list[Match], lead: list[Match]
 ) -> list[Ranked]:
-    """``found`` with the later changes before the leading exchange, which names the latest correction."""
+    """``found`` with the later changes before the leading exchange, which names the latest retraction."""
     changed = {each.row.id for each in changes}
     later = [each for each in chosen if lead and each.row.id in changed and each.row.at >= lead[0].row.at]
     ids = [each.row.id for each in sorted(later, key=lambda each: each.row.at, reverse=True)]
     ids = [id for id in ids if id != lead[0].row.id]
-    corrected = {each.row.id for each in changes if _is_correction(each)}
+    corrected = {each.row.id for each in changes if each.flags & RETRACTS}
     first = [item for id in ids for item in found if item.entry.id == id]
     for item in first:
         item.score = max(item.score, found[0].score)

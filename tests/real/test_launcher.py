@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -125,7 +126,8 @@ def test_an_install_that_was_cut_short_is_done_again(home, launch, plugin_data):
     installers = psutil.Process(first.process.pid).children(recursive=True)
     first.kill()
     for installer in installers:
-        installer.kill()
+        with suppress(psutil.NoSuchProcess):  # The core goes with its gateway.
+            installer.kill()
     uv.unlink()
 
     assert_memory_works(launch())

@@ -226,7 +226,7 @@ def test_one_fact_is_given_once_and_goes_from_the_server_with_its_exchange(compu
             "memory_recall", query="Postgres version of the orders table"
         )
         assert (
-            recalled.count("viking://") - recalled.count("penguin") <= (each is b)
+            recalled.count("viking://user") - recalled.count("penguin") <= (each is b)
             and "Summary" not in recalled
         )
         assert "walrus" in recalled and ("According to the user: We migrated the orders" in recalled) == (

@@ -54,7 +54,7 @@ class Excerpt:
         if self.passages[0].speaker is Speaker.USER and 0 not in places:
             prompt = messages[self.passages[0].message]
             if not any(self.passages[place].message == self.passages[0].message for place in places):
-                parts.append(attributed(prompt, one_line(prompt.text, PROMPT_CHARS)))
+                parts.append(attributed(prompt, one_line(request_of(self.exchange), PROMPT_CHARS)))
         for number, own in groupby(sorted(places), lambda place: self.passages[place].message):
             message, text, before = messages[number], "", None
             for place in own:
@@ -120,6 +120,13 @@ def choose(
         if any(f"[{id}]" in excerpt.next for id in ids):
             excerpt.next = ""
     return list(chosen.values())
+
+
+def request_of(exchange: Exchange) -> str:
+    """Its prompt. One that only introduces a plan is followed by the plan's title."""
+    prompt = next((each.text for each in exchange.messages if each.speaker is Speaker.USER), "")
+    plan = exchange.said(Speaker.PLAN).partition("\n")[0].lstrip("# ")
+    return f"{prompt} {plan}" if prompt.endswith(":") else prompt
 
 
 def plain(passage: Passage) -> str:

@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ovmem.model import Speaker
-from ovmem.recall.excerpts import plain
+from ovmem.recall.excerpts import plain, request_of
 from ovmem.recall.past import Past
 from ovmem.store.exchanges import Exchange, label_of
 from ovmem.store.history_index import Row
@@ -54,7 +54,7 @@ def standing(past: Past, branch: str, worktree: str, session: str, since: str) -
         return None
     request = next((each for each in exchanges if _asks_for_work(each)), exchanges[0])
     ending = next((each for each in exchanges if each is request or not _only_publishes(each)), request)
-    lines = [f"Last request: {one_line(_request(request), ASKED_CHARS)}", *_ending(ending)]
+    lines = [f"Last request: {one_line(request_of(request), ASKED_CHARS)}", *_ending(ending)]
     quoted = [request]
     for exchange, line in _published(past, rows):
         quoted.append(exchange)
@@ -73,15 +73,9 @@ def _is_telling(row: Row) -> bool:
     return _is_work_done(row) or said >= TELLING_WIDTH or is_cut_off or retracts
 
 
-def _request(exchange: Exchange) -> str:
-    prompt = next((each.text for each in exchange.messages if each.speaker is Speaker.USER), "")
-    plan = exchange.said(Speaker.PLAN).partition("\n")[0].lstrip("# ")
-    return f"{prompt} {plan}" if prompt.endswith(":") else prompt
-
-
 def _asks_for_work(exchange: Exchange) -> bool:
     """Not "yes", "commit" or "stop here"."""
-    return cues.telling_words(cues.search_terms(_request(exchange)[:300])) > 1 and not _only_publishes(
+    return cues.telling_words(cues.search_terms(request_of(exchange)[:300])) > 1 and not _only_publishes(
         exchange
     )
 

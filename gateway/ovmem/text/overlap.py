@@ -38,9 +38,9 @@ def without_repeats(text: str, statement: str) -> str:
 @lru_cache(maxsize=256)
 def _telling(text: str) -> frozenset[str]:
     found = frozenset(term for term in terms.terms(_DATE.sub("", text)) if not term.endswith(terms.START))
-    return found - _untelling()
+    return found - _framing()
 
 
 @cache
-def _untelling() -> frozenset[str]:
-    return terms.everyday_terms() | frozenset(terms.terms(_FRAMING))
+def _framing() -> frozenset[str]:
+    return frozenset(terms.terms(_FRAMING))

@@ -6,7 +6,8 @@ import zlib
 MAX_CHARS = 400_000  # Of one message. Only a paste is longer.
 
 _WRAPPER = re.compile(
-    r"<(/?)(?:relevant-memor(?:y|ies)|openviking-context|memory-context|system-reminder)(?:\s[^<>]{0,200})?>",
+    r"<(/?)(?:relevant-memor(?:y|ies)|openviking-context|memory-context|system[-_](?:reminder|instructions?))"
+    r"(?:\s[^<>]{0,200})?>",
     re.I,
 )
 # A terminal's colour and cursor codes, its titles and links, and NUL.

@@ -19,7 +19,7 @@ from anyio.abc import TaskGroup
 
 from ovmem.config import Config, Loader, Settings
 from ovmem.config.project import Project
-from ovmem.config.settled import Settled, settle
+from ovmem.config.session_project import SessionProject, for_session
 from ovmem.errors import OvmemError
 from ovmem.hosts import registry
 from ovmem.model import Session, View
@@ -116,7 +116,7 @@ class App:
         self._tasks = tasks
         self._network = tuple(sorted(item for item in env.items() if _NETWORK_VARIABLE.search(item[0])))
         self._loaders: dict[str, Loader] = {}
-        self._last_seen: dict[tuple[str, str], Settled] = {}
+        self._last_seen: dict[tuple[str, str], SessionProject] = {}
         shared.latest_env = env
 
     def context(
@@ -125,20 +125,21 @@ class App:
         *,
         host: str | None = None,
         session: Session | None = None,
-        settled: Settled | None = None,
+        session_project: SessionProject | None = None,
     ) -> Context:
-        """Resolve the settings and the project for one request. ``settled`` is from an earlier one."""
+        """Resolve the settings and the project for one request."""
         cwd, host = os.path.join(self.cwd, cwd) if cwd else self.cwd, host or self.host_name
         if host not in self._loaders:
             self._loaders[host] = Loader(self.env, host)
         config = self._loaders[host].load(cwd)
         self.shared.secrets.update(config.secrets)
-        if not settled and not os.path.isdir(cwd):  # A new session, in a folder that has gone meanwhile.
-            settled = self._last_seen.get((host, cwd))
-        config, settled = settle(config, settled)
+        # A new session, in a folder that has gone meanwhile.
+        if not session_project and not os.path.isdir(cwd):
+            session_project = self._last_seen.get((host, cwd))
+        config, session_project = for_session(config, session_project)
         if len(self._last_seen) < MAX_KEPT_FOLDERS or (host, cwd) in self._last_seen:
-            self._last_seen[host, cwd] = settled
-        return Context(self, host, config, settled, session)
+            self._last_seen[host, cwd] = session_project
+        return Context(self, host, config, session_project, session)
 
     def backend(self, config: Config) -> Backend | None:
         """Sessions share one only if they reach the same server in the same way, with the same login."""
@@ -227,7 +228,7 @@ class Context:
     app: App
     host_name: str
     config: Config
-    settled: Settled
+    session_project: SessionProject
     session: Session | None = None  # None for a command, and for a client that sends no hooks.
 
     @property

@@ -1,4 +1,4 @@
-"""The rows of the faults table in docs/benchmarks.md, for ovmem, counted on a real server."""
+"""The fault scenarios of docs/benchmarks.md, for ovmem, counted on a real server."""
 
 import json
 

@@ -15,7 +15,7 @@ from ovmem.app import App, Context
 from ovmem.capture import off_record
 from ovmem.capture.off_record import Privacy
 from ovmem.capture.policy import Place, Places, Verdict, judge, why_off
-from ovmem.config.settled import Settled
+from ovmem.config.session_project import SessionProject
 from ovmem.hosts import registry
 from ovmem.hosts.interface import Cursor
 from ovmem.hosts.json_lines import TOO_LONG
@@ -41,7 +41,7 @@ def route_for(ctx: Context, *folders: str) -> str | None:
         return None
     backend = ctx.backend_in_use
     # If the project's folder was gone before we read its settings, we cannot know what they allowed.
-    return ctx.outbox.logins.add(backend.server) if backend and ctx.settled.sure else LOCAL
+    return ctx.outbox.logins.add(backend.server) if backend and ctx.session_project.sure else LOCAL
 
 
 def began_off(ctx: Context) -> bool:
@@ -64,7 +64,9 @@ def resume(ctx: Context) -> Privacy:
     return reduce(Privacy.at, earlier, Privacy(ctx.outbox.facts.get(Fact.PRIVACY, record.name) or ""))
 
 
-def hold(app: App, host: str, session: Session, cwd: str, settled: Settled | None, folder: str) -> None:
+def hold(
+    app: App, host: str, session: Session, cwd: str, session_project: SessionProject | None, folder: str
+) -> None:
     """Leave a session open and unread until the settings are mended. They may then bypass ``folder``."""
     with app.outbox.transaction():
         if folder not in ("", cwd, *(known := _held_in(app, session))):
@@ -73,8 +75,8 @@ def hold(app: App, host: str, session: Session, cwd: str, settled: Settled | Non
             )
         record = _record_of(app, host, session, cwd)
         record.route, record.open, record.owner = None, True, app.presence
-        if settled:
-            record.settled = settled.as_json()
+        if session_project:
+            record.settled = session_project.as_json()
         app.outbox.sessions.save(record)
 
 
@@ -91,7 +93,9 @@ def register(ctx: Context, route: str, prompt: str) -> None:
                 sessions.meet(message.id, record.name, sessions.fate(message.id) or "off")
             ctx.outbox.facts.set(Fact.UNKEPT, record.name, session=record.name)
         sessions.save(
-            replace(record, route=route, owner=ctx.app.presence, open=True, settled=ctx.settled.as_json())
+            replace(
+                record, route=route, owner=ctx.app.presence, open=True, settled=ctx.session_project.as_json()
+            )
         )
 
 
@@ -191,7 +195,7 @@ def record(
         saved = _record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
         saved.messages += batch.queued
         saved.commits += committed
-        saved.route, saved.open, saved.settled = route, not close, ctx.settled.as_json()
+        saved.route, saved.open, saved.settled = route, not close, ctx.session_project.as_json()
         saved.byte_offset, saved.anchor = cursor
         saved.owner = (folder and ctx.app.presence) or saved.owner
         saved.has_secrets = saved.has_secrets or bool(ctx.app.session_secrets.get(session.id))

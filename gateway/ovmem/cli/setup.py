@@ -183,7 +183,7 @@ def _ask_about_summaries(answers: Answers, hosts: list[Installation]) -> dict[st
     question = f"Summarise sessions with {models}? That uses your own quota: {cost}."
     if answers["summaries"] and not (offers or any(each.host.summary_model(settings) for each in hosts)):
         raise click.UsageError(
-            "No host that is being connected names a model for --summaries. See docs/summaries.md."
+            "No host that is being connected names a model for --summaries. See docs/settings.md."
         )
     if not (offers and answers.confirm("summaries", question, default=False)):
         return {}

@@ -1,4 +1,4 @@
-"""Stored memories on the server: the format `ovmem sync 1`, which docs/sync.md describes.
+"""Stored memories on the server: the format `ovmem sync 1`, which docs/architecture.md describes.
 
 The server has no compare-and-swap, and a write may land late. So no file is written twice: each version
 gets a new name, and a file is deleted only once a version that follows it is there.

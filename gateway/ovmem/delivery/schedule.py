@@ -118,7 +118,7 @@ class _Schedule:
             ctx, pause.woken = self.ctx, False
             try:
                 # The settings may have been edited since the session last called.
-                self._reassign(ctx.app.context(ctx.project.cwd, settled=ctx.settled))
+                self._reassign(ctx.app.context(ctx.project.cwd, session_project=ctx.session_project))
                 outcome = await job(self.ctx) if self.contexts else Round()
             except Exception as error:
                 ctx.app.explain(error)

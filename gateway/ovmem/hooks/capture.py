@@ -68,7 +68,7 @@ class Capture:
         self._registered.pop(session.name, None)
         app, folder = self._app, hook.event.cwd
         await run_sync(
-            recorder.hold, app, app.host_name, session, conversation.cwd, conversation.settled, folder
+            recorder.hold, app, app.host_name, session, conversation.cwd, conversation.session_project, folder
         )
 
     async def save(self, ctx: Context, hook: Hook) -> None:

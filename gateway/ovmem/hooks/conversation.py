@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ovmem.config.settled import Settled
+from ovmem.config.session_project import SessionProject
 from ovmem.hosts.interface import Event, Outcome
 from ovmem.model import Entry, Shown
 from ovmem.system import paths, state
@@ -22,7 +22,7 @@ KEPT_IN_MEMORY = 64
 class Conversation:
     session_id: str
     cwd: str  # Of its first hook, which fixes the project.
-    settled: Settled | None = None
+    session_project: SessionProject | None = None
     prompt: str = ""  # The fingerprint of the one that is being answered.
     compacted_at: str = ""  # ISO 8601. What was said before then has left the model's context.
     turn: int = 0
@@ -91,7 +91,7 @@ class Conversations:
         if conversation is None:
             saved = state.read(self._env, _name(session_id))
             known = {name: saved[name] for name in saved.keys() & Conversation.__annotations__.keys()}
-            known["settled"] = Settled.from_json(saved.get("settled"))
+            known["session_project"] = SessionProject.from_json(saved.get("settled"))
             conversation = replace(Conversation(session_id, cwd), **known)
         self._known[session_id] = conversation
         if len(self._known) > KEPT_IN_MEMORY:
@@ -99,8 +99,9 @@ class Conversations:
         return conversation
 
     def save(self, conversation: Conversation) -> None:
-        settled = conversation.settled and conversation.settled.as_json()
-        state.write(self._env, _name(conversation.session_id), vars(conversation) | {"settled": settled})
+        session_project = conversation.session_project and conversation.session_project.as_json()
+        saved = {name: value for name, value in vars(conversation).items() if name != "session_project"}
+        state.write(self._env, _name(conversation.session_id), saved | {"settled": session_project})
 
 
 def prune(env: Mapping[str, str]) -> None:

@@ -11,7 +11,7 @@ from anyio.to_thread import run_sync
 
 from ovmem.app import App, Context
 from ovmem.config import Settings
-from ovmem.config.settled import Settled
+from ovmem.config.session_project import SessionProject
 from ovmem.errors import ConfigError, StoreError
 from ovmem.hooks import given
 from ovmem.hooks.capture import Capture
@@ -90,13 +90,13 @@ class Hooks:
         return self._context(conversation, self._host.session(conversation.session_id))
 
     def _context(self, conversation: Conversation, session: Session) -> Context:
-        session, settled = replace(session, prompt=conversation.prompt), conversation.settled
-        if not settled and not conversation.turn:  # Its own file may have been deleted.
+        session, session_project = replace(session, prompt=conversation.prompt), conversation.session_project
+        if not session_project and not conversation.turn:  # Its own file may have been deleted.
             with suppress(StoreError):
                 record = self._app.outbox.sessions.get(self._host.session(session.id).name)
-                settled = Settled.from_json(record and record.settled)
-        ctx = self._app.context(conversation.cwd, session=session, settled=settled)
-        conversation.settled = ctx.settled
+                session_project = SessionProject.from_json(record and record.settled)
+        ctx = self._app.context(conversation.cwd, session=session, session_project=session_project)
+        conversation.session_project = ctx.session_project
         return ctx
 
     async def _context_or_hold(self, hook: Hook) -> Context | None:
@@ -112,7 +112,7 @@ class Hooks:
             if moment is Moment.PROMPT:
                 raise
             return None
-        own = self.own.settled
+        own = self.own.session_project
         if moment is Moment.PROMPT and (not own or own.project.peer == ctx.project.peer):
             self.own = conversation
         return ctx

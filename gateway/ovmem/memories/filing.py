@@ -8,7 +8,7 @@ from pathlib import Path
 from ovmem.app import App, Context
 from ovmem.capture import recorder
 from ovmem.config.layers import DEFAULT
-from ovmem.config.settled import Settled
+from ovmem.config.session_project import SessionProject
 from ovmem.errors import InputError
 from ovmem.hosts import registry
 from ovmem.model import View
@@ -65,8 +65,8 @@ def file(ctx: Context, *, tell: bool = True, importing: bool = False) -> None:
 
 
 def context_of(app: App, record: SessionRecord) -> Context:
-    host, settled = registry.with_prefix(record.host).name, Settled.from_json(record.settled)
-    return app.context(record.cwd, host=host, session=record.session, settled=settled)
+    host, session_project = registry.with_prefix(record.host).name, SessionProject.from_json(record.settled)
+    return app.context(record.cwd, host=host, session=record.session, session_project=session_project)
 
 
 def catch_up(app: App, name: str) -> None:

@@ -164,7 +164,9 @@ class Importer:
 
     def take_note(self, copying: imported_notes.Copying) -> None:
         ctx = copying.ctx
-        imported_notes.take(ctx if self.backend and ctx.settled.sure else _without_server(ctx), copying)
+        imported_notes.take(
+            ctx if self.backend and ctx.session_project.sure else _without_server(ctx), copying
+        )
 
     def finish(self) -> None:
         """Remove the orphans, and note what was read: a transcript is not read again until it changes."""
@@ -222,7 +224,7 @@ class Importer:
         )
         for_files, texts = any(unfiled) and not past.session.subagent, []
         unsent = [said for said, seen in wanted if not seen or seen.fate == "local"]
-        if unsent and self.backend and ctx.settled.sure:
+        if unsent and self.backend and ctx.session_project.sure:
             await self._plan_sent_before(past, ctx, self.backend, messages)
             verdicts = ((said, judge(ctx, said)) for said in unsent if said.id not in plan.sent_before)
             texts = [

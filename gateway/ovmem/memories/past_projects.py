@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ovmem.app import Context
 from ovmem.config import checkout
-from ovmem.config.settled import Settled
+from ovmem.config.session_project import SessionProject
 from ovmem.model import Session, View
 from ovmem.system import paths
 from ovmem.system.watch import Watch
@@ -37,9 +37,9 @@ class PastProjects:
         if os.path.isdir(folder):
             return Place(app.context(folder, host=host, session=session), True)
         record = app.outbox.sessions.get(session.name) if session else None
-        settled = Settled.from_json(record.settled) if record else None
-        ctx = app.context(folder, host=host, session=session, settled=settled)
-        if ctx.settled.sure:
+        session_project = SessionProject.from_json(record.settled) if record else None
+        ctx = app.context(folder, host=host, session=session, session_project=session_project)
+        if ctx.session_project.sure:
             return Place(ctx, True)
         gone = Path(os.path.realpath(folder))
         if root := next((each for each in (gone, *gone.parents) if each in self._worktrees), None):
@@ -72,5 +72,5 @@ class PastProjects:
 
 def _with(ctx: Context, *, root: str | None = None, peer: str | None = None) -> Context:
     project = replace(ctx.project, root=root or ctx.project.root, peer=peer or ctx.project.peer)
-    settled = ctx.settled._replace(project=project, sure=False)
-    return replace(ctx, config=replace(ctx.config, project=project), settled=settled)
+    session_project = ctx.session_project._replace(project=project, sure=False)
+    return replace(ctx, config=replace(ctx.config, project=project), session_project=session_project)

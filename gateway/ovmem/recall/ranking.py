@@ -1,4 +1,4 @@
-"""One ranking for local and server candidates; docs/recall.md explains it.
+"""One ranking for local and server candidates; docs/architecture.md explains it.
 
 Signals give a relevance, which orders candidates that have the same kind of evidence. The gate
 turns it into the chance that the memory helps, and on that scale all kinds are merged.

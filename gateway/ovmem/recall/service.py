@@ -131,7 +131,7 @@ async def _with_server(
 ) -> Recalled:
     """Run ``search`` in a thread, with the server's hits if there is a server."""
     backend = ctx.backend
-    may_send = view.own and not (for_prompt and (ctx.config.doubt or not ctx.settled.sure))
+    may_send = view.own and not (for_prompt and (ctx.config.doubt or not ctx.session_project.sure))
     if not (backend and may_send and (short := terms.telling(query))):
         return await run_sync(search, [])
     from ovmem.recall import remote  # With no server, its modules are never loaded.

@@ -1,4 +1,4 @@
-"""What speaks for a candidate. Each signal is a number, mostly between 0 and 1; docs/recall.md lists them."""
+"""What speaks for a candidate: numbers, mostly between 0 and 1. docs/architecture.md lists them."""
 
 import datetime as dt
 import math

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ovmem.app import App, Context
-from ovmem.config.settled import Settled
+from ovmem.config.session_project import SessionProject
 from ovmem.errors import OvmemError
 from ovmem.serve import stateless
 from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Handshake
@@ -38,7 +38,7 @@ class Client:
         self.app = app
         self._handshake = handshake
         self._cwd = cwd
-        self._settled: Settled | None = None
+        self._session_project: SessionProject | None = None
         self._serves_hooks = serves_hooks
         self._relay: Relay | None = None
         self._in_flight: dict[anyio.CancelScope, _Call] = {}
@@ -205,8 +205,8 @@ class Client:
         meta = params.get("_meta")
         if self.hooks and (ctx := self.hooks.context_for_call(meta if isinstance(meta, dict) else {})):
             return ctx
-        ctx = self.app.context(self._cwd, settled=self._settled)
-        self._settled = ctx.settled
+        ctx = self.app.context(self._cwd, session_project=self._session_project)
+        self._session_project = ctx.session_project
         return ctx
 
     def _relay_for(self, ctx: Context) -> Relay | None:

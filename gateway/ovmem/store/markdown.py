@@ -1,4 +1,4 @@
-"""The Markdown format of memories and the diary; docs/storage.md describes it.
+"""The Markdown format of memories and the diary; docs/architecture.md describes it.
 
 Everything works on bytes and offsets, so that changing one entry leaves every other byte alone.
 An entry comment always opens a new entry, even inside a code fence. So a file can be cut before

@@ -1,4 +1,4 @@
-"""A session's project, settled once, and the limits on it that hold even when their files vanish.
+"""A session's project, fixed at its start, and the limits on it that hold even when their files vanish.
 
 A worktree may be removed, or a folder renamed, while a session runs in it. Read afresh, that folder
 would be another project, with none of its restrictions.
@@ -23,7 +23,7 @@ RESTRICTING = {
 }
 
 
-class Settled(NamedTuple):
+class SessionProject(NamedTuple):
     project: Project
     sure: bool  # False if the folder was gone, or its settings unreadable, whenever we looked.
     limits: dict[str, list[str]]  # Each switch that restricts it, with the paths that this depends on.
@@ -32,7 +32,7 @@ class Settled(NamedTuple):
         return {"project": vars(self.project), "sure": self.sure, "limits": self.limits}
 
     @classmethod
-    def from_json(cls, saved: Any) -> "Settled | None":
+    def from_json(cls, saved: Any) -> "SessionProject | None":
         try:
             lists = {name: tuple(saved["project"][name]) for name in ("previous_peers", "folders")}
             return cls(Project(**saved["project"] | lists), saved["sure"], dict(saved["limits"]))
@@ -40,7 +40,7 @@ class Settled(NamedTuple):
             return None
 
 
-def settle(config: Config, earlier: Settled | None) -> tuple[Config, Settled]:
+def for_session(config: Config, earlier: SessionProject | None) -> tuple[Config, SessionProject]:
     """``config`` with the project and limits that a session had ``earlier``, and what to keep now."""
     exists = os.path.isdir(config.project.cwd)
     project, sure = config.project, exists and not config.doubt
@@ -51,12 +51,12 @@ def settle(config: Config, earlier: Settled | None) -> tuple[Config, Settled]:
         for name, paths in (earlier.limits if earlier else {}).items()
         if name in RESTRICTING and not all(path in config.files or os.path.isdir(path) for path in paths)
     }
-    settled = Settled(project, sure, _limits(config) | orphaned)
+    session_project = SessionProject(project, sure, _limits(config) | orphaned)
     if orphaned or project != config.project:
         kept: dict[str, Any] = {name: RESTRICTING[name] for name in orphaned}
         sources = {**config.sources, **{name: paths[0] for name, paths in orphaned.items()}}
         config = replace(config, project=project, settings=replace(config.settings, **kept), sources=sources)
-    return config, settled
+    return config, session_project
 
 
 def _limits(config: Config) -> dict[str, list[str]]:

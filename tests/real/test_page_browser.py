@@ -170,6 +170,7 @@ def test_a_memory_moves_to_the_project_that_is_chosen_by_name(home, agent, serve
     blog = agent.session(home.project("blog"))
     blog.store("Posts are written in Markdown."), session.store(FACT)
     tab.goto(served[1])
+    expect(tab.locator(".memory")).to_have_count(1)
     press(tab, "j", "x")
 
     tab.get_by_label("Move to").select_option(label="acme-blog")

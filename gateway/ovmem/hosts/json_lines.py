@@ -94,6 +94,8 @@ def lines_backwards(
             lines = (file.read(size) + lines[0]).split(b"\n")  # The first may go on in the block before.
             whole = lines[1:] if start else lines
             yield from (line for line in reversed(whole) if any(part in line for part in parts))
+            if len(lines[0]) > 2 * TAIL_BYTES:  # A huge line is passed over, and not held in memory.
+                lines = [b""]
 
 
 def last_reply(path: str, parser: Parser, *holding: str) -> str:

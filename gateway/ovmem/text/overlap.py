@@ -11,7 +11,7 @@ RESEMBLING_SHARE = 0.6
 
 # The words that a model adds when it reports what was said, and a person when asking to have it kept.
 _FRAMING = """according user assistant agent prefers preference decided decision stated mentioned noted note
-reported confirmed requested explained remember please stored saved rule"""
+reported confirmed requested explained remember please stored saved rule said want use"""
 _DATE = re.compile(r"\b20\d\d-\d\d-\d\d\b")
 
 

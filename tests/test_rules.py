@@ -126,7 +126,7 @@ def test_one_offs_questions_symptoms_and_other_peoples_words_teach_nothing(promp
         ("remember: the port is 6543\nand the host is db", "the port is 6543\nand the host is db", "fact"),
         ("remember that staging needs the VPN. now deploy it", "staging needs the VPN.", "fact"),
         ("Please remember staging needs the VPN.", "staging needs the VPN.", "fact"),
-        ("please remember to run the linter", "run the linter", "preference"),
+        ("please remember to always lint", "always lint", "preference"),
         ("Please remember I like tabs", "I like tabs", "preference"),
         ("can you remember that the demo is on Friday?", "the demo is on Friday", "fact"),
         ("the queue is called jobs. remember that", "the queue is called jobs.", "fact"),

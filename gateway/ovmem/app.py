@@ -54,9 +54,10 @@ class Shared:
         self.indexing: set[Store] = set()  # Those whose background work has started.
         self.opening = threading.RLock()  # Worker threads open stores too, and each must be opened once.
         self.secrets: set[str] = set()  # The keys of every session, which no recorded error may hold.
-        self.latest_env: Mapping[
-            str, str
-        ] = {}  # It says where an error that is no one session's is recorded.
+        # It says where an error that is no one session's is recorded.
+        self.latest_env: Mapping[str, str] = {}
+        # By session, for a turn that has ended: what files it now, and gives an event for when that is done.
+        self.unfiled_turns: dict[str, Callable[[], anyio.Event]] = {}
         # For delivery, which lies in a higher layer. Both are called on the loop.
         self.on_activity: Callable[[Context], None] = lambda ctx: None  # A prompt, or a call of our tools.
         self.on_queued: Callable[[bool], None] = lambda memories: None

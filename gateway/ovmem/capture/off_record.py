@@ -27,6 +27,7 @@ _LEAD_IN = (
 _NEXT_WORDS = (
     "for|until|till|now|please|pls|thanks|and|then|while|again|here|from|so|as|because|before|during|since"
     "|a|the|this|that|i|we|my|you|it|let|what|how|why|can"
+    r"|in|on|at|if|to|ok|okay|today|thank|\w+ly"
 )
 _MEMORY = (
     r"[ -]+(?:(?:the|your|my) )?(?:memory|ovmem)(?: recording| capture)?"

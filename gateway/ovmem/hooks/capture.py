@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 from anyio.to_thread import run_sync
@@ -16,6 +17,7 @@ from ovmem.hosts.interface import Moment
 from ovmem.memories import filing
 
 BETWEEN_SUMMARIES_S = 1800.0  # Or one busy session would use up the day's calls.
+FILING_WAIT_S = 0.2
 LEFT_OVER_DELAY_S = 1.0  # After the first prompt's recall.
 
 
@@ -61,6 +63,7 @@ class Capture:
                 await self.hold(hook)
         except StoreError as error:
             hook.tell("disk", str(error), kind="failing")
+        await self._await_ended_turns(name if hook.conversation.searched else "")
 
     async def hold(self, hook: Hook) -> None:
         """While the settings cannot tell what may be kept, the session is left to be read later."""
@@ -120,12 +123,36 @@ class Capture:
         if moment is Moment.WORKING:  # It is filed with the rest of its turn.
             return self._filing.cancel(name)
         delay_s = ctx.host.filing_delay_s(ctx.settings)
+        self._app.shared.unfiled_turns[name] = partial(self._file_now, name)
         self._filing.start(name, delay_s if moment is Moment.STOP else min(delay_s, 0.3))
         if moment is Moment.STOP and ctx.host.summary_model(ctx.settings):
             pause_s = self._summarised_at.get(name, 0.0) + BETWEEN_SUMMARIES_S - time.time()
             self._summaries.start(name, max(ctx.host.idle_s(ctx.settings), pause_s))
 
+    async def _await_ended_turns(self, own: str) -> None:
+        """So that a prompt sees what another session has just done. It does not wait for the ``own``."""
+        due = [file_now() for name, file_now in list(self._app.shared.unfiled_turns.items()) if name != own]
+        with anyio.move_on_after(FILING_WAIT_S):
+            for done in due:
+                await done.wait()
+
+    def _file_now(self, name: str) -> anyio.Event:
+        """The session's timer stays, since its transcript may still grow."""
+
+        async def file() -> None:
+            try:
+                if record := await run_sync(self._app.outbox.sessions.get, name):
+                    await run_sync(lambda: filing.file(filing.context_of(self._app, record)))
+            finally:
+                done.set()
+
+        done = anyio.Event()
+        del self._app.shared.unfiled_turns[name]
+        self._app.spawn(file)
+        return done
+
     async def _file(self, name: str) -> None:
+        self._app.shared.unfiled_turns.pop(name, None)
         if name in self._unfiled:
             self._unfiled.remove(name)
             try:

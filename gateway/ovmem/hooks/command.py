@@ -19,7 +19,7 @@ async def handle(ctx: Context, hook: Hook) -> None:
         return
     for rule, start in await run_sync(_broken, ctx, hook.event.text):
         # A subagent has not seen what its parent was told.
-        if hook.conversation.tell(f"forbids {rule.id} {hook.event.session.name}", "refused"):
+        if hook.conversation.tell(f"forbids {rule.id} {start} {hook.event.session.name}", "refused"):
             reason = f'The user\'s rule {rule.id} forbids `{start}`: "{one_line(rule.text, REASON_CHARS)}"'
             hook.outcome.denial += defused(reason) + "\n"
             quote = one_line(rule.text, NOTICE_CHARS)

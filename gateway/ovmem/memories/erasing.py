@@ -267,6 +267,10 @@ class Eraser:
                     for sentence in (each for cut in cuts.values() for each in cut.removed):
                         self._show(Removed(exchange.id, "exchange", sentence, whole=False))
             self._history.rewrite(changes)
+            if cutter.reach:
+                self._outcome.failures += self._history.faults_in(
+                    cutter.reach, cutter.statement.telling_words()
+                )
         with self._step():
             for message in (queued := self._outbox.queue.messages()):
                 cutter.add_queued(message.text, message.peer, message.turn)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 from ovmem.app import App, Context
@@ -11,7 +11,7 @@ from ovmem.config.layers import DEFAULT
 from ovmem.config.session_project import SessionProject
 from ovmem.errors import InputError
 from ovmem.hosts import registry
-from ovmem.model import View
+from ovmem.model import Entry, View
 from ovmem.outbox.facts import Fact
 from ovmem.outbox.sessions import SessionRecord
 from ovmem.outbox.turns import Use
@@ -117,6 +117,15 @@ def expire(ctx: Context) -> None:
         store.diary.edit_all(list(expired), lambda account, _: _drop_expired(account, expired))
         ctx.app.given.forget(expired)
         ctx.outbox.erase_deleted()
+    oldest = str(date.today() - timedelta(min(days, 365_000)))
+
+    def drop_old(account: Account, entry: Entry) -> None:
+        """For a session that has no history."""
+        follows = is_users and not ctx.outbox.facts.has(Fact.OWN_DAYS, str(entry.peer))
+        if (entry.date or oldest) < oldest and not account.session and (follows or entry.peer in view.peers):
+            _drop_expired(account, {turn for turn, _ in account.marks})
+
+    store.diary.edit_all(["<!-- id:"], drop_old)
 
 
 def _other_projects(ctx: Context) -> Iterator[View]:

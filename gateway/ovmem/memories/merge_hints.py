@@ -34,8 +34,7 @@ def _may_hold_anything(ctx: Context, peer: str) -> bool:
         ctx.backend_in_use
         or history.names(scope_of(peer))
         or (
-            ctx.store.refresh()
-            and ctx.store.index.ask(View((peer,)), lambda shelves: shelves.size, Kind.DIARY)
+            ctx.store.refresh() and ctx.store.index.ask(View((peer,)), lambda reader: reader.size, Kind.DIARY)
         )
         or ctx.store.count(View((peer,))) > ctx.store.count(View())
     )

@@ -93,10 +93,10 @@ class Search:
         }
         self._holders: dict[str, list[int]] = {}
 
-    def new_words(self, held: Collection[int]) -> dict[int, float]:
-        """By passage number, the weight of the query's words that none of the ``held`` exchanges has."""
+    def new_words(self, held: Collection[int], said: set[str]) -> dict[int, float]:
+        """By passage number, the weight of the query's words not ``said``, nor in a ``held`` exchange."""
         totals: defaultdict[int, float] = defaultdict(float)
-        for term in self._telling & self._counts.keys():
+        for term in (self._telling & self._counts.keys()) - said:
             if self._counts[term] <= RARE_PASSAGES:
                 exchanges = {number >> PLACE_BITS for number in self._holding(term)}
                 if exchanges.isdisjoint(held):

@@ -42,6 +42,7 @@ class Held(NamedTuple):
     turns: Collection[str] = ()  # The ids of its exchanges, and of those that it was forked from.
     passages: Collection[str] = ()  # The keys of those that it was given.
     searched: bool = False  # Whether it has had a prompt with real words.
+    unfiled: str = ""  # What it has said that is not in the history yet.
 
     def numbers(self, reader: HistoryReader) -> set[int]:
         own = reader.numbers_of(self.session, self.since) if self.session else set()
@@ -87,7 +88,7 @@ class Past:
             return [], Silence.NO_SUBJECT
         own = held.numbers(self.reader)
         search = Search(self.reader, prompt, hidden=own, among=self._among)
-        new = search.new_words(own) if held.searched else {}
+        new = search.new_words(own, set(terms(held.unfiled))) if held.searched else {}
         most, asks = max(new.values(), default=0.0), cues.asks_a_question(prompt)
         may_speak = not held.searched or most >= (NEW_WORDS_ASKED if asks else NEW_WORDS)
         if not (may_speak or any(item.level == "whole" for item in memories)):

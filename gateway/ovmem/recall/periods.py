@@ -72,6 +72,9 @@ def parse(text: str, today: dt.date) -> Period:
             "Write a date as YYYY-MM-DD, or a period such as last week, this month or 2026-12-01..2026-12-07."
         )
         raise InputError(f"{text!r} is not a date or a period.", fix=fix)
+    if end and first.first > last.last:  # The end may lie ahead.
+        ahead = _whole(end[0], first.first + dt.timedelta(6 if end[0] in _WEEKDAYS else 364))
+        last = ahead if ahead and re.match(rf"{_MONTH}|{'|'.join(_WEEKDAYS)}", end[0]) else last
     if first.first > last.last:
         raise InputError(f"The period {text!r} ends before it starts.", fix="Give the earlier date first.")
     return Period(first.first, last.last)

@@ -3,12 +3,13 @@
 import heapq
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.errors import ServerError
+from ovmem.errors import ServerError, StoreError
 from ovmem.model import SUGGESTED, Entry, Hit, Kind, Silence, View
 from ovmem.recall import references
 from ovmem.recall.marks import annotated, why_withheld
@@ -22,6 +23,7 @@ from ovmem.text import cues, filters, terms
 from ovmem.text.masking import mask
 
 NEIGHBOUR_CHARS = 1_500
+UNFILED_MESSAGES, UNFILED_CHARS = 300, 4_000
 LINE_CHARS = 50  # What a listed memory costs beside its text.
 
 _ID = re.compile(r"[\w-]{4,80}")
@@ -62,10 +64,11 @@ async def for_prompt(
 
         memories = _memories(ctx, query, view, hits, limit, is_wanted)
         shown = [item for item in memories if item.level != "none"]
+        own = held._replace(unfiled=_unfiled(ctx, held.session)) if held.searched else held
         found = ask_history(
             ctx,
             view,
-            lambda past: past.volunteered(query, held, shown, is_plan=is_plan),
+            lambda past: past.volunteered(query, own, shown, is_plan=is_plan),
             until=until,
             hurried=True,
         )
@@ -145,6 +148,14 @@ async def _with_server(
     recalled = await run_sync(lambda: search(remote.current(ctx, hits, for_prompt=for_prompt)))
     await asking.give_true_texts(recalled.ranked)
     return replace(recalled, failure=failure)
+
+
+def _unfiled(ctx: Context, session: str) -> str:
+    """What a session's latest turn has said, if the next prompt came before that was filed."""
+    with suppress(StoreError):  # Capture reports a broken outbox.
+        filings = ctx.outbox.unfiled.of(session, UNFILED_MESSAGES) if ctx.outbox.exists() else []
+        return "\n".join(each.message.text[:UNFILED_CHARS] for each in filings)
+    return ""
 
 
 def _memories(

@@ -30,13 +30,6 @@ def logistic(odds: float) -> float:
     return 1 / (1 + math.exp(min(-odds, 100.0)))
 
 
-def softmax(scores: Sequence[float]) -> list[float]:
-    best = max(scores)
-    powers = [math.exp(score - best) for score in scores]
-    total = sum(powers)
-    return [power / total for power in powers]
-
-
 def measure(pool: Pool, group: list[Candidate], today: dt.date) -> list[Signals]:
     """The signals of candidates that have the same kind of evidence."""
     weights, period = pool.weights, periods.named_in(pool.text, today)

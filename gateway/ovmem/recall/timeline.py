@@ -86,6 +86,7 @@ def _by_project(items: list[_Item], *, named: bool) -> dict[str, list[Ranked]]:
     for item in sorted(items, key=lambda item: (item.entry.date or "", item.entry.title)):
         heading = f"Project {one_line(item.entry.peer or '(none)', BRIEF_CHARS)}\n" if named else ""
         remarks = [f"in part no longer true: corrected by {memory.id}" for memory in item.corrections]
+        remarks += [f"on branch {item.session.branch}"] if item.session and item.session.branch else []
         listed = projects.setdefault(heading, [])
         listed += [Ranked(memory, 1.0, {}) for memory in item.corrections]
         listed.append(Ranked(item.entry, 1.0, {}, remarks=tuple(remarks)))

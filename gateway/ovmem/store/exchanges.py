@@ -172,9 +172,7 @@ def decoded(raw: bytes) -> bytes:
 
 def fault(data: bytes) -> str:
     """What cannot be read in a file, as the end of a sentence about it. Empty for a sound one."""
-    try:
-        data.decode()
-    except UnicodeError:
+    if not is_utf8(data):
         return "is neither UTF-8 nor UTF-16, so some of it is not read"
     found = list(spans(data))
     if found and sum(span.end - span.start for span in found) < len(data) - found[-1].start:
@@ -182,6 +180,10 @@ def fault(data: bytes) -> str:
     if b"\n**" in data[: found[-1].start if found else None] or not (found or is_blank(data)):
         return "has text under no exchange's heading, which is not read"
     return ""
+
+
+def is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data
 
 
 def is_blank(data: bytes) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ovmem.model import Entry, Message, View
 from ovmem.store.embedder import Embedder
-from ovmem.store.exchanges import Exchange, Span, fault, holds_any, rewritten, spans
+from ovmem.store.exchanges import Exchange, Span, fault, holds_any, is_utf8, rewritten, spans
 from ovmem.store.history_index import HistoryIndex, PastSession
 from ovmem.store.id_lists import FORGOTTEN, MUTED, IdList, parse, render
 from ovmem.store.index import Progress
@@ -105,6 +105,17 @@ class History:
         """What cannot be read, and so cannot be forgotten, in a session's files."""
         found = ((place, fault(self._files.read(*place))) for place in self._files.named(session))
         return [f"{self._files.path(*place)} {reason}." for place, reason in found if reason]
+
+    def faults_in(self, view: View, holding: str) -> list[str]:
+        """The same for the files that may hold these words."""
+        words = [word.encode() for word in holding.lower().split() if word.isascii()]
+        found = ((place, self._files.read(*place)) for place in self._files.all(view))
+        return [
+            f"{self._files.path(*place)} {reason}."
+            for place, data in found
+            if all(word in data.replace(b"\0", b"").lower() for word in words)
+            if (reason := fault(data))
+        ]
 
     def names(self) -> set[str]:
         """Of all sessions."""
@@ -242,6 +253,7 @@ def _first_words(exchanges: Iterable[Exchange]) -> Iterator[str]:
 
 def _rewritten(by_id: Mapping[str, Mapping[str, str]], data: bytes) -> bytes:
     for span in spans(data):  # From the last, so that the earlier ones stay where they are.
-        if texts := by_id.get(span.id):
+        # What is not UTF-8 would be written back with other letters. The file is named as a fault.
+        if (texts := by_id.get(span.id)) and is_utf8(data[span.body : span.end]):
             data = rewritten(data, span, lambda text: texts.get(text, text))
     return data

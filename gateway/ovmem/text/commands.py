@@ -81,6 +81,8 @@ def is_similar(failed: str, worked: str) -> bool:
     old, new = (re.sub("['\"]", "", core).split() for core in cores)
     if not (old and new) or (new[0] in _LOOKING and new[0] != old[0]):
         return False
+    if any(a != b and b.startswith((a.rstrip("/") + "/", a + "::")) for a in old[1:] for b in new[1:]):
+        return False  # It ran only a part.
     kept = [word for word in old if word in " ".join(new)]
     mostly = len(kept) >= 0.75 * len(old) and len("".join(kept)) >= 0.6 * len("".join(old))
     return mostly or (len(old) > 1 and old[1:] == new[1:])

@@ -24,7 +24,8 @@ _RESUME = Lazy(
     r"|what (?:did|were|was) (?:we|i) (?:do|work)\w*(?: on| in)?(?: the)?(?: last \w+)?\W*$)|做到哪|没做完"
 )
 _PROGRESS = Lazy(r"(?i)\W*(?:did|does|do|is|are|have) (?:you|it|that|(?:all )?the (?:tests?|build))\b")
-_ATTEMPTS = Lazy(r"(?i)\b(?:tried|(?:we|i|you) try|attempts?|so far)\b|试过|尝试")
+_TRIED = Lazy(r"(?i)\b(?:tried|(?:we|i|you) try|so far)\b|试过")
+_ATTEMPTS = Lazy(r"(?i)\battempts\b|尝试")
 _TASK = Lazy(
     r"(?i)\W*(?:(?:please|can you|could you|let.?s|now) )*"
     r"(?:add|write|create|build|implement|make|set up|rename|refactor|change|update|remove)\b"
@@ -64,6 +65,7 @@ _CAUSE = Lazy(
     r"(?i)\b(?:due to|turn(?:s|ed) out|(?:is|was|are|were|does|did|had)(?:n.t| not)|missing|needs?|requires?"
     r"|must|fix(?:es|ed) (?:it|this|that|by)|(?<= )now|wrong|stale|is failing|resolved by)\b|缺少|需要|没有"
 )
+_NO_CAUSE = Lazy(r"(?i)\b(?:if you|(?:n.t|not) (?:know|sure))\b[^.]*")
 _REMOVAL = Lazy(
     r"(?i)\b(?:remov|replac|revert|renam|swap|switch|drop|cancel)(?:e[sd]?|s|[pl]?ed|ing)?\b"
     r"|no longer|instead of|any ?more|删除|去掉"
@@ -102,7 +104,7 @@ def asks_to_resume(prompt: str) -> bool:
 
 
 def asks_what_was_tried(prompt: str) -> bool:
-    return bool(_ATTEMPTS.search(prompt))
+    return bool(_TRIED.search(prompt) or _ATTEMPTS.search(prompt))
 
 
 def asks_for_work(prompt: str) -> bool:
@@ -156,6 +158,7 @@ def gives_a_reason(text: str) -> bool:
 
 
 def states_a_cause(text: str) -> bool:
+    text = _NO_CAUSE.sub("", text)
     return gives_a_reason(text) or bool(_CAUSE.search(text))
 
 
@@ -185,6 +188,7 @@ def subject_words(text: str) -> set[str]:
 
 def search_terms(prompt: str, starting_with: Callable[[str], list[str]] | None = None) -> list[str]:
     """The terms that say what a prompt is about; ``starting_with`` is an index's."""
+    prompt = _TRIED.sub(" ", prompt)
     if not (language := other_language(prompt)):
         return query_terms(prompt)
     return asked_terms(without(prompt, "thanks", "courtesy", "before"), language, starting_with)

@@ -21,6 +21,7 @@ _HARMLESS = Lazy(
 _ERROR = Lazy(
     r"(?i:(?:error|exception|fatal|panic|\berr)\b[\w \[\]]{0,12}[:!](?!=)|错误|异常)|^\S+:\d+:\d+:? \w"
     r"|\bFAIL|\(fail\)|^not ok\b|^E\s|^[✗✘✕×●]|\bE[A-Z]{4,}\b|^CONFLICT"
+    r"|^\d+\) \S|^Failed \S+ \["
 )
 _FAULT = Lazy(
     r"(?i)error|exception|fail|fatal|panic|abort|assert|denied|refused|reject|invalid|illegal|missing|unable"
@@ -34,16 +35,18 @@ _VERDICT = Lazy(
     r"|\d+ (?:\w+ )?(?:errors?|issues?|problems?|fail\w*)\b"
     r"|(?:errors|warnings) were|lifecycle|\[\w+ failed\]))"
 )
-_FAILED_TEST = Lazy(r"\W*(?:FAIL(?:ED|:)|\(fail\)|not ok \d*|[✗✘✕●])\s+(\S+::\S+|.+)")
+_FAILED_TEST = Lazy(r"\W*(?:FAIL(?:ED|:)|\(fail\)|not ok \d*|[✗✘✕●]|\d+\)|Failed(?= \S+ \[))\s+(\S+::\S+|.+)")
+_SUITE = Lazy(r"(?m)^ *\d+\) [^\n:]+(?:\n +\w[^\n:]*){1,4}:$")  # Mocha gives each name a line.
 _PATH = Lazy(r"(?<![\w:/])(?!\w+://)[\w.~@\[\]-]*[/\\][^\s:'\"]*|\b[\w-]+\.[a-z]{1,4}(?=[:(]\d)")
 # A conflict, a missing file or a linter's finding, which ends in its rule, is another error in another file.
-_ABOUT_A_FILE = Lazy(r"(?i)conflict|no such file|:\d+:\d+:.* \([a-z-]+\)$")
+_ABOUT_A_FILE = Lazy(r"(?i)conflict|no such file|cannot find module .\.|:\d+:\d+:.* \([a-z-]+\)$")
 _NUMBER = Lazy(r"\b(?![0-9a-f]{7,40}\b(?<![0-9]{7})|[0-9a-f]{40})(?:0x[0-9a-f]+|\d[\d.]*[a-zµ]{0,2})\b")
 
 
 def telling_lines(output: str) -> str:
     """The first and the last lines that name an error, each with the next line while there is room."""
-    stripped = (line.strip()[:LINE_CHARS] for line in _ESCAPE.sub("", output).splitlines())
+    output = _SUITE.sub(lambda name: " ".join(name[0].split()), _ESCAPE.sub("", output))
+    stripped = (line.strip()[:LINE_CHARS] for line in output.splitlines())
     lines = [line for line in dict.fromkeys(stripped) if re.search(r"\w", line) and not _HARMLESS.match(line)]
     if not (faults := _faults(lines)):
         return "\n".join(

@@ -60,6 +60,7 @@ _REFUSAL = Lazy(r"^(?:no,? )?(?:use|we)\b|\b(?:our|instead|should)\b|用")
 _CHANGE = Lazy(  # It lifts a rule that it shares a word with.
     r"\b(?:any ?more|no longer|from now on|after all|changed my mind|scratch that|(?:we|i)(?:'ve)? switched"
     r"|(?:you (?:can|may)|feel free to|(?:is|are|it's) (?:fine|ok|okay|allowed))\b.*\b(?:now|again))\b"
+    r"|\b(?:forget|drop|ignore|lift|remove)\b.*\b(?:rule|i said)\b|\b(?:back (?:on|to)|without asking)\b"
     r"|不再|改用|换成|可以.{1,20}了"
 )
 _PERMISSION = Lazy(  # It may lift any rule.
@@ -77,6 +78,7 @@ _ONE_OFF = Lazy(
     r"|(?:the )?(?:next|rest of) (?:hour|few|th))|这次|暂时|今天|先(?:不|别)"
 )
 _REFERS_BACK = Lazy(r"\b(?:it|th(?:at|is(?! (?:repo|project|codebase))|em|ese|ose)|one)\b|这|那")
+_SETS_A_TASK = Lazy(r"\w, (?:so|find|fix|change|update|delete|remove|add)\b")
 _EXPLAINS = Lazy(r"(?:it|they|because|otherwise|use|that goes)\b|.*\binstead\b|因为|不然|否则")
 _QUESTION = Lazy(r"^(?!(?:can|could) (?:we|you) (?:not|stop|always)|why (?:did|are) you).*[?？吗]\W*$")
 
@@ -89,7 +91,8 @@ _DICTATED = Lazy(
 )
 _REQUEST = Lazy(
     rf"{_POLITE}(?:remember that (?=(?:i|we|my|our|the) |\S+(?: \S+)? (?:is|are|has|must|\w+s) \w)"
-    r"|please remember (?:to |that )?(?!wh|how|if)|merke? dir,? (?:dass )?|recuerda que |retiens que "
+    r"|please remember (?:to (?=always|never)|that )?(?!to |wh|how|if)"
+    r"|merke? dir,? (?:dass )?|recuerda que |retiens que "
     r"|запомни,? (?:что )?|(?:请你?|帮我)(?:记住|记一下)[，\s]*|记住[，\s]+)(?=\S.{2})"
 )
 _REQUEST_AFTER = Lazy(r"(?:please )?remember (?:that|this)[.!]*$|请?记住了?[。！]?$")
@@ -190,7 +193,12 @@ def _rule_at(said: list[Sentence], place: int, opening: bool) -> Lesson | None:
     text, plain, line = said[place]
     if not (_UNMISTAKABLE.search(plain) or (opening and _ORDER.search(plain))):
         return None
-    if not _is_lasting(plain) or _REFERS_BACK.search(plain) or plain.endswith((":", "：")):
+    if (
+        _SETS_A_TASK.search(plain)
+        or not _is_lasting(plain)
+        or _REFERS_BACK.search(plain)
+        or plain.endswith((":", "："))
+    ):
         return None
     for after in said[place + 1 : place + 2]:
         if after.line == line and _EXPLAINS.match(after.plain) and not _QUESTION.search(after.plain):

@@ -42,9 +42,15 @@ def runs(script: str, start: str) -> bool:
     program, *arguments = _words(start) or [""]
     leading = list(takewhile(lambda word: not word.startswith("-"), arguments))
     return any(
-        _program(name) == _program(program) and _leads(leading, given) and set(arguments) <= set(given)
+        _program(name) == _program(program) and _leads(leading, given) and _apart(arguments) <= _apart(given)
         for name, *given in _commands(script, MOST_NESTED)
     )
+
+
+def _apart(words: list[str]) -> set[str]:
+    """With joined short options, such as `-rf`, taken apart."""
+    joined = {word for word in words if re.fullmatch(r"-[A-Za-z]{2,4}", word)}
+    return (set(words) - joined) | {f"-{letter}" for word in joined for letter in word[1:]}
 
 
 def _leads(subcommands: list[str], given: list[str]) -> bool:

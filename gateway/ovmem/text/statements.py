@@ -20,6 +20,7 @@ ALIKE_SHARE = 0.6
 CUT_WORDS = 8  # A sentence that was cut short must have this much of a statement's start.
 QUOTED_WORDS = 4  # A shorter quotation may mean something else where it stands.
 MOST_QUOTES = 4
+MOST_JOINTS = 20
 INTERJECTION_CHARS = 6  # "Okay," is no clause.
 PHRASED_WORDS = 40
 
@@ -43,6 +44,7 @@ _CLAUSE_BREAK = Lazy(
     r"(?i)(?<=;) +|(?<=,) +(?=(?:and|then|but) )| +(?=and (?:then|never|always|don't|do not|please) )"
     r"|(?<=[，；])(?=然后|另外|还有|以后)"
 )
+_JOINT = Lazy(r"(?<=[,:]) +")
 _ABOUT_MEMORY = Lazy(
     r"(?i)\b(?:remember\w*|forg[eo]t\w*|noted?|memory|rule|understood|got it|in mind|no longer|know about)\b"
     r"|记住|记下|忘[记掉]|明白"
@@ -86,20 +88,19 @@ class Statement:
         for ours, negated in self._parts:
             shared = len(ours & theirs)
             most_of_ours = shared >= 3 or 2 * shared > len(ours)
+            most_of_theirs = ours == theirs if shared == 1 else 2 * shared >= len(theirs)
             if about_memory:
                 if shared and (3 * shared >= len(theirs) or (most_of_ours and shared > 1)):
                     return True
-            elif most_of_ours and (not negated or is_negated(clause)):
-                is_most_of_theirs = ours == theirs if shared == 1 else 2 * shared >= len(theirs)
-                if is_most_of_theirs or (shared >= 4 and shared >= ALIKE_SHARE * len(ours)):
-                    return True
+            elif most_of_ours and most_of_theirs and (not negated or is_negated(clause)):
+                return not self._renumbers(clause)
         return False
 
     def cut_from(self, text: str, *, reworded: bool = False) -> Cut:
         """Take out the sentences that say just this, and with ``reworded`` the clauses that reword it."""
         said = Cut(text, [])
         if self.may_be_in(text):
-            said = without(text, sentence_spans(text), self.is_said_by, {1, self.sentence_count})
+            said = without(text, self._spans(text), self.is_said_by, {1, self.sentence_count})
         if not reworded:
             return said
         kept, removed = without(said.kept, clause_spans(said.kept), self.is_reworded_by)
@@ -141,6 +142,24 @@ class Statement:
             return False
         rest = self.words[:start] + self.words[start + len(asked) :]
         return not any(map(_NEGATION.fullmatch, rest)) and 2 * _telling(rest) <= _telling(asked)
+
+    def _renumbers(self, clause: str) -> bool:
+        """Whether ``clause`` has another number in place of one of ours, and so says something else."""
+        ours, theirs = ({*filter(str.isdigit, words)} for words in (self.words, words_of(clause)))
+        return bool(ours - theirs and theirs - ours)
+
+    def _spans(self, text: str) -> Spans:
+        """The sentences, parted where a comma or a colon only joins this statement to something else."""
+        spans = []
+        for start, end in sentence_spans(text):
+            for gap in islice(_JOINT.finditer(text, start, end), MOST_JOINTS):
+                head, tail = text[start : gap.start()], text[gap.end() : end]
+                sides = ((head, tail), (tail, head))
+                if any(words_of(one) == self.words and len(_subjects(other)) >= 3 for one, other in sides):
+                    spans.append((start, gap.start()))
+                    start = gap.end()
+            spans.append((start, end))
+        return spans
 
     @cached_property
     def _first_words(self) -> re.Pattern[str]:

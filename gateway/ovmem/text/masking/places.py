@@ -38,6 +38,7 @@ _READS_SECRET = (
     r"|secret-tool store|pass insert|[\w-]+(?: [\w-]+)? (?:login|signin))(?:\s|$)"
 )
 _COOKIES = r"""((?:[\w.-]+=[^\s"';\\]*; ?)*[\w.-]+=[^\s"';\\$<{][^\s"';\\]{7,}(?:; ?[\w.-]+=[^\s"';\\]*)*)"""
+_CURL = r"\bcurl\b(?:[^\n]|[\\,^`]\r?\n)*?"  # Up to an option, also on a continued line.
 _PASSWORD = "pass(?:word|wd|phrase|code)"
 _FOREIGN = vocabulary.FOREIGN_PASSWORD
 _TOKEN = rf"(?:(?:{vocabulary.KEY_KINDS})[ _-]?key|token|secret)"
@@ -64,8 +65,8 @@ PLACES = (
         r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks|/v2/hook|/webhookb2)/([\w/@-]{20,})",
     ),
     Place(  # A signed URL works for whoever has it.
-        "sig|mac=|hm=|s=",
-        r"(?i)(?:[?&]|&amp;|\\u0026)(?:(?:[\w-]*signature|(?:\w+[_-])*(?:sig|sign|hmac|mac|hm))="
+        "sig|mac|hm=|s=",
+        r"(?i)(?:[?&~]|&amp;|\\u0026)(?:(?:[\w-]*signature|(?:\w+[_-])*(?:sig|sign|hmac|mac|hm))\\?="
         r"([\w%+/=~.-]{15,}[\w%=~-])|s=([\da-f]{32,}))",
     ),
     # Headers
@@ -74,11 +75,13 @@ PLACES = (
     # Commands
     Place(
         "curl",
-        rf"""\bcurl\b(?:[^\n]|[\\,]\n)*?[\s"'](?:-[a-zA-Z]*b|--cookie)(?:=|{_GAP})?\\?["']?{_COOKIES}""",
+        rf"""{_CURL}[\s"'](?:-[a-zA-Z]*b|--cookie)(?:=|{_GAP})?[\\^]?["']?{_COOKIES}""",
     ),
+    # A cookie's value may hold JSON.
+    Place("curl", rf"{_CURL}\s(?:-b|--cookie) +\$?'([\w.-]+=[^'\n;]*;[^'\n]{{8,}})'"),
     Place(
         "curl",
-        rf"""\bcurl\b(?:[^\n]|[\\,]\n)*?[\s"'](?:-u|--user)(?:=|{_GAP})?\\?["']?[^\s:"']+:([^\s"'`]*[^\s"'`\\])""",
+        rf"""{_CURL}[\s"'](?:-u|--user)(?:=|{_GAP})?\\?["']?[^\s:"']+:([^\s"'`]*[^\s"'`\\])""",
     ),
     Place("mysql|mariadb", rf"(?:^|[^\w=-])(?:mysql\w*|mariadb[\w-]*){_ARGUMENTS}-p{_ARGUMENT}"),
     Place("sshpass|7z|rar", rf"\b(?:sshpass|7z[az]?|(?:un)?rar){_ARGUMENTS}-p{_ARGUMENT}"),
@@ -92,7 +95,7 @@ PLACES = (
     Place(
         "echo|printf",
         rf"""\b(?:echo|printf)(?: -[a-z]+)*(?: ["']?%s(?:\\n)?["']?)? +{_ARGUMENT}'?"""
-        rf" *(?:\| *(?:base64|tr)[^|\n]*)?\|(?:{_READS_SECRET})",
+        rf"(?:\s|\\\r?\n)*(?:\| *(?:base64|tr)[^|\n]*)?\|(?: *\\?\r?\n)?(?:{_READS_SECRET})",
     ),
     Place(
         "<<", rf"(?m)(?:^|[;&(`])(?:{_READS_SECRET})[^\n|;&<]{{0,200}}(?:<<< *|<<-?\W?\w+\W?\n *){_ARGUMENT}"

@@ -84,6 +84,18 @@ def test_the_first_such_command_in_a_conversation_is_refused_with_the_rule(agent
     assert denial(talk, "npm ci", agent_id="a1") and denial(agent.session(project), "npm ci")
 
 
+@pytest.mark.parametrize("script", ["rm -fr build", "rm -rfv build", "rm -r -f build"])
+def test_short_options_may_be_joined_in_any_order(script):
+    assert runs(script, "rm -rf") and not runs("rm -r build", "rm -rf")
+
+
+def test_each_command_that_a_rule_forbids_is_refused_once(agent, project):
+    talk = agent.session(project)
+    talk.store("Never force push or hard reset.", forbids=["git push --force", "git reset --hard"])
+
+    assert denial(talk, "git push --force") and denial(talk, "git reset --hard HEAD~3")
+
+
 def test_never_npm_holds_with_no_model(agent, project):
     talk = agent.session(project)
     talk.turn("we use pnpm here, never npm")

@@ -295,6 +295,16 @@ def test_a_later_prompt_gets_the_past_only_for_a_subject_that_is_new_to_the_conv
     assert given(now, "move the Zephyr scheduler's invoices to noon") == ""
 
 
+def test_a_prompt_that_follows_a_stop_at_once_knows_of_that_turn(home, project):
+    first, second = (home.transcript(project) for _ in range(2))
+    gateway = home.serve(cwd=project)
+    first.user(FLAKY)
+    first.assistant(CURE)
+    gateway.hook("Stop", **first.fields)
+
+    assert "Redis" in context_of(gateway.hook("UserPromptSubmit", prompt=ASKED, **second.fields))
+
+
 def test_a_chore_does_not_recall_its_earlier_runs(past, now):
     for number in (41, 42):
         past((f"check the review comments of PR {number}", f"The review of PR {number} has two comments."))
@@ -403,14 +413,31 @@ def test_a_failure_gets_the_next_similar_command_that_worked_and_not_the_closing
     assert "Worked: git add 'src/a/[id].tsx'" in block and "review it" not in block
 
 
-def test_a_failure_with_no_cause_and_no_command_that_worked_gets_nothing(past, now):
-    past(("add a footer", failing("Error: socket hang up"), "Let me try again.", "Added the footer."))
+@pytest.mark.parametrize(
+    "after",
+    [
+        ("Let me try again.", "Added the footer."),
+        ("I don't know why the socket hung up, so I stopped here.",),
+        ("The socket hung up. Tell me if you need anything else.",),
+        (running("pytest tests/unit/test_slug.py", "2 passed"), "The slug tests pass."),
+    ],
+)
+def test_a_failure_with_no_cause_and_no_command_that_worked_gets_nothing(past, now, after):
+    past(("add a footer", failing("Error: socket hang up", "pytest tests/"), *after))
 
     assert on_failure(now, "Error: socket hang up") == ""
 
 
 @pytest.mark.parametrize(
-    "verdict", ["--- FAIL: Test{} (0.01s)", "FAILED tests/test_a.py::test_{}", "● cart › {}"]
+    "verdict",
+    [
+        "--- FAIL: Test{} (0.01s)",
+        "FAILED tests/test_a.py::test_{}",
+        "● cart › {}",
+        "  1) Cart {}\n     Failure/Error: expect(result).to be true",
+        "  1) Cart\n       {}:\n     AssertionError: expected false to be true",
+        "  Failed Shop.CartTests.{} [12 ms]",
+    ],
 )
 def test_another_tests_failure_is_another_error(past, now, verdict):
     output = f"--- PASS: TestErrorPage (0.00s)\nError: expected true to be false\n{verdict}"

@@ -446,3 +446,12 @@ def test_another_computers_copy_of_a_note_is_not_taken_for_a_deleted_one(home, p
     run_import()
 
     assert len(stored(home, project)) == 2
+
+
+def test_claude_codes_own_notes_are_found_but_not_given_to_it_unasked(home, project, run_import, agent):
+    memory_file(home, project, "db.md", "The staging database listens on port 6543.")
+    run_import()
+    session, question = agent.session(project), "Which port does the staging database listen on?"
+
+    assert "6543" not in str(session.prompt(question))
+    assert "6543" in session.text("memory_recall", query=question)

@@ -10,6 +10,7 @@ import pytest
 from ovmem.errors import InputError
 from ovmem.model import Message, Speaker, View
 from ovmem.recall import periods, timeline
+from tests.harness.git import git
 from tests.test_index import open_store
 
 WEDNESDAY = date(2027, 1, 6)
@@ -33,6 +34,8 @@ def time_zone(monkeypatch):
     ("text", "expected"),
     [
         ("today", "2027-01-06"),
+        ("January 1..January 31", "2027-01-01..2027-01-31"),
+        ("Monday..Friday", "2027-01-04..2027-01-08"),
         (" Yesterday ", "2027-01-05"),
         ("last week", "2026-12-28..2027-01-03"),
         ("上周", "2026-12-28..2027-01-03"),
@@ -166,3 +169,13 @@ def test_a_long_period_is_bounded_and_says_what_it_left_out(tmp_path, monkeypatc
     assert left_out[0] == "Left out: 1 session that a script ran."
     assert left_out[1].startswith("Shortened: ")
     assert left_out[2].startswith(f"Left out: {20 - len(entries)} earlier sessions.")
+
+
+def test_the_diary_names_the_branch_of_work_that_was_done_elsewhere(home, agent):
+    git(home.path, "init", "-q", "-b", "main", shop := home.path / "shop")
+    git(shop, "commit", "-q", "--allow-empty", "-m", "Start")
+    git(shop, "switch", "-q", "-c", "spike")
+    agent.session(shop).turn("try moving search to Meilisearch", "Product search now runs on Meilisearch.")
+    git(shop, "switch", "-q", "main")
+
+    assert "spike" in agent.session(shop).text("memory_diary", date="this week")

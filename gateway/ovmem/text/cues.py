@@ -65,7 +65,7 @@ _CAUSE = Lazy(
     r"(?i)\b(?:due to|turn(?:s|ed) out|(?:is|was|are|were|does|did|had)(?:n.t| not)|missing|needs?|requires?"
     r"|must|fix(?:es|ed) (?:it|this|that|by)|(?<= )now|wrong|stale|is failing|resolved by)\b|缺少|需要|没有"
 )
-_NO_CAUSE = Lazy(r"(?i)\b(?:if you|(?:n.t|not) (?:know|sure))\b[^.]*")
+_NO_CAUSE = Lazy(r"(?i)(?:\bif you|(?:n.t|\bnot) (?:know|sure))\b[^.]*")
 _REMOVAL = Lazy(
     r"(?i)\b(?:remov|replac|revert|renam|swap|switch|drop|cancel)(?:e[sd]?|s|[pl]?ed|ing)?\b"
     r"|no longer|instead of|any ?more|删除|去掉"

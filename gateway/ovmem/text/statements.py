@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ovmem.text import terms
+from ovmem.text.cues import gives_a_reason
 from ovmem.text.patterns import Lazy
 from ovmem.text.rules import to_remember
 from ovmem.text.sentences import sentence_spans
@@ -85,10 +86,11 @@ class Statement:
     def is_reworded_by(self, clause: str) -> bool:
         """Whether ``clause`` says this or a part of it in any words, or speaks of remembering it."""
         theirs, about_memory = _subjects(clause), bool(_ABOUT_MEMORY.search(clause))
+        share = 2 / 3 if gives_a_reason(clause) else 1 / 2  # A diagnosis says more than what it names.
         for ours, negated in self._parts:
             shared = len(ours & theirs)
             most_of_ours = shared >= 3 or 2 * shared > len(ours)
-            most_of_theirs = ours == theirs if shared == 1 else 2 * shared >= len(theirs)
+            most_of_theirs = ours == theirs if shared == 1 else shared >= share * len(theirs)
             if about_memory:
                 if shared and (3 * shared >= len(theirs) or (most_of_ours and shared > 1)):
                     return True

@@ -21,9 +21,9 @@ from ovmem.text.terms import memory_terms, terms
 T = TypeVar("T")
 
 STRONG = 0.51  # A search whose leading passages are weaker says that nothing matches well.
-PLAIN = 0.68  # A first prompt that matches so well gets more room.
+PLAIN = 0.7  # A first prompt that matches so well gets more room.
 # How strong an exchange's best passage must be: in a note, for a later change there, and in a list.
-RELATED, CHANGING, LISTED = 0.45, 0.35, 0.25
+RELATED, CHANGING, LISTED = 0.42, 0.35, 0.25
 NEW_WORDS = 1.6  # What a later prompt's new words must weigh in one passage,
 NEW_WORDS_ASKED = 0.7  # or those of a question, in a leading passage that matches well.
 FIRST_WIDTH, NOTE_WIDTH, LISTED_WIDTH = 2_000, 1_200, 5_950

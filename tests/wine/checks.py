@@ -81,6 +81,7 @@ def test_the_demo_runs(computer):
     next_session = computer.ovmem("demo").partition("\n2. ")[2]
 
     assert "docker compose up -d db" in next_session and "[REDACTED]" in next_session
+    assert not list(Path(computer.home.env["TEMP"]).glob("ovmem-demo-*"))
 
 
 def test_setup_connects_both_hosts_and_the_doctor_finds_no_problem(ready, project):

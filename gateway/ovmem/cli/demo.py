@@ -3,6 +3,8 @@
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE, Popen
 
@@ -10,7 +12,8 @@ import click
 
 from ovmem.errors import OvmemError
 from ovmem.hosts.sample import Sample
-from ovmem.system import runtime
+from ovmem.serve import link
+from ovmem.system import locks, runtime
 from ovmem.text import jsonrpc
 
 ERROR = "Error: connect ECONNREFUSED 127.0.0.1:{} in test/orders.spec.ts"
@@ -26,8 +29,7 @@ Step = tuple[str, ...]
 def demo() -> None:
     """Show memory at work. Needs no server, key or model, and touches none of your files."""
     secret = "ghp_" + os.urandom(18).hex()
-    with tempfile.TemporaryDirectory(prefix="ovmem-demo-") as folder:
-        home = Path(folder).resolve()
+    with _scratch_home() as home:
         _heading("1. A session in project shop. Nobody asks for anything to be remembered.")
         tests = [("You", "run the tests"), ("Fails", "npm test", ERROR.format(5432)), ("Agent", FIX)]
         correction = [("You", RULE), ("Agent", "Understood.")]
@@ -48,6 +50,26 @@ def demo() -> None:
         raise OvmemError("The demo did not go as it should.", fix="Run `ovmem doctor`.")
 
 
+@contextmanager
+def _scratch_home() -> Iterator[Path]:
+    """Its core is ended before it is removed: Windows deletes no file that is open."""
+    with tempfile.TemporaryDirectory(prefix="ovmem-demo-", ignore_cleanup_errors=True) as folder:
+        env = _variables(home := Path(folder).resolve())
+        try:
+            yield home
+        finally:
+            if core := link.connect(env):
+                core.kill_core()
+                core.socket.close()
+            with locks.held(Path(link.lock_file(link.address_file(env))), link.MAX_SILENCE_S):
+                pass
+
+
+def _variables(home: Path) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith(OWN_VARIABLES)}
+    return env | {"HOME": str(home), "USERPROFILE": str(home), "OPENVIKING_SEMANTIC": "off"}
+
+
 def _play(home: Path, project: str, steps: list[Step]) -> str:
     """Play one session through a gateway of its own. Gives all that the model got."""
     cwd = home / project
@@ -55,9 +77,7 @@ def _play(home: Path, project: str, steps: list[Step]) -> str:
     (cwd / ".git/config").write_text(
         f'[remote "origin"]\nurl = git@example.com:{project}.git\n', encoding="utf-8"
     )
-    env = {name: value for name, value in os.environ.items() if not name.startswith(OWN_VARIABLES)}
-    env |= {"HOME": str(home), "USERPROFILE": str(home), "OPENVIKING_SEMANTIC": "off"}
-    sample, given = Sample(cwd, home), ""
+    env, sample, given = _variables(home), Sample(cwd, home), ""
     with Popen([*runtime.own_command(), "serve"], cwd=cwd, env=env, stdin=PIPE, stdout=PIPE) as gateway:
         assert gateway.stdin and gateway.stdout
         for who, *words in steps:

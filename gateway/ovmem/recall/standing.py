@@ -18,7 +18,7 @@ from ovmem.text.typed import one_line
 LOOKED_AT = 200  # Of the branch's latest exchanges.
 LAST_EXCHANGES = 4  # Of a session, in which its last request is looked for.
 TELLING_WIDTH = 100  # A shorter reply that edited nothing is a pleasantry or a quick answer.
-ASKED_CHARS, ENDED_CHARS, LEFT_CHARS, SUBJECT_CHARS = 110, 260, 300, 80
+ASKED_CHARS, ENDED_CHARS, LEFT_CHARS, SUBJECT_CHARS = 110, 200, 300, 80
 
 _ITEM = Lazy(r"(?:[-*•]|\d+[.)、])\s")
 _FENCED = Lazy(r"(?s)```.*?(?:```|\Z)")

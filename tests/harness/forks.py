@@ -186,6 +186,8 @@ def _serve(listener):
 def _run(arguments, env, cwd, patch):
     from ovmem.__main__ import main
 
+    # The inherited object would take a pipe for the file that it was opened on.
+    sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
     os.environ.clear()
     os.environ.update(env | {"ORT_DISABLE_TELEMETRY": "1"})  # As importing the embedder has done.
     time.tzset()

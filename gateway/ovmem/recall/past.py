@@ -25,7 +25,7 @@ PLAIN = 0.7  # A first prompt that matches so well gets more room.
 # How strong an exchange's best passage must be: in a note, for a later change there, and in a list.
 RELATED, CHANGING, LISTED = 0.42, 0.35, 0.25
 NEW_WORDS = 1.6  # What a later prompt's new words must weigh in one passage,
-NEW_WORDS_ASKED = 0.5  # or those of a question, in a leading passage that matches well.
+NEW_WORDS_ASKED = 0.7  # or those of a question, in a leading passage that matches well.
 FIRST_WIDTH, NOTE_WIDTH, LISTED_WIDTH = 2_000, 1_200, 5_950
 SAME_PROMPT = 0.6  # The share of their words that two prompts for one chore have in common.
 LEADERS = 4  # So many passages decide whether a later prompt gets a note, and so many exchanges fit in one.

@@ -1,15 +1,9 @@
 """What is read of git's branches, and which one an exchange is on, with real repositories."""
 
-import subprocess
-
 import pytest
 
 from ovmem.config import checkout
-
-
-def git(folder, *arguments):
-    user = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
-    subprocess.run(["git", *user, *arguments], cwd=folder, check=True, capture_output=True)
+from tests.harness.git import git
 
 
 @pytest.fixture

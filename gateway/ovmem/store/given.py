@@ -37,21 +37,21 @@ CREATE TABLE days (
     day TEXT, peer TEXT, prompts INTEGER, entries INTEGER, chars INTEGER, PRIMARY KEY (day, peer)
 ) WITHOUT ROWID;
 """
-_FORMAT_2 = (
-    "CREATE TABLE copies (number INTEGER PRIMARY KEY, text TEXT)",
-    "CREATE TABLE opened (number INTEGER, id TEXT, PRIMARY KEY (number, id)) WITHOUT ROWID",
-    """CREATE TABLE tool_days (
-        day TEXT, peer TEXT, sessions INTEGER, calls INTEGER, call_chars INTEGER, opened INTEGER,
-        PRIMARY KEY (day, peer)
-    ) WITHOUT ROWID""",
-    "CREATE INDEX hooks_by_session ON hooks (session)",
-    """CREATE TRIGGER hook_deleted AFTER DELETE ON hooks BEGIN
-        DELETE FROM copies WHERE number = old.number; DELETE FROM opened WHERE number = old.number;
-    END""",
-    """CREATE TRIGGER hook_changed AFTER UPDATE ON hooks BEGIN
-        DELETE FROM copies WHERE number = old.number;
-    END""",
-)
+_FORMAT_2 = """
+CREATE TABLE IF NOT EXISTS copies (number INTEGER PRIMARY KEY, text TEXT);
+CREATE TABLE IF NOT EXISTS opened (number INTEGER, id TEXT, PRIMARY KEY (number, id)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS tool_days (
+    day TEXT, peer TEXT, sessions INTEGER, calls INTEGER, call_chars INTEGER, opened INTEGER,
+    PRIMARY KEY (day, peer)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS hooks_by_session ON hooks (session);
+CREATE TRIGGER IF NOT EXISTS hook_deleted AFTER DELETE ON hooks BEGIN
+    DELETE FROM copies WHERE number = old.number; DELETE FROM opened WHERE number = old.number;
+END;
+CREATE TRIGGER IF NOT EXISTS hook_changed AFTER UPDATE ON hooks BEGIN
+    DELETE FROM copies WHERE number = old.number;
+END;
+"""
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _IN_VIEW = f"(? OR peer {_AMONG})"
 _WHOLE_ROWS = (
@@ -115,13 +115,18 @@ class Day(NamedTuple):
     opened: int
 
 
+class _LogFile(Database):
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        super()._prepare(db)
+        db.executescript(_FORMAT_2)  # An older version may have made the file.
+
+
 class GivenLog:
     def __init__(self, data: Path) -> None:
-        self._file = Database(data / FILE, _FORMAT_1)
+        self._file = _LogFile(data / FILE, _FORMAT_1 + _FORMAT_2)
 
     def add(self, given: Given) -> None:
         def write(db: sqlite3.Connection) -> None:
-            _upgrade(db)
             _add_to_totals(db, given)
             place = (given.at, given.peer or "", given.session, given.turn, given.moment)
             row = (*place, given.subject, given.reason, given.chars, json.dumps(given.shown))
@@ -177,7 +182,6 @@ class GivenLog:
         stale = gone.union(rewritten)
 
         def write(db: sqlite3.Connection) -> None:
-            _upgrade(db)
             for given in map(_given, db.execute(_WHOLE_ROWS).fetchall()):
                 if not gone.isdisjoint(filter(None, (given.turn, given.session, given.peer))):
                     db.execute("DELETE FROM hooks WHERE number = ?", (given.number,))
@@ -199,8 +203,6 @@ class GivenLog:
     def _rows(self, query: str, *values: object) -> list[Any]:
         if not self._file.path.exists():
             return []
-        if not self._file.read(_is_format_2):
-            self._file.write(_upgrade)
         return self._file.read(lambda db: db.execute(query, values).fetchall())
 
 
@@ -216,16 +218,6 @@ def parts_of(text: str, shown: Sequence[Shown]) -> dict[str, str]:
     unnamed = [each.id for each in shown if each.chars and each.id not in found]
     bare = [part for part in parts if re.match(r"- (?!\[\S+\])", part)]
     return found | (dict(zip(unnamed, bare, strict=True)) if len(bare) == len(unnamed) else {})
-
-
-def _is_format_2(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'copies'").fetchone())
-
-
-def _upgrade(db: sqlite3.Connection) -> None:
-    if not _is_format_2(db):
-        for statement in _FORMAT_2:
-            db.execute(statement)
 
 
 def _keep_copy(db: sqlite3.Connection, number: int, text: str) -> None:
@@ -250,11 +242,12 @@ def _add_to_totals(db: sqlite3.Connection, given: Given) -> None:
     )
     began = not db.execute("SELECT 1 FROM hooks WHERE session = ?", (given.session,)).fetchone()
     opened = sum(_note_opened(db, given.session, each.id) for each in given.shown if each.level == OPENED)
-    db.execute(
-        "INSERT INTO tool_days VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET"
-        " sessions = sessions + ?3, calls = calls + ?4, call_chars = call_chars + ?5, opened = opened + ?6",
-        (*key, began, given.is_call, given.chars if given.is_call else 0, opened),
-    )
+    if began or given.is_call:  # Most prompts would add only zeros.
+        db.execute(
+            "INSERT INTO tool_days VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET sessions ="
+            " sessions + ?3, calls = calls + ?4, call_chars = call_chars + ?5, opened = opened + ?6",
+            (*key, began, given.is_call, given.chars if given.is_call else 0, opened),
+        )
     for table in ("days", "tool_days"):
         db.execute(f"DELETE FROM {table} WHERE day < ?", (str(today - dt.timedelta(KEPT_DAYS)),))
 

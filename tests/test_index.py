@@ -1,9 +1,12 @@
 """The index: what it answers, what it reads to keep up, and how it lives beside other versions."""
 
 import os
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from sqlite3 import connect
 
 import pytest
@@ -296,3 +299,34 @@ def test_a_session_file_in_utf_16_is_searched_and_a_faulty_one_is_named(store, h
     assert history.index.read(row).title == "the walrus"
     assert [problem.partition(" is ")[0] for problem in store.problems("shop")] == [str(faulty)]
     assert store.problems("blog") == []
+
+
+SAVES_VECTORS_ON_A_FULL_DISK = """
+import resource, sys
+from pathlib import Path
+from tests.test_index import open_store
+
+def save(db):
+    db.execute("INSERT INTO vectors VALUES (1, 'model', zeroblob(80000))")
+    db.execute("INSERT INTO signs VALUES (NULL, 1, 'model', 1, x'00')")
+
+database = open_store(Path(sys.argv[1])).index.database
+database.drop_log()
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, resource.RLIM_INFINITY))
+try:
+    database.write(save)
+finally:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Only there can a process limit the size of its files.")
+def test_the_index_records_no_vector_that_the_cache_did_not_get(store, tmp_path):
+    store.add("Staging port is 6543")
+    store.catch_up()
+    command = [sys.executable, "-c", SAVES_VECTORS_ON_A_FULL_DISK, tmp_path]
+
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, encoding="utf-8")
+
+    assert "cannot be used" in done.stderr
+    assert store.index.database.read(lambda db: db.execute("SELECT * FROM signs").fetchall()) == []

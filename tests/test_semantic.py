@@ -1,9 +1,11 @@
 """Search by meaning: when the model is loaded, and what it finds."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -250,3 +252,19 @@ def test_the_background_embeds_at_a_low_priority_and_no_search_waits_for_it(open
     assert priorities[0] > os.nice(0) or os.nice(0) == 19
     may_go_on.set()
     wait_until(lambda: store.semantic_state() == f"ready ({model})")
+
+
+@pytest.mark.real
+def test_search_by_meaning_is_not_called_ready_while_files_wait_to_be_indexed(open_store, model):
+    store = open_store(model)
+    store.add(CAR, peer="shop")
+    store.complete()
+    store.start_background()
+
+    with closing(sqlite3.connect(store.index.database.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        store.add("Lunch is at noon", peer="shop")
+        assert "files still to index" in store.semantic_state()
+
+    wait_until(lambda: store.semantic_state() == f"ready ({model})")
+    assert cached(store.index) == 2

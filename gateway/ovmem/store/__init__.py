@@ -256,6 +256,8 @@ class Store:
             return f"lexical only. {failure}"
         if not (embedder.model or embedder.supply.is_here()):
             return f"lexical until {embedder.name} is installed; `ovmem sync` does that now"
+        if any(index.is_behind for index in indexes):
+            return "lexical, with files still to index; `ovmem sync` does that now"
         if missing := sum(len(index.unembedded()) for index in indexes):
             return f"lexical, with {counted(missing, 'vector')} still to make; `ovmem sync` does that now"
         return f"ready ({embedder.name}{'' if embedder.model else ', loaded on first use'})"

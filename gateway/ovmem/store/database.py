@@ -34,7 +34,7 @@ class Database:
         self.path = path
         self.generation = 0  # Changes when the file was made anew, and its row numbers start over.
         self._schema = schema
-        self._paths = [path]  # Of all files that a connection opens.
+        self._paths = [path]  # Of all files that a connection opens, its main one first.
         self._inodes: list[int | None] = []
         self._idle: dict[bool, list[sqlite3.Connection]] = {False: [], True: []}  # Readers and the writer.
         self._writing = threading.Lock()
@@ -105,18 +105,18 @@ class Database:
             self.generation += 1
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
-        db = sqlite3.connect(self.path, timeout=BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self._paths[0], BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
         try:
-            self._prepare(db)
-            if not writes:  # The system caches the file anyway, so a large cache would only be a copy.
-                db.execute("PRAGMA cache_size=-256")
+            # The system caches the file anyway, so a reader's large cache would only be a copy.
+            self._prepare(db, cache_kib=2000 if writes else 256)
         except sqlite3.DatabaseError:
             db.close()
             raise
         return db
 
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        db.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
+    def _prepare(self, db: sqlite3.Connection, cache_kib: int) -> None:
+        db.executescript(f"PRAGMA synchronous=NORMAL; PRAGMA cache_size=-{cache_kib};")
+        db.executescript("PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
         if not file_id(db):
             raise DamageError("it is empty")
 

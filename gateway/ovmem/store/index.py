@@ -148,11 +148,12 @@ class Index(ABC):
             " AND NOT EXISTS (SELECT 1 FROM signs WHERE entry = number AND model = ?)"
             + (" ORDER BY at DESC" if limit < 0 else f" LIMIT {limit}")
         )
+        generation = self.database.generation  # Taken first: the index may be made anew during the read.
 
         def find(db: sqlite3.Connection, model: str = self.embedder.name) -> list[int]:
             numbers = [number for (number,) in db.execute(query, (self._last_embedded(), model))]
             (last,) = db.execute(_LAST_NUMBER).fetchone()
-            self._embedded_to = self.database.generation, min(numbers, default=last + 1) - 1
+            self._embedded_to = generation, min(numbers, default=last + 1) - 1
             return numbers
 
         return self.database.read(find)

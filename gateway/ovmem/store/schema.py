@@ -2,6 +2,10 @@
 
 The index records which entries have their vectors in the cache. So both files hold the same random
 number, and an index that was made for another cache counts as damaged.
+
+SQLite commits the two files one after the other, the main one first, and a reader, a crash or a full disk
+may come between. So the cache is the main file: the index never records a vector that is not saved yet,
+and never forgets a passage whose vector is not deleted yet.
 """
 
 import os
@@ -65,7 +69,7 @@ class IndexDatabase(Database):
         """``former`` is where ovmem 0.2 keeps the same index, without the end ``-v8.sqlite3``."""
         super().__init__(folder / f"index-{VERSION}.sqlite3", _SCHEMA)
         self.cache_path = folder / "vectors-1.sqlite3"
-        self._paths.append(self.cache_path)
+        self._paths = [self.cache_path, self.path]
         self._former = former
 
     def other_versions(self) -> list[Path]:
@@ -85,11 +89,12 @@ class IndexDatabase(Database):
                 path.unlink()
         return True
 
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        db.execute("ATTACH CAST(? AS TEXT) AS cache", (os.fsencode(self.cache_path),))
-        db.executescript("PRAGMA cache.synchronous=NORMAL; PRAGMA cache.cache_size=-128;")
-        super()._prepare(db)
-        if file_id(db) != file_id(db, "cache"):
+    def _prepare(self, db: sqlite3.Connection, cache_kib: int) -> None:
+        super()._prepare(db, cache_kib=128)
+        db.execute("ATTACH CAST(? AS TEXT) AS ix", (os.fsencode(self.path),))
+        db.executescript(f"PRAGMA ix.synchronous=NORMAL; PRAGMA ix.cache_size=-{cache_kib};")
+        db.execute("PRAGMA ix.secure_delete=ON")
+        if file_id(db) != file_id(db, "ix"):
             raise DamageError("it was made for another cache of vectors")
 
     def _create(self) -> None:

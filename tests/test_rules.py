@@ -55,6 +55,49 @@ def test_any_other_cue_is_left_for_the_model_to_judge(prompt):
 @pytest.mark.parametrize(
     "prompt",
     [
+        "Never mock the clock here, the test has to see real time",
+        "never mock the clock here",
+        "ok always use the stub there",
+        "Never use retries in this test.",
+        "Always use absolute imports in the new module.",
+        "Never use a fixture for the login test",
+        "never use asserts in billing.py",
+        "Never commit until I have had a look.",
+        "Always run with -v while we debug",
+        "Never deploy for the moment.",
+        "never push on the current branch",
+        "Never use the cache, the numbers have to be fresh",
+        "Always run the slow suite - the release is close",
+        "Never touch the lockfile. Just for now.",
+        "Never use the mock. It is broken at the moment.",
+        "For today. Never push.",
+        "Rules for this task:\n- never touch the css\n- always ask first",
+        "From now on use tabs here",
+        "此处一律用英文",
+    ],
+)
+def test_an_order_that_may_be_for_the_task_at_hand_is_left_for_the_model_to_judge(prompt):
+    assert learned(prompt) == [] and cued(prompt)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "we never use mocks here",
+        "Never use npm in this repo.",
+        "Never commit to main, always open a pull request.",
+        "Always use pnpm, not npm.",
+        "Always run the tests before you commit.",
+        "From now on, write commit messages in English.",
+    ],
+)
+def test_an_order_with_no_limit_but_the_project_is_learned_at_once(rule):
+    assert learned(f"{rule}\nFix this bug now.") == [rule]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
         "commit everything and open a pull request",
         "I don't know why it fails",
         "never mind",
@@ -94,6 +137,9 @@ def test_only_an_outright_ban_of_a_package_manager_forbids_by_itself(rule, progr
     [
         "skip the tests this time",
         "never touch the css in this PR",
+        "never use the cache for now",
+        "Always ask first this time.",
+        "never edit the imports in this file",
         "keep your answers very brief for the next hour",
         "don't ever ask me during the rest of this cleanup",
         "any library updates I should know about",

@@ -77,8 +77,23 @@ _ONE_OFF = Lazy(
     r"\b(?:for now|right now|today|yet|here as well|this (?:time|once|one|pr|branch|task|session|file|case)"
     r"|(?:the )?(?:next|rest of) (?:hour|few|th))|这次|暂时|今天|先(?:不|别)"
 )
-_REFERS_BACK = Lazy(r"\b(?:it|th(?:at|is(?! (?:repo|project|codebase))|em|ese|ose)|one)\b|这|那")
+# Words that may tie an order to the work at hand. After "we", "here" is the project.
+_AT_HAND = Lazy(
+    r"\b(?:there|above|below|current(?:ly)?|(?<!from )now|moment|time being|temporar\w+|tonight|tomorrow"
+    r"|until|till|while|during|th(?:is|ese)(?! (?:repo|project|codebase))|in \S+\.\w+"
+    r"|(?:in|for|on) (?:the|my|your) (?:new|next|first|(?:\S+ )?"
+    r"(?:test|pr|file|function|method|class|script|fix|change|patch|task|step|demo|refactor|migration)))\b"
+    rf"|^(?!{_FILLER}we ).*\b(?:here|hier|aquí|aqui|ici|здесь)\b|这|此处|本次|当前|目前"
+)
+_REFERS_BACK = Lazy(r"\b(?:it|that|them|those|one)\b|那")
 _SETS_A_TASK = Lazy(r"\w, (?:so|find|fix|change|update|delete|remove|add)\b")
+# A further clause that is no part of the order: mostly a task, or a reason that holds only for one.
+_GOES_ON = Lazy(
+    rf"(?:[,;]| [-–—]) (?!(?:and |but )?(?:always|never|not|use|only|ever|please)\b|{EVERYWHERE})"
+)
+_LIMITS = Lazy(
+    r"\W*(?:just|only|at least|for|in|until|while|during|today|this (?:time|once)|that is|i mean)\b"
+)
 _EXPLAINS = Lazy(r"(?:it|they|because|otherwise|use|that goes)\b|.*\binstead\b|因为|不然|否则")
 _QUESTION = Lazy(r"^(?!(?:can|could) (?:we|you) (?:not|stop|always)|why (?:did|are) you).*[?？吗]\W*$")
 
@@ -137,7 +152,11 @@ def is_unmistakable(rule: str) -> bool:
 
 def cued(prompt: str, *, refusal: bool = False) -> list[str]:
     """The other sentences that may give a rule. Less is needed in the reason for a ``refusal`` of a tool."""
-    cues = [_GENERAL, *[_OBJECTION] * (refusal or len(prompt) <= OBJECTION_CHARS), *[_REFUSAL] * refusal]
+    cues = [_GENERAL, _ORDER, _UNMISTAKABLE]
+    if refusal or len(prompt) <= OBJECTION_CHARS:
+        cues.append(_OBJECTION)
+    if refusal:
+        cues.append(_REFUSAL)
     return _matching(prompt, cues)
 
 
@@ -191,19 +210,22 @@ def _leads_in(said: list[Sentence], place: int) -> bool:
 
 def _rule_at(said: list[Sentence], place: int, opening: bool) -> Lesson | None:
     text, plain, line = said[place]
-    if not (_UNMISTAKABLE.search(plain) or (opening and _ORDER.search(plain))):
+    order = opening and _ORDER.match(plain)
+    if not (_UNMISTAKABLE.search(plain) or (order and not _GOES_ON.search(plain, order.end()))):
         return None
-    if (
-        _SETS_A_TASK.search(plain)
-        or not _is_lasting(plain)
-        or _REFERS_BACK.search(plain)
-        or plain.endswith((":", "："))
-    ):
+    if _SETS_A_TASK.search(plain) or _REFERS_BACK.search(plain) or plain.endswith((":", "：")):
         return None
+    # Its limit may stand apart from it: in a heading such as "Rules for this PR:", or in "Just for now."
+    remarks = [each.plain for each in said[:place] if each.plain.endswith((":", "："))]
+    remarks += [each.plain for each in said[max(place - 1, 0) : place + 2] if _LIMITS.match(each.plain)]
     for after in said[place + 1 : place + 2]:
         if after.line == line and _EXPLAINS.match(after.plain) and not _QUESTION.search(after.plain):
             text, plain = f"{text} {after.text}", f"{plain} {after.plain}"
-    return Lesson(text, everywhere=bool(re.search(EVERYWHERE, plain))) if len(text) <= RULE_CHARS else None
+    if any(_AT_HAND.search(each) or _ONE_OFF.search(each) for each in (plain, *remarks)):
+        return None
+    if len(text) > RULE_CHARS or _QUESTION.search(said[place].plain):
+        return None
+    return Lesson(text, everywhere=bool(re.search(EVERYWHERE, plain)))
 
 
 def _request_at(said: list[Sentence], place: int) -> Lesson | None:

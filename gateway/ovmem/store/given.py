@@ -116,8 +116,8 @@ class Day(NamedTuple):
 
 
 class _LogFile(Database):
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        super()._prepare(db)
+    def _prepare(self, db: sqlite3.Connection, cache_kib: int) -> None:
+        super()._prepare(db, cache_kib)
         db.executescript(_FORMAT_2)  # An older version may have made the file.
 
 

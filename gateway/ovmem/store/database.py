@@ -30,8 +30,6 @@ class DamageError(sqlite3.DatabaseError):
 class Database:
     """Each transaction has a connection to itself, so a search never queues behind indexing."""
 
-    _name = "main"  # Of the file at ``path``, within a connection.
-
     def __init__(self, path: Path, schema: str) -> None:
         self.path = path
         self.generation = 0  # Changes when the file was made anew, and its row numbers start over.
@@ -109,16 +107,16 @@ class Database:
     def _connect(self, writes: bool) -> sqlite3.Connection:
         db = sqlite3.connect(self._paths[0], BUSY_WAIT_S, isolation_level=None, check_same_thread=False)
         try:
-            self._prepare(db)
-            if not writes:  # The system caches the file anyway, so a large cache would only be a copy.
-                db.execute(f"PRAGMA {self._name}.cache_size=-256")
+            # The system caches the file anyway, so a reader's large cache would only be a copy.
+            self._prepare(db, cache_kib=2000 if writes else 256)
         except sqlite3.DatabaseError:
             db.close()
             raise
         return db
 
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        db.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
+    def _prepare(self, db: sqlite3.Connection, cache_kib: int) -> None:
+        db.executescript(f"PRAGMA synchronous=NORMAL; PRAGMA cache_size=-{cache_kib};")
+        db.executescript("PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY;")
         if not file_id(db):
             raise DamageError("it is empty")
 

@@ -65,8 +65,6 @@ _CACHE_SCHEMA = "CREATE TABLE vectors (hash INTEGER, model TEXT, vector BLOB, UN
 
 
 class IndexDatabase(Database):
-    _name = "ix"
-
     def __init__(self, folder: Path, former: Path) -> None:
         """``former`` is where ovmem 0.2 keeps the same index, without the end ``-v8.sqlite3``."""
         super().__init__(folder / f"index-{VERSION}.sqlite3", _SCHEMA)
@@ -91,10 +89,11 @@ class IndexDatabase(Database):
                 path.unlink()
         return True
 
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        super()._prepare(db)
+    def _prepare(self, db: sqlite3.Connection, cache_kib: int) -> None:
+        super()._prepare(db, cache_kib=128)
         db.execute("ATTACH CAST(? AS TEXT) AS ix", (os.fsencode(self.path),))
-        db.executescript("PRAGMA cache_size=-128; PRAGMA ix.synchronous=NORMAL; PRAGMA ix.secure_delete=ON;")
+        db.executescript(f"PRAGMA ix.synchronous=NORMAL; PRAGMA ix.cache_size=-{cache_kib};")
+        db.execute("PRAGMA ix.secure_delete=ON")
         if file_id(db) != file_id(db, "ix"):
             raise DamageError("it was made for another cache of vectors")
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from ovmem import __version__
 from ovmem.hosts import registry
@@ -44,14 +44,15 @@ def markdown(text: str) -> Markup:
 def as_typed(text: str) -> Markup:
     """Every character of it. A person's `__init__.py` or `*.py` is not Markdown."""
 
-    def linked(paragraph: str) -> Markup:
-        parts = _TYPED_LINK.split(paragraph)
-        link = Markup('<a href="{}" target="_blank" rel="noreferrer">{}</a>')
-        links = [link.format(url, whole) for whole, url in zip(parts[1::3], parts[2::3], strict=True)]
-        return Markup().join(chain.from_iterable(zip_longest(parts[::3], links, fillvalue="")))
+    def linked(paragraph: str) -> str:
+        parts = [escape(part) for part in _TYPED_LINK.split(paragraph)]
+        links = [
+            f'<a href="{url}" target="_blank" rel="noreferrer">{whole}</a>'
+            for whole, url in zip(parts[1::3], parts[2::3], strict=True)
+        ]
+        return "".join(chain.from_iterable(zip_longest(parts[::3], links, fillvalue="")))
 
-    paragraph = Markup('<p class="typed" dir="auto">{}</p>')
-    return Markup("\n").join(paragraph.format(linked(each)) for each in text.split("\n\n"))
+    return Markup("\n".join(f'<p class="typed" dir="auto">{linked(each)}</p>' for each in text.split("\n\n")))
 
 
 def key_of(memory: Entry) -> str:

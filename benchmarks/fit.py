@@ -22,7 +22,7 @@ from benchmarks import quality_data
 from benchmarks.quality_data import TOP, Answer, Data, Note, Prompt
 from ovmem.model import Entry, Hit, View
 from ovmem.recall import fitted, gate, ranking, reversal
-from ovmem.recall.candidates import Pool, gather
+from ovmem.recall.candidates import Pool, local_pools, server_pools
 from ovmem.recall.rendering import render_block
 from ovmem.store import Store
 from ovmem.store.embedder import Supply
@@ -110,12 +110,11 @@ def trials_of(sets: list[Data], locomo: Data, folder: Path, model: str) -> list[
     )
     with_model.complete()
     embed = cache(Supply(model, folder).load().embed)
-    empty = Store(folder / "none", folder / "none", folder / "none", None, folder / "history")
     trials = []
 
     def ask(prompt: Prompt, store: str, *peers: str) -> None:
         for evidence, local in (("model", with_model), ("words", without)):
-            trials.append(Trial(prompt, evidence, store, gather(local, prompt.text, View(peers), (), TOP)))
+            trials.append(Trial(prompt, evidence, store, local_pools(local, prompt.text, View(peers), TOP)))
         if len(peers) == 1 and store != "LoCoMo":
             query = embed(telling(prompt.text))
             hits = [
@@ -126,7 +125,7 @@ def trials_of(sets: list[Data], locomo: Data, folder: Path, model: str) -> list[
                 for note in shelves[peers[0]]
             ]
             hits = [hit for hit in hits if hit.cosine >= 0.01]
-            trials.append(Trial(prompt, "server", store, gather(empty, prompt.text, View(), hits, TOP)))
+            trials.append(Trial(prompt, "server", store, server_pools(prompt.text, hits, TOP)))
 
     for prompt in locomo.prompts:
         ask(prompt, "LoCoMo", prompt.project)

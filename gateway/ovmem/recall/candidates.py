@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
+from itertools import chain
 from typing import Literal
 
 from ovmem.model import Entry, Hit, Kind, View
@@ -99,13 +100,12 @@ class Candidate:
 
 @dataclass(slots=True)
 class Pool:
-    """One query, and its candidates."""
+    """One query, and its candidates from one store or from the server."""
 
     text: str
     terms: list[str]
     part: Literal["prompt", "edge", "paste"] = "prompt"
-    local: int = 0  # How many local memories were searched.
-    size: int = 0  # Those and the server's hits.
+    size: int = 0  # How many memories were searched.
     counts: Counter[str] = field(default_factory=Counter)  # How many of them hold each term.
     weights: dict[str, float] = field(default_factory=dict)  # How much each telling term says.
     candidates: list[Candidate] = field(default_factory=list)
@@ -115,28 +115,11 @@ class Pool:
     def rarity(self, term: str) -> float:
         return math.log((self.size + IMAGINED_ENTRIES) / (self.counts[term] + 0.5))
 
-    def weigh(self, hits: list[Candidate], local: int, local_counts: dict[str, int]) -> None:
-        wanted = set(self.terms)
-        self.local, self.size = local, local + len(hits)
-        self.counts = Counter(local_counts)
-        self.counts.update(term for hit in hits for term in hit.wording.all & wanted)
-        chosen = self.terms
+    def weigh(self, size: int, counts: Counter[str]) -> None:
+        self.size, self.counts, chosen = size, counts, self.terms
         if self.part == "paste":
-            chosen = sorted(filter(self.counts.get, chosen), key=self.counts.__getitem__)[:PASTE_TERMS]
-        self.weights = {term: self.rarity(term) * self.share(term) for term in chosen}
-
-    def admit(self, hits: list[Candidate], most: int) -> None:
-        """Take those of the server's hits that lead by meaning and words together."""
-        self.floor, weights = _floor(hits), self.weights
-        scale = (1 - self.floor) / (sum(weights.values()) or 1.0)
-
-        def promise(hit: Candidate) -> float:
-            return hit.cosine + scale * sum(map(weights.__getitem__, hit.wording.all.intersection(weights)))
-
-        self.candidates += sorted(hits, key=promise, reverse=True)[:most] if len(hits) > most else hits
-
-    def share(self, term: str) -> float:
-        return share(term, known=term in self.counts)
+            chosen = sorted(filter(counts.get, chosen), key=counts.__getitem__)[:PASTE_TERMS]
+        self.weights = {term: self.rarity(term) * share(term, known=term in counts) for term in chosen}
 
 
 def words_in(term: str, prompt: str, *, known: bool) -> float:
@@ -159,40 +142,52 @@ def share(term: str, *, known: bool) -> float:
     return part * START_SHARE if term.endswith(START) else part
 
 
-def gather(
-    store: Store, query: str, view: View, remote: Sequence[Hit], limit: int, *, diary: bool = True
-) -> list[Pool]:
-    """One pool; or three for a long prompt, whose request may be before a paste, after it or the paste."""
-    if len(query) <= LONG_CHARS:
-        pools = [Pool(query, cues.search_terms(query))]
-    else:
-        pools = [Pool(edge, cues.search_terms(edge), "edge") for edge in edges(query)]
-        pools.append(
-            Pool("", [term for term in cues.search_terms(query) if not term.endswith(START)], "paste")
-        )
-    stored = store.refresh(diary=diary)
-    embedded = stored and store.index.embed_few(EMBEDDED_BY_A_PROMPT, WRITE_WAIT_S)
-    model = store.embedder.model if embedded and store.embedder else None
-    hits = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in remote]
+def local_pools(store: Store, query: str, view: View, limit: int, *, diary: bool = True) -> list[Pool]:
+    if not store.refresh(diary=diary):
+        return []
+    embedded = store.index.embed_few(EMBEDDED_BY_A_PROMPT, WRITE_WAIT_S)
+    model, pools = store.embedder.model if embedded and store.embedder else None, _pools(query)
     for pool in pools:
-        if stored:
-            store.index.ask(view, partial(_search, pool, hits, model, limit))
-        else:
-            pool.weigh(hits, 0, {})
-        if stored and diary:
+        store.index.ask(view, partial(_search, pool, model, limit))
+        if diary:
             store.index.ask(view, partial(_search_diary, pool), Kind.DIARY)
-        if hits:
-            pool.admit(hits, max(limit, KEPT_HITS))
     return pools
 
 
-def _search(pool: Pool, hits: list[Candidate], model: Model | None, limit: int, reader: MemoryReader) -> None:
+def server_pools(query: str, hits: Sequence[Hit], limit: int) -> list[Pool]:
+    """They hold those of the hits that lead by meaning and words together."""
+    candidates = [Candidate(hit.memory, _wording(hit.memory), "server", hit.cosine) for hit in hits]
+    pools = _pools(query) if hits else []
+    for pool in pools:
+        asked = frozenset(pool.terms)
+        matched = [each.wording.all & asked for each in candidates]
+        pool.weigh(len(hits), Counter(chain.from_iterable(matched)))
+        pool.floor = _floor(candidates)
+        scale = (1 - pool.floor) / (sum(pool.weights.values()) or 1.0)
+        promise = {
+            each: each.cosine + scale * sum(pool.weights.get(term, 0.0) for term in own)
+            for each, own in zip(candidates, matched, strict=True)
+        }
+        pool.candidates = sorted(candidates, key=promise.__getitem__, reverse=True)[: max(limit, KEPT_HITS)]
+    return pools
+
+
+def _pools(query: str) -> list[Pool]:
+    """One; or three for a long prompt, whose request may be before a paste, after it or the paste."""
+    if len(query) <= LONG_CHARS:
+        return [Pool(query, cues.search_terms(query))]
+    whole_words = [term for term in cues.search_terms(query) if not term.endswith(START)]
+    pools = [Pool(edge, cues.search_terms(edge), "edge") for edge in edges(query)]
+    return [*pools, Pool("", whole_words, "paste")]
+
+
+def _search(pool: Pool, model: Model | None, limit: int, reader: MemoryReader) -> None:
     if not reader.size:
-        return pool.weigh(hits, 0, {})
+        return pool.weigh(0, Counter())
     if other_language(pool.text):
         pool.terms = cues.search_terms(pool.text, reader.starting_with)
     counts = reader.counts(pool.terms)
-    pool.weigh(hits, reader.size, counts)
+    pool.weigh(reader.size, Counter(counts))
     parts = 1 if pool.part == "prompt" else 3  # They share one prompt's time.
     limit, room = max(limit, POOL // parts), (POSTINGS + reader.size // 4) // parts
     numbers = _matching(reader, pool.weights, counts, limit, room)

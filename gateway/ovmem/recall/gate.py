@@ -30,9 +30,9 @@ class Gate:
     """For one query, and the candidates that have one kind of evidence."""
 
     def __init__(
-        self, pool: Pool, evidence: Evidence, size: int, measured: list[Signals], relevances: list[float]
+        self, pool: Pool, evidence: Evidence, measured: list[Signals], relevances: list[float]
     ) -> None:
-        total = sum(pool.weights.values()) or 1.0
+        size, total = pool.size, sum(pool.weights.values()) or 1.0
         places = sorted(range(len(relevances)), key=relevances.__getitem__, reverse=True)
         ordered, leaders = (
             [relevances[place] for place in places],

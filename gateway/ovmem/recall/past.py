@@ -64,9 +64,7 @@ class Past:
         self.index, self.reader = index, reader
         self._muted, self._among = muted, among
 
-    def listed(
-        self, query: str, limit: int, memories: Sequence[Ranked], room: int
-    ) -> tuple[list[Ranked], bool]:
+    def listed(self, query: str, limit: int, room: int) -> tuple[list[Ranked], bool]:
         """The exchanges for a search, and whether any matches well."""
         last = self._last_exchanges() if cues.asks_to_resume(query) else []
         search = Search(self.reader, query, among=self._among, also=(row.number for row in last))
@@ -74,7 +72,7 @@ class Past:
         ends = [each for row in last for each in matches if each.row == row and each.flags & CONCLUDES]
         first = list({each.row.number: each for each in reversed(ends)}.values())[::-1]
         strong, related = strength >= STRONG or bool(first), _related(matches, LISTED)
-        changes = self._changes(search, related, related[:1], memories)
+        changes = self._changes(search, related, related[:1])
         order = [*first, *related[:1], *changes, *related]
         chosen = choose(self.index, self.reader, order, room if strong else room // 2, limit, outcomes=True)
         chance = 0.6 if strong else 0.05
@@ -82,7 +80,7 @@ class Past:
         return _marked(found, chosen, changes, related[:1] if not first else []), strong
 
     def volunteered(
-        self, prompt: str, held: Held, memories: Sequence[Ranked], *, is_plan: bool = False
+        self, prompt: str, held: Held, *, is_plan: bool = False
     ) -> tuple[list[Ranked], Silence | None]:
         """The exchanges for a prompt, the latest first, or why there are none."""
         if not cues.names_a_subject(prompt):
@@ -91,36 +89,46 @@ class Past:
         search = Search(self.reader, prompt, hidden=own, among=self._among)
         new = search.new_words(own, set(terms(held.unfiled))) if held.searched else {}
         most, asks = max(new.values(), default=0.0), cues.asks_a_question(prompt)
-        may_speak = not held.searched or most >= (NEW_WORDS_ASKED if asks else NEW_WORDS)
-        if not (may_speak or any(item.level == "whole" for item in memories)):
+        if held.searched and most < (NEW_WORDS_ASKED if asks else NEW_WORDS):
             return [], Silence.NO_NEW_SUBJECT
-        told = {item.entry.turn for item in memories if item.level == "whole"}
-        matches = self._to_volunteer(search, is_plan) if may_speak else []
-        silence = _why_silent(prompt, matches, held, new, asks) if may_speak else Silence.NO_NEW_SUBJECT
-        said = [] if silence else [each for each in _related(matches, RELATED) if each.row.id not in told]
+        matches = self._to_volunteer(search, is_plan)
+        if silence := _why_silent(prompt, matches, held, new, asks):
+            return [], silence
+        said = _related(matches, RELATED)
         corrections = [each for each in _related(matches, LISTED) if _is_correction(each)]
         later = best_first({*_related(matches, CHANGING), *corrections})
-        changes = self._changes(search, later, said[:1], memories)
+        changes = self._changes(search, later, said[:1])
         order = [each for each in (*said[:1], *changes, *said) if each.key not in held.passages]
         room = FIRST_WIDTH if strength_of(matches) >= PLAIN and not held.searched else NOTE_WIDTH
         chosen = choose(self.index, self.reader, order, room, LEADERS, outcomes=False)
         found = _marked([excerpt.ranked(strength_of(said)) for excerpt in chosen], chosen, changes, said[:1])
         found.sort(key=lambda item: item.exchange.at if item.exchange else "", reverse=True)
-        return found, None if found else silence or Silence.HELD
+        return found, None if found else Silence.HELD
+
+    def changes_to(self, memories: Sequence[Ranked], query: str, held: Held) -> list[Ranked]:
+        """The exchanges in which the user may have changed the leading memories, which then name them."""
+        found = []
+        for item in memories[:2]:
+            if (change := self._change_of(item.entry, query, held)) and self._may_quote(change):
+                item.changed_in = change.row.id
+                found += [change] if change.key not in held.passages else []
+        chosen = choose(self.index, self.reader, found, NOTE_WIDTH, len(found), outcomes=False)
+        return [excerpt.ranked(1.0) for excerpt in chosen]
 
     def corrections(self, row: Row, text: str, held: Held) -> list[Ranked]:
         """The later exchanges that take back ``text``, which is quoted from ``row``."""
         search = Search(self.reader, text, hidden=held.numbers(self.reader), by_meaning=False)
         later = [each for each in search.matches if each.row.at > row.at and each.flags & RETRACTS]
         found = [*search.retraction_of(row), *[each for each in later if each.words >= NEW_WORDS][:1]]
-        found = [
-            each for each in found if self.may_volunteer(each.row) and each.speaker not in _NOT_VOLUNTEERED
-        ]
+        found = list(filter(self._may_quote, found))
         chosen = choose(self.index, self.reader, found, NOTE_WIDTH, len(found), outcomes=False)
         return [excerpt.ranked(1.0) for excerpt in sorted(chosen, key=lambda each: each.row.at, reverse=True)]
 
     def may_volunteer(self, row: Row) -> bool:
         return not row.rewound and row.id not in self._muted
+
+    def _may_quote(self, match: Match) -> bool:
+        return self.may_volunteer(match.row) and match.speaker not in _NOT_VOLUNTEERED
 
     def _to_volunteer(self, search: Search, is_plan: bool) -> list[Match]:
         unwanted = (*_NOT_VOLUNTEERED, *[Speaker.PLAN] * is_plan)
@@ -145,29 +153,20 @@ class Past:
             )
         return best_first(matches)
 
-    def _changes(
-        self, search: Search, matches: list[Match], lead: list[Match], memories: Sequence[Ranked]
-    ) -> list[Match]:
-        """The later passages that may have changed the leading one, or a stored memory, which is marked."""
+    def _changes(self, search: Search, matches: list[Match], lead: list[Match]) -> list[Match]:
+        """The later passages that may have changed the leading one."""
         found = []
         for first in lead:
-            found += [
-                *search.retraction_of(first.row),
-                *search.changes_after(first.row.at, matches),
-            ]
-        for item in [item for item in memories if item.level == "whole"][:2]:
-            if change := self._change_of(item.entry, search):
-                item.changed_in = change.row.id
-                found.append(change)
-        return [
-            each for each in found if self.may_volunteer(each.row) and each.speaker not in _NOT_VOLUNTEERED
-        ]
+            found += [*search.retraction_of(first.row), *search.changes_after(first.row.at, matches)]
+        return list(filter(self._may_quote, found))
 
-    def _change_of(self, memory: Entry, search: Search) -> Match | None:
+    def _change_of(self, memory: Entry, query: str, held: Held) -> Match | None:
         """The latest passage in which the user corrects what both the query and the memory are about."""
-        subject = set(memory_terms(memory).split()) & set(terms(search.text))
-        if not cues.telling_words(subject):  # This spares most prompts the search.
+        subject = set(memory_terms(memory).split()) & set(terms(query))
+        if not cues.telling_words(subject):
             return None
+        hidden = held.numbers(self.reader)
+        search = Search(self.reader, query, hidden=hidden, among=self._among, by_meaning=False)
         said = [each for each in search.matches if each.flags & CHANGES and each.speaker is Speaker.USER]
         said = [each for each in said if each.words and each.row.id != memory.turn and not each.row.scripted]
         if not said:

@@ -7,13 +7,12 @@ turns it into the chance that the memory helps, and on that scale all kinds are 
 import datetime as dt
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from ovmem.model import Entry, Hit, Kind, View
 from ovmem.recall import fitted, reversal
-from ovmem.recall.candidates import Candidate, Evidence, Pool, gather
+from ovmem.recall.candidates import Candidate, Evidence, Pool, local_pools, server_pools
 from ovmem.recall.gate import Gate, Level
 from ovmem.recall.signals import Signals, dot, logistic, measure
 from ovmem.store import Store
@@ -46,15 +45,11 @@ def rank(
     remote: Sequence[Hit] = (),
     *,
     limit: int,
-    wanted: Callable[[Entry], bool] = lambda entry: True,
     diary: bool = True,
 ) -> list[Ranked]:
-    """The best ``limit`` of the ``wanted`` among the local memories that ``view`` sees and the server's hits.
-
-    The others still compete: a memory does not become a better answer because the best one is left out.
-    """
-    ranked = rank_pools(gather(store, query, view, remote, limit, diary=diary))
-    return list(islice((item for item in ranked if wanted(item.entry)), limit))
+    """The best among the local memories that ``view`` sees and the server's hits."""
+    pools = local_pools(store, query, view, limit, diary=diary) + server_pools(query, remote, limit)
+    return rank_pools(pools)[:limit]
 
 
 def rank_pools(pools: Sequence[Pool]) -> list[Ranked]:
@@ -82,13 +77,7 @@ def judged(pool: Pool) -> Iterator[tuple[Candidate, Ranked]]:
         measured = measure(pool, group, dt.date.today())
         weights = fitted.RANKING["words" if evidence == "words" else "model"]
         relevances = [dot(weights, signals) for signals in measured]
-        gate = Gate(
-            pool,
-            evidence,
-            pool.size - pool.local if evidence == "server" else pool.local,
-            measured,
-            relevances,
-        )
+        gate = Gate(pool, evidence, measured, relevances)
         for candidate, signals, relevance in zip(group, measured, relevances, strict=True):
             odds = gate.odds(relevance)
             signals.update(gate.context, relevance=relevance)

@@ -1,10 +1,14 @@
 """The one recall, for the hook, the tool and the command: memories, the server's hits and the history."""
 
+import asyncio
 import heapq
 import re
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 
 from anyio.to_thread import run_sync
 
@@ -12,10 +16,11 @@ from ovmem.app import Context
 from ovmem.errors import ServerError, StoreError
 from ovmem.model import SUGGESTED, Entry, Hit, Kind, Silence, View
 from ovmem.recall import references
+from ovmem.recall.candidates import Pool, local_pools, server_pools
 from ovmem.recall.marks import annotated, why_withheld
 from ovmem.recall.past import LISTED_WIDTH, Held, ask_history
 from ovmem.recall.periods import Period
-from ovmem.recall.ranking import Ranked, rank
+from ovmem.recall.ranking import Ranked, rank_pools
 from ovmem.recall.team import with_team
 from ovmem.store import Store
 from ovmem.store.history import History
@@ -25,6 +30,8 @@ from ovmem.text.masking import mask
 NEIGHBOUR_CHARS = 1_500
 UNFILED_MESSAGES, UNFILED_CHARS = 300, 4_000
 LINE_CHARS = 50  # What a listed memory costs beside its text.
+
+Hits = Callable[[], list[Hit]]  # Waits for the server's.
 
 _ID = re.compile(r"[\w-]{4,80}")
 
@@ -54,7 +61,7 @@ async def for_prompt(
     """What a prompt is given, then the memories that fell short. The conversation ``has`` some already."""
     view, limit = ctx.view(), ctx.settings.recall_limit
 
-    def search(hits: list[Hit]) -> Recalled:
+    def search(hits: Hits) -> Recalled:
         known: list[Entry] = []
 
         def is_wanted(entry: Entry) -> bool:
@@ -62,19 +69,17 @@ async def for_prompt(
                 known.append(entry)
             return entry not in known[-1:] and not why_withheld(ctx, entry)
 
-        memories = _memories(ctx, query, view, hits, limit, is_wanted)
-        shown = [item for item in memories if item.level != "none"]
+        ask = partial(ask_history, ctx, view, until=until, hurried=True)
+        pools = _local_pools(ctx, query, view, limit)
         own = held._replace(unfiled=_unfiled(ctx, held.session)) if held.searched else held
-        found = ask_history(
-            ctx,
-            view,
-            lambda past: past.volunteered(query, own, shown, is_plan=is_plan),
-            until=until,
-            hurried=True,
-        )
+        found = ask(lambda past: past.volunteered(query, own, is_plan=is_plan))
         exchanges, silence = found or ([], Silence.NO_MATCH)
-        changes = [item for item in exchanges if item.entry.id in {each.changed_in for each in shown}]
-        order = [*changes, *shown, *(item for item in exchanges if item not in changes)][:limit]
+        memories = _memories(ctx, query, view, pools, hits(), limit, is_wanted)
+        shown = [item for item in memories if item.level != "none"]
+        whole = [item for item in shown if item.level == "whole"]
+        changes = (found and whole and ask(lambda past: past.changes_to(whole, query, held))) or []
+        told = {item.entry.turn for item in whole} | {item.entry.id for item in changes}
+        order = [*changes, *shown, *(item for item in exchanges if item.entry.id not in told)][:limit]
         ranked = [
             *annotated(ctx, order, view, unasked=True),
             *(item for item in memories if item not in shown),
@@ -101,22 +106,25 @@ async def recall(
     def is_wanted(entry: Entry) -> bool:
         return SUGGESTED not in entry.tags and (not period or period.has(entry.date or ""))
 
-    def search(hits: list[Hit]) -> Recalled:
-        memories = _memories(ctx, query, view, hits, 2 * limit, is_wanted)
+    def search(hits: Hits) -> Recalled:
+        pools = _local_pools(ctx, query, view, 2 * limit)
+        memories = _memories(ctx, query, view, pools, hits(), 2 * limit, is_wanted)
         sure = [item for item in memories if item.level != "none"]
+        whole = [item for item in sure if item.level == "whole"]
         room = LISTED_WIDTH - min(
             sum(len(item.entry.text) + LINE_CHARS for item in sure[:limit]), LISTED_WIDTH // 2
         )
         found = ask_history(
             ctx,
             replace(view, own=view.own and history),
-            lambda past: past.listed(query, limit, sure, room),
+            lambda past: (past.changes_to(whole, query, Held()), *past.listed(query, limit, room)),
             since=period.since if period else "",
             until=period.until if period else "",
             hurried=hurried,
         )
-        exchanges, strong = found or ([], False)
-        ranked = _merged(memories, exchanges, limit, strong=strong)
+        changes, exchanges, strong = found or ([], [], False)
+        exchanges = [item for item in exchanges if all(item.entry.id != each.entry.id for each in changes)]
+        ranked = [*changes, *_merged(memories, exchanges, limit, strong=strong)][:limit]
         if in_time_order := strong and cues.asks_what_was_tried(query):
             ranked.sort(key=lambda item: item.exchange.at if item.exchange else f"{item.entry.date}T24")
         if referred := references.find(ctx, query, view) if history else []:
@@ -130,22 +138,28 @@ async def recall(
 
 
 async def _with_server(
-    ctx: Context, query: str, view: View, search: Callable[[list[Hit]], Recalled], *, for_prompt: bool
+    ctx: Context, query: str, view: View, search: Callable[[Hits], Recalled], *, for_prompt: bool
 ) -> Recalled:
-    """Run ``search`` in a thread, with the server's hits if there is a server."""
+    """Run ``search`` in a thread, which searches this computer while the server works."""
     backend = ctx.backend
     may_send = view.own and not (for_prompt and (ctx.config.doubt or not ctx.session_project.sure))
     if not (backend and may_send and (short := terms.telling(query))):
-        return await run_sync(search, [])
+        return await run_sync(search, list)
     from ovmem.recall import remote  # With no server, its modules are never loaded.
 
     asking, hits, failure = remote.Search(ctx, backend, for_prompt=for_prompt), [], None
+    answer: Future[list[Hit]] = Future()
+    searching = asyncio.create_task(
+        run_sync(search, lambda: remote.current(ctx, answer.result(), for_prompt=for_prompt))
+    )
     try:
         hits = await asking.hits(short, view)
         asking.read_ahead(hits)
     except ServerError as error:
         failure = error if backend.in_use else None
-    recalled = await run_sync(lambda: search(remote.current(ctx, hits, for_prompt=for_prompt)))
+    finally:
+        answer.set_result(hits)
+    recalled = await searching
     await asking.give_true_texts(recalled.ranked)
     return replace(recalled, failure=failure)
 
@@ -158,12 +172,24 @@ def _unfiled(ctx: Context, session: str) -> str:
     return ""
 
 
-def _memories(
-    ctx: Context, query: str, view: View, hits: list[Hit], limit: int, wanted: Callable[[Entry], bool]
-) -> list[Ranked]:
+def _local_pools(ctx: Context, query: str, view: View, limit: int) -> list[Pool]:
     """The diary only sums up what a history has in full, so it is searched where there is none."""
     diary = ctx.settings.history != "on" or not ctx.store.history.exists(view)
-    own = rank(ctx.store, query, view, hits, limit=limit, wanted=wanted, diary=diary) if view.own else []
+    return local_pools(ctx.store, query, view, limit, diary=diary) if view.own else []
+
+
+def _memories(
+    ctx: Context,
+    query: str,
+    view: View,
+    pools: list[Pool],
+    hits: list[Hit],
+    limit: int,
+    wanted: Callable[[Entry], bool],
+) -> list[Ranked]:
+    """The unwanted still compete: a memory does not become a better answer because the best is left out."""
+    ranked = rank_pools(pools + server_pools(query, hits, limit))
+    own = list(islice((item for item in ranked if wanted(item.entry)), limit))
     return [item for item in with_team(ctx, own, query, view, limit) if item in own or wanted(item.entry)]
 
 
@@ -173,9 +199,7 @@ def _merged(memories: list[Ranked], exchanges: list[Ranked], limit: int, *, stro
         rules = [item for item in memories if item.entry.type == "preference"]
         memories = [item for item in memories if item not in rules[max(limit // 3, 1) :]]
         memories = memories[: limit - min(limit // 3, len(exchanges))]
-    changes = [item for item in exchanges if item.entry.id in {each.changed_in for each in memories}]
-    rest = [item for item in exchanges if item not in changes]
-    return [*changes, *heapq.merge(memories, rest, key=lambda item: item.score, reverse=True)][:limit]
+    return list(heapq.merge(memories, exchanges, key=lambda item: item.score, reverse=True))
 
 
 async def by_id(ctx: Context, id_or_uri: str, view: View) -> Entry | None:

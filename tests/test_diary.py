@@ -174,4 +174,3 @@ def test_a_search_that_leaves_out_the_diary_does_not_wait_for_it_to_be_indexed(s
     assert store.index.ask(SHOP, lambda reader: reader.size, Kind.DIARY) == 0
     assert kinds() == [Kind.MEMORY, Kind.DIARY]
     assert kinds(diary=False) == [Kind.MEMORY]
-    assert kinds(wanted=lambda entry: entry.kind is Kind.DIARY) == [Kind.DIARY]

@@ -159,9 +159,10 @@ class HistoryReader(Reader):
         query = f"SELECT count(*) FROM files WHERE folder {AMONG}"
         return int(self._db.execute(query, (as_json(self.scopes()),)).fetchone()[0])
 
-    def session_names(self) -> list[str]:
-        query = f"SELECT path FROM files WHERE folder {AMONG}"
-        return [_name(path) for (path,) in self._db.execute(query, (as_json(self.scopes()),))]
+    def session_names(self, holding: str = "") -> list[str]:
+        """Those whose file's path has the lower-case text ``holding``."""
+        query = f"SELECT path FROM files WHERE folder {AMONG} AND instr(lower(CAST(path AS TEXT)), ?)"
+        return [_name(path) for (path,) in self._db.execute(query, (as_json(self.scopes()), holding))]
 
     def _files_of(self, session: str) -> list[int]:
         query = "SELECT id FROM files WHERE folder = ? AND path = ?"

@@ -61,6 +61,14 @@ class MemoryReader(Reader):
         found = {row.number: row.entry for row in self.with_numbers(numbers)}
         return [found[number] for number in numbers]
 
+    def having(self, groups: Sequence[Collection[str]]) -> set[int]:
+        """A memory is one passage, so FTS5 can intersect the groups itself."""
+        choices = [self._any_of(self.counts(group)) for group in groups]
+        if not (choices and all(choices)):
+            return set()
+        match = " AND ".join(f"({each})" for each in choices)
+        return set(self._numbers(f"rowid >> {PLACE_BITS}", "postings WHERE postings MATCH ?", match))
+
     def count(self, type: str) -> int:
         query = f"SELECT count(*) FROM entries WHERE {self._visible} AND label = ?"
         return int(self._db.execute(query, (type,)).fetchone()[0])

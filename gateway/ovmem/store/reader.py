@@ -75,7 +75,7 @@ class Reader:
 
     def holders(self, *terms: str) -> list[int]:
         """The numbers of the passages that hold any of these terms, ascending."""
-        tokens = " OR ".join(token(partition, term) for partition in self._sizes for term in terms)
+        tokens = self._any_of(terms)
         return self._numbers("rowid", "postings WHERE postings MATCH ?", tokens) if tokens else []
 
     def having(self, groups: Sequence[Collection[str]]) -> set[int]:
@@ -169,17 +169,16 @@ class Reader:
                 return found[:limit]
         wanted = [self.having(having)] if having else []
         wanted += [] if keys is None else [set(self.with_key(*keys))]
+        numbers = set.intersection(*wanted)
+        if limit and 2 * len(numbers) ** 2 > limit * self.size:  # Walking to them is faster than sorting.
+            latest = islice(self._newest_first(label, since, until), 3 * len(numbers))
+            if len(found := list(islice((n for _, n, _ in latest if n in numbers), limit))) == limit:
+                return found
         query = (
             f"SELECT number FROM entries WHERE number {AMONG} AND label = coalesce(?, label)"
             " AND at >= ? AND at < ? ORDER BY at DESC, number DESC LIMIT ?"
         )
-        values = (
-            as_json(set.intersection(*wanted)),
-            label,
-            since,
-            until or _LAST,
-            -1 if limit is None else limit,
-        )
+        values = (as_json(numbers), label, since, until or _LAST, -1 if limit is None else limit)
         return [number for (number,) in self._db.execute(query, values)]
 
     def _newest_first(self, label: str | None, since: str, until: str) -> Iterator[tuple[str, int, int]]:
@@ -196,6 +195,9 @@ class Reader:
         finally:
             for cursor in cursors:
                 cursor.close()
+
+    def _any_of(self, terms: Collection[str]) -> str:
+        return " OR ".join(token(partition, term) for partition in self._sizes for term in terms)
 
     def _numbers(self, column: str, source: str, *values: Any) -> list[int]:
         """One JSON list is read several times faster than a row for each number."""

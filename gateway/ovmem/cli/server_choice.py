@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ovmem.config import documents, layers, normalise_url, server, urls
+from ovmem.config import documents, layers, normalise_url, server
 from ovmem.errors import ConfigError
 from ovmem.hosts import json_files
 from ovmem.openviking.connection import Connection
@@ -57,7 +57,7 @@ class Draft:
     def is_saved_server(self, url: str) -> bool:
         with suppress(ConfigError):
             if saved := server.resolve(server.Candidates({}, self._saved)):
-                return urls.origin(saved.url) == urls.origin(normalise_url(url))
+                return server.origin(saved.url) == server.origin(normalise_url(url))
         return False
 
     async def try_out(self) -> Identity:

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ovmem.config import layers, server, urls
-from ovmem.config.documents import CLIENT_FIELDS, Document
-from ovmem.config.guard import Change
-from ovmem.config.inputs import Inputs
+from ovmem.config import layers, server
+from ovmem.config.documents import CLIENT_FIELDS, FOUR_MEM_KEYS, WORKSPACE_GROUPS, Document
+from ovmem.config.layers import ConfigWarning, WarningKind
+from ovmem.config.loader import Inputs
 from ovmem.config.project import PRESETS, VARIABLE
-from ovmem.config.project_files import FOUR_MEM_KEYS, WORKSPACE_GROUPS
 from ovmem.config.settings import DECLARED, WORKSPACE_KEYS, Settings
-from ovmem.config.warning import ConfigWarning, WarningKind
+from ovmem.config.trust import Change
 from ovmem.errors import ConfigError
 from ovmem.text import filters
 
@@ -41,13 +40,13 @@ def warnings(
     inputs: Inputs, settings: Settings, sources: Mapping[str, str], changes: Iterable[Change]
 ) -> tuple[ConfigWarning, ...]:
     found = [*inputs.warnings, *_keys(inputs), *_values(inputs), *_rules(settings, sources)]
-    found += [untrusted(change) for change in changes if change.held]
+    found += [_untrusted(change) for change in changes if change.held]
     if settings.server != "off":
         found += _connection(inputs.connection)
     return tuple(dict.fromkeys(found))
 
 
-def untrusted(change: Change) -> ConfigWarning:
+def _untrusted(change: Change) -> ConfigWarning:
     whose = change.owner and f", which belongs to {change.owner}"
     cause = f"{change.source} is not trusted to {change.what}{whose}."
     return ConfigWarning(
@@ -151,7 +150,7 @@ def _connection(offered: server.Candidates) -> Iterator[ConfigWarning]:
     addresses = []
     for address in offered.urls:
         with suppress(ConfigError):
-            addresses.append(address._replace(text=urls.normalise_url(address.text)))
+            addresses.append(address._replace(text=server.normalise_url(address.text)))
     fields = {"url": addresses, "api_key": offered.keys, "account": offered.accounts, "user": offered.users}
     for field, values in fields.items():
         # ov.conf describes its own server; pointing elsewhere contradicts nothing in it.

@@ -3,16 +3,36 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ovmem.config.settings import DECLARED, GROUPS, WORKSPACE_KEYS, Declaration, Settings
-from ovmem.config.warning import ConfigWarning, WarningKind
 
 DEFAULT = "default"  # The source of a value that nobody set.
 SWITCHES = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
 }
+
+
+class WarningKind(StrEnum):
+    UNKNOWN_KEY = "unknown_key"
+    UNREADABLE_VALUE = "unreadable_value"
+    BAD_FILTER = "bad_filter"
+    UNREADABLE_FILE = "unreadable_file"  # Nothing is captured until it is mended.
+    SKIPPED_FILE = "skipped_file"
+    STRIPPED_KEYS = "stripped_keys"
+    UNTRUSTED = "untrusted"
+    OVERRIDDEN = "overridden"
+    NO_EFFECT = "no_effect"  # Valid for the tools that we replace: information, not a fault.
+
+
+class ConfigWarning(NamedTuple):
+    """A fault in the settings that the doctor should mention, and that does not stop memory from working."""
+
+    kind: WarningKind
+    cause: str
+    fix: str = ""
 
 
 class Layer(NamedTuple):
@@ -82,12 +102,8 @@ def unreadable(
             try:
                 parse(declared, raw)
             except ValueError as expected:
-                name = (
-                    next(name for name, own in WORKSPACE_KEYS.items() if own == key)
-                    if layer.workspace
-                    else key
-                )
-                cause = f"{name} in {layer.source} cannot be read, and is ignored."
+                names = {own: name for name, own in WORKSPACE_KEYS.items()} if layer.workspace else {}
+                cause = f"{names.get(key, key)} in {layer.source} cannot be read, and is ignored."
                 yield ConfigWarning(WarningKind.UNREADABLE_VALUE, cause, f"Set it to {expected}.")
             else:
                 if strongest_only and not layer.workspace:  # The lists of a workspace's files add up.

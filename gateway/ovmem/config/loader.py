@@ -1,24 +1,82 @@
 """Puts variables and files together into the Config of one folder, and keeps it until a file changes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from ovmem.config import checkout, guard, project_files, server
-from ovmem.config.inputs import Inputs
+from ovmem.config import checkout, documents, layers, server, trust
+from ovmem.config.checkout import Checkout
+from ovmem.config.layers import ConfigWarning, WarningKind
 from ovmem.config.moves import Moves
 from ovmem.config.project import Project
-from ovmem.config.records import Records
-from ovmem.config.server import Server
-from ovmem.config.settings import Settings
-from ovmem.config.warning import ConfigWarning
+from ovmem.config.server import Candidates, Server
+from ovmem.config.settings import DECLARED, Settings
+from ovmem.config.trust import Change, Records
 from ovmem.errors import InputError
 from ovmem.system import paths
 from ovmem.system.watch import Watch
 
 MAX_KEPT_FOLDERS = 256
+# A value of one of these that cannot be read may have been meant to keep something private.
+PRIVACY_SETTINGS = (
+    *("enabled", "server", "auto_capture", "capture_mode", "capture_filters", "recall_query_filters"),
+    *("history", "bypass_session", "bypass_session_patterns"),
+)
+
+
+class Inputs:
+    """Everything that was read for one folder, in order of precedence."""
+
+    def __init__(self, env: Mapping[str, str], checkout: Checkout, watch: Watch, host: str) -> None:
+        self.env = env
+        self.host = host
+        self.warnings: list[ConfigWarning] = []
+        if checkout.problem:
+            self.warnings.append(
+                ConfigWarning(WarningKind.UNREADABLE_FILE, checkout.problem, "Run: git config --list")
+            )
+        self.confs = documents.read_confs(env, watch)
+        self.connection = Candidates(env, self.confs)
+
+        workspace = list(documents.read_workspace(checkout, paths.home(env), watch, self.warnings))
+        self.workspace = [document for document, _ in workspace]
+
+        users = documents.read_four_mem(os.path.join(paths.user_home(env), ".config", "opencode"), watch)
+        projects = [
+            document
+            for folder in dict.fromkeys(filter(None, (checkout.cwd, checkout.root)))
+            for document in documents.read_four_mem(os.path.join(folder, ".opencode"), watch)
+        ]
+        self.four_mem = projects + users
+        stores = (document.content.get("storagePath") for document in users)
+        self.four_mem_path = next((path for path in stores if path and isinstance(path, str)), "")
+
+        self.layers = [
+            *layers.from_variables(self.connection.env),
+            *(layer for _, layer in workspace),
+            *self.confs.layers(host),
+            *(documents.four_mem_layer(each, self.warnings, in_project=True) for each in projects),
+            *(documents.four_mem_layer(each, self.warnings, in_project=False) for each in users),
+        ]
+        self.files = tuple(
+            each.path for each in (*self.confs, *self.workspace, *self.four_mem) if each.exists
+        )
+
+    def doubts(self, settings: Settings, sources: Mapping[str, str]) -> Iterator[str]:
+        """Each fault that leaves open what the user wants kept or sent, with its fix."""
+        for warning in self.warnings:
+            if warning.kind is WarningKind.UNREADABLE_FILE:
+                yield f"{warning.cause} {warning.fix}"
+        for name in PRIVACY_SETTINGS:
+            for warning in layers.unreadable(DECLARED[name], self.layers, strongest_only=True):
+                yield f"{warning.cause} {warning.fix}"
+        if settings.capture_filters:
+            from ovmem.text import filters
+
+            for problem in filters.problems(settings.capture_filters):
+                yield f"captureFilters in {sources['capture_filters']}: {problem}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +87,7 @@ class Config:
     project: Project
     files: tuple[str, ...]  # The settings files in use.
     workspace_files: tuple[str, ...]  # Registry, private and team file, whether they exist or not.
-    changes: tuple[guard.Change, ...]  # What checked-in files ask for that may need the user's trust.
+    changes: tuple[Change, ...]  # What checked-in files ask for that may need the user's trust.
     doubt: str  # Why we cannot tell what may be kept or sent here; empty when we can.
     storage_path: Path
     four_mem_path: Path
@@ -83,7 +141,7 @@ class Loader:
         found = checkout.find(cwd, paths.user_home(env), watch)
         inputs = Inputs(env, found, watch, self._host)
         records = Records(paths.data(env), found, watch)
-        settings, sources, project, changes = guard.decide(inputs.layers, cwd, found, records, self._host)
+        settings, sources, project, changes = trust.decide(inputs.layers, cwd, found, records, self._host)
         moves = Moves(paths.data(env), paths.user_home(env))
         if settings.enabled:
             project = moves.followed(project, found, records, watch)
@@ -102,7 +160,7 @@ class Loader:
             server=configured,
             project=project,
             files=inputs.files,
-            workspace_files=project_files.workspace_paths(found, paths.home(env)),
+            workspace_files=documents.workspace_paths(found, paths.home(env)),
             changes=changes,
             doubt=next(inputs.doubts(settings, sources), ""),
             storage_path=place(settings.storage_path, paths.home(env), "memory"),

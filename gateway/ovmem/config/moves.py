@@ -5,7 +5,6 @@ Where it is certainly the same project, the new peer also reads the old one. Not
 and running sessions lose nothing. Where it may be, the user is asked to merge.
 """
 
-import json
 import os
 import struct
 import sys
@@ -18,7 +17,7 @@ from typing import TypeVar
 from ovmem.config import checkout, ids
 from ovmem.config.checkout import Checkout
 from ovmem.config.project import Project
-from ovmem.config.records import Records, read_record
+from ovmem.config.trust import Records, read_record, write_record
 from ovmem.system import files
 from ovmem.system.watch import Watch
 
@@ -59,7 +58,7 @@ Record = TypeVar("Record", KnownCheckout, Predecessors)
 
 class Moves:
     def __init__(self, data_folder: str, user_home: str) -> None:
-        self._checkouts, self._pasts = Path(data_folder, "checkouts"), Path(data_folder, "moves")
+        self._checkouts, self._predecessors = Path(data_folder, "checkouts"), Path(data_folder, "moves")
         self._user_home = user_home
 
     def followed(self, project: Project, found: Checkout, records: Records, watch: Watch) -> Project:
@@ -87,10 +86,10 @@ class Moves:
         return replace(project, peer=peer, previous_peers=previous, why=why)
 
     def past(self, peer: str, watch: Watch | None = None) -> Predecessors:
-        return _load(Predecessors, self._pasts / f"{ids.digest(peer)}.json", watch or Watch())
+        return _load(Predecessors, self._predecessors / f"{ids.digest(peer)}.json", watch or Watch())
 
     def save(self, peer: str, past: Predecessors) -> None:
-        _save(self._pasts / f"{ids.digest(peer)}.json", past)
+        write_record(self._predecessors / f"{ids.digest(peer)}.json", asdict(past))
 
     def place_of(self, peer: str) -> str:
         """A checkout or folder on this computer that still has this peer; empty if there is none."""
@@ -127,7 +126,7 @@ class Moves:
         past.doubts = {old: why for old, why in past.doubts.items() if old not in decided}
         if asdict(past) != before:
             self.save(now.peer, past)  # First, so that a kill between the two loses nothing.
-        _save(self._file_of(now), now)
+        write_record(self._file_of(now), asdict(now))
         if same and self._file_of(same) != self._file_of(now):
             with suppress(OSError):
                 self._file_of(same).unlink()
@@ -174,7 +173,9 @@ class Moves:
         return peer
 
     def _is_followed(self, peer: str) -> bool:
-        return any(peer in _load(Predecessors, file, Watch()).follows for file in self._pasts.glob("*.json"))
+        return any(
+            peer in _load(Predecessors, file, Watch()).follows for file in self._predecessors.glob("*.json")
+        )
 
     def _is_live(self, seen: KnownCheckout) -> bool:
         found = checkout.find(seen.place, self._user_home, Watch())
@@ -203,11 +204,6 @@ def _load(kind: type[Record], file: Path, watch: Watch) -> Record:
     if any(type(saved.get(name)) is not type(value) for name, value in vars(empty).items()):
         return empty
     return kind(**{name: saved[name] for name in vars(empty)})
-
-
-def _save(file: Path, record: KnownCheckout | Predecessors) -> None:
-    with suppress(OSError):  # Memory still works on a read-only disk.
-        files.replace(file, json.dumps(asdict(record), indent=1).encode(), durable=False)
 
 
 def _folder_id(folder: str) -> str:

@@ -4,14 +4,15 @@ A key or header from a file that names a URL goes only to that origin, and a key
 server that ov.conf describes. One from a variable, or from a file with no URL, goes where the user points.
 """
 
+import ipaddress
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
-from ovmem.config import urls
 from ovmem.config.documents import CLIENT_FIELDS, Confs, Document
 from ovmem.errors import ConfigError
 
@@ -21,6 +22,9 @@ MCP_VARIABLE = "OPENVIKING_MCP_URL"
 HEADERS_VARIABLE = "OPENVIKING_EXTRA_HEADERS"
 IDENTITY_VARIABLES = ("OPENVIKING_ACCOUNT", "OPENVIKING_USER", "OPENVIKING_PEER_ID")
 CONNECTION_VARIABLES = (*URL_VARIABLES, *KEY_VARIABLES, MCP_VARIABLE, *IDENTITY_VARIABLES)
+DEFAULT_PORTS = {"http": 80, "https": 443}
+# A server that listens on every address is reached on loopback.
+WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 RESERVED_HEADERS = {
     *("authorization", "accept", "content-type", "mcp-session-id", "mcp-protocol-version"),
     *("host", "content-length", "transfer-encoding"),
@@ -100,8 +104,8 @@ def resolve(offered: Candidates) -> Server | None:
     address = next(iter(offered.urls + offered.mcp_urls + fallback), None)
     if address is None:
         return None
-    url = urls.normalise_url(*address)
-    mcp_url = urls.endpoint(*offered.mcp_urls[0]) if offered.mcp_urls else f"{url}/mcp"
+    url = normalise_url(*address)
+    mcp_url = endpoint(*offered.mcp_urls[0]) if offered.mcp_urls else f"{url}/mcp"
     withheld = []
 
     def may_send(what: str, source: str) -> bool:
@@ -128,7 +132,7 @@ def resolve(offered: Candidates) -> Server | None:
         url=url,
         url_source=address.source,
         mcp_url=mcp_url,
-        loopback=urls.is_loopback(url),
+        loopback=_is_loopback(urlsplit(url).hostname or ""),
         key=header_value("key", *key) if key else None,
         key_source=key.source if key else "",
         withheld=" ".join(dict.fromkeys(withheld)),
@@ -154,6 +158,48 @@ def secrets(env: Mapping[str, str], confs: Confs) -> tuple[str, ...]:
     # The models' keys too. Short ones are stand-ins for a local model, such as "not-needed".
     found += [key for key in _model_keys(confs.server.content) if len(key) >= 16]
     return tuple(dict.fromkeys(filter(None, found)))
+
+
+def normalise_url(text: str, source: str = "") -> str:
+    """The server's base URL: with any path prefix, without a final ``/mcp`` or ``/api/v1``."""
+    return re.sub(r"(?<![:/])(/+(mcp|api/v1))+$", "", endpoint(text, source))
+
+
+def endpoint(text: str, source: str = "") -> str:
+    """A whole http or https URL, without credentials or a trailing slash."""
+
+    def unusable(why: str) -> ConfigError:
+        # The text is not quoted: it may hold a password, or be a key in the wrong place.
+        cause = f"The server URL{source and f' in {source}'} {why}."
+        return ConfigError(cause, fix="Write it like https://host/prefix or http://127.0.0.1:1933.")
+
+    text = text.strip()
+    if not text.isprintable() or " " in text:
+        raise unusable("holds a space or a control character")
+    try:
+        parts = urlsplit(text if "://" in text else f"//{text}")
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+    except ValueError:
+        raise unusable("has no valid host and port") from None
+    if parts.scheme not in ("", *DEFAULT_PORTS):
+        raise unusable(f"has the scheme {parts.scheme}, and only http and https work")
+    if not re.fullmatch(r"[\w.:-]+", host) or host in DEFAULT_PORTS or port == 0 or "@" in parts.path:
+        raise unusable("has no valid host and port")
+    if parts.query or "@" in parts.fragment:
+        raise unusable("has a query or a fragment")
+    host = WILDCARDS.get(host, host)
+    scheme = parts.scheme or ("http" if _is_loopback(host) else "https")
+    address = f"[{host}]" if ":" in host else host
+    if port not in (None, DEFAULT_PORTS[scheme]):
+        address += f":{port}"
+    return f"{scheme}://{address}{quote(parts.path, safe='/%:+,=;').rstrip('/')}"
+
+
+def origin(url: str) -> tuple[str, str | None, int | None]:
+    """What must match for a key to be sent. The usual names of this computer count as one."""
+    parts = urlsplit(url)
+    host = "localhost" if parts.hostname in WILDCARDS.values() else parts.hostname
+    return parts.scheme, host, parts.port
 
 
 def bare_key(pasted: str) -> str:
@@ -198,9 +244,16 @@ def _address(server_block: Mapping[str, Any]) -> str:
 def _is_among(url: str, addresses: list[Value]) -> bool:
     for address in addresses:
         with suppress(ConfigError):
-            if urls.origin(urls.endpoint(address.text)) == urls.origin(url):
+            if origin(endpoint(address.text)) == origin(url):
                 return True
     return False
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
 
 
 def _model_keys(block: Mapping[str, Any]) -> Iterator[str]:

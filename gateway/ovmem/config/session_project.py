@@ -8,9 +8,9 @@ import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ovmem.config.layers import WarningKind
 from ovmem.config.loader import Config
 from ovmem.config.project import Project
-from ovmem.config.warning import WarningKind
 
 # Each switch that restricts a session, and its restricting value.
 RESTRICTING = {

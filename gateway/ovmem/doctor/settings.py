@@ -6,11 +6,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ovmem.config import WarningKind, ids
+from ovmem.config import ConfigWarning, WarningKind, ids
 from ovmem.config.checkout import PRIVATE_FILE, TEAM_FILE
 from ovmem.config.layers import DEFAULT
 from ovmem.config.settings import DECLARED
-from ovmem.config.warning import ConfigWarning
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.hosts import installation
 from ovmem.system import paths

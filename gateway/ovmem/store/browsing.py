@@ -139,7 +139,7 @@ def exchanges_named(history: History, view: View, id: str) -> list[Exchange]:
     """The exchange with this id, those that made this commit, or the first of the session with this id."""
 
     def ask(reader: HistoryReader) -> list[Row]:
-        names = [name for name in reader.session_names() if is_named(name, id)][:MOST_WORDS]
+        names = [name for name in reader.session_names(id) if is_named(name, id)][:MOST_WORDS]
         firsts = [row for name in names for row in reader.of_session(name)[:1]]
         return [*reader.with_ids([id]), *reader.with_numbers(reader.with_key(f"commit:{id[:7]}")), *firsts]
 

@@ -100,7 +100,7 @@ class Courier:
         if not (backend and outbox.exists()):
             return Round()
         server = backend.server
-        has_work, not_before = await run_sync(
+        has_work, not_before = await outbox.read(
             lambda: (outbox.queue.has_work(server.url), outbox.logins.not_before(server))
         )
         if not has_work:
@@ -233,7 +233,7 @@ class Courier:
         logins, streams, tasks = await run_sync(prepare)
         sender = Sender(
             backend.api,
-            outbox.queue,
+            outbox,
             logins,
             timeout_s,
             self._opened.setdefault(backend, set()),

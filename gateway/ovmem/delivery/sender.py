@@ -12,7 +12,8 @@ from anyio.to_thread import run_sync
 
 from ovmem.errors import Fault, ServerError
 from ovmem.openviking.rest import Api
-from ovmem.outbox.queue import Item, Queue
+from ovmem.outbox import Outbox
+from ovmem.outbox.queue import Item
 
 # How long a write may take to land after we hung up, and after the server itself said that it failed.
 LATE_WRITE_S = 15.0
@@ -27,7 +28,7 @@ class Sender:
     def __init__(
         self,
         api: Api,
-        queue: Queue,
+        outbox: Outbox,
         logins: Sequence[str],
         timeout_s: float,
         opened: set[str],
@@ -36,7 +37,7 @@ class Sender:
         self.set_aside: list[str] = []  # The reasons.
         self.commits = 0
         self._api = api
-        self._queue = queue
+        self._outbox, self._queue = outbox, outbox.queue
         self._logins = logins
         self._timeout_s = timeout_s
         self._opened = opened
@@ -44,7 +45,7 @@ class Sender:
 
     async def drain(self, stream: str) -> bool:
         """False when the stream has to wait for a write that may yet land."""
-        while batch := await run_sync(self._queue.next_batch, self._logins, stream):
+        while batch := await self._outbox.read(lambda: self._queue.next_batch(self._logins, stream)):
             with self._api.connection.deadline(self._timeout_s, "captureTimeoutMs"):
                 if not batch[0].doubt_until:
                     await self._send(stream, batch)

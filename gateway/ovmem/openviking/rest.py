@@ -115,7 +115,7 @@ class Api:
         release = (await self.identity()).release
         if not (found := await self._search(query, targets, limit, peer, only_memories)):
             return []
-        if scores.must_be_plain(release, [hit.score for hit in found]):
+        if scores.must_be_plain(release, [score for _, _, score in found]):
             self._scale = Scale.PLAIN
         self._scale = scale = self._scale or await self._measure_scale(targets, peer)
         return [Found(uri, abstract, scale.cosine(score)) for uri, abstract, score in found]
@@ -318,7 +318,8 @@ class Api:
 
     async def _search(
         self, query: str, targets: Sequence[str], limit: int, peer: str | None, only_memories: bool = False
-    ) -> list[Found]:
+    ) -> list[tuple[str, str, float]]:
+        """Each hit's URI, abstract and score, as the server gives them."""
         # No `level`: before 0.5 a skill is indexed only by its folder's blurb.
         body = {"query": query, "target_uri": targets, "limit": limit}
         if only_memories:
@@ -327,14 +328,14 @@ class Api:
         result = await self._either("find", partial(post, "search/find"), partial(post, "search/search"))
         with self._expected(result):
             return [
-                Found(hit["uri"], hit.get("abstract") or "", float(hit["score"]))
+                (hit["uri"], hit.get("abstract") or "", float(hit["score"]))
                 for kind in ("memories", "resources", "skills")
                 for hit in result.get(kind) or ()
             ]
 
     async def _measure_scale(self, targets: Sequence[str], peer: str | None) -> Scale:
         unrelated = await self._search(scores.UNRELATED, targets, UNRELATED_HITS, peer)
-        if scale := scores.from_unrelated([hit.score for hit in unrelated]):
+        if scale := scores.from_unrelated([score for _, _, score in unrelated]):
             return scale
         with suppress(ServerError, KeyError, TypeError):  # Before 0.5 the status is a table in a string.
             index = await self.call("GET", "observer/vikingdb?format=json")

@@ -2,16 +2,20 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from anyio.to_thread import run_sync
 
 from ovmem.errors import StoreError
 from ovmem.outbox.migrations import MIGRATIONS, add_new_tables
 from ovmem.system import files, locks
 
 BUSY_S = 10
+
+T = TypeVar("T")
 
 
 class OutboxFile:
@@ -33,6 +37,18 @@ class OutboxFile:
                 return self._connected().execute(sql, parameters).fetchall()
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
+
+    async def read(self, query: Callable[[], T]) -> T:
+        """Run a short ``query`` that writes nothing. It takes a thread only if it would have to wait.
+
+        A thread costs five times as much as such a query, and no other process can block a reader.
+        """
+        if not (self._connection and self._lock.acquire(blocking=False)):
+            return await run_sync(query)
+        try:
+            return query()
+        finally:
+            self._lock.release()
 
     def run(self, sql: str, *parameters: object) -> int:
         """Gives the number of rows changed."""

@@ -244,6 +244,35 @@ def test_only_a_sentence_that_says_just_the_same_is_removed(text, left):
     assert Statement("Use uv.").cut_from(text).kept == left
 
 
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("Never deploy on a Friday, fix the signup crash on Safari", "fix the signup crash on Safari"),
+        (
+            "The hotfix broke the release checklist: never deploy on a Friday.",
+            "The hotfix broke the release checklist:",
+        ),
+        (
+            "From now on, never deploy on a Friday, rollbacks take three engineers.",
+            "rollbacks take three engineers.",
+        ),
+        ("Mend the cart; never deploy on a Friday.", "Mend the cart;"),
+        ("Mend the cart, and never deploy on a Friday.", "Mend the cart,"),
+        ("The cart is mended. Ada wrote: never deploy on a Friday.", "The cart is mended."),
+        ("Well, never deploy on a Friday unless Ada agrees.", None),
+    ],
+)
+def test_an_import_leaves_out_just_what_forgetting_took(home, agent, project, session, ovmem, text, left):
+    session.turn("Go on", text)
+    (unseen := home.transcript(project)).turn("Go on again", text)
+    for memory in ("Never deploy on a Friday.", "The safe is upstairs. It opens with 4711."):
+        assert ovmem("forget", agent.session(project).store(memory), "--yes").exit_code == 0
+
+    assert ovmem("import", "--yes").exit_code == 0
+
+    assert said(agent, session)[1:] == said(agent, agent.session(project, unseen))[1:] == [left or text]
+
+
 def said(agent, session):
     """Every text in a session's history."""
     exchanges = agent.app.context().store.history.exchanges(session.name)

@@ -7,7 +7,7 @@ A clause rewords a memory when it is made mostly of the memory's terms. Other te
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ ALIKE_SHARE = 0.6
 CUT_WORDS = 8  # A sentence that was cut short must have this much of a statement's start.
 QUOTED_WORDS = 4  # A shorter quotation may mean something else where it stands.
 MOST_QUOTES = 4
-MOST_JOINTS = 20
+MOST_JOINTS, PART_CHARS = 20, 1_000  # They bound the time that parting a long sentence takes.
 INTERJECTION_CHARS = 6  # "Okay," is no clause.
 PHRASED_WORDS = 40
 
@@ -102,10 +102,10 @@ class Statement:
         """Take out the sentences that say just this, and with ``reworded`` the clauses that reword it."""
         said = Cut(text, [])
         if self.may_be_in(text):
-            said = without(text, self._spans(text), self.is_said_by, {1, self.sentence_count})
+            said = without_said(text, self.is_said_by, {self.sentence_count})
         if not reworded:
             return said
-        kept, removed = without(said.kept, clause_spans(said.kept), self.is_reworded_by)
+        kept, removed = _without(said.kept, _clause_spans(said.kept), self.is_reworded_by)
         return Cut(kept, said.removed + removed)
 
     def looks_like(self, text: str) -> bool:
@@ -150,19 +150,6 @@ class Statement:
         ours, theirs = ({*filter(str.isdigit, words)} for words in (self.words, words_of(clause)))
         return bool(ours - theirs and theirs - ours)
 
-    def _spans(self, text: str) -> Spans:
-        """The sentences, parted where a comma or a colon only joins this statement to something else."""
-        spans = []
-        for start, end in sentence_spans(text):
-            for gap in islice(_JOINT.finditer(text, start, end), MOST_JOINTS):
-                head, tail = text[start : gap.start()], text[gap.end() : end]
-                sides = ((head, tail), (tail, head))
-                if any(words_of(one) == self.words and len(_subjects(other)) >= 3 for one, other in sides):
-                    spans.append((start, gap.start()))
-                    start = gap.end()
-            spans.append((start, end))
-        return spans
-
     @cached_property
     def _first_words(self) -> re.Pattern[str]:
         return re.compile(r"(?:\W|the)*?".join(map(re.escape, self.words[:QUOTED_WORDS])))
@@ -170,7 +157,7 @@ class Statement:
     @cached_property
     def _parts(self) -> list[tuple[set[str], bool]]:
         """The subjects of each clause, and whether it is negated. Last come those of the whole."""
-        clauses = [self._text[start:end] for start, end in clause_spans(self._text)]
+        clauses = [self._text[start:end] for start, end in _clause_spans(self._text)]
         parts = [(_subjects(clause), is_negated(clause)) for clause in clauses]
         return [*parts, (_subjects(self._text), any(negated for _, negated in parts))]
 
@@ -195,7 +182,35 @@ class Topic(Statement):
         return bool(_ABOUT_MEMORY.search(clause)) and super().is_reworded_by(clause)
 
 
-def without(text: str, spans: Spans, unwanted: Callable[[str], bool], lengths: Iterable[int] = (1,)) -> Cut:
+def without_said(text: str, says: Callable[[str], bool], lengths: Iterable[int]) -> Cut:
+    """Take out each sentence, clause or run of ``lengths`` sentences that ``says`` a forgotten statement.
+
+    Forgetting and the tombstones both cut with this, so an import leaves out just what forgetting took.
+    """
+    says = cache(says)  # Most clauses are whole sentences.
+    runs = _without(text, sentence_spans(text), says, {*lengths} - {1})
+    sentences = _without(runs.kept, _parted_sentences(runs.kept, says), says)
+    clauses = _without(sentences.kept, _clause_spans(sentences.kept), says)
+    return Cut(clauses.kept, runs.removed + sentences.removed + clauses.removed)
+
+
+def _parted_sentences(text: str, says: Callable[[str], bool]) -> Spans:
+    """The sentences, parted where a comma or a colon only joins a statement to something else."""
+    spans = []
+    for start, end in sentence_spans(text):
+        for gap in islice(_JOINT.finditer(text, start, end), MOST_JOINTS):
+            head, tail = text[start : gap.start()], text[gap.end() : end]
+            others = (
+                other for one, other in ((head, tail), (tail, head)) if len(one) <= PART_CHARS and says(one)
+            )
+            if any(len(_subjects(other)) >= 3 for other in others):
+                spans.append((start, gap.start()))
+                start = gap.end()
+        spans.append((start, end))
+    return spans
+
+
+def _without(text: str, spans: Spans, unwanted: Callable[[str], bool], lengths: Iterable[int] = (1,)) -> Cut:
     """Take out each unwanted run of ``spans`` that has one of these ``lengths``. The layout stays."""
     kept, removed, at, done = "", [], 0, 0
     longest_first = sorted(filter(None, lengths), reverse=True)
@@ -213,7 +228,7 @@ def without(text: str, spans: Spans, unwanted: Callable[[str], bool], lengths: I
     return Cut((kept + text[done:]).strip() if removed else text, removed)
 
 
-def clause_spans(text: str) -> Spans:
+def _clause_spans(text: str) -> Spans:
     """The sentences, split further where a request or a rule is only joined to another."""
     spans = []
     for start, end in sentence_spans(text):

@@ -15,10 +15,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from ovmem.model import Message, Speaker
 from ovmem.text.sentences import sentence_spans
-from ovmem.text.statements import Statement, clause_spans, without, wordings, words_of
+from ovmem.text.statements import Cut, Statement, without_said, wordings, words_of
 
 ASKED_WORDS = 30
 LONG_AGO = "1970-01-02T00:00:00Z"
@@ -45,6 +46,12 @@ def seconds(time: str | None, unknown: float = math.inf) -> float:
         return unknown
 
 
+class _Said(NamedTuple):
+    sentence_count: int
+    scope: str  # The hash of the peer.
+    time_s: float
+
+
 class Tombstones:
     """The forgotten list as it is at one moment."""
 
@@ -57,17 +64,17 @@ class Tombstones:
 
     def said_s(self, text: str, peers: Iterable[str | None]) -> float:
         """When what ``text`` says was forgotten in one of these projects or at the user's level."""
-        found = [self._said[key] for words in wordings(text) if (key := _digest(words)) in self._said]
-        scopes = [_digest(peer) for peer in (None, *peers)] if found else []
-        return max((each.get(scope, -math.inf) for each in found for scope in scopes), default=-math.inf)
+        if not (found := [each for words in wordings(text) for each in self._said.get(_digest(words), ())]):
+            return -math.inf
+        scopes, count = [_digest(peer) for peer in (None, *peers)], len(sentence_spans(text))
+        times = (each.time_s for each in found if each.scope in scopes and count in (1, each.sentence_count))
+        return max(times, default=-math.inf)
 
-    def cut(self, text: str, unwanted: Callable[[str], bool]) -> str:
-        """``text`` without the unwanted sentences and clauses, in runs as long as forgotten statements."""
+    def cut(self, text: str, peers: Sequence[str | None], since_s: float, until_s: float = math.inf) -> Cut:
+        """Take out of ``text`` what was forgotten between these times."""
         if not self._said:
-            return text
-        text = without(text, sentence_spans(text), unwanted, self._lengths).kept
-        clauses = clause_spans(text)
-        return without(text, clauses, unwanted).kept if clauses != sentence_spans(text) else text
+            return Cut(text, [])
+        return without_said(text, lambda part: since_s <= self.said_s(part, peers) <= until_s, self._lengths)
 
     @cached_property
     def latest_s(self) -> float:
@@ -75,20 +82,17 @@ class Tombstones:
         return max(map(self.time_s, hashes), default=-math.inf)
 
     @cached_property
-    def _statements(self) -> list[list[str]]:
-        return [name.split(".") for name in self.times if re.fullmatch(r"said\.\d+\.\w+\.\w+", name)]
-
-    @cached_property
-    def _said(self) -> dict[str, dict[str, float]]:
-        """By the hash of the words, then by that of the peer."""
-        said: dict[str, dict[str, float]] = {}
-        for parts in self._statements:
-            said.setdefault(parts[2], {})[parts[3]] = self.time_s(".".join(parts))
+    def _said(self) -> dict[str, list[_Said]]:
+        """By the hash of the words."""
+        said: dict[str, list[_Said]] = {}
+        for name in self.times:
+            if parts := re.fullmatch(r"said\.(\d+)\.(\w+)\.(\w+)", name):
+                said.setdefault(parts[2], []).append(_Said(int(parts[1]), parts[3], self.time_s(name)))
         return said
 
     @cached_property
     def _lengths(self) -> set[int]:
-        return {1, *(int(parts[1]) for parts in self._statements)}
+        return {each.sentence_count for found in self._said.values() for each in found}
 
 
 @dataclass
@@ -131,22 +135,16 @@ class Screen:
         """``text`` without the sentences that were forgotten after it was said."""
         if not text or (said_s := seconds(at)) > self.tombstones.latest_s:
             return text
-        return self.tombstones.cut(text, lambda part: said_s <= self.tombstones.said_s(part, self.peers))
+        return self.tombstones.cut(text, self.peers, said_s).kept
 
     def _was_asked(self, message: Message, start: str) -> bool:
         """Whether a forgotten exchange began so. It may have lost some sentences before it went."""
         tombstones, said_s = self.tombstones, seconds(message.at)
         if said_s > tombstones.latest_s:
             return False
-        spans = {*sentence_spans(message.text), *clause_spans(message.text), (0, len(message.text))}
-        times = {tombstones.said_s(message.text[start:end], self.peers) for start, end in spans}
-
-        def as_it_was(until_s: float) -> str:
-            return tombstones.cut(
-                message.text, lambda part: said_s <= tombstones.said_s(part, self.peers) <= until_s
-            )
-
-        versions = (as_it_was(until_s) for until_s in (*times, math.inf) if until_s >= said_s)
+        removed = tombstones.cut(message.text, self.peers, said_s).removed
+        times = {tombstones.said_s(each, self.peers) for each in removed}
+        versions = (tombstones.cut(message.text, self.peers, said_s, until_s).kept for until_s in times)
         texts = filter(None, {message.text, *versions})
         names = (of_exchange(at, text) for text in texts for at in {start, message.at} if at)
         return any(said_s <= tombstones.time_s(name) for name in names)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ovmem.app import Context
-from ovmem.cli.running import json_option, report, run
+from ovmem.cli.running import reporting
 from ovmem.memories import filing, learning
 from ovmem.model import Kind
 from ovmem.store import archive
@@ -15,6 +15,7 @@ from ovmem.store.sessions import SessionFiles
 from ovmem.system import paths
 from ovmem.text.masking import mask
 from ovmem.text.plural import counted
+from ovmem.tools import Result
 
 NOUNS = {Kind.MEMORY: "memory", Kind.DIARY: "diary entry", Kind.EXCHANGE: "exchange"}
 MOST_NAMED = 10
@@ -22,43 +23,34 @@ MOST_NAMED = 10
 
 @click.command()
 @click.argument("target", metavar="FILE.zip", type=click.Path(dir_okay=False, path_type=Path))
-@json_option
-def export(target: Path, as_json: bool) -> None:
+@reporting()
+async def export(ctx: Context, target: Path) -> Result:
     """Write every project's memories, diary and history to one zip, for `ovmem import`."""
     if target.suffix.lower() != ".zip":
         raise click.UsageError(f"{target} does not end in .zip.")
+    filing.catch_up_all(ctx.app)
+    counts = archive.export(*_files(ctx), target)
+    return Result(f"Exported {_in_words(counts)} to {target}.", {"path": str(target), **_as_json(counts)})
 
-    async def job(ctx: Context) -> None:
-        filing.catch_up_all(ctx.app)
-        counts = archive.export(*_files(ctx), target)
-        report(
-            f"Exported {_in_words(counts)} to {target}.", {"path": str(target), **_as_json(counts)}, as_json
+
+def import_zip(ctx: Context, source: Path, *, dry_run: bool) -> Result:
+    with_history = ctx.settings.history == "on"
+    with filing.alone(ctx.app):
+        merger = archive.Merger(
+            *_files(ctx), lambda text: mask(text, ctx.secrets), dry_run=dry_run, with_history=with_history
         )
-
-    run(job)
-
-
-def import_zip(source: Path, *, dry_run: bool, as_json: bool) -> None:
-    async def job(ctx: Context) -> None:
-        with_history = ctx.settings.history == "on"
-        with filing.alone(ctx.app):
-            merger = archive.Merger(
-                *_files(ctx), lambda text: mask(text, ctx.secrets), dry_run=dry_run, with_history=with_history
-            )
-            merged = merger.merge(source)
-        if not dry_run:
-            filing.expire(ctx)
-        lines = [f"{'Would import' if dry_run else 'Imported'} {_in_words(merged.added)}."]
-        lines += [] if with_history else ["Its history was left out, since history is off."]
-        if merged.differing:
-            ids = ", ".join(merged.differing[:MOST_NAMED])
-            lines.append(f"Kept this computer's text of {counted(len(merged.differing), 'entry')}: {ids}")
-        lines += [f"Skipped: {reason}" for reason in merged.skipped[:MOST_NAMED]]
-        lines += [] if dry_run else learning.review_guesses(ctx)
-        details = {"differing": merged.differing, "skipped": merged.skipped}
-        report("\n".join(lines), {**_as_json(merged.added), **details}, as_json)
-
-    run(job)
+        merged = merger.merge(source)
+    if not dry_run:
+        filing.expire(ctx)
+    lines = [f"{'Would import' if dry_run else 'Imported'} {_in_words(merged.added)}."]
+    lines += [] if with_history else ["Its history was left out, since history is off."]
+    if merged.differing:
+        ids = ", ".join(merged.differing[:MOST_NAMED])
+        lines.append(f"Kept this computer's text of {counted(len(merged.differing), 'entry')}: {ids}")
+    lines += [f"Skipped: {reason}" for reason in merged.skipped[:MOST_NAMED]]
+    lines += [] if dry_run else learning.review_guesses(ctx)
+    details = {"differing": merged.differing, "skipped": merged.skipped}
+    return Result("\n".join(lines), {**_as_json(merged.added), **details})
 
 
 def _files(ctx: Context) -> tuple[Layout, SessionFiles]:

@@ -8,13 +8,14 @@ import click
 from ovmem.app import Context
 from ovmem.capture import off_record, recorder
 from ovmem.capture.policy import judge, why_off
-from ovmem.cli.running import json_option, report, run
+from ovmem.cli.running import reporting
 from ovmem.errors import ConfigError
 from ovmem.hosts.interface import Cursor
 from ovmem.memories import filing
 from ovmem.model import Message
 from ovmem.text import commands
 from ovmem.text.plural import counted
+from ovmem.tools import Result
 
 
 @click.command()
@@ -22,35 +23,25 @@ from ovmem.text.plural import counted
 @click.option(
     "--dry-run", is_flag=True, help="Save nothing; show what would be kept, masked or skipped, and why."
 )
-@json_option
-def capture(path: Path, dry_run: bool, as_json: bool) -> None:
+@reporting()
+async def capture(ctx: Context, path: Path, dry_run: bool) -> Result:
     """Capture one transcript into this folder's project."""
-
-    async def job(ctx: Context) -> None:
-        ctx = replace(ctx, session=ctx.host.session(path.stem, transcript=str(path.resolve())))
-        if dry_run:
-            messages = list(commands.distilled(ctx.host.read(str(path), Cursor())[0]))
-            kept = {message.id for message in off_record.on_record(messages)}
-            rows = [_row(ctx, message, on_record=message.id in kept) for message in messages]
-            return report(
-                "\n".join(map(_line, rows)) or f"{path} holds no messages.", {"messages": rows}, as_json
-            )
-        if not (route := recorder.route_for(ctx)):
-            raise ConfigError(ctx.config.doubt, fix="Nothing was captured.")
-        queued = recorder.record(ctx, route, close=True)
-        filing.file(ctx)
-        report(
-            f"{counted(queued, 'message')} queued; `ovmem sync` delivers now.", {"queued": queued}, as_json
-        )
-
-    run(job)
+    ctx = replace(ctx, session=ctx.host.session(path.stem, transcript=str(path.resolve())))
+    if dry_run:
+        messages = list(commands.distilled(ctx.host.read(str(path), Cursor())[0]))
+        kept = {message.id for message in off_record.on_record(messages)}
+        rows = [_row(ctx, message, on_record=message.id in kept) for message in messages]
+        return Result("\n".join(map(_line, rows)) or f"{path} holds no messages.", {"messages": rows})
+    if not (route := recorder.route_for(ctx)):
+        raise ConfigError(ctx.config.doubt, fix="Nothing was captured.")
+    queued = recorder.record(ctx, route, close=True)
+    filing.file(ctx)
+    return Result(f"{counted(queued, 'message')} queued; `ovmem sync` delivers now.", {"queued": queued})
 
 
 def _row(ctx: Context, message: Message, *, on_record: bool) -> dict[str, str]:
-    verdict, earlier = (
-        judge(ctx, message),
-        {"queued": "already captured", "off": "said while capture was off"},
-    )
+    verdict = judge(ctx, message)
+    earlier = {"queued": "already captured", "off": "said while capture was off"}
     assert ctx.session
     ctx.app.session_secrets.setdefault(ctx.session.id, set()).update(verdict.secrets)
     skipped = (
@@ -73,6 +64,5 @@ def _row(ctx: Context, message: Message, *, on_record: bool) -> dict[str, str]:
 
 def _line(row: dict[str, str]) -> str:
     why = f"({row['why']})" if row["why"] else ""
-    return " ".join(
-        filter(None, [f"{row['action']:7} {row['role']:9}", " ".join(row["text"].split())[:300], why])
-    )
+    start = " ".join(row["text"].split())[:300]
+    return " ".join(filter(None, [f"{row['action']:7} {row['role']:9}", start, why]))

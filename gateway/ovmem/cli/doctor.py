@@ -17,6 +17,7 @@ from ovmem.cli.running import json_option, report
 from ovmem.doctor.exam import Exam, Finding
 from ovmem.hosts import installation
 from ovmem.text.masking import mask
+from ovmem.tools import Result
 
 COLOURS = {"ok": "green", "info": "blue", "warn": "yellow", "fail": "red"}
 INDENT = " " * 8
@@ -51,10 +52,9 @@ def doctor(offline: bool, timeout_ms: int, server_log: Path | None, no_color: bo
         async with open_app(os.environ) as app:
             async for section, finding in examine(Exam(app, offline, timeout_ms / 1000, server_log)):
                 if not as_json:
-                    heading = (
-                        "" if found and found[-1][0] == section else click.style(f"{section}\n", bold=True)
-                    )
-                    click.echo(heading + _lines(finding), color=colour)
+                    if not found or found[-1][0] != section:
+                        click.secho(section, bold=True, color=colour)
+                    click.echo(_lines(finding), color=colour)
                 found.append((section, finding))
 
     try:
@@ -67,7 +67,8 @@ def doctor(offline: bool, timeout_ms: int, server_log: Path | None, no_color: bo
     if counts["fail"] or counts["warn"]:
         verdict = f"Failures: {counts['fail']}. Warnings: {counts['warn']}."
     findings = [{"section": section, **asdict(finding)} for section, finding in found]
-    report(f"\n{verdict}", {"version": __version__, "ok": not counts["fail"], "findings": findings}, as_json)
+    data = {"version": __version__, "ok": not counts["fail"], "findings": findings}
+    report(Result(f"\n{verdict}", data), as_json)
     sys.exit(bool(counts["fail"]))
 
 

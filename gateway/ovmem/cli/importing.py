@@ -18,6 +18,7 @@ from ovmem.memories import filing, storing
 from ovmem.memories.importing import Importer
 from ovmem.model import SUGGESTED, Entry
 from ovmem.text.plural import counted
+from ovmem.tools import Result
 
 T = TypeVar("T")
 
@@ -50,11 +51,12 @@ def import_(
 
     With a server, also offer to send it those sessions, and the local memories that it lacks.
     """
-    if source:
-        return import_zip(source, dry_run=dry_run, as_json=as_json)
-    os.environ.update(installation.variables(os.environ))
+    if not source:
+        os.environ.update(installation.variables(os.environ))
 
-    async def job(ctx: Context) -> None:
+    async def job(ctx: Context) -> Result:
+        if source:
+            return import_zip(ctx, source, dry_run=dry_run)
         if not dry_run:
             filing.finish_abandoned(ctx.app)
         importer = Importer(ctx, send=not local, everywhere=everywhere, since=since.date() if since else None)
@@ -73,10 +75,9 @@ def import_(
         server = importer.backend and importer.backend.server.url
         details: dict[str, object] = {"stored": len(plan.stored), "tokens": plan.tokens, "server": server}
         details["removed"] = [each.id for each in plan.orphans]
-        if outcome or as_json:
-            report(outcome, counts | details | {"skipped": plan.skipped, "outcome": outcome}, as_json)
+        return Result(outcome, counts | details | {"skipped": plan.skipped, "outcome": outcome})
 
-    run(job)
+    report(run(job), as_json)
 
 
 async def plan_import(importer: Importer) -> None:

@@ -26,8 +26,7 @@ def run(app: App, arguments: list[str], columns: int) -> tuple[int, str, str]:
     caller.set(current := Caller(app, columns, io.StringIO(), io.StringIO()))
     status = 0
     try:
-        # An old Windows console would show the colours' codes.
-        cli.main(arguments, "ovmem", color=bool(columns) and os.name != "nt", windows_expand_args=False)
+        cli.main(arguments, "ovmem", windows_expand_args=False)
     except SystemExit as stop:
         status = int(stop.code or 0)
     except Exception as error:
@@ -48,6 +47,10 @@ class _CallersStream(io.TextIOBase):
         if current := caller.get():
             getattr(current, self._name).write(text)
         return len(text)
+
+    def isatty(self) -> bool:
+        """Whether click keeps colours. An old Windows console would show their codes."""
+        return bool((current := caller.get()) and current.columns) and os.name != "nt"
 
 
 _STREAMS = _CallersStream("stdout"), _CallersStream("stderr")

@@ -7,14 +7,15 @@ import click
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.cli.running import deliver_briefly, json_option, report, run, scope_option
+from ovmem.cli.running import reporting, scope_option
 from ovmem.cli.tables import local_time, place, printable, table, wording
 from ovmem.errors import InputError
 from ovmem.model import MUTED, PINNED, SUGGESTED, Entry, MemoryType, Scope
 from ovmem.store.given import Use
-from ovmem.tools import handlers
+from ovmem.tools import Result, handlers
 
 types = click.Choice(get_args(MemoryType), case_sensitive=False)
+scopes = click.Choice(get_args(Scope), case_sensitive=False)
 forbids_option = click.option(
     "--forbids",
     metavar="COMMAND",
@@ -33,17 +34,18 @@ forbids_option = click.option(
 @click.option(
     "--explain", is_flag=True, help="Show each candidate's signals, and what the hook would inject."
 )
-@json_option
-def recall(query: tuple[str, ...], explain: bool, as_json: bool, **options: Any) -> None:
+@reporting(delivers=True)
+async def recall(ctx: Context, query: tuple[str, ...], explain: bool, **options: Any) -> Result:
     """Search memory, or read one memory by its id or URI."""
-    result = call_tool("memory_recall", query=" ".join(query), **options)
+    for each in ctx.stores(ctx.view()):
+        await run_sync(each.load_model)
+    result = await handlers.call(ctx, "memory_recall", {"query": " ".join(query), **options})
     text = result.text
     for item in result.data["memories"] if explain else ():
         if "signals" in item:
             signals = " ".join(f"{name}={value:.2f}" for name, value in item["signals"].items())
             text += f"\n\n{item['id']}: score={item['score']:.2f} gate={item['level']}\n  {signals}"
-    report(printable(text), result.data, as_json)
-    sys.exit(result.failed)
+    return result._replace(text=printable(text))
 
 
 @click.command()
@@ -51,22 +53,17 @@ def recall(query: tuple[str, ...], explain: bool, as_json: bool, **options: Any)
 @click.option("--title")
 @click.option("--type", type=types)
 @click.option("--tags", help="Separated by commas.")
-@click.option(
-    "--scope",
-    type=click.Choice(get_args(Scope), case_sensitive=False),
-    help="project by default; team writes a file in the repository.",
-)
+@click.option("--scope", type=scopes, help="project by default; team writes a file in the repository.")
 @click.option("--replaces", metavar="ID", help="Retire this older memory, or correct this exchange.")
 @forbids_option
-@json_option
-def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
+@reporting(delivers=True)
+async def store(ctx: Context, text: tuple[str, ...], **options: Any) -> Result:
     """Store a memory. With - as TEXT, it is read from standard input."""
     try:
         words = sys.stdin.buffer.read().decode("utf-8-sig") if text == ("-",) else " ".join(text)
     except UnicodeDecodeError as error:
         raise InputError(f"Standard input is not UTF-8, at byte {error.start}.") from None
-    result = call_tool("memory_store", text=words, **options)
-    report(result.text, result.data, as_json)
+    return await handlers.call(ctx, "memory_store", {"text": words, **options})
 
 
 @click.command("list")
@@ -74,33 +71,37 @@ def store(text: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.option("--tag", help="Only those with this tag, such as suggested, pinned or muted.")
 @click.option("--limit", type=int, help="At most this many (20).")
 @scope_option
-@json_option
-def list_(as_json: bool, **options: Any) -> None:
+@reporting()
+async def list_(ctx: Context, **options: Any) -> Result:
     """List the stored memories, newest first."""
-
-    async def job(ctx: Context) -> None:
-        result = await handlers.call(ctx, "memory_list", options)
-        listed = result.data["memories"]
-        uses = ctx.app.given.uses(each["id"] for each in listed)
-        rows = [_row(Entry(**each), uses.get(each["id"])) for each in listed]
-        for each in listed:
-            last, times = uses.get(each["id"], (None, 0))
-            each |= {"last_shown": last, "times_shown": times}
-        warnings = [*ctx.app.notices, *result.data["warnings"]]
-        lines = [*warnings, table(("ID", "DATE", "TYPE", "PROJECT", "SHOWN", "MEMORY"), rows)]
-        report("\n".join(lines) if rows else result.text, result.data, as_json)
-
-    run(job)
+    result = await handlers.call(ctx, "memory_list", options)
+    listed = result.data["memories"]
+    uses = ctx.app.given.uses(each["id"] for each in listed)
+    rows = [_row(Entry(**each), uses.get(each["id"])) for each in listed]
+    for each in listed:
+        each["last_shown"], each["times_shown"] = uses.get(each["id"], (None, 0))
+    warnings = [*ctx.app.notices, *result.data["warnings"]]
+    lines = [*warnings, table(("ID", "DATE", "TYPE", "PROJECT", "SHOWN", "MEMORY"), rows)]
+    return Result("\n".join(lines), result.data) if rows else result
 
 
 @click.command()
-@click.argument("date", metavar="[PERIOD]", nargs=-1, callback=lambda context, name, words: " ".join(words))
+@click.argument("period", nargs=-1, metavar="[PERIOD]")
 @scope_option
-@json_option
-def diary(as_json: bool, **options: Any) -> None:
+@reporting(delivers=True)
+async def diary(ctx: Context, period: tuple[str, ...], scope: str | None) -> Result:
     """Show the diary for today, or for a PERIOD: yesterday, last week, 2026-12-01..2026-12-07."""
-    result = call_tool("memory_diary", **options)
-    report(printable(result.text), result.data, as_json)
+    result = await handlers.call(ctx, "memory_diary", {"date": " ".join(period), "scope": scope})
+    return result._replace(text=printable(result.text))
+
+
+@click.command()
+@reporting()
+async def status(ctx: Context) -> Result:
+    """Show the project, the store, the server and what is waiting. Makes no request."""
+    from ovmem.tools import health
+
+    return health.status(ctx).as_result()
 
 
 def _row(memory: Entry, use: Use | None) -> list[str]:
@@ -108,15 +109,3 @@ def _row(memory: Entry, use: Use | None) -> list[str]:
     type = ", ".join([memory.type, *(tag for tag in (PINNED, SUGGESTED, MUTED) if tag in memory.tags)])
     forbids = f" (forbids: {', '.join(memory.forbids)})" if memory.forbids else ""
     return [memory.id, memory.date or "", type, place(memory), shown, wording(memory) + forbids]
-
-
-def call_tool(tool: str, **arguments: Any) -> handlers.Result:
-    async def job(ctx: Context) -> handlers.Result:
-        if tool == "memory_recall":
-            for each in ctx.stores(ctx.view()):
-                await run_sync(each.load_model)
-        result = await handlers.call(ctx, tool, arguments)
-        await deliver_briefly(ctx)
-        return result
-
-    return run(job)

@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from functools import wraps
+from typing import Any, TypeVar
 
 import anyio
 import click
@@ -13,6 +14,7 @@ from anyio import from_thread
 
 from ovmem.app import App, Context, open_app
 from ovmem.cli.in_core import caller
+from ovmem.tools import Result
 
 T = TypeVar("T")
 
@@ -26,7 +28,36 @@ scope_option = click.option(
 )
 
 
+def reporting(*, delivers: bool = False) -> Callable[[Callable[..., Awaitable[Result]]], Callable[..., None]]:
+    """Make a command's body of a job that takes the context and the options, and add --json.
+
+    The command prints the job's result, and exits 1 if it failed. One that ``delivers`` first sends what it
+    has queued; what does not get through now waits for the next session.
+    """
+
+    def decorate(job: Callable[..., Awaitable[Result]]) -> Callable[..., None]:
+        @json_option
+        @wraps(job)
+        def command(as_json: bool, **options: Any) -> None:
+            async def reported(ctx: Context) -> bool:
+                report(result := await job(ctx, **options), as_json)
+                if delivers and ctx.backend and ctx.app.has_queued:
+                    from ovmem.delivery.courier import Courier
+
+                    with anyio.move_on_after(DELIVERY_S):
+                        await Courier(ctx.app).deliver(ctx)
+                return result.failed
+
+            sys.exit(run(reported))
+
+        return command
+
+    return decorate
+
+
 def run(job: Callable[[Context], Awaitable[T]]) -> T:
+    """A job must not exit: in the core, that would end the event loop that all sessions share."""
+
     async def on(app: App) -> T:
         outcome = await job(app.context())
         for notice in dict.fromkeys(app.notices):
@@ -37,29 +68,17 @@ def run(job: Callable[[Context], Awaitable[T]]) -> T:
         async with open_app(os.environ) as app:
             return await on(app)
 
-    async def in_core(app: App) -> T | SystemExit:
-        try:
-            return await on(app)
-        except SystemExit as stop:  # It would end the event loop that all sessions share.
-            return stop
-
     if current := caller.get():
-        if isinstance(outcome := from_thread.run(in_core, current.app), SystemExit):
-            raise outcome
-        return outcome
+        return from_thread.run(on, current.app)
     # As for Ctrl-C, a change to a file that is under way is finished first.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     return anyio.run(alone)
 
 
-async def deliver_briefly(ctx: Context) -> None:
-    """Send what the command has queued. What does not get through now waits for the next session."""
-    if ctx.backend and ctx.app.has_queued:
-        from ovmem.delivery.courier import Courier
-
-        with anyio.move_on_after(DELIVERY_S):
-            await Courier(ctx.app).deliver(ctx)
+def done(text: str) -> None:
+    click.echo(f"{click.style('✓', fg='green')} {text}")
 
 
-def report(text: str, data: object, as_json: bool) -> None:
-    click.echo(json.dumps(data, indent=2, ensure_ascii=False) if as_json else text)
+def report(result: Result, as_json: bool) -> None:
+    if as_json or result.text:
+        click.echo(json.dumps(result.data, indent=2, ensure_ascii=False) if as_json else result.text)

@@ -1,4 +1,4 @@
-"""The commands that a host runs. Without options they never get here: see ``ovmem.__main__``."""
+"""``ovmem ui``, and the commands that a host runs, which without options stay in ``ovmem.__main__``."""
 
 import os
 
@@ -30,6 +30,16 @@ def serve(http: bool, port: int) -> None:
     from ovmem.serve import http as transport
 
     transport.serve(os.environ, port, click.echo)
+
+
+@click.command()
+@click.option("--no-open", is_flag=True, help="Print the URL, and open no browser.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="On 127.0.0.1. By default a free one.")
+def ui(no_open: bool, port: int) -> None:
+    """See and correct your memories, sessions and recall in a browser."""
+    from ovmem.page.server import serve  # With Starlette and Jinja, which `ovmem --help` does without.
+
+    serve(os.environ, port, browse=not no_open)
 
 
 @click.command()

@@ -1,21 +1,28 @@
-"""``ovmem sessions`` and ``ovmem why``: what happened, and what the model was given."""
+"""``ovmem sessions``, ``why`` and ``blame``: what happened, and what the model was given.
+
+Each imports what it alone needs when it runs.
+"""
 
 import datetime as dt
+import os
+import re
 import textwrap
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.cli.running import json_option, report, run, scope_option
+from ovmem.cli.running import reporting, scope_option
 from ovmem.cli.tables import local_time, printable, table
 from ovmem.errors import InputError
-from ovmem.model import Entry, View
+from ovmem.model import View
 from ovmem.recall import periods
 from ovmem.store import browsing
 from ovmem.store.given import Given
 from ovmem.text.plural import counted
+from ovmem.tools import Result
 
 
 @click.command()
@@ -24,44 +31,71 @@ from ovmem.text.plural import counted
 @click.option("--branch", help="Only those with a turn on this git branch.")
 @click.option("--period", help="Only those with a turn in it: `last week`, `2026-12-01..2026-12-07`.")
 @scope_option
-@json_option
-def sessions(
-    name: str | None, limit: int, branch: str | None, period: str | None, scope: str | None, as_json: bool
-) -> None:
+@reporting()
+async def sessions(
+    ctx: Context, name: str | None, limit: int, branch: str | None, period: str | None, scope: str | None
+) -> Result:
     """List this project's past sessions, or print the one with this id."""
-
-    dates = periods.parse(period, dt.date.today()) if period else None
-    part = browsing.Narrowing(branch, dates.since, dates.until) if dates else browsing.Narrowing(branch)
-
-    def read(ctx: Context) -> tuple[str, object]:
-        if ctx.outbox.sessions.unfinished():
-            from ovmem.memories import filing  # It brings capture and the rules with it.
-
-            filing.catch_up_all(ctx.app)
-        view = ctx.view(scope or "project")
-        return _one_session(ctx, session_named(ctx, name, view)) if name else _listing(ctx, view, limit, part)
-
-    report(*run(lambda ctx: run_sync(read, ctx)), as_json)
+    part, view = browsing.Narrowing(branch), ctx.view(scope or "project")
+    if period:
+        dates = periods.parse(period, dt.date.today())
+        part = part._replace(since=dates.since, until=dates.until)
+    await run_sync(_file_waiting_turns, ctx)
+    if name:
+        return await run_sync(lambda: _one_session(ctx, session_named(ctx, name, view)))
+    return await run_sync(_listing, ctx, view, limit, part)
 
 
 @click.command()
 @click.option("--limit", type=click.IntRange(1), default=5, help="The latest so many hooks and calls (5).")
 @click.option("--text", "with_text", is_flag=True, help="Also print the text as the model got it.")
 @scope_option
-@json_option
-def why(limit: int, with_text: bool, scope: str | None, as_json: bool) -> None:
+@reporting()
+async def why(ctx: Context, limit: int, with_text: bool, scope: str | None) -> Result:
     """Show what the model was given for the latest prompts in this project, and why."""
-    from ovmem.recall import service  # `ovmem sessions` does not need it.
+    from ovmem.recall import service
 
-    async def job(ctx: Context) -> None:
-        latest = (await run_sync(ctx.app.given.latest, ctx.view(scope or "project"), limit))[::-1]
-        ids = {shown.id for given in latest for shown in given.shown if not service.is_uri(shown.id)}
-        entries = {id: await service.by_id(ctx, id, ctx.view("all")) for id in ids}
-        text = "\n\n".join(_account(given, entries, with_text) for given in latest)
-        data = [asdict(given) | {"shown": [shown._asdict() for shown in given.shown]} for given in latest]
-        report(text or "No prompt has been recorded in this project yet.", {"hooks": data}, as_json)
+    latest = (await run_sync(ctx.app.given.latest, ctx.view(scope or "project"), limit))[::-1]
+    ids = {shown.id for given in latest for shown in given.shown if not service.is_uri(shown.id)}
+    titles = {id: entry.title for id in ids if (entry := await service.by_id(ctx, id, ctx.view("all")))}
+    text = "\n\n".join(_what_was_given(given, titles, with_text) for given in latest)
+    data = [asdict(given) | {"shown": [shown._asdict() for shown in given.shown]} for given in latest]
+    return Result(text or "No prompt has been recorded in this project yet.", {"hooks": data})
 
-    run(job)
+
+@click.command()
+@click.argument("target", metavar="PATH[:LINE]")
+@click.option("--limit", type=click.IntRange(1), default=10, help="At most this many (10).")
+@reporting()
+async def blame(ctx: Context, target: str, limit: int) -> Result:
+    """Show the exchanges behind a file or a line, with the reason given at the time."""
+    from ovmem.recall import marks, references
+    from ovmem.store import git
+
+    _file_waiting_turns(ctx)
+    numbered = re.fullmatch(r"(.+?):(\d{1,9})(?::\d+)?", target)
+    given, line = (numbered[1], int(numbered[2])) if numbered else (target, None)
+    path = references.from_root(ctx, given)
+    file = Path(ctx.project.root or ctx.project.cwd, path)
+    if line is not None and os.path.lexists(file) and not 0 < line <= (count := len(git.lines_of(file))):
+        raise InputError(f"{path} has no line {line}: it has {counted(count, 'line')}.")
+    found = references.blame(ctx, path, line, limit + 1)
+    if not (found or os.path.lexists(file)):
+        raise InputError(f"There is no file {given!r} here, and the history knows of none.")
+    shown = marks.annotated(ctx, found[:limit], ctx.view("project"))
+    parts, data = [], []
+    for item in shown:
+        entry, exchange = item.entry, item.exchange
+        when, where = (
+            (local_time(exchange.at), exchange.session) if exchange else (entry.date, "a correction")
+        )
+        remarks = f"({'; '.join(item.remarks)})\n" if item.remarks else ""
+        parts.append(_section(f"{when or ''}  [{entry.id}]  {where}", remarks + entry.text))
+        data.append(asdict(entry) | {"session": exchange and exchange.session, "remarks": item.remarks})
+    if found[limit:]:
+        parts.append("There are more. A higher --limit shows them.")
+    empty = f"The history has no exchange behind {target}. `ovmem import` brings in earlier sessions."
+    return Result("\n\n".join(parts) or empty, {"path": path, "line": line, "memories": data})
 
 
 def session_named(ctx: Context, given: str, view: View) -> str:
@@ -84,20 +118,25 @@ def session_named(ctx: Context, given: str, view: View) -> str:
     raise InputError(f"There is no session {given[:200]!r} here.", fix=fix)
 
 
-def _one_session(ctx: Context, session: str) -> tuple[str, object]:
+def _file_waiting_turns(ctx: Context) -> None:
+    if ctx.outbox.sessions.unfinished():
+        from ovmem.memories import filing  # It brings capture and the rules with it.
+
+        filing.catch_up_all(ctx.app)
+
+
+def _section(heading: str, text: str) -> str:
+    return f"{click.style(printable(heading).rstrip(), bold=True)}\n{textwrap.indent(printable(text), '  ')}"
+
+
+def _one_session(ctx: Context, session: str) -> Result:
     exchanges = ctx.store.history.exchanges(session)
-    parts = [
-        click.style(
-            f"{local_time(each.at)}  [{each.id}]  {printable(each.branch)}".rstrip() + "\n", bold=True
-        )
-        + textwrap.indent(printable(each.entry.text), "  ")
-        for each in exchanges
-    ]
+    parts = [_section(f"{local_time(x.at)}  [{x.id}]  {x.branch}", x.entry.text) for x in exchanges]
     data = {"session": session, "exchanges": list(map(asdict, exchanges))}
-    return "\n\n".join(parts) or f"The history has nothing of {session}.", data
+    return Result("\n\n".join(parts) or f"The history has nothing of {session}.", data)
 
 
-def _listing(ctx: Context, view: View, limit: int, part: browsing.Narrowing) -> tuple[str, object]:
+def _listing(ctx: Context, view: View, limit: int, part: browsing.Narrowing) -> Result:
     ctx.store.history.refresh(view)
     rows, data = [], []
     for past, outline in browsing.sessions(ctx.store.history, view, limit, part):
@@ -108,19 +147,19 @@ def _listing(ctx: Context, view: View, limit: int, part: browsing.Narrowing) -> 
             "pull_requests": [pull.ref for pull in outline.pull_requests],
         }
         data.append(past._asdict() | {"title": outline.title, "branches": outline.branches} | made)
-    empty = "No session is in the history here. `ovmem import` brings in earlier ones."
-    headings = ("SESSION", "LAST TURN", "TURNS", "PROJECT", "BRANCH", "TITLE")
-    return table(headings, rows) if rows else "No session matches." if any(part) else empty, {
-        "sessions": data
-    }
+    text = table(("SESSION", "LAST TURN", "TURNS", "PROJECT", "BRANCH", "TITLE"), rows)
+    if not rows:
+        empty = "No session is in the history here. `ovmem import` brings in earlier ones."
+        text = "No session matches." if any(part) else empty
+    return Result(text, {"sessions": data})
 
 
-def _account(given: Given, entries: dict[str, Entry | None], with_text: bool) -> str:
+def _what_was_given(given: Given, titles: dict[str, str], with_text: bool) -> str:
     moment = given.moment if given.is_call else given.moment.replace("_", " ")
     lines = [click.style(f"{local_time(given.at)}  {moment}  {printable(given.subject)}".rstrip(), bold=True)]
     if given.shown:
         rows = [
-            (shown.id, shown.kind, shown.level, f"{shown.chars:,}", shown.why, _title(entries.get(shown.id)))
+            (shown.id, shown.kind, shown.level, f"{shown.chars:,}", shown.why, titles.get(shown.id, ""))
             for shown in given.shown
         ]
         lines.append(textwrap.indent(table(("ID", "KIND", "SHOWN", "CHARS", "WHY", "TITLE"), rows), "  "))
@@ -131,7 +170,3 @@ def _account(given: Given, entries: dict[str, Entry | None], with_text: bool) ->
     if with_text and given.text:
         lines.append(textwrap.indent(printable(given.text), "  | ", lambda line: True))
     return "\n".join(lines)
-
-
-def _title(entry: Entry | None) -> str:
-    return entry.title if entry else ""

@@ -1,10 +1,9 @@
 """``ovmem setup``. Every question is asked, and the server is tried, before anything is changed."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,11 @@ import click
 from ovmem.app import Context
 from ovmem.cli.doctor import doctor
 from ovmem.cli.importing import carry_out, plan_import, progress
-from ovmem.cli.running import run
-from ovmem.cli.server_choice import DEFAULT_URL, HOSTED_URL, Draft
+from ovmem.cli.running import done, run
+from ovmem.cli.server_choice import ServerAnswers, choose_server
 from ovmem.config import Loader, documents
 from ovmem.delivery.courier import Courier
-from ovmem.errors import ConfigError, OvmemError, Refusal, ServerError, StoreError
+from ovmem.errors import ConfigError, OvmemError, StoreError
 from ovmem.hosts import installation, json_files, plugin
 from ovmem.hosts.installation import Answers, Installation
 from ovmem.memories import forgetting
@@ -33,19 +32,6 @@ DELIVERY_S = 30
 PROFILE_S = 5
 IMPORT_SESSIONS, IMPORT_BYTES = 300, 200 << 20  # What setup has time for.
 SUMMARY_TOKENS = 8_000
-
-
-@dataclass
-class ServerAnswers:
-    """The flags that choose a server. None is a question that is still open."""
-
-    yes: bool
-    local: bool
-    hosted: bool
-    url: str | None
-    api_key: str | None
-    account: str
-    user: str
 
 
 def _host_options() -> Iterator[click.Parameter]:
@@ -98,8 +84,8 @@ def setup(context: click.Context, /, uninstall: bool, **flags: Any) -> None:
     else:
         chosen = _ask_about_hosts(answers, hosts, failed)
         summaries = _ask_about_summaries(answers, chosen)
-        if backup := _choose_server(where).save():
-            _done(f"The old connection is kept in {backup}.")
+        if backup := choose_server(where).save():
+            done(f"The old connection is kept in {backup}.")
         _connect(answers, chosen, failed)
         _turn_on_summaries(summaries)
         with suppress(ConfigError):  # The doctor names it.
@@ -195,72 +181,7 @@ def _turn_on_summaries(settings: dict[str, str]) -> None:
         conf = documents.read_confs(os.environ, Watch()).cli
         with json_files.editing(Path(conf.path)) as content:
             content["plugin"] = conf.block("plugin") | settings
-        _done(f"Sessions are summarised. To stop that, take {', '.join(settings)} out of {conf.path}.")
-
-
-def _choose_server(answers: ServerAnswers) -> Draft:
-    try:
-        server = Loader(os.environ).load(paths.user_home(os.environ)).server
-        current, is_local = server.url if server else None, not server
-    except ConfigError:  # The answer may mend it; if not, the doctor names it.
-        current, is_local = None, False
-    if answers.api_key == "-":
-        answers.api_key = sys.stdin.readline()
-    if answers.hosted:
-        answers.url = HOSTED_URL
-    elif not (answers.local or answers.url):
-        if answers.api_key or answers.account or answers.user:
-            if not current:
-                raise click.UsageError("Say which server that is for, with --url or --hosted.")
-            answers.url = current
-        elif not answers.yes:
-            _ask_where(answers, current)
-    while answers.url:
-        draft = Draft(os.environ)
-        try:
-            _try_server(answers, draft, answers.url)
-            return draft
-        except (ConfigError, ServerError) as error:
-            if answers.yes or not sys.stdin.isatty():
-                raise click.ClickException(f"{error} Nothing was changed.") from None
-            click.secho(str(error), fg="red")
-            if isinstance(error, ServerError) and error.refusal is Refusal.NO_IDENTITY:
-                answers.account, answers.user = click.prompt("Account"), click.prompt("User")
-            else:
-                _ask_where(answers, current)
-    draft = Draft(os.environ)
-    if answers.local and not is_local:
-        draft.use_no_server()
-    return draft
-
-
-def _ask_where(answers: ServerAnswers, current: str | None) -> None:
-    choices = {"keep": f"As now: on {current} too"} if current else {}
-    choices |= {
-        "local": "On this computer only",
-        "url": "On a self-hosted OpenViking server too",
-        "hosted": "On Volcengine's hosted OpenViking service too",
-    }
-    click.echo("Where should memories be kept?")
-    for number, text in enumerate(choices.values(), 1):
-        click.echo(f"  {number}. {text}")
-    names, again = list(choices), "hosted" if answers.url == HOSTED_URL else "url"
-    default = names.index(again) + 1 if answers.url else 1
-    choice = names[click.prompt("Choice", default, type=click.IntRange(1, len(names))) - 1]
-    answers.local, answers.api_key = choice == "local", None
-    if choice == "url":
-        answers.url = click.prompt("Its address", answers.url or current or DEFAULT_URL)
-    else:
-        answers.url = HOSTED_URL if choice == "hosted" else None
-
-
-def _try_server(answers: ServerAnswers, draft: Draft, url: str) -> None:
-    if answers.api_key is None and not answers.yes:
-        hint = "keeps the saved one" if draft.is_saved_server(url) else "for none"
-        answers.api_key = click.prompt(f"Its API key (Enter {hint})", "", hide_input=True, show_default=False)
-    draft.use_server(url, answers.api_key or "", answers.account, answers.user)
-    who = anyio.run(draft.try_out)
-    _done(f"OpenViking {who.version} answers, and knows you as {who.user}.")
+        done(f"Sessions are summarised. To stop that, take {', '.join(settings)} out of {conf.path}.")
 
 
 def _connect(answers: Answers, hosts: list[Installation], failed: _Failures) -> None:
@@ -270,17 +191,17 @@ def _connect(answers: Answers, hosts: list[Installation], failed: _Failures) -> 
         plugin.lay_out(copy)
     for each in hosts:
         with failed.of(each):
-            done = list(each.connect(copy, answers))
+            steps = list(each.connect(copy, answers))
             if launcher := each.launcher(Path(paths.user_home(os.environ))):
                 launcher.prepare(os.environ)
-            for text in done:
-                _done(text)
+            for text in steps:
+                done(text)
             if answers["allow_tools"] and (tools := each.unallowed(_harmless_tools())):
                 each.allow(tools)
-                _done(f"{each.host.title} no longer asks before {', '.join(tools)}.")
+                done(f"{each.host.title} no longer asks before {', '.join(tools)}.")
             if answers["disable_upstream"] and each.upstream_plugins():
                 each.disable_upstream()
-                _done(f"OpenViking's own plugin for {each.host.title} is disabled.")
+                done(f"OpenViking's own plugin for {each.host.title} is disabled.")
 
 
 async def _fill(ctx: Context, answers: Answers, hosts: list[Installation]) -> None:
@@ -289,7 +210,7 @@ async def _fill(ctx: Context, answers: Answers, hosts: list[Installation]) -> No
     with anyio.move_on_after(DELIVERY_S):  # Before the import, which would store the same rules again.
         await courier.finish_sync(ctx)
     if courier.tally.received:
-        _done(f"Took in {counted(courier.tally.received, 'memory')} from your other computers.")
+        done(f"Took in {counted(courier.tally.received, 'memory')} from your other computers.")
     if any(each.upstream_was_here() and not each.upstream_plugins() for each in hosts):
         await _take_over(ctx)
     if answers["import_"]:
@@ -297,7 +218,7 @@ async def _fill(ctx: Context, answers: Answers, hosts: list[Installation]) -> No
         left = importer.keep_newest(IMPORT_SESSIONS, IMPORT_BYTES)
         await plan_import(importer)
         for line in (await carry_out(ctx, importer)).splitlines():
-            _done(line)
+            done(line)
         if left:
             click.echo(
                 f"That was the newest. For {counted(left, 'older session')}, run: ovmem import --all --local"
@@ -315,7 +236,7 @@ async def _take_over(ctx: Context) -> None:
         await importer.plan_session(past)
     taken, known = importer.take_over(), len(importer.plan.sent_before)
     if taken or known:
-        _done(f"From the upstream plugin: took over {taken} unsent messages, and will not repeat {known}.")
+        done(f"From the upstream plugin: took over {taken} unsent messages, and will not repeat {known}.")
     if importer.outage:
         click.echo("The server could not say which older sessions it has. Run this again when it is back.")
     with anyio.move_on_after(DELIVERY_S):
@@ -326,11 +247,7 @@ def _uninstall(hosts: list[Installation], failed: _Failures) -> None:
     for each in hosts:
         with failed.of(each):
             for text in each.disconnect(plugin.copy_folder(os.environ)):
-                _done(text)
+                done(text)
     click.echo("Your memories, the outbox and ovcli.conf are kept.")
     if not failed:  # Or a host that still has our hooks would find nothing to start.
         plugin.remove(os.environ)  # Last: this process may be running from there.
-
-
-def _done(text: str) -> None:
-    click.echo(f"{click.style('✓', fg='green')} {text}")

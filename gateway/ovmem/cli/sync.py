@@ -8,14 +8,14 @@ from dataclasses import asdict
 import click
 
 from ovmem.app import Context
-from ovmem.cli.running import json_option, report, run
+from ovmem.cli.running import reporting
 from ovmem.delivery import mirror
 from ovmem.delivery.courier import Courier, local_only, note_backlog
 from ovmem.errors import InputError, InstallError
 from ovmem.memories import filing, forgetting, storing
 from ovmem.model import View
 from ovmem.recall import extracted
-from ovmem.tools import health
+from ovmem.tools import Result, health
 
 SHOWN_FROM = 50  # Fewer memories are done before a bar could be read.
 
@@ -31,59 +31,53 @@ SHOWN_FROM = 50  # Fewer memories are done before a bar could be read.
 @click.option(
     "--discard", is_flag=True, help="Drop those for good, and what waits for another server or user."
 )
-@json_option
-def sync(everything: bool, old_url: str | None, retry: bool, discard: bool, as_json: bool) -> None:
+@reporting()
+async def sync(ctx: Context, everything: bool, old_url: str | None, retry: bool, discard: bool) -> Result:
     """Deliver the outbox, sync memories and complete the index now. Exits 0 only when all of it is done."""
     if retry and discard:
         raise click.UsageError("Give either --retry or --discard.")
-
-    async def job(ctx: Context) -> bool:
-        app, server = ctx.app, ctx.config.server
-        await storing.try_server(ctx)
-        if (everything or old_url) and not ctx.backend_in_use:
-            raise InputError("No server is in use.", fix="Connect one with `ovmem setup`.")
-        if old_url and server and not app.outbox.logins.move(old_url.strip().rstrip("/"), server):
-            fix = "`ovmem status` shows the address as it was written. Another user's items stay theirs."
-            raise InputError(f"Nothing of this user's was kept for {old_url}.", fix=fix)
-        if retry:
-            app.outbox.queue.retry()
-            ctx.copies.retry()
-        if discard:
-            logins = app.outbox.logins.alike(server) if server else []
-            app.outbox.queue.discard(logins)
-            ctx.copies.discard(logins)
-            note_backlog(app)
-        filing.tidy(app)
-        if everything:
-            mirror.add(ctx, mirror.unshared(ctx, ctx.store.entries(View(everything=True))))
-        courier = Courier(app, forgetting.erase)
-        with _bar("Syncing", SHOWN_FROM) as progress:
-            error = await courier.finish(ctx, progress)
-        await extracted.refresh(ctx)
-        missing = []
-        try:
-            for store in ctx.stores(ctx.view()):
-                with _bar("Indexing") as progress:
-                    store.complete(progress)
-        except InstallError as failure:
-            missing.append(health.Problem(failure.cause, failure.fix))
-        found = health.status(ctx)
-        if error or any(problem.topic == "server" for problem in found.problems):  # It may be over.
-            found = await health.check(ctx)
-        if error and not found.problems:
-            missing.append(health.Problem(error.cause, error.fix, "delivery"))
-        found.problems.extend(missing)
-        tally, kept = courier.tally, local_only(ctx)
-        moved = f"Synced: {tally.sent} sent, {tally.received} received, {tally.removed} removed"
-        lines = [*found.lines(), moved if ctx.backend_in_use and not error else "", kept]
-        report(
-            "\n".join(filter(None, lines)),
-            asdict(found) | {"synced": asdict(tally), "local_only": kept},
-            as_json,
-        )
-        return bool(error or missing or found.waiting or found.set_aside or found.failed)
-
-    sys.exit(run(job))
+    app, server = ctx.app, ctx.config.server
+    await storing.try_server(ctx)
+    if (everything or old_url) and not ctx.backend_in_use:
+        raise InputError("No server is in use.", fix="Connect one with `ovmem setup`.")
+    if old_url and server and not app.outbox.logins.move(old_url.strip().rstrip("/"), server):
+        fix = "`ovmem status` shows the address as it was written. Another user's items stay theirs."
+        raise InputError(f"Nothing of this user's was kept for {old_url}.", fix=fix)
+    if retry:
+        app.outbox.queue.retry()
+        ctx.copies.retry()
+    if discard:
+        logins = app.outbox.logins.alike(server) if server else []
+        app.outbox.queue.discard(logins)
+        ctx.copies.discard(logins)
+        note_backlog(app)
+    filing.tidy(app)
+    if everything:
+        mirror.add(ctx, mirror.unshared(ctx, ctx.store.entries(View(everything=True))))
+    courier = Courier(app, forgetting.erase)
+    with _bar("Syncing", SHOWN_FROM) as progress:
+        error = await courier.finish(ctx, progress)
+    await extracted.refresh(ctx)
+    missing = []
+    try:
+        for store in ctx.stores(ctx.view()):
+            with _bar("Indexing") as progress:
+                store.complete(progress)
+    except InstallError as failure:
+        missing.append(health.Problem(failure.cause, failure.fix))
+    found = health.status(ctx)
+    if error or any(problem.topic == "server" for problem in found.problems):  # It may be over.
+        found = await health.check(ctx)
+    if error and not found.problems:
+        missing.append(health.Problem(error.cause, error.fix, "delivery"))
+    found.problems.extend(missing)
+    tally, kept = courier.tally, local_only(ctx)
+    moved = f"Synced: {tally.sent} sent, {tally.received} received, {tally.removed} removed"
+    status = found.as_result()
+    lines = [status.text, moved if ctx.backend_in_use and not error else "", kept]
+    data = status.data | {"synced": asdict(tally), "local_only": kept}
+    unfinished = bool(error or missing or found.waiting or found.set_aside or found.failed)
+    return Result("\n".join(filter(None, lines)), data, unfinished)
 
 
 @contextmanager

@@ -13,8 +13,9 @@ from ovmem.memories import forgetting, storing
 from ovmem.memories.erasing import FROM_EXCHANGE, memories_from
 from ovmem.memories.forgotten import Forgotten
 from ovmem.model import PINNED, SUGGESTED, Entry, Kind
-from ovmem.page.rendering import key_of, own_title
+from ovmem.page.rendering import key_of
 from ovmem.page.visit import ALL, EVERYTHING, GLOBAL, Visit, in_a_thread, version_of
+from ovmem.store.browsing import own_title
 from ovmem.text.plural import counted
 from ovmem.text.typed import one_line
 

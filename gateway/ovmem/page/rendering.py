@@ -16,9 +16,9 @@ from markupsafe import Markup, escape
 from ovmem import __version__
 from ovmem.hosts import registry
 from ovmem.model import Entry, Speaker
+from ovmem.store.browsing import own_title
 from ovmem.store.given import parts_of
 from ovmem.store.layout import content_id
-from ovmem.store.markdown import title_of
 from ovmem.text.plural import counted
 from ovmem.text.typed import one_line
 
@@ -64,11 +64,6 @@ def as_given(part: str) -> str:
     """An entry's text from its lines in a block, without the id, the heading and the indentation."""
     first, _, rest = _ITEM_START.sub("", part).partition("\n")
     return dedent(rest).strip() or first
-
-
-def own_title(memory: Entry) -> str:
-    """Empty for a title that was derived from the text."""
-    return "" if memory.title in (title_of(memory.text), memory.text) else memory.title
 
 
 def snippet(text: str, words: str, limit: int) -> str:

@@ -93,6 +93,11 @@ def memories_by_day(store: Store, view: View, since: str) -> Counter[str]:
     return Counter(_of_memories(store, view, lambda reader: reader.by_day(since)))
 
 
+def own_title(memory: Entry) -> str:
+    """Empty for a title that was derived from the text, and so follows it."""
+    return "" if memory.title in (title_of(memory.text), memory.text) else memory.title
+
+
 def peers(store: Store) -> set[str]:
     """The projects that have a memory or a session. Those of four-mem are known by a hash."""
     stored = _of_memories(store, EVERYTHING, Reader.scopes) or []

@@ -17,18 +17,12 @@ from ovmem.errors import InputError, ServerError
 from ovmem.memories import merge_hints
 from ovmem.model import LEARNED, SUGGESTED, Entry, Kind, View
 from ovmem.recall.rendering import render_list, render_memories
+from ovmem.tools import Result as Result
 from ovmem.tools import arguments, four_mem
 
 _SUGGESTIONS = (
     "Suggestions, which are only guesses. The user has not confirmed them, so do not follow them:\n"
 )
-
-
-@dataclass(frozen=True)
-class Result:
-    text: str
-    data: dict[str, Any]  # For --json.
-    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,19 +52,19 @@ async def _recall(
 ) -> Result:
     from ovmem.recall import periods, service
 
-    seen, today = ctx.view(scope), dt.date.today()
-    if entry := await service.by_id(ctx, query, seen):
-        found = await run_sync(service.in_context, ctx, entry, seen)
+    view, today = ctx.view(scope), dt.date.today()
+    if entry := await service.by_id(ctx, query, view):
+        found = await run_sync(service.in_context, ctx, entry, view)
         return Result(
             render_list(found), {"memories": [asdict(item.entry) for item in found], "warnings": []}
         )
     if not (query := service.query_of(ctx, query)):
         raise InputError("The query was dropped by recallQueryFilters.")
     period = periods.between(since, until, today)
-    recalled = await service.recall(ctx, query, seen, limit or ctx.settings.recall_limit, period=period)
+    recalled = await service.recall(ctx, query, view, limit or ctx.settings.recall_limit, period=period)
     warnings = [f"Only local memories were searched. {recalled.failure}"] if recalled.failure else []
     warnings += await _warnings(ctx, [item.entry for item in recalled.ranked])
-    listed = render_list(recalled.ranked, name_projects=seen.everything)
+    listed = render_list(recalled.ranked, name_projects=view.everything)
     if not listed:
         listed = "" if recalled.failure else "No memories match."
     elif recalled.silence:
@@ -117,72 +111,72 @@ async def _forget(
 ) -> Result:
     from ovmem.memories import forgetting
 
-    seen = ctx.view(scope)
+    view = ctx.view(scope)
     if mute is not None:
-        return await _mute(ctx, id or uri, seen, mute)
+        return await _mute(ctx, id or uri, view, mute)
     if named := id or uri:
-        outcome = await forgetting.forget(ctx, named, seen)
+        outcome = await forgetting.forget(ctx, named, view)
     elif query:
-        outcome = await forgetting.forget_matching(ctx, query, seen)
+        outcome = await forgetting.forget_matching(ctx, query, view)
     else:
         raise InputError("Give the id, the uri or a query of the memory to forget.")
     return Result(outcome.report(), asdict(outcome), failed=bool(outcome.failures))
 
 
-async def _mute(ctx: Context, id: str | None, seen: View, muted: bool) -> Result:
+async def _mute(ctx: Context, id: str | None, view: View, muted: bool) -> Result:
     from ovmem.memories import storing
 
     if not id:
         fix = "Find it with memory_recall. To delete by a query, leave out mute."
         raise InputError("Muting takes an id or a uri.", fix=fix)
-    entry = await storing.named(ctx, id, seen)
+    entry = await storing.named(ctx, id, view)
     await run_sync(storing.mute, ctx, entry, muted)
     said = "is muted: it is kept and can be searched, but is never given unasked" if muted else "is not muted"
     return Result(f"{entry.id} {said}.", {"id": entry.id, "muted": muted})
 
 
 async def _list(ctx: Context, scope: str | None, type: str | None, tag: str | None, limit: int) -> Result:
-    seen = ctx.view(scope)
-    found, total = await run_sync(_stored, ctx, seen, type, tag, limit)
+    view = ctx.view(scope)
+    found, total = await run_sync(_stored, ctx, view, type, tag, limit)
     warnings = await _warnings(ctx, found)
     if scope != "team" and not tag and (backend := ctx.backend_in_use):
         from ovmem.recall import extracted
 
         try:
-            found += (remote := await extracted.listing(ctx, backend, seen, type=type, limit=limit + 1))
+            found += (remote := await extracted.listing(ctx, backend, view, type=type, limit=limit + 1))
             total += len(remote)
         except ServerError as error:
             warnings = [f"Only local memories are listed. {error}", *warnings]
     # The team's come late, or a cloned text could take the place of the user's rules by its date.
     found.sort(key=lambda m: (SUGGESTED not in m.tags, m.origin != "team", m.date or ""), reverse=True)
-    if seen.own and any(memory.origin == "team" for memory in found[limit:]):
+    if view.own and any(memory.origin == "team" for memory in found[limit:]):
         warnings.append('Not all of the team\'s fit; the scope "team" lists them.')
     if total > limit:
         warnings.append(f"These are {limit:,} of {total:,} memories. A higher limit lists the rest.")
     found, parts = found[:limit], warnings.copy()
     for heading, is_suggested in (("", False), (_SUGGESTIONS, True)):
         if group := [memory for memory in found if (SUGGESTED in memory.tags) == is_suggested]:
-            parts.append(heading + render_memories(group, name_projects=seen.everything))
+            parts.append(heading + render_memories(group, name_projects=view.everything))
     text = "\n\n".join(parts if found else [*parts, "No memories are stored here."])
     return Result(text, {"memories": list(map(asdict, found)), "total": total, "warnings": warnings})
 
 
 def _stored(
-    ctx: Context, seen: View, type: str | None, tag: str | None, limit: int
+    ctx: Context, view: View, type: str | None, tag: str | None, limit: int
 ) -> tuple[list[Entry], int]:
     """Enough of the newest for a list, and how many there are in all. Blocks."""
     found, total = [], 0
-    if ctx.store.tagged(LEARNED, seen):
+    if ctx.store.tagged(LEARNED, view):
         from ovmem.memories import learning
 
         ctx.app.notices += learning.review_guesses(ctx)
-    for store in ctx.stores(seen):
+    for store in ctx.stores(view):
         if tag:
-            found += [memory for memory in store.tagged(tag, seen) if type in (None, memory.type)]
+            found += [memory for memory in store.tagged(tag, view) if type in (None, memory.type)]
             total = len(found)
         else:
-            found += store.entries(seen, type=type, limit=limit + len(store.tagged(SUGGESTED, seen)))
-            total += store.count(seen, type=type)
+            found += store.entries(view, type=type, limit=limit + len(store.tagged(SUGGESTED, view)))
+            total += store.count(view, type=type)
     return found, total
 
 
@@ -198,8 +192,7 @@ async def _diary(ctx: Context, date: str | None, scope: str | None) -> Result:
 async def _health(ctx: Context) -> Result:
     from ovmem.tools import health
 
-    status = await health.check(ctx)
-    return Result("\n".join(status.lines()), asdict(status))
+    return (await health.check(ctx)).as_result()
 
 
 async def _four_mem(ctx: Context, **given: Any) -> Result:
@@ -209,7 +202,8 @@ async def _four_mem(ctx: Context, **given: Any) -> Result:
         return Result(four_mem.HELP, {})
     name, translated = four_mem.translate(given)
     if given["mode"] == "get":
-        return _listing([await storing.named(ctx, translated["query"], ctx.view())], "")
+        entry = await storing.named(ctx, translated["query"], ctx.view())
+        return Result(render_memories([entry]), {"memories": [asdict(entry)], "warnings": []})
     return await call(ctx, name, translated)
 
 
@@ -217,14 +211,6 @@ async def _warnings(ctx: Context, found: list[Entry]) -> list[str]:
     """What may be why something was not found."""
     has_own = any(entry.scope == "project" for entry in found)
     return await run_sync(lambda: ctx.problems() + ([] if has_own else merge_hints.hints(ctx)))
-
-
-def _listing(
-    found: list[Entry], if_none: str, warnings: list[str] | None = None, view: View | None = None
-) -> Result:
-    listed = render_memories(found, name_projects=bool(view and view.everything))
-    text = "\n\n".join([*(warnings or []), listed or if_none])
-    return Result(text, {"memories": [asdict(memory) for memory in found], "warnings": warnings or []})
 
 
 TOOLS = {

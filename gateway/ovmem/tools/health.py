@@ -1,7 +1,7 @@
 """Whether memory works. ``status`` reads only this computer; ``check`` also asks the server."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from anyio.to_thread import run_sync
@@ -13,6 +13,7 @@ from ovmem.hosts import registry
 from ovmem.outbox.queue import Backlog, State, by_state
 from ovmem.system import state
 from ovmem.text.plural import counted
+from ovmem.tools import Result
 
 if TYPE_CHECKING:
     from ovmem.openviking.rest import Identity
@@ -53,7 +54,7 @@ class Status:
     summary_calls_per_day: int = 0
     problems: list[Problem] = field(default_factory=list)
 
-    def lines(self) -> list[str]:
+    def as_result(self) -> Result:
         headline = "Memory needs attention." if self.problems else "Memory works."
         search = "search by meaning off" if self.semantic == "off" else self.semantic
         lines = [
@@ -77,7 +78,8 @@ class Status:
         if self.summary_models:
             calls = f"{self.summary_calls_today} of {self.summary_calls_per_day} calls today"
             lines.append(f"Summaries: {calls}, to {' and '.join(self.summary_models)}")
-        return lines + [f"Problem: {problem.cause} {problem.fix}".strip() for problem in self.problems]
+        lines += [f"Problem: {problem.cause} {problem.fix}".strip() for problem in self.problems]
+        return Result("\n".join(lines), asdict(self))
 
 
 def status(ctx: Context) -> Status:
@@ -90,8 +92,8 @@ def status(ctx: Context) -> Status:
     try:
         memories = sum(each.count(here) for each in ctx.stores(here))
         problems += map(Problem, ctx.problems())
-        rules = len(store.entries(ctx.view("project"), type="preference"))
-        exchanges = store.history.count(ctx.view("project"))
+        rules = len(store.entries(here, type="preference"))
+        exchanges = store.history.count(here)
         backlog = app.outbox.queue.backlog()
         mine = app.outbox.logins.alike(server) if server else []
         if server and (limit := ctx.copies.note(ctx.outbox.logins.account(server)).get("problem")):
@@ -183,11 +185,8 @@ def _last_extraction(app: App) -> str:
     last = state.read(app.env, "last-extraction")
     if last.get("status") != "completed":
         return f"failed ({last['error']})" if last else ""
-    return (
-        f"completed, {counted(last['memories'], 'memory')}"
-        if last["memories"]
-        else "completed, with nothing to keep"
-    )
+    kept = counted(last["memories"], "memory") if last["memories"] else "with nothing to keep"
+    return f"completed, {kept}"
 
 
 def _describe(who: "Identity") -> str:

@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ovmem.errors import InputError, StoreError
-from ovmem.model import View
+from ovmem.model import Kind, View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store, markdown
+from ovmem.store.layout import UNKNOWN_PROJECT, MarkdownFile
 from tests.harness.gateway import wait_until
 
 SHOP = View(("shop",))
@@ -400,3 +402,38 @@ def test_with_eight_writers_and_one_killed_every_acknowledged_memory_is_there_on
     assert len(acknowledged) >= 59
     assert {stored.count(text) for text in [*acknowledged, "Said by all"]} == {1}
     assert store.count(SHOP) == store.file_of("shop").read_bytes().count(b"<!-- id:")
+
+
+@given(st.lists(ANY_TEXT, max_size=6))
+def test_a_search_of_a_file_finds_what_parsing_all_of_it_does(parts):
+    comments = ["<!-- id:a1 date:2026-01-02 peer:shop -->", "<!-- id:a2 -->", "<!-- id:a3 date:soon -->"]
+    data = "".join(f"{text}\n{comment}\n" for text, comment in zip(parts, cycle(comments))).encode()
+    source = MarkdownFile("2026-03.md", UNKNOWN_PROJECT, Kind.DIARY)
+    everything = [(section.start, section.end, entry) for section, entry in source.scan(data)]
+
+    for each in everything:
+        assert each in [(s.start, s.end, entry) for s, entry in source.scan(data, holding=each[2].text)]
+
+
+def test_forgetting_a_memory_of_common_words_parses_few_others(store, monkeypatch):
+    words = ["Never use", "sleep in", "staging tests"]
+    write(store.file_of("shop"), "".join(entry(f"{n:08}", "Note", words[n % 3]) for n in range(900)))
+    memory, _ = store.add(" ".join(words), peer="shop")
+    parsed, sections = [], markdown.sections
+    monkeypatch.setattr(markdown, "sections", lambda *a, **k: parsed.extend(f := [*sections(*a, **k)]) or f)
+
+    store.remove(memory)
+
+    assert 0 < len(parsed) < 10
+    assert store.count(SHOP) == 900
+
+
+@pytest.mark.parametrize("count", [2, 60])
+def test_several_memories_are_removed_at_once(store, count):
+    write(store.file_of("shop"), "".join(entry(f"{n:08}", "Note", f"Port {n}") for n in range(70)))
+    own, _ = store.add("The laptop port is 3")
+    memories = [memory for memory in store.entries(SHOP) if memory != own]
+
+    store.remove(own, *memories[:count], memories[0])
+
+    assert store.entries(SHOP) == memories[count:]

@@ -7,8 +7,10 @@ import datetime as dt
 import math
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ovmem.errors import InputError, StoreError
@@ -27,6 +29,7 @@ from ovmem.system import files
 from ovmem.text.plural import counted
 
 INLINE_INDEXING_S = 0.25  # What a prompt may spend on changed files; the rest goes to the background.
+SOUGHT_SINGLY = 50  # To find more entries than this, parsing their whole file is quicker.
 EMBEDDED_BY_A_COMMAND = 300  # Memories. With more to embed, a command searches by words.
 
 
@@ -40,11 +43,11 @@ class Store:
         history: Path,
         env: Mapping[str, str] = os.environ,
     ) -> None:
-        self._layout = Layout(root, four_mem)
-        self.index = MemoryIndex(self._layout, data, shared_embedder(model, data, env) if model else None)
-        self.diary = Diary(self._layout, self.index, self.refresh)
+        self.layout = Layout(root, four_mem)
+        self.index = MemoryIndex(self.layout, data, shared_embedder(model, data, env) if model else None)
+        self.diary = Diary(self.layout, self.index, self.refresh)
         self.history = History(history, data, self.embedder)
-        self.bulk = Bulk(self._layout, self.index.purge)
+        self.bulk = Bulk(self.layout, self.index.purge)
 
     @property
     def embedder(self) -> Embedder | None:
@@ -66,16 +69,22 @@ class Store:
         corrects: Iterable[str] = (),
     ) -> tuple[Entry, bool]:
         """Store a memory durably. For an exact repeat, give the one that is there, and False."""
-        source, today = self._layout.memories(peer), dt.date.today().isoformat()
-        memory = Entry("", title, text, "store", source.path, peer, date or today, type, (*tags,), turn)
-        memory = checked(replace(memory, forbids=(*forbids,), corrects=(*corrects,)))
-        with self._layout.changing(source) as data:
+        date = date or dt.date.today().isoformat()
+        memory = Entry("", title, text, "store", "", peer, date, type, (*tags,), turn)
+        memory = replace(memory, forbids=(*forbids,), corrects=(*corrects,))
+        added = self._add(checked(memory), title, instead_of)
+        self.index.wake()
+        return added
+
+    def _add(self, memory: Entry, given_title: str, instead_of: Entry | None) -> tuple[Entry, bool]:
+        source = self.layout.memories(memory.peer)
+        with self.layout.changing(source) as data:
             for _, old in source.scan(data, holding=memory.text):
-                if is_repeat(memory, old, title):
+                if is_repeat(memory, old, given_title):
                     return old, False
             while (id := os.urandom(4).hex()).encode() in data:
                 pass
-            memory = replace(memory, id=id)
+            memory = replace(memory, id=id, source=source.path)
 
             def placed(data: bytes) -> bytes:
                 if instead_of and (found := _sections_of(instead_of, source, data)):
@@ -89,7 +98,6 @@ class Store:
                 before = stamp_of(source.path)
                 append(source, data, markdown.addition(data, rendered(memory), heading="Memory"))
                 self.index.note_write(source.path, OwnWrite(before, stamp_of(source.path)))
-        self.index.wake()
         return memory, True
 
     def update(self, old: Entry, new: Entry) -> Entry:
@@ -97,8 +105,8 @@ class Store:
 
         It is refused if the file no longer holds ``old`` as it was read.
         """
-        source, target = self._file_holding(old), self._layout.memories(new.peer)
-        new = checked(replace(new, origin="store", source=target.path))
+        source = self._file_holding(old)
+        new, target = self._placed(checked(new), old, source)
 
         def changed(data: bytes) -> bytes:
             found = [s for s, each in source.scan(data, holding=old.text) if replace(each, id=old.id) == old]
@@ -113,37 +121,22 @@ class Store:
                 append(target, there, markdown.addition(there, rendered(new), heading="Memory"))
             return markdown.without(data, section)
 
-        self._layout.rewrite(source, changed)
+        self.layout.rewrite(source, changed)
         self.index.purge()
         return new
 
-    def remove(self, entry: Entry) -> None:
-        """Take an entry out of its file and out of the index. One that is gone already is no error."""
-        source = self._file_holding(entry)
-
-        def changed(data: bytes) -> bytes:
-            for section in reversed(_sections_of(entry, source, data)):
-                data = markdown.without(data, section)
-            return data
-
-        self._layout.rewrite(source, changed)
+    def remove(self, *entries: Entry) -> None:
+        """Take entries out of their files and out of the index. One that is gone already is no error."""
+        by_file = defaultdict[str, list[Entry]](list)
+        for entry in entries:
+            by_file[entry.source].append(entry)
+        for own in by_file.values():
+            source = self._file_holding(own[0])
+            self.layout.rewrite(source, partial(_without, own, source))
         self.index.purge()
 
     def remove_all(self, memories: Iterable[Entry]) -> None:
-        """``remove`` for many, with one rewriting of each file."""
-        ids: dict[MarkdownFile, set[str]] = {}
-        for memory in {(memory.source, memory.id): memory for memory in memories}.values():
-            known = next((source for source in ids if source.path == memory.source), None)
-            ids.setdefault(known or self._file_holding(memory), set()).add(memory.id)
-        for source, gone in ids.items():
-
-            def changed(data: bytes, source: MarkdownFile = source, gone: set[str] = gone) -> bytes:
-                return markdown.without(
-                    data, *(each for each, entry in source.scan(data) if entry.id in gone)
-                )
-
-            self._layout.rewrite(source, changed)
-        self.index.purge()
+        self.remove(*memories)
 
     def get(self, id: str, view: View) -> Entry | None:
         if not self.index.refresh():
@@ -187,21 +180,21 @@ class Store:
     def known_problems(self, peer: str | None = None) -> list[str]:
         """Those that the last refresh found, which spares a prompt a second one."""
         sessions = self.history.index.problems(View((peer or "",)))
-        return self._layout.broken_links(peer) + self.index.problems() + sessions
+        return self.layout.broken_links(peer) + self.index.problems() + sessions
 
     def remove_drafts(self) -> None:
         """Delete the half-written copies that a killed process left of our files."""
-        for source in self._layout.sources():
+        for source in self.layout.sources():
             if files.drafts_of(Path(source.path)):
-                with self._layout.changing(source):
+                with self.layout.changing(source):
                     pass
 
     def file_of(self, peer: str | None) -> Path:
-        return Path(self._layout.memories(peer).path)
+        return Path(self.layout.memories(peer).path)
 
     def lookup(self, peer: str | None, ids: Iterable[str]) -> dict[str, Entry] | None:
         """Those of ``ids`` that are in the peer's file now; None when the file cannot tell."""
-        source, wanted = self._layout.memories(peer), set(ids)
+        source, wanted = self.layout.memories(peer), set(ids)
         try:
             status = os.stat(source.path)
             if not status.st_size and abs(time.time() - status.st_mtime) < SAVING_S:
@@ -262,13 +255,26 @@ class Store:
             return f"lexical, with {counted(missing, 'vector')} still to make; `ovmem sync` does that now"
         return f"ready ({embedder.name}{'' if embedder.model else ', loaded on first use'})"
 
+    def _placed(self, new: Entry, old: Entry, source: MarkdownFile) -> tuple[Entry, MarkdownFile]:
+        """An edited memory as this store keeps it, and the file where it belongs."""
+        target = self.layout.memories(new.peer)
+        return replace(new, origin="store", source=target.path), target
+
     def _with_keys(self, keys: Collection[str], view: View, limit: int | None = None) -> list[Entry]:
         stored = keys and self.refresh(diary=False)
         return self.index.ask(view, lambda reader: reader.newest(limit=limit, keys=keys)) if stored else []
 
     def _file_holding(self, entry: Entry) -> MarkdownFile:
-        known = (source for source in self._layout.sources() if source.path == entry.source)
-        return next(known, None) or self._layout.memories(entry.peer)
+        known = (source for source in self.layout.sources() if source.path == entry.source)
+        return next(known, None) or self.layout.memories(entry.peer)
+
+
+def _without(entries: Sequence[Entry], source: MarkdownFile, data: bytes) -> bytes:
+    if len(entries) > SOUGHT_SINGLY:
+        ids = {entry.id for entry in entries}
+        return markdown.without(data, *(section for section, entry in source.scan(data) if entry.id in ids))
+    found = {section.start: section for entry in entries for section in _sections_of(entry, source, data)}
+    return markdown.without(data, *(found[start] for start in sorted(found)))
 
 
 def _sections_of(memory: Entry, source: MarkdownFile, data: bytes) -> list[markdown.Section]:

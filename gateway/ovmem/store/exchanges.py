@@ -172,7 +172,7 @@ def decoded(raw: bytes) -> bytes:
 
 def fault(data: bytes) -> str:
     """What cannot be read in a file, as the end of a sentence about it. Empty for a sound one."""
-    if not is_utf8(data):
+    if not markdown.is_utf8(data):
         return "is neither UTF-8 nor UTF-16, so some of it is not read"
     found = list(spans(data))
     if found and sum(span.end - span.start for span in found) < len(data) - found[-1].start:
@@ -180,10 +180,6 @@ def fault(data: bytes) -> str:
     if b"\n**" in data[: found[-1].start if found else None] or not (found or is_blank(data)):
         return "has text under no exchange's heading, which is not read"
     return ""
-
-
-def is_utf8(data: bytes) -> bool:
-    return data.decode(errors="replace").encode() == data
 
 
 def is_blank(data: bytes) -> bool:
@@ -202,7 +198,7 @@ def local_day(at: str) -> str:
 def spans(data: bytes) -> Iterator[Span]:
     """From the last exchange to the first, since a turn mostly concerns the last."""
     end = before = len(data)
-    first = len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0
+    first = markdown.text_start(data)
     while before > first:
         before = start = max(data.rfind(b"\n## ", 0, before) + 1, first)
         if heading := _HEADING.match(data, start):

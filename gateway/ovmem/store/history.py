@@ -13,10 +13,11 @@ from pathlib import Path
 
 from ovmem.model import Entry, Message, View
 from ovmem.store.embedder import Embedder
-from ovmem.store.exchanges import Exchange, Span, fault, holds_any, is_utf8, rewritten, spans
+from ovmem.store.exchanges import Exchange, Span, fault, holds_any, rewritten, spans
 from ovmem.store.history_index import HistoryIndex, PastSession
 from ovmem.store.id_lists import FORGOTTEN, MUTED, IdList, parse, render
 from ovmem.store.index import Progress
+from ovmem.store.markdown import is_utf8
 from ovmem.store.sessions import SessionFiles
 from ovmem.text import tombstones
 from ovmem.text.statements import Statement
@@ -31,15 +32,15 @@ EMBEDDED_BY_A_COMMAND = 60
 
 class History:
     def __init__(self, root: Path, data: Path, embedder: Embedder | None = None) -> None:
-        self._files = SessionFiles(root)
+        self.files = SessionFiles(root)
         self._forgotten, self._muted = IdList(root, FORGOTTEN), IdList(root, MUTED)
         self._tombstones = Tombstones({})
         self._watched: dict[str, list[Statement]] = {}
-        self.index = HistoryIndex(self._files, data, embedder)
+        self.index = HistoryIndex(self.files, data, embedder)
 
     def add(self, peer: str | None, session: str, messages: Sequence[Message]) -> None:
         """Keep messages durably, each in the exchange that its ``turn`` names. Repeats are skipped."""
-        if addition := messages and self._files.add(peer, session, messages):
+        if addition := messages and self.files.add(peer, session, messages):
             self.index.follow(addition)
 
     def forget(self, exchange_ids: Iterable[str], *, note: bool = True) -> list[Exchange]:
@@ -67,7 +68,7 @@ class History:
         for exchange, texts in changes.items():
             by_file.setdefault(_place_of(exchange), {})[exchange.id] = texts
         for place, by_id in by_file.items():
-            self._files.change(*place, partial(_rewritten, by_id))
+            self.files.change(*place, partial(_rewritten, by_id))
         self._purge(by_file)
 
     def note_forgotten(self, names: Iterable[str]) -> None:
@@ -103,15 +104,15 @@ class History:
 
     def faults(self, session: str) -> list[str]:
         """What cannot be read, and so cannot be forgotten, in a session's files."""
-        found = ((place, fault(self._files.read(*place))) for place in self._files.named(session))
-        return [f"{self._files.path(*place)} {reason}." for place, reason in found if reason]
+        found = ((place, fault(self.files.read(*place))) for place in self.files.named(session))
+        return [f"{self.files.path(*place)} {reason}." for place, reason in found if reason]
 
     def faults_in(self, view: View, holding: str) -> list[str]:
         """The same for the files that may hold these words."""
         words = [word.encode() for word in holding.lower().split() if word.isascii()]
-        found = ((place, self._files.read(*place)) for place in self._files.all(view))
+        found = ((place, self.files.read(*place)) for place in self.files.all(view))
         return [
-            f"{self._files.path(*place)} {reason}."
+            f"{self.files.path(*place)} {reason}."
             for place, data in found
             if all(word in data.replace(b"\0", b"").lower() for word in words)
             if (reason := fault(data))
@@ -119,14 +120,14 @@ class History:
 
     def names(self) -> set[str]:
         """Of all sessions."""
-        return {name for _, name in self._files.all(EVERYTHING)}
+        return {name for _, name in self.files.all(EVERYTHING)}
 
     def with_ids(self, ids: set[str]) -> list[Exchange]:
         """By the files themselves, since the index may be behind."""
         return [
-            self._files.parse(*place, data, span)
-            for place in (self._files.all(EVERYTHING) if ids else ())
-            if holds_any(data := self._files.read(*place), ids)
+            self.files.parse(*place, data, span)
+            for place in (self.files.all(EVERYTHING) if ids else ())
+            if holds_any(data := self.files.read(*place), ids)
             for span in reversed(list(spans(data)))
             if span.id in ids
         ]
@@ -150,8 +151,8 @@ class History:
         def is_old(span: Span) -> bool:
             return span.at < oldest
 
-        sessions = self._files.all(view)
-        return self._remove([s for s in sessions if any(map(is_old, spans(self._files.read(*s))))], is_old)
+        sessions = self.files.all(view)
+        return self._remove([s for s in sessions if any(map(is_old, spans(self.files.read(*s))))], is_old)
 
     def get(self, id: str, view: View) -> Entry | None:
         return next((exchange.entry for exchange in self.around(id, view, 0)), None)
@@ -160,16 +161,16 @@ class History:
         """An exchange in the midst of up to ``reach`` on either side; none when it is not there."""
         id = id.lower()
         for row in self.index.ask(view, lambda reader: reader.with_ids([id])) if self.refresh(view) else ():
-            data = self._files.read(row.scope, row.session)
+            data = self.files.read(row.scope, row.session)
             own = list(spans(data))[::-1]
             for place in (place for place, span in enumerate(own) if span.id == id):
                 near = own[max(place - reach, 0) : place + reach + 1]
-                return [self._files.parse(row.scope, row.session, data, span) for span in near]
+                return [self.files.parse(row.scope, row.session, data, span) for span in near]
         return []
 
     def exchanges(self, session: str, last: int | None = None) -> list[Exchange]:
         """Oldest first. With ``last``, only so many of the newest are read."""
-        return [found for place in self._files.named(session) for found in self._read(*place, last)]
+        return [found for place in self.files.named(session) for found in self._read(*place, last)]
 
     def sessions(
         self, view: View, limit: int | None = None, offset: int = 0, *, hurried: bool = False
@@ -191,16 +192,16 @@ class History:
     def matching(self, test: Callable[[str], bool], view: View) -> Iterator[Exchange]:
         """The exchanges whose Markdown passes ``test``. A file that fails it as a whole is skipped."""
         return (
-            self._files.parse(*place, data, span)
-            for place in self._files.all(view)
-            if test((data := self._files.read(*place)).decode(errors="replace"))
+            self.files.parse(*place, data, span)
+            for place in self.files.all(view)
+            if test((data := self.files.read(*place)).decode(errors="replace"))
             for span in reversed(list(spans(data)))
             if test(data[span.body : span.end].decode(errors="replace"))
         )
 
     def exists(self, view: View) -> bool:
         """Whether a project of this view has a history. It asks no index."""
-        return any(os.path.isdir(self._files.root / scope) for scope in self._files.scopes(view))
+        return any(os.path.isdir(self.files.root / scope) for scope in self.files.scopes(view))
 
     def count(self, view: View, *, hurried: bool = False) -> int:
         stored = self.refresh(view, hurried=hurried)
@@ -212,7 +213,7 @@ class History:
             budget_s = PROMPT_WAIT_S if hurried else CALL_WAIT_S
         else:
             budget_s = ALONE_WAIT_S if hurried else math.inf
-        folders = None if view.everything else self._files.scopes(view)
+        folders = None if view.everything else self.files.scopes(view)
         return self.index.refresh(folders, budget_s, thorough=not hurried)
 
     def complete(self, progress: Progress | None = None) -> None:
@@ -226,7 +227,7 @@ class History:
             self.index.load_model(EMBEDDED_BY_A_COMMAND)
 
     def _remove(self, holders: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
-        removed = self._files.remove(holders, unwanted)
+        removed = self.files.remove(holders, unwanted)
         self._purge(holders)
         return removed
 
@@ -235,8 +236,8 @@ class History:
         self.index.purge_sessions(sessions)
 
     def _read(self, scope: str, session: str, last: int | None = None) -> list[Exchange]:
-        data = self._files.read(scope, session)
-        return [self._files.parse(scope, session, data, span) for span in islice(spans(data), last)][::-1]
+        data = self.files.read(scope, session)
+        return [self.files.parse(scope, session, data, span) for span in islice(spans(data), last)][::-1]
 
 
 def _place_of(exchange: Exchange) -> tuple[str, str]:

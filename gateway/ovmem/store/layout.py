@@ -18,7 +18,7 @@ from ovmem.store.markdown import Section
 from ovmem.system import files, locks
 
 MEMORIES = "MEMORY.md"
-TELLING_WORDS = 64
+SOUGHT_WORDS = 64  # Of a text that is looked for in a file, the longest.
 USER = ""  # A scope is a project folder's name, or one of these two, which no folder can have.
 UNKNOWN_PROJECT = "/"
 
@@ -37,14 +37,14 @@ class MarkdownFile:
 
     def read(self) -> bytes:
         """The file's bytes, known to be UTF-8 text with no conflict in it; none while it is missing."""
-        if found := self._conflicts(data := self._text()):
+        if found := self._conflicts(data := self.text()):
             raise conflicts.unresolved(self.path, data, found)
         return data
 
     def readable(self) -> tuple[bytes, str]:
         """What can be searched of the file, and why that is not all of it."""
         try:
-            data = self._text()
+            data = self.text()
         except StoreError as error:
             return b"", str(error)
         if found := self._conflicts(data):
@@ -54,21 +54,11 @@ class MarkdownFile:
     def _conflicts(self, data: bytes) -> list[conflicts.Span]:
         return conflicts.marked(data)
 
-    def _text(self) -> bytes:
-        try:
-            with open(self.path, "rb", buffering=0) as file:
-                data = file.read()
-            if not data.isascii():
-                data.decode()
-            elif b"\0" in data[:2]:
-                raise UnicodeError  # UTF-16 without its mark.
-        except (FileNotFoundError, NotADirectoryError):
-            return b""
-        except OSError as error:
-            raise StoreError(f"{self.path} cannot be read: {error.strerror}.") from error
-        except UnicodeError as error:
+    def text(self) -> bytes:
+        data = read_file(self.path)
+        if b"\0" in data[:2] or not markdown.is_utf8(data):  # The former is UTF-16 without a BOM.
             fix = "Save it as UTF-8; until then it is left untouched."
-            raise StoreError(f"{self.path} is not UTF-8.", fix=fix) from error
+            raise StoreError(f"{self.path} is not UTF-8.", fix=fix)
         first_end = data.find(b"\r", 0, 4096)
         if first_end >= 0 and b"\n" not in data[: first_end + 2]:  # Its lines end with CR alone.
             return re.sub(rb"\r(?!\n)", b"\n", data)
@@ -80,15 +70,14 @@ class MarkdownFile:
                 yield section, self._memory(section)
 
     def scan(self, data: bytes, *, holding: str = "") -> Iterator[tuple[Section, Entry]]:
-        """Every entry, though pages in which the text ``holding`` cannot be are skipped."""
+        """Every entry, though most of those that lack the text ``holding`` are skipped."""
         # Word by word, as lines are escaped and spaces in a title are not kept as typed.
-        words = [word.encode() for word in heapq.nlargest(TELLING_WORDS, set(holding.split()), key=len)]
+        words = [word.encode() for word in heapq.nlargest(SOUGHT_WORDS, set(holding.split()), key=len)]
         merged = conflicts.is_merged_by_git(self.path)
-        for page in markdown.pages(data):
-            if all(data.find(word, *page) >= 0 for word in words):
-                for section, entry in self.entries(data, page):
-                    section.leaves_rule = merged
-                    yield section, entry
+        for page in markdown.holding(data, words) if words else markdown.pages(data):
+            for section, entry in self.entries(data, page):
+                section.leaves_rule = merged
+                yield section, entry
 
     def scope_of(self, section: Section) -> str:
         return section.above.get("peer", UNKNOWN_PROJECT) if self.scope == UNKNOWN_PROJECT else self.scope
@@ -137,10 +126,10 @@ class Layout:
         for four_mem, root in enumerate(dict.fromkeys(map(str, (self.root, self.four_mem)))):
             yield MarkdownFile(f"{root}{os.sep}{MEMORIES}", USER, four_mem=bool(four_mem))
             projects, days = f"{root}{os.sep}projects{os.sep}", f"{root}{os.sep}diary{os.sep}"
-            for name in _names(projects):
+            for name in names_in(projects):
                 if not conflicts.is_copy_of_folder(name):
                     yield MarkdownFile(f"{projects}{name}{os.sep}{MEMORIES}", name, four_mem=bool(four_mem))
-            for name in filter(_DIARY_NAME.fullmatch, _names(days) if diary else ()):
+            for name in filter(_DIARY_NAME.fullmatch, names_in(days) if diary else ()):
                 yield MarkdownFile(days + name, UNKNOWN_PROJECT, Kind.DIARY, four_mem=bool(four_mem))
 
     def broken_links(self, peer: str | None) -> list[str]:
@@ -149,12 +138,12 @@ class Layout:
         copies = [
             f"{folder}{os.sep}{name}"
             for folder in dict.fromkeys((str(self.root), os.path.dirname(places[1]), places[2]))
-            for name in _names(folder)
+            for name in names_in(folder)
             if conflicts.is_copy_of_ours(name)
         ]
         projects = f"{self.root}{os.sep}projects"
         copies += [
-            f"{projects}{os.sep}{name}" for name in _names(projects) if conflicts.is_copy_of_folder(name)
+            f"{projects}{os.sep}{name}" for name in names_in(projects) if conflicts.is_copy_of_folder(name)
         ]
         return [*filter(None, dict.fromkeys(map(_dangling, places))), *map(conflicts.copy_problem, copies)]
 
@@ -179,7 +168,7 @@ def rewrite_locked(source: MarkdownFile, data: bytes, change: Callable[[bytes], 
     while (changed := change(data)) != data:
         if changed.startswith(data):
             changed += conflicts.end_line(source.path, changed)
-        if files.replace(Path(source.path), changed, unless=lambda: source.read() != data):  # noqa: B023
+        if files.replace(Path(source.path), changed, unless=lambda: source.text() != data):  # noqa: B023
             return True
         data = source.read()
     return False
@@ -286,7 +275,18 @@ def _distinct(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, values)))
 
 
-def _names(folder: str) -> list[str]:
+def read_file(path: str | Path) -> bytes:
+    """Empty while the file is missing."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    except OSError as error:
+        raise StoreError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def names_in(folder: str | Path) -> list[str]:
     try:
         return sorted(filter(str.isprintable, os.listdir(folder)))
     except OSError:

@@ -6,13 +6,14 @@ any of them and its pages read one by one, and no entry's text can swallow the n
 """
 
 import re
-from codecs import BOM_UTF8
-from collections.abc import Iterator
+from codecs import BOM_UTF8, iterdecode
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 FORMAT_LINE = "<!-- ovmem format:1 -->"
 TITLE_CHARS = 80
 
+_PIECE_BYTES = 1 << 15
 # It looks ahead for the end first, or a long line with none would take quadratic time.
 _COMMENT = re.compile(rb"^<!-- id:(?=[^\n]*-->[ \t\r]*$)(\S+)([^\n]*)-->[ \t\r]*$", re.MULTILINE)
 _FENCED = rb"^(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n(?:[^\n]*+\n)*?(?P=fence)[`~]*+[ \t\r]*$"
@@ -111,15 +112,43 @@ def fenced(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
     return [mark.span() for mark in _STRUCTURE.finditer(data, start, end) if mark["fence"]]
 
 
+def is_utf8(data: bytes) -> bool:
+    """Piece by piece, which for a large file is several times faster than decoding it whole."""
+    pieces = (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+    try:
+        for _ in iterdecode(pieces, "utf-8"):
+            pass
+    except UnicodeError:
+        return False
+    return True
+
+
+def text_start(data: bytes) -> int:
+    return len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0
+
+
 def pages(data: bytes) -> list[tuple[int, int]]:
     """Spans of about 256 entries, cut before each id that ends in 00, so an edit changes just one."""
-    cuts = [len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0]
+    cuts = [text_start(data)]
     found = 0
     while (found := data.find(b"00 date:", found + 1)) >= 0:
         line = data.rfind(b"\n", 0, found) + 1
         if line > cuts[-1] and _COMMENT.match(data, line):
             cuts.append(line)
     return list(zip(cuts, [*cuts[1:], len(data)], strict=True))
+
+
+def holding(data: bytes, words: Collection[bytes]) -> Iterator[tuple[int, int]]:
+    """The spans that hold all these words, found by halving pages down to about one entry."""
+    spans = pages(data)[::-1]
+    while spans:
+        start, end = spans.pop()
+        if all(data.find(word, start, end) >= 0 for word in words):
+            cut = _COMMENT.search(data, (start + end) // 2, end)
+            if cut and "date" in _fields(cut):  # An entry without a date takes it from those above.
+                spans += [(cut.start(), end), (start, cut.start())]
+            else:
+                yield start, end
 
 
 def sections(data: bytes, span: tuple[int, int], *, escaped: bool) -> Iterator[Section]:

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ovmem.errors import InputError, StoreError
+from ovmem.errors import InputError
 from ovmem.model import Message, View
 from ovmem.store import exchanges
 from ovmem.store.exchanges import Exchange, Span
 from ovmem.store.id_lists import FORGOTTEN, IdList
 from ovmem.store.indexing import stamp_of
-from ovmem.store.layout import MarkdownFile, append, scope_of
+from ovmem.store.layout import MarkdownFile, append, names_in, read_file, scope_of
 from ovmem.system import files, locks
 
 NO_PEER = "(none)"  # No peer's folder has brackets in its name.
@@ -43,14 +43,14 @@ class SessionFiles:
     def scopes(self, view: View) -> list[str]:
         """The folders that a view may see."""
         if view.everything:
-            return [name for name in _names(self.root) if (self.root / name).is_dir()]
+            return [name for name in names_in(self.root) if (self.root / name).is_dir()]
         return [scope_of(peer) for peer in dict.fromkeys(view.peers) if peer] or [NO_PEER]
 
     def path(self, scope: str, session: str) -> str:
         return f"{self.root}{os.sep}{scope}{os.sep}{session}.md"
 
     def names(self, scope: str) -> list[str]:
-        return [name[:-3] for name in _names(self.root / scope) if name.endswith(".md") and name[0] != "."]
+        return [name[:-3] for name in names_in(self.root / scope) if name.endswith(".md") and name[0] != "."]
 
     def all(self, view: View) -> list[tuple[str, str]]:
         """The scope and the name of each session."""
@@ -61,7 +61,7 @@ class SessionFiles:
         return [(scope, session) for scope in scopes if os.path.isfile(self.path(scope, session))]
 
     def read(self, scope: str, session: str) -> bytes:
-        return exchanges.decoded(_read(self.path(scope, session)))
+        return exchanges.decoded(read_file(self.path(scope, session)))
 
     def parse(self, scope: str, session: str, data: bytes, span: Span) -> Exchange:
         exchange = exchanges.parse(data, span)
@@ -75,7 +75,7 @@ class SessionFiles:
             raise InputError(f"The session {session!r}, or one of its exchanges, has no usable id.")
         scope = NO_PEER if peer is None else scope_of(peer)
         with self._locked():
-            old, forgotten = _read(path := self.path(scope, session)), self._forgotten.read()
+            old, forgotten = read_file(path := self.path(scope, session)), self._forgotten.read()
             until = forgotten.get(session, "")
             due = {
                 id: own
@@ -130,20 +130,3 @@ def _touch(folder: str) -> None:
         os.utime(folder, ns=(time.time_ns(),) * 2)
     except PermissionError:  # Only its owner may choose the time.
         os.utime(folder)
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return b""
-    except OSError as error:
-        raise StoreError(f"{path} cannot be read: {error.strerror}.") from error
-
-
-def _names(folder: Path) -> list[str]:
-    try:
-        return sorted(filter(str.isprintable, os.listdir(folder)))
-    except OSError:
-        return []

@@ -4,12 +4,11 @@ The folder is someone else's text. It has an index of its own, so that nothing i
 memories; no link in it is followed; its size is bounded; and its ids have a length that ours never have.
 """
 
-import datetime as dt
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, View
 from ovmem.store import Store, conflicts, is_repeat, markdown
 from ovmem.store.indexing import Stamp, stamp_of
-from ovmem.store.layout import USER, Layout, MarkdownFile, checked, content_id, rendered
+from ovmem.store.layout import USER, Layout, MarkdownFile, content_id, rendered
 from ovmem.store.markdown import Section
 from ovmem.store.memory_index import MemoryIndex
 from ovmem.system import files
@@ -41,8 +40,8 @@ class TeamFile(MarkdownFile):
     def _conflicts(self, data: bytes) -> list[conflicts.Span]:
         return conflicts.marked(data, all_escaped=True)
 
-    def _text(self) -> bytes:
-        data = MarkdownFile._text(self)
+    def text(self) -> bytes:
+        data = MarkdownFile.text(self)
         if _has_many_fences(data):
             limit = f"{MAX_FILE_FENCES // 2} code blocks"
         elif sum(1 for _ in self.scan(data)) > MAX_FILE_ENTRIES:
@@ -56,7 +55,7 @@ class TeamFile(MarkdownFile):
         id = memory.id
         if not _ID.fullmatch(id):
             id = hashlib.sha256(repr((self.name, memory.title, memory.text)).encode()).hexdigest()[:10]
-        return replace(memory, id=id, origin="team", turn="", forbids=(), corrects=())
+        return _shared(memory, id)
 
 
 class TeamFolder(Layout):
@@ -71,22 +70,47 @@ class TeamFolder(Layout):
         watched = [str(self.root.parent), str(self.root)]
         if os.path.lexists(self.root):
             try:
-                self.check_way(self.root)
+                _refuse_links(self.root)
                 found.extend(self._walk(left_out, watched))
             except StoreError as error:
                 left_out.insert(0, str(error))
         self.left_out, self.watched = left_out, watched
         return iter(found)
 
-    def check_way(self, path: Path) -> None:
-        """The checkout's root is a real path, so any difference from the real one is a link."""
-        if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):
-            cause = f"{path} is not used: it is, or lies behind, a symbolic link."
-            raise StoreError(cause, fix="Put the team's memories in the repository itself.")
+    def create(self, path: Path, data: bytes) -> None:
+        with self._writing(path):
+            _check_size(data)
+            for folder in (self.root.parent, self.root):  # Never the checkout itself, if that has gone.
+                folder.mkdir(exist_ok=True)
+            _overwrite(path, b"", data)
+            try:
+                list(self._walk([], []))
+            except StoreError as error:
+                path.unlink()
+                raise StoreError(f"{self.root} is full.", fix=error.fix) from error
 
-    def check_room(self) -> None:
-        for _ in self._walk([], []):
-            pass
+    def rewrite(self, source: MarkdownFile, change: Callable[[bytes], bytes]) -> bool:
+        """A file in which no memory is left is deleted."""
+        with self._writing(path := Path(source.path)):
+            # Any other file is a link, too large or gone.
+            old = source.read() if isinstance(source, TeamFile) else b""
+            if (new := change(old)) == old:
+                return False
+            _check_size(new)
+            if any(source.scan(new)):
+                _overwrite(path, old, new)
+            else:
+                files.remove(path)
+            return True
+
+    @contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        _refuse_links(path)
+        try:
+            yield
+        except OSError as error:
+            fix = "Check its permissions and the free disk space."
+            raise StoreError(f"{path} cannot be written: {error.strerror}.", fix=fix) from error
 
     def _walk(self, left_out: list[str], watched: list[str]) -> Iterator[TeamFile]:
         folders, names, size, start = [str(self.root)], 0, 0, len(str(self.root)) + 1
@@ -126,104 +150,41 @@ class TeamFolder(Layout):
 class TeamStore(Store):
     """One checkout's team memories. Every view sees all of them."""
 
+    layout: TeamFolder
+
     def __init__(self, folder: Path, data: Path, own: Store) -> None:
-        self._layout = self._folder = TeamFolder(folder)
+        self.layout = TeamFolder(folder)
         self._data = data / "index" / "team" / content_id(str(folder))
-        self.index = _TeamIndex(self._folder, self._data, own.embedder)
+        self.index = _TeamIndex(self.layout, self._data, own.embedder)
         self.diary, self.history = own.diary, own.history
         self._drop_indexes_of_removed_checkouts()
 
-    def add(
-        self,
-        text: str,
-        *,
-        title: str = "",
-        type: str = "fact",
-        tags: Iterable[str] = (),
-        peer: str | None = None,
-        turn: str = "",
-        date: str | None = None,
-        instead_of: Entry | None = None,
-        forbids: Iterable[str] = (),
-        corrects: Iterable[str] = (),
-    ) -> tuple[Entry, bool]:
-        """Store a memory in a new file. What concerns only one person is left out.
-
-        That is the peer, the turn, the commands that it forbids and the exchanges that it corrects.
-        """
-        date = date or dt.date.today().isoformat()
-        memory = checked(Entry(os.urandom(5).hex(), title, text, "team", "", None, date, type, (*tags,)))
+    def _add(self, memory: Entry, given_title: str, instead_of: Entry | None) -> tuple[Entry, bool]:
+        """In a file of its own."""
         self.catch_up()
         for old in self.entries(View()):
-            if is_repeat(memory, old, title):
+            if is_repeat(memory, old, given_title):
                 return old, False
+        memory = _shared(memory, os.urandom(5).hex())
         words = "-".join(re.findall(r"[^\W_]+", memory.title.lower()))[:NAME_CHARS].strip("-")
-        path = self._folder.root / f"{words or 'memory'}-{memory.id}.md"
-        with self._writing(path):
-            data = _bounded(f"{markdown.FORMAT_LINE}\n{rendered(memory)}".encode())
-            for folder in (path.parent.parent, path.parent):  # Never the checkout itself, if that has gone.
-                folder.mkdir(exist_ok=True)
-            _overwrite(path, b"", data)
-            try:
-                self._folder.check_room()
-            except StoreError as error:
-                path.unlink()
-                raise StoreError(f"{path.parent} is full.", fix=error.fix) from error
-        self.index.wake()
+        path = self.layout.root / f"{words or 'memory'}-{memory.id}.md"
+        self.layout.create(path, f"{markdown.FORMAT_LINE}\n{rendered(memory)}".encode())
         return replace(memory, source=str(path)), True
 
-    def update(self, old: Entry, new: Entry) -> Entry:
-        new = replace(new, id=old.id, origin="team", source=old.source, peer=None, turn="")
-        new = checked(replace(new, forbids=(), corrects=()))
-        with self._writing(Path(old.source)):
-            data, section = self._find(old)
-            if not section:
-                fix = "Read it again, then repeat the change."
-                raise InputError(f"The memory {old.id} was changed or removed meanwhile.", fix=fix)
-            _overwrite(Path(old.source), data, _bounded(markdown.replaced(data, section, rendered(new))))
-        self.index.purge()
-        return new
-
-    def remove(self, entry: Entry) -> None:
-        path = Path(entry.source)
-        with self._writing(path):
-            data, section = self._find(entry)
-            if section and any(TeamFile(entry.source, USER).scan(rest := markdown.without(data, section))):
-                _overwrite(path, data, rest)
-            elif section:
-                files.remove(path)
-        self.index.purge()
-
-    def remove_all(self, memories: Iterable[Entry]) -> None:
-        for memory in memories:
-            self.remove(memory)
+    def _placed(self, new: Entry, old: Entry, source: MarkdownFile) -> tuple[Entry, MarkdownFile]:
+        return _shared(replace(new, source=old.source), old.id), source
 
     def known_problems(self, peer: str | None = None) -> list[str]:
         """Only a few, and with no tag in them: a file's name is someone else's text too."""
-        found = self._folder.left_out + self.index.problems()
+        found = self.layout.left_out + self.index.problems()
         told = [problem.replace("<", "&lt;") for problem in found[:MOST_TOLD]]
         more = len(found) - len(told)
-        return [*told, f"{more:,} more in {self._folder.root} are not read."] if more else told
-
-    def _find(self, memory: Entry) -> tuple[bytes, Section | None]:
-        source = next((each for each in self._folder.sources() if each.path == memory.source), None)
-        data = source.read() if source else b""
-        found = source.scan(data) if source else ()
-        return data, next((s for s, each in found if replace(each, id=memory.id) == memory), None)
-
-    @contextmanager
-    def _writing(self, path: Path) -> Iterator[None]:
-        self._folder.check_way(path)
-        try:
-            yield
-        except OSError as error:
-            fix = "Check its permissions and the free disk space."
-            raise StoreError(f"{path} cannot be written: {error.strerror}.", fix=fix) from error
+        return [*told, f"{more:,} more in {self.layout.root} are not read."] if more else told
 
     def _drop_indexes_of_removed_checkouts(self) -> None:
         with suppress(OSError):
             if not (self._data / "folder").exists():
-                files.replace(self._data / "folder", os.fsencode(self._folder.root), durable=False)
+                files.replace(self._data / "folder", os.fsencode(self.layout.root), durable=False)
             for note in self._data.parent.glob("*/folder"):
                 if not Path(os.fsdecode(note.read_bytes())).parent.parent.is_dir():
                     shutil.rmtree(note.parent)
@@ -241,6 +202,18 @@ class _TeamIndex(MemoryIndex):
         return list(map(stamp_of, self._layout.watched))
 
 
+def _shared(memory: Entry, id: str) -> Entry:
+    """A memory without what concerns only one person."""
+    return replace(memory, id=id, origin="team", peer=None, turn="", forbids=(), corrects=())
+
+
+def _refuse_links(path: Path) -> None:
+    """The checkout's root is a real path, so any difference from the real one is a link."""
+    if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):
+        cause = f"{path} is not used: it is, or lies behind, a symbolic link."
+        raise StoreError(cause, fix="Put the team's memories in the repository itself.")
+
+
 def _size(file: os.DirEntry[str]) -> int:
     try:
         return file.stat().st_size
@@ -252,11 +225,10 @@ def _has_many_fences(data: bytes) -> bool:
     return data.count(b"\n```") + data.count(b"\n~~~") > MAX_FILE_FENCES
 
 
-def _bounded(data: bytes) -> bytes:
+def _check_size(data: bytes) -> None:
     if len(data) > MAX_FILE_BYTES or _has_many_fences(data):
         limits = f"{MAX_FILE_BYTES >> 10} KiB and {MAX_FILE_FENCES // 2} code blocks"
         raise InputError(f"A file of the team's holds at most {limits}.", fix="Split it.")
-    return data
 
 
 def _overwrite(path: Path, old: bytes, new: bytes) -> None:

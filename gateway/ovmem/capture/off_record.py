@@ -1,13 +1,15 @@
 """ "Off the record" and "pause memory": the turns of which nothing is kept, learned or sent.
 
-The prompts alone decide, so a fork or an import on another computer finds the same turns. A session has two
-states: its latest prompt's, which is in a file here, and the one at its transcript's cursor, which may lag.
+The prompts decide, so a fork or an import on another computer finds the same turns. Only a pause that lasts
+through /clear is known to this computer alone. A session has two states: its latest prompt's, which is in a
+file here, and the one at its transcript's cursor, which may lag.
 """
 
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from ovmem.app import Context
@@ -58,6 +60,8 @@ class Privacy(StrEnum):
 
     def at(self, message: Message) -> "Privacy":
         """The state of this message, which is the next of its session."""
+        if message.speaker is Speaker.HOST and message.ref:  # From ``said.inherited``.
+            return self.after(message.ref)
         return self.after(message.text, aside=message.aside) if message.speaker is Speaker.USER else self
 
 
@@ -66,6 +70,9 @@ NOTICES = {
     Privacy.PAUSED: 'Memory is paused: nothing of this session is kept until you say "resume memory".',
     Privacy.ON_RECORD: "Memory is on again. What was said during the pause stays unkept.",
 }
+NEW_SESSION = (
+    'Memory is on in this session. The pause holds for the other one; say "pause memory" for this too.'
+)
 
 
 def is_off_the_record(ctx: Context) -> bool:
@@ -77,6 +84,16 @@ def present(ctx: Context) -> Privacy | None:
     """The state at the session's latest prompt. None if it has never been off the record."""
     saved = _saved(ctx).get("state")
     return next((privacy for privacy in Privacy if privacy == saved), None)
+
+
+def is_paused(ctx: Context, session_id: str) -> bool:
+    return _saved(ctx, session_id).get("state") == Privacy.PAUSED
+
+
+def any_paused(ctx: Context) -> bool:
+    """Whether some session on this computer is paused."""
+    files = Path(paths.state(ctx.app.env), state.SESSIONS).glob(f"*-{STATE_FILE}.json")
+    return any(state.load(str(file)).get("state") == Privacy.PAUSED for file in files)
 
 
 def was_off_since(ctx: Context, at: str | None) -> bool:
@@ -110,5 +127,7 @@ def retells(message: Message) -> bool:
     return message.speaker is Speaker.COMPACTION and bool(_MENTION.search(message.text))
 
 
-def _saved(ctx: Context) -> dict[str, Any]:
-    return state.read(ctx.app.env, state.of_session(ctx.session.id, STATE_FILE)) if ctx.session else {}
+def _saved(ctx: Context, session_id: str = "") -> dict[str, Any]:
+    """By default, that of the context's own session."""
+    id = session_id or (ctx.session and ctx.session.id)
+    return state.read(ctx.app.env, state.of_session(id, STATE_FILE)) if id else {}

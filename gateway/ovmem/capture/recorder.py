@@ -1,153 +1,54 @@
 """Saves a session's new messages and its cursor in one transaction. Everything here blocks."""
 
-import hashlib
-import os
 import time
 import zlib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import reduce
 from itertools import accumulate
 
-from ovmem.app import App, Context
+from ovmem.app import Context
 from ovmem.capture import off_record
 from ovmem.capture.off_record import Privacy
-from ovmem.capture.policy import Place, Places, Verdict, judge, why_off
-from ovmem.config.session_project import SessionProject
-from ovmem.hosts import registry
+from ovmem.capture.policy import Place, Places, Verdict, judge
+from ovmem.capture.resuming import REREAD_BYTES, note_secrets
+from ovmem.capture.tracking import (
+    LOCAL,
+    OFF,
+    current_turn,
+    has_unkept_turns,
+    note_sent_until,
+    note_stored,
+    record_of,
+    route_for,
+    was_stored,
+    why_not_sent,
+)
 from ovmem.hosts.interface import Cursor
 from ovmem.hosts.json_lines import TOO_LONG
-from ovmem.model import Message, Session, Speaker
+from ovmem.model import Message, Speaker
 from ovmem.outbox.facts import Fact
 from ovmem.outbox.sessions import KEEP_S, Fate, SessionRecord
 from ovmem.outbox.turns import Use
 from ovmem.system import state
 from ovmem.text import commands
-from ovmem.text.masking import secrets_in
 from ovmem.text.typed import fingerprint
 
-OFF, LOCAL = "off", "local"  # The routes that are no login.
-REREAD_BYTES = 5_000_000  # A larger transcript takes too long to read while a prompt waits.
+__all__ = [
+    "LOCAL",
+    "OFF",
+    "REREAD_BYTES",
+    "current_turn",
+    "has_unkept_turns",
+    "note_sent_until",
+    "note_stored",
+    "record",
+    "route_for",
+    "was_stored",
+    "why_not_sent",
+]
+
 EARLIER_MESSAGES = 30  # Of a turn that is saved in parts, so many are searched for a failure.
-
-
-def route_for(ctx: Context, *folders: str) -> str | None:
-    """Where the session's messages go now: a login, LOCAL or OFF. None holds them until we can tell."""
-    if why_off(ctx, *folders, *_folders_while_held(ctx)):
-        return OFF
-    if ctx.config.doubt:
-        return None
-    backend = ctx.backend_in_use
-    # If the project's folder was gone before we read its settings, we cannot know what they allowed.
-    return ctx.outbox.logins.add(backend.server) if backend and ctx.session_project.sure else LOCAL
-
-
-def began_off(ctx: Context) -> bool:
-    """Whether the present turn's prompt was typed with capture off, or in a bypassed folder."""
-    assert ctx.session
-    record = ctx.session.prompt and ctx.outbox.sessions.get(ctx.host.session(ctx.session.id).name)
-    return bool(record and record.route == OFF)
-
-
-def resume(ctx: Context) -> Privacy:
-    """Find the secrets that a resumed or forked session holds, and give its state at its last turn."""
-    assert ctx.session
-    record, earlier = _record_of(ctx.app, ctx.host_name, ctx.session, ctx.project.cwd), []
-    with suppress(OSError):
-        if 0 < os.path.getsize(record.transcript) <= REREAD_BYTES:
-            if record.has_secrets or not record.byte_offset:
-                earlier = ctx.host.read(record.transcript, Cursor())[0]
-                _note_secrets(ctx, earlier)
-            ctx.app.followed.add(record.name)
-    return reduce(Privacy.at, earlier, Privacy(ctx.outbox.facts.get(Fact.PRIVACY, record.name) or ""))
-
-
-def hold(
-    app: App, host: str, session: Session, cwd: str, session_project: SessionProject | None, folder: str
-) -> None:
-    """Leave a session open and unread until the settings are mended. They may then bypass ``folder``."""
-    with app.outbox.transaction():
-        if folder not in ("", cwd, *(known := _held_in(app, session))):
-            app.outbox.facts.set(
-                Fact.HELD_IN, session.name, "\n".join([*known, folder]), session=session.name
-            )
-        record = _record_of(app, host, session, cwd)
-        record.route, record.open, record.owner = None, True, app.presence
-        if session_project:
-            record.settled = session_project.as_json()
-        app.outbox.sessions.save(record)
-
-
-def register(ctx: Context, route: str, prompt: str) -> None:
-    """Note an open session, so that a later start can finish it should the host be killed."""
-    assert ctx.session
-    sessions = ctx.outbox.sessions
-    with ctx.outbox.transaction():
-        record = _record_of(ctx.app, ctx.host_name, ctx.session, ctx.project.cwd)
-        if record.route == OFF and route != OFF:
-            # A turn that ended without a Stop while capture was off must not go out with the next.
-            messages = list(commands.distilled(ctx.host.read(record.transcript, _cursor(record))[0]))
-            for message in messages[: -1 if messages and messages[-1].text == prompt else None]:
-                sessions.meet(message.id, record.name, sessions.fate(message.id) or "off")
-            ctx.outbox.facts.set(Fact.UNKEPT, record.name, session=record.name)
-        sessions.save(
-            replace(
-                record, route=route, owner=ctx.app.presence, open=True, settled=ctx.session_project.as_json()
-            )
-        )
-
-
-def current_turn(ctx: Context) -> str:
-    """The id of the turn that the session is in; empty between turns, and with no session."""
-    if not ctx.session:
-        return ""
-    name, prompt = ctx.session.name, ctx.session.prompt
-    last = ctx.outbox.turns.last(name)
-    if last and not last.ended and prompt in ("", last.prompt):
-        return last.id
-    return prompt and ctx.outbox.turns.following(name, prompt).id
-
-
-def end_interrupted(ctx: Context, route: str) -> None:
-    """End a turn that had no Stop, or a second one with the same words would be taken for it."""
-    assert ctx.session
-    record(ctx, route)
-    with ctx.outbox.transaction():
-        if (last := ctx.outbox.turns.last(ctx.session.name)) and last.answered:
-            ctx.outbox.turns.save(ctx.session.name, replace(last, ended=True))
-
-
-def has_unkept_turns(ctx: Context, name: str, forgotten: set[str]) -> bool:
-    """Whether any was forgotten or not captured. A compaction's summary or a subagent may retell it."""
-    turns = (name, *ctx.outbox.turns.of(name), *ctx.outbox.sessions.turns_met(name))
-    return ctx.outbox.facts.has(Fact.UNKEPT, name) or not forgotten.isdisjoint(turns)
-
-
-def note_stored(ctx: Context, prompt: str) -> None:
-    """A request to remember that has been carried out is neither sent nor carried out again."""
-    ctx.outbox.facts.set(Fact.STORED, _hash(prompt), session=ctx.session.name if ctx.session else "")
-
-
-def was_stored(ctx: Context, message: Message) -> bool:
-    """Whether it is a request to remember that has been carried out."""
-    return message.speaker is Speaker.USER and ctx.outbox.facts.has(Fact.STORED, _hash(message.text))
-
-
-def note_sent_until(ctx: Context, times: Mapping[str, datetime]) -> None:
-    """The upstream plugin has sent these sessions so far, so resuming one sends only what is later."""
-    if times:
-        with ctx.outbox.transaction():
-            for name, until in times.items():
-                ctx.outbox.facts.set(Fact.SENT_UNTIL, name, until.isoformat(), session=name)
-
-
-def why_not_sent(ctx: Context, message: Message, verdict: Verdict) -> str:
-    until = ctx.session and ctx.outbox.facts.get(Fact.SENT_UNTIL, ctx.session.name)
-    if until and message.at and message.at <= until:
-        return "sent by the upstream plugin"
-    return "already stored as a memory" if was_stored(ctx, message) else verdict.skipped
 
 
 def record(
@@ -161,17 +62,19 @@ def record(
     close: bool = False,
     importing: bool = False,
     learning: bool = True,
+    scripted: bool = False,
 ) -> int:
     """Take what is new in the transcript, or ``messages`` from a host with none. Gives the number queued.
 
     A ``reply`` ends the turn, and may not be in the transcript yet. A hook gives the ``folder`` in which the
     session is at this moment. With ``importing``, messages that were met before are sent after all if there
-    was no server, and are added to the history if it lacks them.
+    was no server, and are added to the history if it lacks them. A hook may know that the prompts were
+    ``scripted``, where the transcript does not.
     """
     assert ctx.session
     outbox, session = ctx.outbox, ctx.session
-    before = _record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
-    cursor = _cursor(before)
+    before = record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
+    cursor = Cursor(before.byte_offset, before.anchor)
     if messages is None:
         messages, cursor = ctx.host.read(session.transcript, cursor)
     elif not importing:  # The outbox forgets an old session, which must not look new when it is resumed.
@@ -179,20 +82,23 @@ def record(
         messages = [message for message in messages if not message.at or message.at > oldest]
     if not (messages or reply is not None or commit or close):
         return 0
+    if scripted:
+        messages = [replace(each, typed=False) if _opens_turn(each) else each for each in messages]
     if before.has_secrets and session.name not in ctx.app.followed:
-        _note_secrets(ctx, ctx.host.read(before.transcript, Cursor())[0])
+        note_secrets(ctx, ctx.host.read(before.transcript, Cursor())[0])
     ctx.app.followed.add(session.name)
     judged = _judged(ctx, messages)
     last_words = None if reply is None else _judged_reply(ctx, reply, judged)
     # One transaction: a cursor that moved without its messages would lose them for good.
     with outbox.transaction():
         batch = _Batch(ctx, route, folder, importing, learning)
+        batch.inherit(messages)
         batch.take_all(judged, last_words)
         if close and session.subagent:
             batch.report_to_parent([verdict.message for _, verdict in judged])
         threshold = 0 if commit or close else ctx.settings.commit_token_threshold
         committed, pending = outbox.queue.add_commit(session.name, from_tokens=threshold)
-        saved = _record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
+        saved = record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
         saved.messages += batch.queued
         saved.commits += committed
         saved.route, saved.open, saved.settled = route, not close, ctx.session_project.as_json()
@@ -249,6 +155,13 @@ class _Batch:
     @property
     def _is_off(self) -> bool:
         return self._route == OFF or bool(self._privacy)
+
+    def inherit(self, messages: Sequence[Message]) -> None:
+        """Take on the privacy of the prompts that the transcript continues but does not hold."""
+        for message in messages:
+            if message.speaker is Speaker.HOST:
+                self._privacy = self._privacy.at(message)
+                self._was_off_record = self._was_off_record or bool(self._privacy)
 
     def take_all(self, judged: list[tuple[Message, Verdict]], reply: Message | None) -> None:
         """``reply`` is the one that came with Stop."""
@@ -460,45 +373,12 @@ def _report(ctx: Context, saved: SessionRecord, queued: int, committed: bool, pe
     ctx.log("auto-capture", "pending_enqueue", **fields)
 
 
-def _folders_while_held(ctx: Context) -> list[str]:
-    """The other folders in which the turns that are held now may have been typed."""
-    if not (ctx.session and (folders := _held_in(ctx.app, ctx.session))):
-        return []
-    record = ctx.outbox.sessions.get(ctx.session.name)
-    return folders if record and record.route is None else []
-
-
-def _held_in(app: App, session: Session) -> list[str]:
-    return (app.outbox.facts.get(Fact.HELD_IN, session.name) or "").splitlines()
-
-
-def _record_of(app: App, host: str, session: Session, cwd: str) -> SessionRecord:
-    """The saved record, or a new one, with this event's transcript."""
-    record = app.outbox.sessions.get(session.name) or SessionRecord(
-        session.name, registry.named(host).prefix, session.id, cwd, session.subagent
-    )
-    record.transcript = session.transcript or record.transcript
-    return record
-
-
-def _note_secrets(ctx: Context, messages: Sequence[Message]) -> None:
-    """Secrets are held only in memory, so a process that is new to the session finds them again."""
-    assert ctx.session
-    secrets = ctx.app.session_secrets.setdefault(ctx.session.id, set())
-    for message in commands.distilled(messages):
-        secrets |= secrets_in(message.text) | secrets_in(message.command)
-
-
 def _opens_turn(message: Message) -> bool:
     return message.speaker is Speaker.USER and not message.aside
 
 
 def _reply_key(reply: Message) -> str:
     return f"{reply.turn}:{zlib.crc32(reply.text.encode(errors='replace')):x}"
-
-
-def _hash(prompt: str) -> str:
-    return hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:16]
 
 
 def _time(text: str | None) -> str | None:
@@ -508,7 +388,3 @@ def _time(text: str | None) -> str | None:
     except (ValueError, OverflowError, OSError):
         return None
     return text
-
-
-def _cursor(record: SessionRecord) -> Cursor:
-    return Cursor(record.byte_offset, record.anchor)

@@ -9,7 +9,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from ovmem.app import App, Context
-from ovmem.capture import off_record, recorder
+from ovmem.capture import off_record, recorder, resuming, tracking
 from ovmem.capture.off_record import Privacy
 from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
@@ -18,6 +18,7 @@ from ovmem.memories import filing
 
 BETWEEN_SUMMARIES_S = 1800.0  # Or one busy session would use up the day's calls.
 FILING_WAIT_S = 0.2
+UNFILED_MESSAGES, UNFILED_CHARS = 300, 4_000
 LEFT_OVER_DELAY_S = 1.0  # After the first prompt's recall.
 
 
@@ -26,10 +27,19 @@ class Capture:
         self._app = app
         self._registered: dict[str, str | None] = {}  # The route that the outbox has for each open session.
         self._prompted: set[str] = set()
+        self._latest_id = ""  # Of the session that was prompted last.
         self._unfiled: set[str] = set()
         self._filing, self._summaries = _Timers(app, self._file), _Timers(app, self.summarise)
         self._summarised_at: dict[str, float] = {}
         self._swept = False
+
+    async def on_start(self, ctx: Context, hook: Hook) -> None:
+        """A pause lasts until the user ends it, so it holds in a fork and after /clear."""
+        parents = hook.event.parents
+        if hook.event.text == "clear":  # Codex starts another gateway then, and leaves the old session open.
+            parents = [self._latest_id] if self._latest_id else await run_sync(resuming.open_in_folder, ctx)
+        if parents:
+            await run_sync(resuming.inherit_pause, ctx, parents)
 
     async def on_prompt(self, ctx: Context, hook: Hook, *, repeated: bool) -> None:
         """A ``repeated`` prompt has the words of the turn that is under way."""
@@ -39,23 +49,23 @@ class Capture:
             self._swept = True
             self._app.spawn(self._summarise_left_over)
 
-        before, first = off_record.present(ctx), name not in self._prompted
-        if first and hook.event.text:
-            self._prompted.add(name)
-            with suppress(StoreError):  # The next step reports it.
-                found = await run_sync(recorder.resume, ctx)
-                before = found if before is None else before
         if hook.event.text:
-            _follow_privacy(ctx, hook, before or Privacy.ON_RECORD, first=first)
+            await self._follow_privacy(ctx, hook)
+        # Until a prompt has been searched by, even the session's own turns may be recalled.
+        own = name if hook.conversation.searched else ""
 
         def note() -> str | None:
-            route = recorder.route_for(ctx, hook.event.cwd)
+            route = tracking.route_for(ctx, hook.event.cwd)
             if route and self._registered.get(name) != route:
-                recorder.register(ctx, route, hook.event.text)
+                tracking.register(ctx, route, hook.event.text)
                 self._registered[name] = route
             if route and repeated:
-                recorder.end_interrupted(ctx, route)
-            hook.turn = recorder.current_turn(ctx)
+                recorder.record(ctx, route)
+                tracking.end_answered_turn(ctx)
+            hook.turn = tracking.current_turn(ctx)
+            if own in self._app.shared.unfiled_turns:
+                filings = ctx.outbox.unfiled.of(name, last=UNFILED_MESSAGES)
+                hook.unfiled = "\n".join(each.message.text[:UNFILED_CHARS] for each in filings)
             return route
 
         try:
@@ -63,7 +73,7 @@ class Capture:
                 await self.hold(hook)
         except StoreError as error:
             hook.tell("disk", str(error), kind="failing")
-        await self._await_ended_turns(name if hook.conversation.searched else "")
+        await self._await_ended_turns(own)
 
     async def hold(self, hook: Hook) -> None:
         """While the settings cannot tell what may be kept, the session is left to be read later."""
@@ -71,7 +81,7 @@ class Capture:
         self._registered.pop(session.name, None)
         app, folder = self._app, hook.event.cwd
         await run_sync(
-            recorder.hold, app, app.host_name, session, conversation.cwd, conversation.session_project, folder
+            tracking.hold, app, app.host_name, session, conversation.cwd, conversation.session_project, folder
         )
 
     async def save(self, ctx: Context, hook: Hook) -> None:
@@ -80,7 +90,7 @@ class Capture:
         close = moment in (Moment.END, Moment.SUBAGENT_STOP)
 
         def record() -> str | None:
-            if route := recorder.OFF if recorder.began_off(ctx) else recorder.route_for(ctx, event.cwd):
+            if route := tracking.OFF if tracking.began_off(ctx) else tracking.route_for(ctx, event.cwd):
                 recorder.record(
                     ctx,
                     route,
@@ -89,6 +99,7 @@ class Capture:
                     commit=moment is Moment.COMPACT,
                     close=close,
                     folder=event.cwd or ctx.project.cwd,
+                    scripted=event.scripted,
                 )
                 if not self._app.resident:
                     filing.file(ctx)
@@ -117,6 +128,27 @@ class Capture:
         self._summaries.cancel(name)
         self._summarised_at[name] = time.time()
         await summaries.summarise(self._app, name)
+
+    async def _follow_privacy(self, ctx: Context, hook: Hook) -> None:
+        """Note whether this prompt is off the record, and tell the user. A resumed session is told again."""
+        event, notices = hook.event, hook.outcome.notices
+        before, first = off_record.present(ctx), event.session.name not in self._prompted
+        if first:
+            self._prompted.add(event.session.name)
+            with suppress(StoreError):  # The next step reports it.
+                resume = partial(resuming.resume, ctx, event.messages, is_new=not hook.conversation.turn)
+                found, hook.copied_turns = await run_sync(resume)
+                before = found if before is None else before
+        privacy = (before or Privacy.ON_RECORD).after(event.text)
+        if privacy or before:
+            off_record.set_present(ctx, privacy)
+        if privacy is Privacy.ONE_TURN or (
+            Privacy.PAUSED in (privacy, before) and (first or privacy != before)
+        ):
+            notices.append(off_record.NOTICES[privacy])
+        elif first and self._latest_id and off_record.is_paused(ctx, self._latest_id):
+            notices.append(off_record.NEW_SESSION)
+        self._latest_id = event.session.id
 
     def _schedule(self, ctx: Context, name: str, moment: Moment) -> None:
         self._unfiled.add(name)
@@ -165,15 +197,6 @@ class Capture:
         from ovmem.memories import summaries
 
         await summaries.summarise_left_over(self._app)
-
-
-def _follow_privacy(ctx: Context, hook: Hook, before: Privacy, *, first: bool) -> None:
-    """Note whether this prompt is off the record, and tell the user. A resumed session is told again."""
-    privacy = before.after(hook.event.text)
-    if privacy or before:
-        off_record.set_present(ctx, privacy)
-    if privacy is Privacy.ONE_TURN or (Privacy.PAUSED in (privacy, before) and (first or privacy != before)):
-        hook.outcome.notices.append(off_record.NOTICES[privacy])
 
 
 class _Timers:

@@ -68,6 +68,8 @@ class Hook:
     outcome: Outcome = field(default_factory=Outcome)
     shown: list[Shown] = field(default_factory=list)
     turn: str = ""  # The id of the one that a prompt opens.
+    copied_turns: list[str] = field(default_factory=list)  # The exchanges that a fork's first prompt follows.
+    unfiled: str = ""  # What the session's last turn said, if a prompt comes before that is filed.
     reason: str = ""  # Why a prompt drew nothing, if so.
 
     def tell(self, topic: str, notice: str, *, kind: str | None = None) -> None:

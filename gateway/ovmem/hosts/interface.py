@@ -29,7 +29,7 @@ _VIKING_POINTER = (
 class Moment(Enum):
     """What has happened in a conversation. The comments say what ``Event.text`` holds."""
 
-    START = auto()  # How: startup, resume, clear or compact.
+    START = auto()  # How: startup, resume, fork, clear or compact.
     PROMPT = auto()  # What the person typed.
     WORKING = auto()  # A turn is under way, and can be saved so far.
     STOP = auto()  # The last reply, which may not be in the transcript yet.
@@ -57,6 +57,7 @@ class Event(NamedTuple):
     plan: str = ""  # The approved plan that the prompt asks to have carried out.
     rewound: bool = False  # Earlier prompts were taken back, with all that we gave the model for them.
     compacted_at: str = ""  # ISO 8601, in UTC. When the model lost its context, if no event told us.
+    parents: Sequence[str] = ()  # The ids of the sessions of which a fork may be the copy.
 
 
 @dataclass

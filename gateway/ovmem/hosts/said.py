@@ -34,6 +34,11 @@ def by_host(base: Message, what: str = "made by the host") -> Message:
     return replace(base, speaker=Speaker.HOST, text=what)
 
 
+def inherited(prompt: Message) -> Message:
+    """A prompt from a file that this one continues. It is not kept, but it may have paused memory."""
+    return replace(by_host(prompt, "a prompt of an earlier transcript"), ref=prompt.text)
+
+
 def plan(base: Message, text: str) -> Message:
     return replace(base, id=f"{base.id}-plan", speaker=Speaker.PLAN, text=text)
 

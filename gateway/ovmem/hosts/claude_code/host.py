@@ -43,6 +43,9 @@ class ClaudeCodeHost(Host):
         match name:
             case "UserPromptSubmit":
                 return _prompt(session, cwd, text_at(payload, "prompt"))
+            case "SessionStart" if payload.get("source") == "fork":
+                parents = lookback.forked_from(session.transcript, payload.get("seconds_since_last_response"))
+                return Event(Moment.START, session, cwd, "fork", parents=list(parents))
             case "SubagentStop":
                 return self.subagent_stop(payload)
             case "PreToolUse" if tool.startswith("mcp__"):

@@ -1,6 +1,8 @@
 """What a prompt's hook can learn from the end of Claude Code's files, which lack that prompt so far."""
 
 import json
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +16,7 @@ from ovmem.system import state
 SCHEDULING_TOOLS = ("CronCreate", "ScheduleWakeup")
 REWIND_COMMANDS = ("/rewind", "/undo", "/checkpoint")
 HISTORY_BYTES = 64 << 10
+FORK_SLACK_S = 15  # Between the host's reading of the clock and ours.
 
 
 def was_scheduled(path: str, cwd: str, prompt: str) -> bool:
@@ -56,3 +59,23 @@ def restarted_at(path: str) -> str:
         if transcript.is_first(last) and transcript.replaced_by(path, last):
             return datetime.fromisoformat(text_at(last, "timestamp")).isoformat()
     return ""
+
+
+def forked_from(path: str, quiet_s: object) -> Iterator[str]:
+    """The ids of the sessions whose last reply came ``quiet_s`` ago.
+
+    The host tells no more of a fork's parent, and writes the fork's file only after its first prompt.
+    """
+    if not isinstance(quiet_s, int | float):
+        return
+    replied_s = time.time() - quiet_s
+    for file in Path(path).parent.parent.glob("*/*.jsonl"):
+        with suppress(OSError, ValueError):
+            if file.stat().st_mtime > replied_s - FORK_SLACK_S:
+                entries = json_lines.backwards(file, '"type":"assistant"')
+                reply = next((each for each in entries if each.get("type") == "assistant"), None)
+                if (
+                    abs(datetime.fromisoformat(text_at(reply, "timestamp")).timestamp() - replied_s)
+                    < FORK_SLACK_S
+                ):
+                    yield file.stem

@@ -38,6 +38,9 @@ class CodexHost(Host):
                 return Event(
                     Moment.PROMPT, session, cwd, words, plan=plan, scripted=scripted, rewound=rewound
                 )
+            case "SessionStart" if payload.get("source") == "fork" and not session.subagent:
+                parent = text_at(transcript.header(session.transcript), "forked_from_id")
+                return Event(Moment.START, session, cwd, "fork", parents=[parent] if parent else [])
             case "SubagentStop":
                 return self.subagent_stop(payload)
             case "PreToolUse" if payload.get("tool_name") == "Bash":

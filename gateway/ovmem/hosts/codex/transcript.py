@@ -151,6 +151,7 @@ class Reader(json_lines.Reader):
         """The branch is that of this moment, so a reading that begins later does not know it."""
         self._from_start = True
         self._branch, self._cwd = text_at(self._header, "git", "branch"), text_at(self._header, "cwd")
+        yield from map(said.inherited, _earlier_prompts(self.path))
         if _continues_a_rewind(self.path) and (first := _first_taken_back(self.path, self._header)):
             yield said.rewind(base, first)
         elif self._older and is_persons(self._header) and (parent := text_at(self._header, "forked_from_id")):
@@ -215,11 +216,29 @@ def _first_taken_back(path: str, header: Entry) -> str:
     base = object_at(header, "history_base")
     earlier = [file for file in _files_of(header["id"], beside=path) if file.name < Path(path).name]
     for file in dropwhile(lambda each: not each.stem.endswith(base.get("thread_id", "")), earlier):
-        for entry in json_lines.entries(file, b'"UserMessage"'):
-            if entry.get("ordinal", 0) >= base.get("end_ordinal_exclusive", 0):
-                for message in json_lines.messages_of(entry, Reader().messages):
-                    return message.id
+        for ordinal, prompt in _prompts_in(file):
+            if ordinal >= base.get("end_ordinal_exclusive", 0):
+                return prompt.id
     return ""
+
+
+def _earlier_prompts(path: str) -> Iterator[Message]:
+    """Those of the files on which a fork or a rewind builds. It copies nothing from them."""
+    base = object_at(header(path), "history_base")
+    thread = text_at(base, "thread_id")
+    for file in _files_of(thread, beside=path) if thread else ():
+        if file.stem.endswith(thread):
+            yield from _earlier_prompts(str(file))
+            yield from (
+                prompt for ordinal, prompt in _prompts_in(file) if ordinal < base["end_ordinal_exclusive"]
+            )
+
+
+def _prompts_in(file: Path) -> Iterator[tuple[int, Message]]:
+    """Each with the number of its line in the thread."""
+    for entry in json_lines.entries(file, b'"UserMessage"'):
+        for message in json_lines.messages_of(entry, Reader().messages)[:1]:
+            yield entry.get("ordinal", 0), message
 
 
 def _files_of(thread: str, *, beside: str) -> list[Path]:

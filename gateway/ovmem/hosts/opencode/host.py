@@ -38,7 +38,10 @@ class OpenCodeHost(Host):
                 return Event(Moment.SUBAGENT_START, session, cwd)
             case "chat.message":
                 words, rewound = messages.typed(payload.get("parts")), bool(payload.get("undone"))
-                return Event(Moment.PROMPT, session, cwd, words, scripted=scripted, rewound=rewound)
+                earlier, _ = messages.read(payload.get("earlier"))
+                return Event(
+                    Moment.PROMPT, session, cwd, words, messages=earlier, scripted=scripted, rewound=rewound
+                )
             case "tool.failed":
                 output, command = text_at(payload, "printed"), text_at(payload, "command")
                 return Event(Moment.FAILURE, session, cwd, output, command)

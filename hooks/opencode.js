@@ -126,7 +126,7 @@ export const Ovmem = async ({ client, directory }) => {
   function sessionOf(id) {
     if (!sessions.has(id)) {
       const info = within(WAIT_MS.start, client.session.get({ path: { id } }))
-      sessions.set(id, { id, info, cursor: undefined, prompted: false, saving: Promise.resolve() })
+      sessions.set(id, { id, info, cursor: undefined, prompted: false, prompts: new Map(), saving: Promise.resolve() })
     }
     return sessions.get(id)
   }
@@ -148,11 +148,14 @@ export const Ovmem = async ({ client, directory }) => {
   const ask = (name, id, fields) => within(WAIT_MS.prompt, hook(name, sessionOf(id), fields, WAIT_MS.prompt))
 
   /** The messages after the cursor, fetched from the end so that a long session costs no more. */
-  async function unsaved({ id, cursor }) {
+  async function unsaved({ id, cursor, prompts }) {
     for (let limit = PAGE; ; limit *= 4) {
       const { data } = await client.session.messages({ path: { id }, query: { limit } })
       const at = data.findIndex(({ info }) => info.id === cursor)
-      if (at >= 0 || data.length < limit) return data.slice(at + 1).map(slimMessage)
+      if (at < 0 && data.length >= limit) continue
+      const messages = data.slice(at + 1).map(slimMessage)
+      for (const each of messages) if (each.info.role === "user") prompts.set(each.info.id, each)
+      return messages
     }
   }
 
@@ -167,12 +170,21 @@ export const Ovmem = async ({ client, directory }) => {
     return (session.saving = session.saving.then(job).catch(() => ({})))
   }
 
+  /** The prompts and summaries that a fork or a resumed session starts with. They may have paused memory. */
+  async function earlierIn(session) {
+    const messages = session.prompts.size ? [] : await within(WAIT_MS.start, unsaved(session))
+    return messages?.filter(({ info }) => info.role === "user" || info.summary)
+  }
+
   async function recall(sessionID, parts) {
     const session = sessionOf(sessionID)
-    const undone = await reverts.get(sessionID)?.message
+    const revert = reverts.get(sessionID)
     reverts.delete(sessionID)
+    // A prompt that follows /undo at once removes the message before it can be fetched.
+    const undone = revert && (session.prompts.get(revert.messageID) ?? (await revert.message))
     Object.assign(session, { prompted: true, undone: undone ?? session.undone })
-    return (await hook("chat.message", session, { parts: parts.map(slim), undone }, WAIT_MS.prompt)).context
+    const fields = { parts: parts.map(slim), undone: Boolean(revert), earlier: await earlierIn(session) }
+    return (await hook("chat.message", session, fields, WAIT_MS.prompt)).context
   }
 
   /** /undo only notes the first message to go, and /redo drops that note. The next prompt removes them. */

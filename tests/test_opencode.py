@@ -58,6 +58,23 @@ def test_the_briefing_comes_first_and_after_compaction_and_recall_with_each_mess
     assert "Indent with tabs." in host.prompt("Go on.")
 
 
+def test_undo_is_noticed_though_the_next_prompt_has_already_removed_the_message(home, host):
+    home.write(FOUR_MEM, {"autoCaptureDelayMs": 0})
+    host.memory({"mode": "add", "content": "Indent with tabs.", "type": "preference"})
+    host.prompt("Move the jobs to Celery.")
+    host.reply("Moved.")
+    wait_until(lambda: "Moved." in diary(home))
+
+    host.undo()
+
+    assert "Indent with tabs." in host.prompt("Use cron.")
+    host.reply("Done.")
+    host.dispose()
+    [file] = home.openviking.glob("history/*/*.md")
+    exchanges = file.read_text(encoding="utf-8").split("\n## ")[1:]
+    assert [("Celery" in each, "rewound" in each) for each in exchanges] == [(True, True), (False, False)]
+
+
 def test_four_mems_settings_turn_off_toasts_the_briefing_and_capture(home, server, host):
     home.write(FOUR_MEM, {"showToasts": False, "autoCaptureEnabled": False, "injection": {"enabled": False}})
     host.memory({"mode": "add", "content": "Indent with tabs.", "type": "preference"})

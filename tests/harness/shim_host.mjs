@@ -6,10 +6,12 @@ const sessionID = "ses_1"
 const messages = []
 const toasts = []
 let fetched = 0
+let made = 0
 
 const client = {
   session: {
     get: async () => ({ data: { id: sessionID } }),
+    message: async () => ({}), // As when the next prompt has removed it.
     messages: async ({ query }) => {
       const data = messages.slice(-query.limit)
       fetched += data.length
@@ -25,9 +27,9 @@ const emit = (type, properties) => hooks.event({ event: { type, properties: { se
 const failed = (error) => `Error: ${error.message}`
 
 function message(role, text, ...parts) {
-  const at = Date.now() + messages.length
-  const info = { id: `msg_${messages.length}`, role, time: { created: at, completed: at } }
-  return { info, parts: [{ id: `prt_${messages.length}`, type: "text", text }, ...parts] }
+  const at = Date.now() + ++made
+  const info = { id: `msg_${made}`, role, time: { created: at, completed: at } }
+  return { info, parts: [{ id: `prt_${made}`, type: "text", text }, ...parts] }
 }
 
 const methods = {
@@ -41,6 +43,12 @@ const methods = {
   reply(text, ...parts) {
     messages.push(message("assistant", text, ...parts))
     return emit("session.status", { status: { type: "idle" } })
+  },
+  async undo() {
+    const [first] = messages.splice(messages.findLastIndex(({ info }) => info.role === "user"))
+    await emit("session.updated", { info: { id: sessionID, revert: { messageID: first.info.id } } })
+    await emit("message.removed", { messageID: first.info.id })
+    await emit("session.updated", { info: { id: sessionID } })
   },
   async compact() {
     const output = { context: [] }

@@ -3,7 +3,6 @@
 import json
 import socket
 import subprocess
-import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,7 +20,6 @@ pytestmark = pytest.mark.real
 
 HOSTS = ["claude", "opencode", "codex", "gemini", "copilot"]
 COMMIT = "git commit --allow-empty -m 'Queue the invoices'"
-TYPING_S = 3
 ENDING = "The invoices now go through the queue, and the retry limit still has to be set for the nightly job."
 
 
@@ -168,7 +166,6 @@ def test_after_undo_opencode_is_briefed_again_and_the_work_is_not_recalled(start
     id = wait_until(new_session)
     first = say("Send the invoices through Celery. [[first]]")["info"]["parentID"]
     client.post(f"/session/{id}/revert", json={"messageID": first}).raise_for_status()
-    time.sleep(TYPING_S)  # Meanwhile the plugin reads the undone message, which the next prompt removes.
     say("Use cron.")
 
     assert_briefed_again_and_not_recalled(agent, home, project, rule)

@@ -113,7 +113,7 @@ def test_four_mems_diary_shows_only_when_all_is_asked_for(store, tmp_path):
     path.write_text(text, encoding="utf-8")
 
     store.diary.compact(1, date(2027, 1, 1))
-    store.diary.edit_all(["ports"], lambda account, _: account.lines.clear())
+    store.diary.edit_all(["ports"], lambda account, _: account.clear())
 
     assert day(store) == []
     assert day(store, view=ALL) == [("09:00 — Session Activity", "### Topics\n- ports")]

@@ -204,6 +204,25 @@ def test_forgetting_reads_no_ended_sessions_settings(agent, session, project, mo
     assert "Forgot" in session.text("memory_forget", id=id)
 
 
+def test_forgetting_reads_each_session_once_and_finds_what_the_index_leaves_out(
+    home, agent, session, monkeypatch
+):
+    history, code = agent.app.context().store.history, "The walrus safe opens with 4711."
+    for number in range(20):
+        said = [code, "Mended the ledger."] if number == 7 else ["Mended the cart."]
+        messages = [Message("", Speaker.ASSISTANT, text, turn=f"{number:08}") for text in said]
+        history.add(SHOP, f"cc-{number}", messages)
+    session.prompt("Store it")
+    id, read = session.store(code), history.files.read
+    session.stop()
+    names = []
+    monkeypatch.setattr(history.files, "read", lambda scope, name: names.append(name) or read(scope, name))
+
+    session.text("memory_forget", id=id)
+
+    assert names.count("cc-3") == 1 and home.files_holding("walrus") == []
+
+
 def test_replaces_keeps_what_is_not_given(session):
     old = session.store(
         "Indent with tabs.", title="Indentation", type="preference", tags=["style"], scope="global"

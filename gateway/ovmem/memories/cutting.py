@@ -1,8 +1,10 @@
 """Decides which words go with a forgotten statement: in the history, and in each copy of a message."""
 
 from ovmem.model import Entry, Speaker, View
-from ovmem.store.account import ASKED, TITLE_CHARS, Account
-from ovmem.store.exchanges import Exchange
+from ovmem.store.account import Account
+from ovmem.store.exchanges import Exchange, fault, holds_any, spans
+from ovmem.store.history import EVERYTHING
+from ovmem.store.sessions import SessionFiles
 from ovmem.text import tombstones
 from ovmem.text.statements import Cut, Statement
 from ovmem.text.typed import one_line
@@ -21,6 +23,27 @@ class Cutter:
         self.tombstones: set[str] = set()  # Of the rewordings that went.
         # By their project and first characters, then by their text.
         self._messages: dict[tuple[str | None, str], dict[str, Cut]] = {}
+
+    def search(self, files: SessionFiles) -> tuple[list[Exchange], list[str]]:
+        """The exchanges of its turns and those that may say it, and what cannot be read in their files.
+
+        The index cannot tell: it leaves out commands, narration and short remarks, and may be behind.
+        """
+        found, faults, may_be_in = [], [], self.statement.may_be_in
+        words = [word for word in self.statement.telling_words().lower().split() if word.isascii()]
+        reached = set(files.scopes(self.reach)) if self.reach else set()
+        for scope, name in files.all(self.reach if self.reach and not self.turns else EVERYTHING):
+            data = files.read(scope, name)
+            text = data.decode(errors="replace") if scope in reached else ""
+            is_garbled = "\ufffd" in text and all(word in text.replace("\0", "").lower() for word in words)
+            if is_garbled or may_be_in(text) or (self.turns and holds_any(data, self.turns)):
+                for span in reversed(list(spans(data))):
+                    body = data[span.body : span.end].decode(errors="replace")
+                    if span.id in self.turns or (text and may_be_in(body)):
+                        found.append(files.parse(scope, name, data, span))
+                if reason := fault(data):
+                    faults.append(f"{files.path(scope, name)} {reason}.")
+        return found, faults
 
     def exchange(self, exchange: Exchange, *, retells: bool) -> dict[str, Cut]:
         """The texts that change. If it ``retells`` one of the turns, its summary loses rewordings too."""
@@ -53,7 +76,7 @@ class Cutter:
         """Change the entry, and give the sentences that left it."""
         own, spared = account.lines_of(self.turns), account.lines_of(self.spared)
         summary = account.summary if own or entry.id in self.turns else []
-        title, removed = account.title, []
+        removed = []
 
         def change(words: str) -> str:
             if any(line.endswith(words) for line in spared):
@@ -65,9 +88,6 @@ class Cutter:
             return cut.kept
 
         account.rewrite(change)
-        if account.title != title:
-            asks = (line.removeprefix(ASKED) for line in account.lines if line.startswith(ASKED))
-            account.title = one_line(next(asks, account.title), TITLE_CHARS)
         return removed
 
     def _message(self, text: str, peer: str | None, *, reworded: bool) -> Cut:
@@ -81,7 +101,12 @@ class Cutter:
         return cut
 
     def _reaches(self, peer: str | None) -> bool:
-        return bool(self.reach and (self.reach.everything or peer in (self.reach.peers or (None,))))
+        return bool(self.reach and is_within(self.reach, peer))
+
+
+def is_within(view: View, peer: str | None) -> bool:
+    """Whether a view covers this project's conversations."""
+    return view.everything or peer in (view.peers or (None,))
 
 
 def _key(text: str, peer: str | None) -> tuple[str | None, str]:

@@ -1,21 +1,20 @@
 """Takes what is forgotten out of our own files, and notes each thing that leaves them. All of it blocks."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ovmem.app import Context
-from ovmem.capture.recorder import current_turn
+from ovmem.capture.tracking import current_turn
 from ovmem.delivery import mirror
 from ovmem.errors import StoreError
-from ovmem.memories import filing, storing, unwanted
+from ovmem.memories import filing, storing
 from ovmem.memories.cutting import Cutter
-from ovmem.memories.forgotten import Forgotten, Removed
+from ovmem.memories.forgotten import Forgotten, Place, Removed
 from ovmem.model import Entry, Speaker, View, repeats_start
 from ovmem.store.account import Account
 from ovmem.store.exchanges import Exchange
-from ovmem.store.layout import Layout
 from ovmem.system import debuglog
 from ovmem.text import tombstones
 from ovmem.text.statements import Statement, Topic
@@ -24,8 +23,6 @@ from ovmem.text.typed import one_line
 FROM_EXCHANGE = "from-exchange"  # The tag of a memory that was made of the exchange which its turn names.
 IMPORTED = "imported"  # The tag of a copy of a host's note. Its turn is a hash of where the note is.
 QUOTED_CHARS = 160
-SOUGHT_IDS = 50  # For more, reading every diary entry is quicker than searching each file for each id.
-ANY_ENTRY = "<!-- id:"
 
 
 def memories_from(ctx: Context, name: str) -> list[Entry]:
@@ -38,6 +35,8 @@ def memories_from(ctx: Context, name: str) -> list[Entry]:
 
 
 class Eraser:
+    """It first files all that has been said, so that the files hold it."""
+
     def __init__(self, ctx: Context, outcome: Forgotten) -> None:
         self._ctx, self._outcome = ctx, outcome
         self._store, self._history, self._outbox = ctx.store, ctx.store.history, ctx.outbox
@@ -46,19 +45,16 @@ class Eraser:
         self._cut_turns: set[str] = set()  # The log may have their prompts before the history does.
         self._texts: list[str] = []  # Of the memories that went.
         self._change: Callable[[str, str | None], str] = lambda text, peer: text
-
-    def catch_up(self) -> None:
-        """File all that has been said, so that the files hold it."""
         with self._step():
-            filing.catch_up_all(self._ctx.app)
+            filing.catch_up_all(ctx.app)
         with self._step():
-            self._asking_turn = current_turn(self._ctx)
+            self._asking_turn = current_turn(ctx)
 
     def memory(self, memory: Entry, twins: Sequence[Entry] = ()) -> None:
         ctx, statement = self._ctx, Statement(memory.text)
         with self._erasing():
             if memory.origin != "server":  # A failure here ends it: nothing has been forgotten.
-                if self._outcome.memory:
+                if self._outcome.memory and memory.origin == "store":
                     self._rename_copies(memory)
                 storing.store_for(ctx, team=memory.origin == "team").remove(memory)
             self._note_dropped([memory, *twins], forgotten=True)
@@ -99,7 +95,7 @@ class Eraser:
         peers = self._ctx.view().peers
         with self._erasing():
             self._remove_memories(memories, forgotten=True)
-            self._remove_diary_entries([ANY_ENTRY], lambda entry: entry.peer in peers)
+            self._remove_diary_entries(None, lambda entry: entry.peer in peers)
             names = [each.name for each in self._history.sessions(View(peers))]
             with self._step():  # With the history off, only the outbox knows them.
                 names += self._outbox.sessions.of_projects(peers)
@@ -113,10 +109,10 @@ class Eraser:
             times = self._history.take_tombstones(lines)
             names = {name for name in times if not name.startswith(tombstones.HASHED)}
             for name in names.intersection(self._history.names()):
-                self._list(self._history.forget_session(name, until=times[name]))
+                self._show_exchanges(self._history.forget_session(name, until=times[name]))
             names.update(each.id for each in self._outcome.removed)
             self._remove_diary_entries(
-                [ANY_ENTRY] if names else [],
+                None if names else [],
                 lambda entry: entry.id in names and (entry.date or "") <= times[entry.id],
             )
             self._remove_turns(names, note=False)
@@ -155,22 +151,26 @@ class Eraser:
         if not (self._outcome.memory and removed.id == self._outcome.memory.id):
             self._outcome.removed.append(removed)
 
-    def _list(self, exchanges: Sequence[Exchange]) -> None:
+    def _show_words(self, id: str, place: Place, sentences: Iterable[str]) -> None:
+        for sentence in sentences:
+            self._show(Removed(id, place, sentence, whole=False))
+
+    def _show_exchanges(self, exchanges: Sequence[Exchange]) -> None:
         for exchange in exchanges:
             self._show(Removed(exchange.id, "exchange", exchange.title))
 
     def _rename_copies(self, memory: Entry) -> None:
         """An entry that was typed or pasted twice has one id. Give each further copy its own, so it stays."""
-        for source in (each for each in _layout(self._ctx).sources() if each.path == memory.source):
-            found = [each for _, each in source.scan(source.read(), holding=memory.text) if each == memory]
-            for _ in found[1:] if memory.origin == "store" else ():
-                storing.update(self._ctx, memory, replace(memory, id=os.urandom(4).hex()))
+        for source in (each for each in self._store.layout.sources() if each.path == memory.source):
+            if (data := source.read()).count(f"<!-- id:{memory.id} ".encode()) != 1:
+                for _ in [each for _, each in source.scan(data, holding=memory.text) if each == memory][1:]:
+                    storing.update(self._ctx, memory, replace(memory, id=os.urandom(4).hex()))
 
     def _remove_memories(self, memories: Sequence[Entry], *, forgotten: bool = False) -> None:
         """Unless they are ``forgotten``, other computers remove them without looking for their sentences."""
         with self._step():
             if stored := [memory for memory in memories if memory.origin != "server"]:
-                self._store.remove_all(stored)
+                self._store.remove(*stored)
             self._note_dropped(memories, forgotten=forgotten)
 
     def _note_dropped(self, memories: Sequence[Entry], *, forgotten: bool) -> None:
@@ -185,19 +185,21 @@ class Eraser:
                 with self._step():
                     outcome.queued |= storing.retire(ctx, memory, forgotten=True)
         with self._step():
-            unwanted.note_dropped(ctx, *stored)
+            storing.note_dropped(ctx, *stored)
             self._history.note_forgotten(each.turn for each in stored if IMPORTED in each.tags)
         if ctx.backend_in_use or self._outbox.exists():
             with self._step(), self._outbox.transaction():
                 for memory in stored:
                     outcome.queued |= mirror.remove(ctx, memory, forgotten=forgotten)
 
-    def _remove_diary_entries(self, holding: Sequence[str], is_unwanted: Callable[[Entry], bool]) -> None:
+    def _remove_diary_entries(
+        self, holding: Sequence[str] | None, is_unwanted: Callable[[Entry], bool]
+    ) -> None:
         removed = []
 
         def change(account: Account, entry: Entry) -> None:
             if is_unwanted(entry):
-                account.lines.clear()
+                account.clear()
                 removed.append(entry.id)
                 self._show(Removed(entry.id, "diary", entry.title))
 
@@ -208,7 +210,7 @@ class Eraser:
     def _remove_sessions(self, names: Sequence[str]) -> None:
         self._gone.update(names)
         with self._step():
-            self._list(self._history.forget_session(*names))
+            self._show_exchanges(self._history.forget_session(*names))
             self._outcome.failures += [fault for name in names for fault in self._history.faults(name)]
         turns = {each.id for each in self._outcome.removed if each.place == "exchange"}
         with self._step():
@@ -223,22 +225,23 @@ class Eraser:
         exchanges = []
         self._gone |= turns
         with self._step():  # The history first: it notes the ids, so the rest of these turns is never taken.
-            self._list(exchanges := self._history.forget(turns, note=note))
+            self._show_exchanges(exchanges := self._history.forget(turns, note=note))
         with self._step():
             self._remove_queued(turns)
         told = [Statement(message.text) for exchange in exchanges for message in exchange.messages]
 
         def change(account: Account, entry: Entry) -> None:
-            before = list(account.lines)
+            before = account.lines
             if account.drop_turns(turns):
                 account.drop_from_summary(lambda line: any(each.is_reworded_by(line) for each in told))
                 if left := self._history.exchanges(account.session):
                     account.keep_files({path for each in left for path in (*each.read, *each.edited)})
-                for line in (line for line in before if line not in account.lines):
-                    self._show(Removed(entry.id, "diary", line.strip("- "), whole=False))
+                self._show_words(
+                    entry.id, "diary", (line.strip("- ") for line in before if line not in account.lines)
+                )
 
         with self._step():
-            self._store.diary.edit_all(_sought(turns), change)
+            self._store.diary.edit_all(turns, change)
         return exchanges
 
     def _remove_queued(self, turns: set[str]) -> None:
@@ -251,52 +254,48 @@ class Eraser:
 
     def _cut(self, cutter: Cutter, source: Entry) -> None:
         """Take a statement's sentences out of the history, and then out of each copy of the history."""
-        ctx, self._cut_turns = self._ctx, cutter.turns
+        self._cut_turns = cutter.turns
         self._change = lambda text, peer: cutter.copy(text, peer).kept
         self._outcome.mid_turn = bool(self._asking_turn)
         with self._step():
-            own = self._history.with_ids(cutter.turns)
-            sessions = {each.session for each in own} | ({ctx.session.name} if ctx.session else set())
-            self._history.watch(cutter.statement, [*cutter.turns, *(sessions if cutter.reach else ())])
-            changes = {}
-            for exchange in self._holders(cutter, sessions, own):
-                if self._is_made_from(source, exchange):
-                    cutter.spared.add(exchange.id)
-                elif cuts := cutter.exchange(exchange, retells=exchange.session in sessions):
-                    changes[exchange] = {text: cut.kept for text, cut in cuts.items()}
-                    for sentence in (each for cut in cuts.values() for each in cut.removed):
-                        self._show(Removed(exchange.id, "exchange", sentence, whole=False))
-            self._history.rewrite(changes)
-            if cutter.reach:
-                self._outcome.failures += self._history.faults_in(
-                    cutter.reach, cutter.statement.telling_words()
-                )
+            self._cut_history(cutter, source)
         with self._step():
             for message in (queued := self._outbox.queue.messages()):
                 cutter.add_queued(message.text, message.peer, message.turn)
             for message in queued:
-                for sentence in cutter.copy(message.text, message.peer).removed:
-                    self._show(Removed(message.turn or message.session, "outbox", sentence, whole=False))
+                removed = cutter.copy(message.text, message.peer).removed
+                self._show_words(message.turn or message.session, "outbox", removed)
         self._rewrite_outbox(self._change)
-
-        def change(account: Account, entry: Entry) -> None:
-            for sentence in cutter.diary_entry(account, entry):
-                self._show(Removed(entry.id, "diary", sentence, whole=False))
-
         with self._step():
             touched = cutter.turns | {each.id for each in self._outcome.removed if each.place == "exchange"}
-            words = cutter.statement.telling_words().split()
-            self._store.diary.edit_all([*words, *_sought(touched)], change)
+            self._store.diary.edit_all(
+                [*cutter.statement.telling_words().split(), *touched],
+                lambda account, entry: self._show_words(
+                    entry.id, "diary", cutter.diary_entry(account, entry)
+                ),
+            )
         with self._step():  # A fork has the rewordings too, in turns with other ids.
             self._history.note_forgotten(cutter.tombstones)
 
-    def _holders(self, cutter: Cutter, sessions: set[str], own: list[Exchange]) -> Iterator[Exchange]:
-        found = {each.id: each for each in own}
+    def _cut_history(self, cutter: Cutter, source: Entry) -> None:
+        history, session = self._history, self._ctx.session
+        found, faults = cutter.search(history.files)
+        self._outcome.failures += faults
+        sessions = {each.session for each in found if each.id in cutter.turns}
+        sessions |= {session.name} if session else set()
+        history.watch(cutter.statement, [*cutter.turns, *(sessions if cutter.reach else ())])
         if cutter.reach:
-            found |= {each.id: each for name in sessions for each in self._history.exchanges(name)}
-            saying = self._history.matching(cutter.statement.may_be_in, cutter.reach)
-            found |= {each.id: each for each in saying}
-        yield from found.values()
+            found += [each for name in sessions for each in history.exchanges(name)]
+        changes = {}
+        for exchange in dict.fromkeys(found):
+            if self._is_made_from(source, exchange):
+                cutter.spared.add(exchange.id)
+            elif cuts := cutter.exchange(exchange, retells=exchange.session in sessions):
+                changes[exchange] = {text: cut.kept for text, cut in cuts.items()}
+                self._show_words(
+                    exchange.id, "exchange", [each for cut in cuts.values() for each in cut.removed]
+                )
+        history.rewrite(changes)
 
     def _is_made_from(self, memory: Entry, exchange: Exchange) -> bool:
         """Whether the user made the memory of this exchange, or a model of its session."""
@@ -311,15 +310,6 @@ class Eraser:
             with self._step(), self._outbox.transaction():
                 self._outbox.queue.rewrite_messages(change)
                 self._outbox.unsummarised.rewrite(change)
-
-
-def _sought(turns: set[str]) -> list[str]:
-    """What a diary file holds if it may have lines of these turns."""
-    return list(turns) if len(turns) <= SOUGHT_IDS else [ANY_ENTRY]
-
-
-def _layout(ctx: Context) -> Layout:
-    return Layout(ctx.config.storage_path, ctx.config.four_mem_path)
 
 
 def _reach(ctx: Context, memory: Entry) -> View:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from datetime import date, timedelta
-from pathlib import Path
 
 from ovmem.app import App, Context
-from ovmem.capture import recorder
+from ovmem.capture import recorder, tracking
 from ovmem.config.layers import DEFAULT
 from ovmem.config.session_project import SessionProject
 from ovmem.errors import InputError
@@ -15,9 +14,10 @@ from ovmem.model import Entry, View
 from ovmem.outbox.facts import Fact
 from ovmem.outbox.sessions import SessionRecord
 from ovmem.outbox.turns import Use
+from ovmem.store import Store
 from ovmem.store.account import Account
-from ovmem.store.sessions import SessionFiles, peer_of
-from ovmem.system import locks, paths
+from ovmem.store.sessions import peer_of
+from ovmem.system import locks
 
 LOCK_WAIT_S = 60
 
@@ -109,12 +109,10 @@ def expire(ctx: Context) -> None:
         ctx.outbox.facts.set(Fact.OWN_DAYS, str(ctx.project.peer))
     if not days:
         return
-    store, views = (
-        ctx.app.store(ctx.config, searched=False),
-        [view, *(_other_projects(ctx) if is_users else ())],
-    )
+    store = ctx.app.store(ctx.config, searched=False)
+    views = [view, *(_other_projects(ctx, store) if is_users else ())]
     if expired := {id for each in views for id in store.history.expire(days, date.today(), each)}:
-        store.diary.edit_all(list(expired), lambda account, _: _drop_expired(account, expired))
+        store.diary.edit_all(expired, lambda account, _: _drop_expired(account, expired))
         ctx.app.given.forget(expired)
         ctx.outbox.erase_deleted()
     oldest = str(date.today() - timedelta(min(days, 365_000)))
@@ -123,14 +121,14 @@ def expire(ctx: Context) -> None:
         """For a session that has no history."""
         follows = is_users and not ctx.outbox.facts.has(Fact.OWN_DAYS, str(entry.peer))
         if (entry.date or oldest) < oldest and not account.session and (follows or entry.peer in view.peers):
-            _drop_expired(account, {turn for turn, _ in account.marks})
+            _drop_expired(account, account.turns)
 
-    store.diary.edit_all(["<!-- id:"], drop_old)
+    store.diary.edit_all(None, drop_old)
 
 
-def _other_projects(ctx: Context) -> Iterator[View]:
+def _other_projects(ctx: Context, store: Store) -> Iterator[View]:
     """Those that follow the user's own setting. The rest expire when one of their sessions starts."""
-    for peer in map(peer_of, SessionFiles(Path(paths.history(ctx.app.env))).scopes(View(everything=True))):
+    for peer in map(peer_of, store.history.files.scopes(View(everything=True))):
         if peer != ctx.project.peer and not ctx.outbox.facts.has(Fact.OWN_DAYS, str(peer)):
             yield View((peer,) if peer else ())
 
@@ -144,8 +142,8 @@ def _catch_up(app: App, record: SessionRecord, *, close: bool, abandoned: bool =
     try:
         ctx = context_of(app, record)
         # Its own route, not this process's: the two may have had different variables.
-        route = record.route or recorder.route_for(ctx)
-        if route and (route == recorder.OFF or not ctx.config.doubt):
+        route = record.route or tracking.route_for(ctx)
+        if route and (route == tracking.OFF or not ctx.config.doubt):
             recorder.record(ctx, route, close=close)
         file(ctx, tell=not abandoned or ctx.project.peer == app.context().project.peer)
     except Exception as error:  # It stays unfinished, and holds up no other.

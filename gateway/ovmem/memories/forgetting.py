@@ -7,15 +7,16 @@ and the server's. Whatever only looks alike is listed, and stays.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
 from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.memories import storing
+from ovmem.memories.cutting import is_within
 from ovmem.memories.erasing import QUOTED_CHARS, Eraser, memories_from
 from ovmem.memories.forgotten import Alike, Forgotten
+from ovmem.memories.repeats import exchanges_sharing
 from ovmem.model import Entry, Kind, Speaker, View
 from ovmem.openviking import uris
 from ovmem.recall import service
@@ -30,8 +31,6 @@ __all__ = ["memories_from"]
 
 CANDIDATES = 6
 SEARCHED = 50
-COMPARED = 1_000  # Most exchanges hold some words of a memory that has only common ones.
-LIKELY_SHARE = 0.4  # An exchange with fewer of a memory's words is not looked at.
 LOOKUP_S = 3.0
 EXTRACTED_LOOKUP_S = 20.0
 
@@ -109,7 +108,6 @@ async def forget_project(ctx: Context) -> Forgotten:
 def erase(ctx: Context, gone: Entry | Sequence[str]) -> None:
     """Forget here a memory, or what some tombstones name, that was forgotten elsewhere. Blocks."""
     eraser = Eraser(ctx, outcome := Forgotten(None))
-    eraser.catch_up()
     if isinstance(gone, Entry):
         eraser.memory(gone)
     else:
@@ -126,8 +124,7 @@ def project_memories(ctx: Context) -> list[Entry]:
 
 async def _prepared(ctx: Context, outcome: Forgotten) -> Eraser:
     await storing.try_server(ctx)
-    await run_sync((eraser := Eraser(ctx, outcome)).catch_up)
-    return eraser
+    return await run_sync(Eraser, ctx, outcome)
 
 
 def _alike(ctx: Context, memory: Entry, view: View) -> Iterator[Alike]:
@@ -135,18 +132,15 @@ def _alike(ctx: Context, memory: Entry, view: View) -> Iterator[Alike]:
     statement, query = Statement(memory.text), terms.telling(memory.text)
     places = {Kind.MEMORY: "memory", Kind.EXCHANGE: "history", Kind.DIARY: "diary"}
     ranked = [item.entry for store in ctx.stores(view) for item in rank(store, query, view, limit=SEARCHED)]
-    past = (each.entry for each in ctx.store.history.holding(statement.key_words(), view, LIKELY_SHARE))
-    echoes = islice(
-        (entry for entry in islice(past, COMPARED) if statement.is_echoed_by(entry.text)), SEARCHED
-    )
+    past = [each.entry for each in exchanges_sharing(ctx, statement.terms, view)]
     found = [
         (entry.id, "team" if entry.origin == "team" else places[entry.kind], entry.text)
-        for entry in (*ranked, *echoes)
+        for entry in (*ranked, *past)
     ]
     found += [
         (message.turn or message.session, "outbox", message.text)
         for message in ctx.outbox.queue.messages()
-        if view.everything or message.peer in (view.peers or (None,))
+        if is_within(view, message.peer)
     ]
     listed = set()
     for id, place, text in found:
@@ -227,7 +221,7 @@ def _queued_turn(ctx: Context, id: str, view: View) -> Entry | None:
         messages = [message for message in ctx.outbox.queue.messages() if message.turn == id.lower()]
     except StoreError:
         return None
-    if not messages or not (view.everything or messages[0].peer in (view.peers or (None,))):
+    if not messages or not is_within(view, messages[0].peer):
         return None
     text = "\n".join(message.text for message in messages)
     return Entry(id.lower(), one_line(text, 80), text, "history", str(ctx.outbox.path), messages[0].peer)

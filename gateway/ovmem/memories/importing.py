@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
+from datetime import date
 from itertools import accumulate
 
 from ovmem.app import Context
-from ovmem.capture import off_record, recorder
+from ovmem.capture import off_record, recorder, tracking
 from ovmem.capture.policy import judge, why_off
 from ovmem.config import Config
 from ovmem.delivery import mirror
@@ -27,6 +27,7 @@ from ovmem.memories.unwanted import Unwanted
 from ovmem.model import Entry, Message, Session, Speaker
 from ovmem.openviking.backend import Backend
 from ovmem.outbox.facts import Fact
+from ovmem.text.tombstones import seconds
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class Importer:
                     if sessions.fate(id) in (None, "local"):
                         sessions.meet(id, session, "queued")
         for host in self._hosts.values():
-            recorder.note_sent_until(self._here, host.upstream_sent_until())
+            tracking.note_sent_until(self._here, host.upstream_sent_until())
         return takeover.take_pending(self._here, self.backend, self._pending)
 
     def sessions_in_order(self) -> list[Due]:
@@ -156,7 +157,7 @@ class Importer:
         past = due.past
         place = self._projects.of(past.cwd, past.host.name, past.session)
         ctx = place.ctx if self.backend and due.for_server else _without_server(place.ctx)
-        if route := recorder.route_for(ctx):
+        if route := tracking.route_for(ctx):
             self._unwanted.keep_out(ctx, messages := self._messages(past), past.memory_calls())
             # A rule is a memory, which may reach a server or another project one day.
             recorder.record(ctx, route, messages=messages, close=True, importing=True, learning=place.known)
@@ -230,12 +231,12 @@ class Importer:
             texts = [
                 each.message.text[: ctx.settings.capture_max_length]
                 for said, each in verdicts
-                if not recorder.why_not_sent(ctx, said, each)
+                if not tracking.why_not_sent(ctx, said, each)
             ]
         self._read.append((past, history))
         if texts or for_files:
             self._counted.update(hash(said.id) for said, _ in wanted)
-            plan.sessions.append(Due(past, _time_s(messages[-1]) or past.changed_s, for_files, bool(texts)))
+            plan.sessions.append(Due(past, seconds(messages[-1].at, past.changed_s), for_files, bool(texts)))
             plan.messages += len(texts)
             plan.tokens += sum(len(text.encode(errors="replace")) // 4 for text in texts)
 
@@ -259,12 +260,12 @@ class Importer:
         """On a new computer, only the transcript tells of the turns that were off the record."""
         said = [each for past in self.past_sessions if past.session.name == name for each in past.messages()]
         off_the_record = len(list(off_record.on_record(said))) < len(said)
-        return off_the_record or recorder.has_unkept_turns(ctx, name, self._forgotten)
+        return off_the_record or tracking.has_unkept_turns(ctx, name, self._forgotten)
 
     def _messages(self, past: Past) -> list[Message]:
         spoken = (said for said in off_record.on_record(past.messages()) if said.speaker is not Speaker.HOST)
         return [
-            said for said in spoken if not (self._since and self._is_old(_time_s(said) or past.changed_s))
+            said for said in spoken if not (self._since and self._is_old(seconds(said.at, past.changed_s)))
         ]
 
     def _is_done(self, past: Past, history: str) -> bool:
@@ -287,12 +288,6 @@ def _size(past: Past) -> int:
     with suppress(OSError):
         return os.path.getsize(past.session.transcript)
     return 0
-
-
-def _time_s(message: Message) -> float | None:
-    with suppress(ValueError, OverflowError, OSError):
-        return datetime.fromisoformat(message.at or "").timestamp()
-    return None
 
 
 def _same_project(one: Config, other: Config) -> bool:

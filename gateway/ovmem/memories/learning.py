@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ovmem.app import Context
-from ovmem.capture import recorder
+from ovmem.capture import tracking
 from ovmem.capture.policy import judge, why_off
 from ovmem.errors import StoreError
-from ovmem.memories import storing, unwanted
+from ovmem.memories import storing
 from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
 from ovmem.outbox.facts import Fact
-from ovmem.text import rules, stances
+from ovmem.text import rules, stances, tombstones
 from ovmem.text.plural import counted
 from ovmem.text.rules import RULE_CHARS, Lesson
 from ovmem.text.typed import one_line
@@ -104,7 +104,7 @@ def _learn(ctx: Context, message: Message, when: dt.datetime) -> list[tuple[Entr
     words, is_live = message.text, not message.at
     if rules.to_remember(words):
         learned = _keep(ctx, rules.lessons(words)[0], message, when)
-        recorder.note_stored(ctx, words)
+        tracking.note_stored(ctx, words)
         return learned
     if not message.typed:
         return []
@@ -139,7 +139,10 @@ def _hashes(ctx: Context, lesson: Lesson) -> list[str]:
 def _is_old_news(ctx: Context, lesson: Lesson, when: dt.datetime) -> bool:
     """Whether all of it was learned from these words or later ones, or dropped since on any computer."""
     learned = (ctx.outbox.facts.get(Fact.LEARNED, each) or "" for each in _hashes(ctx, lesson))
-    return min(learned) >= when.isoformat() or unwanted.was_dropped(ctx, lesson.text, when.isoformat())
+    peers = ctx.project.peer, *ctx.project.previous_peers
+    known = ctx.store.history.screen(peers).tombstones
+    dropped_s = max(min(map(known.time_s, tombstones.of_rule(lesson.text, peer))) for peer in (None, *peers))
+    return min(learned) >= when.isoformat() or dropped_s >= when.timestamp()
 
 
 def _note_learned(ctx: Context, lesson: Lesson, when: dt.datetime) -> None:

@@ -1,12 +1,7 @@
 """Tells of other project ids whose memory may be this project's, which only the user can merge."""
 
-from pathlib import Path
-
 from ovmem.app import Context
 from ovmem.model import Kind, View
-from ovmem.store.layout import scope_of
-from ovmem.store.sessions import SessionFiles
-from ovmem.system import paths
 
 MOST_NAMED = 3
 
@@ -29,12 +24,10 @@ def hints(ctx: Context, *, once: bool = False) -> list[str]:
 
 
 def _may_hold_anything(ctx: Context, peer: str) -> bool:
-    history = SessionFiles(Path(paths.history(ctx.app.env)))
+    store, view = ctx.store, View((peer,))
     return bool(
         ctx.backend_in_use
-        or history.names(scope_of(peer))
-        or (
-            ctx.store.refresh() and ctx.store.index.ask(View((peer,)), lambda reader: reader.size, Kind.DIARY)
-        )
-        or ctx.store.count(View((peer,))) > ctx.store.count(View())
+        or store.history.files.all(view)
+        or (store.refresh() and store.index.ask(view, lambda reader: reader.size, Kind.DIARY))
+        or store.count(view) > store.count(View())
     )

@@ -6,7 +6,7 @@ Each thing is written under the new id before it leaves the old one, so a failur
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from anyio.to_thread import run_sync
@@ -20,9 +20,9 @@ from ovmem.model import Kind
 from ovmem.openviking.rest import Api
 from ovmem.outbox.copies import FOLDER, KEY
 from ovmem.store import exchanges, markdown
-from ovmem.store.layout import Layout, MarkdownFile, append, content_id, rewrite_locked, scope_of
+from ovmem.store.layout import Layout, MarkdownFile, append, content_id, rendered, rewrite_locked, scope_of
 from ovmem.store.sessions import SessionFiles
-from ovmem.system import files, paths
+from ovmem.system import files
 
 
 @dataclass
@@ -86,8 +86,7 @@ async def _deliver(ctx: Context) -> None:
 
 
 def _merge_files(ctx: Context, old: str, new: str, merged: Merged) -> None:
-    layout = Layout(ctx.config.storage_path, ctx.config.four_mem_path)
-    history = SessionFiles(Path(paths.history(ctx.app.env)))
+    layout, history = ctx.store.layout, ctx.store.history.files
     with filing.alone(ctx.app):
         merged.memories = _merge_memories(layout, old, new)
         for source in layout.sources():
@@ -113,17 +112,11 @@ def _merge_memories(layout: Layout, old: str, new: str) -> int:
         there = target.read()
         held = [memory for _, memory in target.scan(there)]
         taken, said, entries = {each.id for each in held}, {(each.title, each.text) for each in held}, []
-        for section, memory in (moving := list(source.scan(data))):
+        for _, memory in (moving := list(source.scan(data))):
             if (memory.title, memory.text) not in said:
                 id = content_id(memory.id, memory.text) if memory.id in taken else memory.id
                 taken.add(id)
-                fields = {"id": id, "date": memory.date or "", "type": memory.type}
-                fields |= {
-                    name: value for name, value in section.fields.items() if name not in ("id", "tags")
-                }
-                entries.append(
-                    markdown.render(fields | {"tags": ",".join(memory.tags)}, memory.title, memory.text)
-                )
+                entries.append(rendered(replace(memory, id=id)))
         if entries:
             append(target, there, markdown.addition(there, "\n".join(entries), heading="Memory"))
         return markdown.without(data, *(section for section, _ in moving))

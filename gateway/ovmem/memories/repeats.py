@@ -1,7 +1,10 @@
-"""Finds the turns that repeated a memory, so that its correction corrects them too."""
+"""Finds by the index the exchanges that repeat a memory, to correct or to list them. All of it blocks."""
+
+from collections.abc import Collection
 
 from ovmem.app import Context
 from ovmem.model import Entry, View
+from ovmem.store.exchanges import Exchange
 from ovmem.store.history_index import HistoryReader, Row
 from ovmem.store.reader import PLACE_BITS
 from ovmem.text.sentences import sentences
@@ -13,35 +16,41 @@ MOST_PASSAGES = 50
 MOST_POSTINGS = 20_000  # Bounds the time of the search.
 
 
-def exchanges_repeating(ctx: Context, old: Entry, new: Entry) -> list[str]:
-    """The ids of those in which a sentence says what ``old`` did, without what ``new`` corrects. Blocks."""
-    history, kept = ctx.store.history, sentences(new.text)
-    changed = (_terms(each) for each in sentences(old.text) if each not in kept)
-    claims = [claim for claim in changed if len(claim) > 1][:MOST_CLAIMS]
-    wanted, fresh = {term for claim in claims for term in claim}, {*_terms(new.text)} - {*_terms(old.text)}
+def exchanges_sharing(ctx: Context, wanted: Collection[str], view: View) -> list[Exchange]:
+    """Those of the passages that have most of these terms."""
+    history = ctx.store.history
 
     def likely(reader: HistoryReader) -> list[Row]:
         best = reader.matching(
             dict.fromkeys(wanted, 1.0), reader.counts(wanted), MOST_PASSAGES, MOST_POSTINGS
         )
-        passages = reader.terms_of({number >> PLACE_BITS for number in best})
-        return reader.with_numbers({number >> PLACE_BITS for number, held in passages.items() if says(held)})
+        return reader.with_numbers(dict.fromkeys(number >> PLACE_BITS for number in best))
 
-    def says(held: set[str]) -> bool:
+    rows = history.index.ask(view, likely) if wanted and history.refresh(view) else []
+    return list(filter(None, map(history.index.read, rows)))
+
+
+def exchanges_repeating(ctx: Context, old: Entry, new: Entry) -> list[str]:
+    """The ids of those in which a sentence says what ``old`` did, without what ``new`` corrects."""
+    kept, fresh = sentences(new.text), {*_terms(new.text)} - {*_terms(old.text)}
+    changed = (_terms(each) for each in sentences(old.text) if each not in kept)
+    claims = [claim for claim in changed if len(claim) > 1][:MOST_CLAIMS]
+
+    def repeats(sentence: str) -> bool:
+        held = {*_terms(sentence)}
         # With another first or last word, it mostly speaks of another thing or gives another value.
-        return any(
+        return len(held & fresh) < max(REPEATED_SHARE * len(fresh), 1) and any(
             {claim[0], claim[-1]} <= held and len(held & {*claim}) >= REPEATED_SHARE * len({*claim})
             for claim in claims
         )
 
-    def repeats(text: str) -> bool:
-        said = ({*_terms(sentence)} for sentence in sentences(text))
-        return any(says(held) and len(held & fresh) < max(REPEATED_SHARE * len(fresh), 1) for held in said)
-
     view = View(everything=True) if old.scope == "global" else ctx.view("project")
-    rows = history.index.ask(view, likely) if claims and history.refresh(view) else []
-    others = (each for each in map(history.index.read, rows) if each and each.id != new.turn)
-    return [each.id for each in others if any(repeats(message.text) for message in each.messages)]
+    return [
+        exchange.id
+        for exchange in exchanges_sharing(ctx, {term for claim in claims for term in claim}, view)
+        if exchange.id != new.turn
+        and any(repeats(sentence) for message in exchange.messages for sentence in sentences(message.text))
+    ]
 
 
 def _terms(text: str) -> list[str]:

@@ -14,6 +14,7 @@ from ovmem.memories.repeats import exchanges_repeating
 from ovmem.model import LEARNED, MUTED, PINNED, SUGGESTED, Entry, Kind, View, repeats_start
 from ovmem.openviking import uris
 from ovmem.store import Store
+from ovmem.text import tombstones
 from ovmem.text.masking import mask
 
 MAX_TEXT_CHARS = 100_000
@@ -149,12 +150,17 @@ def retire(ctx: Context, memory: Entry, *, forgotten: bool = False) -> bool:
         extracted.drop(ctx.app, memory.source)  # First, in case the outbox is damaged.
     else:
         ctx.store.remove(memory)
-        from ovmem.memories import unwanted  # Storing a new memory needs no rules.
-
-        unwanted.note_dropped(ctx, memory)
+        note_dropped(ctx, memory)
     queued = mirror.remove(ctx, memory, forgotten=forgotten)
     ctx.app.wake_delivery()
     return queued
+
+
+def note_dropped(ctx: Context, *memories: Entry) -> None:
+    """Record that stored memories are gone, so that no export and no old transcript brings them back."""
+    rules = (memory for memory in memories if memory.type == "preference")
+    claims = [name for rule in rules for name in tombstones.of_rule(rule.text, rule.peer)]
+    ctx.store.history.note_forgotten([*(memory.id for memory in memories), *claims])
 
 
 def is_in_force(rule: Entry) -> bool:
@@ -251,7 +257,7 @@ def _masked(ctx: Context, memory: Entry) -> Entry:
 def _current_turn(ctx: Context) -> str:
     if not ctx.session:
         return ""
-    from ovmem.capture.recorder import current_turn  # A command has no turn, and saves this import.
+    from ovmem.capture.tracking import current_turn  # A command has no turn, and saves this import.
 
     try:
         return current_turn(ctx)

@@ -1,33 +1,19 @@
-"""What the user has dropped is still in the hosts' transcripts. This keeps an import from learning it again.
+"""Keeps the rewordings of forgotten memories out of an import.
 
-The recorder leaves out what the tombstones name. Only a transcript's tool calls show which turn stored a
-forgotten memory, when that turn was never in the history.
+The recorder leaves out what the tombstones name. But when the turn that stored a memory was never in the
+history, its rewordings have no tombstones, and only the transcript's tool calls show which turn it was.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from ovmem.app import Context
-from ovmem.capture import recorder
-from ovmem.model import Entry, Message, Speaker, View
-from ovmem.text import stances, tombstones
+from ovmem.capture import tracking
+from ovmem.model import Message, Speaker, View
+from ovmem.text import tombstones
 from ovmem.text.masking import mask
 from ovmem.text.rules import to_remember
 from ovmem.text.statements import Statement
-
-
-def note_dropped(ctx: Context, *memories: Entry) -> None:
-    """Record that stored memories are gone, so that no export and no old transcript brings them back."""
-    rules = (memory for memory in memories if memory.type == "preference")
-    claims = [name for rule in rules for name in _claims(rule.text, rule.peer)]
-    ctx.store.history.note_forgotten([*(memory.id for memory in memories), *claims])
-
-
-def was_dropped(ctx: Context, text: str, at: str) -> bool:
-    """Whether a rule that says all of this was dropped after the time ``at`` when the words were said."""
-    peers = _peers(ctx)
-    known, said_s = ctx.store.history.screen(peers).tombstones, tombstones.seconds(at)
-    return any(all(said_s <= known.time_s(name) for name in _claims(text, peer)) for peer in (None, *peers))
 
 
 class Unwanted:
@@ -41,7 +27,7 @@ class Unwanted:
     def infer(self, ctx: Context, messages: Sequence[Message], calls: Mapping[str, str]) -> None:
         """Version 0.1.0 kept no record of a forget: what it stored, and is stored no more, was forgotten."""
         for message in messages:
-            text = calls.get(message.id) or (recorder.was_stored(ctx, message) and to_remember(message.text))
+            text = calls.get(message.id) or (tracking.was_stored(ctx, message) and to_remember(message.text))
             if text and (seen := ctx.outbox.sessions.seen(message.id)) and not seen.turn:
                 safe = mask(text, ctx.secrets)
                 if tuple(Statement(safe).words) not in self._stored:
@@ -52,7 +38,7 @@ class Unwanted:
         history, forgotten = self._store.history, self._forgotten.setdefault(ctx.project.peer, [])
         history.note_forgotten(self._inferred)
         self._inferred.clear()
-        screen = history.screen(_peers(ctx))
+        screen = history.screen((ctx.project.peer, *ctx.project.previous_peers))
         for turn in _turns(messages):
             ids = [message.id for message in turn]
             for message in turn:
@@ -69,14 +55,6 @@ class Unwanted:
     @cached_property
     def _stored(self) -> set[tuple[str, ...]]:
         return {tuple(Statement(memory.text).words) for memory in self._store.entries(View(everything=True))}
-
-
-def _claims(text: str, peer: str | None) -> list[str]:
-    return [tombstones.of_claim(claim, peer) for claim in stances.claims(text) or [text]]
-
-
-def _peers(ctx: Context) -> tuple[str | None, ...]:
-    return ctx.project.peer, *ctx.project.previous_peers
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:

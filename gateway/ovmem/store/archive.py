@@ -45,7 +45,6 @@ _STORE = re.compile(
 )
 _HISTORY = re.compile(r"history/(?P<scope>[\w.@+%()-]{1,255})/(?P<session>\w[\w.@+%-]{0,200})\.md")
 _LISTS = {f"history/{name}": name for name in (FORGOTTEN, MUTED)}
-_MASKED_FIELDS = ("text", "command", "ref")
 _TOKEN = re.compile(r"[\w.,-]{1,1000}", re.ASCII)
 
 
@@ -130,14 +129,7 @@ class Merger:
                         self._merged.skipped.append(f"{name} is not UTF-8.")
                     else:
                         yield name, data
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            NotImplementedError,
-            RuntimeError,
-            OSError,
-        ) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
             raise InputError(f"{path} cannot be read as a zip: {error}.", fix="Export it again.") from error
 
     def _entries(self, member: re.Match[str], data: bytes) -> None:
@@ -159,12 +151,13 @@ class Merger:
 
     def _without_forgotten(self, entry: Entry, section: Section) -> Entry | None:
         """None for a diary entry of which nothing is left."""
-        account = Account.parse(entry.title, entry.text, section.fields.get("lines", ""))
+        account = Account.parse(section)
         account.drop_turns(self._forgotten)
         screen = Screen(self._tombstones, [entry.peer])
         account.rewrite(lambda words: screen.text(words, entry.date))
-        if (text := "\n".join(account.lines)) == entry.text:
+        if account == Account.parse(section):
             return entry
+        text = "\n".join(account.lines)
         return None if account.is_empty() else replace(entry, title=account.heading, text=text)
 
     def _if_new(self, entry: Entry) -> Entry | None:
@@ -200,9 +193,10 @@ class Merger:
             for message in exchanges.parse(data, span).messages
         )
         messages = [
-            replace(message, **{name: self._mask(getattr(message, name)) for name in _MASKED_FIELDS})  # type: ignore[arg-type]
-            for message in said
-            if message
+            replace(
+                each, text=self._mask(each.text), command=self._mask(each.command), ref=self._mask(each.ref)
+            )
+            for each in filter(None, said)
         ]
         self._merged.added[Kind.EXCHANGE] += len(
             {each.turn for each in messages if each.text or each.command}

@@ -2,8 +2,7 @@
 
 import datetime as dt
 from codecs import BOM_UTF8
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -15,6 +14,8 @@ from ovmem.store.layout import Layout, MarkdownFile, content_id, rewrite_locked,
 from ovmem.store.markdown import Section
 from ovmem.store.memory_index import MemoryIndex
 from ovmem.system import files
+
+MOST_SOUGHT = 50  # For more strings, parsing every entry is quicker than searching each file for each.
 
 
 class Diary:
@@ -57,7 +58,7 @@ class Diary:
 
     def account(self, session: str, day: str) -> Account | None:
         found = self._find(self.id_of(session), day, day[:7]) if day else None
-        return _account(found[1]) if found else None
+        return Account.parse(found[1]) if found else None
 
     def set_summary(self, session: str, peer: str | None, day: str, model: str, sentences: list[str]) -> None:
         """An entry that has been removed stays so."""
@@ -69,35 +70,20 @@ class Diary:
 
         self._change(session, peer, day, day, summarised)
 
-    def remove(self, *, session: str = "", peers: Sequence[str] = ()) -> list[str]:
-        """Remove a session's entry, or those of these projects, and give their ids."""
-        own, removed = self.id_of(session), []
+    def edit_all(self, holding: Collection[str] | None, change: Callable[[Account, Entry], object]) -> None:
+        """Let ``change`` edit each entry. A file with none of these strings, in any case, may be skipped."""
 
-        def change(account: Account, entry: Entry) -> None:
-            if entry.id == own or entry.peer in peers:
-                account.lines.clear()
-                removed.append(entry.id)
+        def changed(source: MarkdownFile, data: bytes) -> bytes:
+            for section, entry in reversed(list(source.scan(data))):
+                change(account := Account.parse(section), entry)
+                if account != Account.parse(section):
+                    data = _put(data, section, account, section.fields or {"id": entry.id})
+            return data
 
-        self.edit_all([own, *(f"peer:{scope_of(peer)}" for peer in peers)], change)
-        return removed
-
-    def edit_all(self, holding: Sequence[str], change: Callable[[Account, Entry], None]) -> None:
-        """Let ``change`` edit each entry of the files that hold one of these strings, in any case."""
-        wanted = [text.lower().encode() for text in holding]
+        sought = [""] if holding is None or len(holding) > MOST_SOUGHT else [each.lower() for each in holding]
         for source in self._own_files():
-
-            def changed(data: bytes, source: MarkdownFile = source) -> bytes:
-                for section, entry in reversed(list(source.scan(data))):
-                    account, before = _account(section), _account(section)
-                    change(account, entry)
-                    if account != before:
-                        data = _put(data, section, account, section.fields or {"id": entry.id})
-                return data
-
-            with suppress(_Unreadable):
-                data = _readable(source).read().decode().lower().encode()
-                if any(text in data for text in wanted):
-                    self._layout.rewrite(source, changed)
+            if (text := (_read(source) or b"").decode().lower()) and any(each in text for each in sought):
+                self._layout.rewrite(source, partial(changed, source))
         self._index.purge()
 
     def between(self, first: dt.date, last: dt.date, view: View, limit: int | None = None) -> list[Entry]:
@@ -126,8 +112,10 @@ class Diary:
             if len(day) < len(oldest_kept) or day >= oldest_kept:
                 continue
             month = self._layout.diary(day[:7])
-            with suppress(_Unreadable), self._layout.changing(_readable(source)) as data:
-                data, folded = data.removeprefix(BOM_UTF8), _readable(month).read()
+            if _read(source) is None or _read(month) is None:
+                continue
+            with self._layout.changing(source) as data:
+                data, folded = data.removeprefix(BOM_UTF8), month.read()
                 if data and not data.startswith(f"# {day}".encode()):
                     data = f"# {day} — Diary\n\n".encode() + data
                 files.remove_drafts(Path(month.path))
@@ -144,32 +132,31 @@ class Diary:
         change: Callable[[Account | None], Account | None],
     ) -> None:
         id = self.id_of(session)
+        fields = {"id": id, "date": day, "type": "diary", "peer": scope_of(peer)}
         section_in = cache(partial(_section, id=id))
+
+        def changed(data: bytes) -> bytes:
+            section = section_in(target, data)
+            known = section or moving
+            account = change(Account.parse(known) if known else None)
+            if section and account:
+                return _put(data, section, account, fields)
+            if not account or account.is_empty():
+                return data
+            return data + markdown.addition(data, _rendered(account, fields), heading=f"{day} — Diary")
+
+        def emptied(data: bytes) -> bytes:
+            return markdown.without(data, section) if (section := section_in(source, data)) else data
+
         with self._layout.changing(own := self._layout.diary(day)) as data:
-            section = section_in(own, data)
-            found = (own, section) if section else self._find(id, day[:7], was_on, was_on[:7])
-            moves = found and found[1].fields.get("date") != day
-            target = found[0] if found and not moves else own
-            fields = {"id": id, "date": day, "type": "diary", "peer": scope_of(peer)}
-
-            def changed(data: bytes) -> bytes:
-                section = section_in(target, data)
-                known = section or (found[1] if found and moves else None)
-                account = change(_account(known) if known else None)
-                if section and account:
-                    return _put(data, section, account, fields)
-                if not account or account.is_empty():
-                    return data
-                return data + markdown.addition(data, _rendered(account, fields), heading=f"{day} — Diary")
-
+            source, found = own, section_in(own, data)
+            if not found:
+                source, found = self._find(id, day[:7], was_on, was_on[:7]) or (own, None)
+            moving = found if found and found.fields.get("date") != day else None
+            target = own if moving else source
             rewrite_locked(target, data if target == own else target.read(), changed)
-            if found and moves:
-                old = found[0]
-                rewrite_locked(
-                    old,
-                    old.read(),
-                    lambda data: markdown.without(data, s) if (s := section_in(old, data)) else data,
-                )
+            if moving and source != own:
+                rewrite_locked(source, source.read(), emptied)
 
     def _find(self, id: str, *days_or_months: str) -> tuple[MarkdownFile, Section] | None:
         for source in map(self._layout.diary, days_or_months):
@@ -181,16 +168,12 @@ class Diary:
         return [each for each in self._layout.sources() if each.kind is Kind.DIARY and not each.four_mem]
 
 
-class _Unreadable(Exception):
-    """The file is skipped; ``Store.problems`` names it."""
-
-
-def _readable(source: MarkdownFile) -> MarkdownFile:
+def _read(source: MarkdownFile) -> bytes | None:
+    """None for a file that cannot be read. ``Store.problems`` names it."""
     try:
-        source.read()
-    except StoreError as error:
-        raise _Unreadable from error
-    return source
+        return source.read()
+    except StoreError:
+        return None
 
 
 def _days_before(day: dt.date, days: int) -> str:
@@ -201,11 +184,6 @@ def _section(source: MarkdownFile, data: bytes, id: str) -> Section | None:
     return next((section for section, entry in source.scan(data, holding=id) if entry.id == id), None)
 
 
-def _account(section: Section) -> Account:
-    text = "" if section.text == section.title else section.text
-    return Account.parse(section.title, text, section.fields.get("lines", ""))
-
-
 def _put(data: bytes, section: Section, account: Account, fields: dict[str, str]) -> bytes:
     if account.is_empty():
         return markdown.without(data, section)
@@ -214,5 +192,5 @@ def _put(data: bytes, section: Section, account: Account, fields: dict[str, str]
 
 def _rendered(account: Account, fields: dict[str, str]) -> str:
     first = {name: fields[name] for name in ("id", "date", "type", "peer") if name in fields}
-    last = {"lines": account.marks_field, "tags": fields.get("tags", "")}
+    last = {"lines": ",".join(account.keys), "tags": fields.get("tags", "")}
     return markdown.render(first | last, account.heading, markdown.clean("\n".join(account.lines)))

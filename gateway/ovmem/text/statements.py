@@ -70,6 +70,10 @@ class Statement:
         self.words = words_of(self._text)
         self.sentence_count = len(sentence_spans(self._text))
 
+    @cached_property
+    def terms(self) -> set[str]:
+        return _whole_terms(self._text) or {""}
+
     def is_said_by(self, text: str) -> bool:
         """Whether ``text`` says just this, quotes it, or asks to have it remembered."""
         cut = text.endswith("…")
@@ -110,7 +114,7 @@ class Statement:
 
     def looks_like(self, text: str) -> bool:
         """Whether ``text`` has most of the same terms, whatever else it has."""
-        return self.shared(text) >= ALIKE_SHARE * len(self._terms)
+        return self.shared(text) >= ALIKE_SHARE * len(self.terms)
 
     def is_echoed_by(self, text: str) -> bool:
         """Whether ``text`` looks like it, or has one of its phrases, such as an address."""
@@ -118,17 +122,12 @@ class Statement:
 
     def shared(self, text: str) -> int:
         """How many of its terms ``text`` has."""
-        return len(self._terms.intersection(terms.terms(text)))
+        return len(self.terms.intersection(terms.terms(text)))
 
     def telling_words(self) -> str:
         """A few words that any text which says the same must hold, for finding such texts quickly."""
         words = re.findall(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+", self._text[:150])
         return " ".join(sorted(words, key=len, reverse=True)[:3])
-
-    def key_words(self) -> str:
-        """Those of which a text that looks alike has about half."""
-        words = re.findall(rf"[{_UNSPACED}]{{2}}|[^\W{_UNSPACED}]+", self._text[:150])
-        return " ".join(filter(terms.terms, words)) or " ".join(words)
 
     def holds(self, query: str) -> bool:
         """Whether it has every word of ``query``."""
@@ -166,10 +165,6 @@ class Statement:
         """Runs of telling words. A character of a script without spaces is too little for one."""
         runs = _runs(self.words[:PHRASED_WORDS])
         return {run for run in runs if _telling(list(run)) == len(run) < len("".join(run))}
-
-    @cached_property
-    def _terms(self) -> set[str]:
-        return _whole_terms(self._text) or {""}
 
 
 class Topic(Statement):

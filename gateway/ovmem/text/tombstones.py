@@ -18,6 +18,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ovmem.model import Message, Speaker
+from ovmem.text import stances
 from ovmem.text.sentences import sentence_spans
 from ovmem.text.statements import Cut, Statement, without_said, wordings, words_of
 
@@ -35,8 +36,8 @@ def of_exchange(at: str, first_text: str) -> str:
     return f"asked.{_digest((seconds(at) // 1, words_of(first_text[:2_000])[:ASKED_WORDS]))}"
 
 
-def of_claim(claim: str, peer: str | None) -> str:
-    return f"rule.{_digest((claim, peer))}"
+def of_rule(text: str, peer: str | None) -> list[str]:
+    return [f"rule.{_digest((claim, peer))}" for claim in stances.claims(text) or [text]]
 
 
 def seconds(time: str | None, unknown: float = math.inf) -> float:

@@ -63,6 +63,34 @@ def test_only_commits_that_were_made_are_kept(result, commits):
     assert kept(result) == commits
 
 
+MERGED = "Merge made by the 'ort' strategy.\n cart.js | 2 +-"
+
+
+@pytest.mark.parametrize(
+    ("result", "commits"),
+    [
+        (worked("git merge --no-ff fix/cart 2>&1", MERGED), [("", "Merge branch 'fix/cart'")]),
+        (
+            worked("git merge fix -m Join; git log --oneline", f"{MERGED}\nc93e1f4 Join"),
+            [("c93e1f4", "Join")],
+        ),
+        (worked("git merge --continue", "[main c93e1f4] Merge it"), [("c93e1f4", "Merge it")]),
+        (worked("git revert -m 1 HEAD", '[main c93e1f4] Revert "A"'), [("c93e1f4", 'Revert "A"')]),
+        (
+            worked("git cherry-pick a b && git commit -m C", "[x 1111111] A\n[x 2222222] B\n[x 3333333] C"),
+            [("1111111", "A"), ("2222222", "B"), ("3333333", "C")],
+        ),
+        (worked("git cherry-pick -n a && git commit -m C", "[x 3333333] C"), [("3333333", "C")]),
+        (failed("git cherry-pick a b", "[x 1111111] A\nCONFLICT (content)"), [("1111111", "A")]),
+        (worked("git merge fix/cart", "Updating 1111111..2222222\nFast-forward"), []),
+        (failed("git merge fix/cart -m Join", "Automatic merge failed"), []),
+        (worked("git merge-base main fix; cat merge.log", MERGED), []),
+    ],
+)
+def test_merges_cherry_picks_and_reverts_are_kept_as_commits(result, commits):
+    assert kept(result) == commits
+
+
 def test_a_pull_request_is_kept_with_its_title_and_description():
     body = f"$(cat <<'EOF'\n## Why\nIt rounds.{TRAILERS}\nEOF\n)"
     create = f'git push && gh pr create --title Cart --body "{body}"'

@@ -1,27 +1,26 @@
 """What is kept of the shell commands that worked: commits, pull requests, and what worked after a failure."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
+from typing import TYPE_CHECKING
 
 from ovmem.model import Message, Speaker
 from ovmem.text.patterns import Lazy
-from ovmem.text.typed import one_line, printable, shortened
+from ovmem.text.typed import one_line, printable
+
+if TYPE_CHECKING:
+    from ovmem.text.shell import Command
 
 COMMAND_CHARS = 300  # So much of a command is kept, and compared.
 OPEN_FAILURES = 5  # The latest ones, for which a later command may be the fix.
 
-_PUBLISHING = Lazy(r"\bgit\b.*\bcommit\b|\b(?:gh|glab)\b.* (?:pr|mr) (?:create|new|edit|update)\b")
-_HEREDOC = Lazy(
-    r"(?P<cat>\$\(\s*cat\s*)?(?<!<)<<-?\s*\\?(['\"]?)(?P<tag>\w+)\2(?P<rest>[^\n]*)\n"
-    r"(?P<body>(?s:.*?))^\t*(?P=tag)(?(cat)\s*\)|$)",
-    re.M,
+_PUBLISHING = Lazy(
+    r"\bgit\b.*\b(?:commit|merge|cherry-pick|revert)\b"
+    r"|\b(?:gh|glab)\b.* (?:pr|mr) (?:create|new|edit|update)\b"
 )
-_BODY = Lazy("\0(\\d+)\0")  # Stands for a here-document's body while the command is split.
-_SEPARATORS = ";&|()\n"
 _COMMITTED = Lazy(r"^\[[^\]\n]+ ([0-9a-f]{7,40})\] (.*)", re.M)
+_MERGED = Lazy(r"^Merge made by ", re.M)
 _NOT_COMMITTED = Lazy(r"^(?:nothing (?:added )?to commit|no changes added|fatal|error|failed)\b", re.I | re.M)
 _TRAILERS = Lazy(
     r"(?:\n+(?:[\w-]+-(?:by|id|checkpoint|session): |(?:🤖 )?generated (?:with|by) \[|🤖).*)+\Z", re.I
@@ -90,57 +89,56 @@ def is_similar(failed: str, worked: str) -> bool:
 
 def _published(result: Message) -> Iterator[Message]:
     """Its commits and pull requests. A command that failed may have made some before it did."""
-    output = printable(result.text)
-    printed, urls = _COMMITTED.findall(output), _PULL_REQUEST.findall(output)
-    worked = result.speaker is Speaker.SUCCESS and not _NOT_COMMITTED.search(output)
-    for number, (words, given) in enumerate(_commands(shortened(result.command))):
-        base = replace(result, id=f"{result.id}-{number}", command="")
-        if _runs(words, "git", "commit") and "--dry-run" not in words:
-            text = "\n\n".join(_values(words, "m", "--message")) or (
-                given if _values(words, "F", "--file") else ""
-            )
+    from ovmem.text import shell  # Its parser is loaded only for a turn that commits.
+
+    script, output = shell.split(result.command), printable(result.text)
+    base = replace(result, command="")
+    for number, (ref, text) in enumerate(_commits(script, output, worked=result.speaker is Speaker.SUCCESS)):
+        yield replace(
+            base, id=f"{base.id}-{number}", speaker=Speaker.COMMIT, text=_TRAILERS.sub("", text), ref=ref
+        )
+    for number, (url, text) in enumerate(_pull_requests(script, output)):
+        text = _TRAILERS.sub("", text) or url
+        yield replace(base, id=f"{base.id}-pr-{number}", speaker=Speaker.PULL_REQUEST, text=text, ref=url)
+
+
+def _commits(script: list["Command"], output: str, *, worked: bool) -> Iterator[tuple[str, str]]:
+    """Each one's hash, if git printed that, and its message."""
+    printed, merges = _COMMITTED.findall(output), len(_MERGED.findall(output))
+    worked = worked and not _NOT_COMMITTED.search(output)
+    commits = [
+        each for each in script if _runs(each.words, "git", "commit") and "--dry-run" not in each.words
+    ]
+    picked = max(len(printed) - len(commits), 0)
+    for command in script:
+        words = command.words
+        text = "\n\n".join(_values(words, "m", "--message")).strip()
+        text = text or (command.heredoc.strip() if _values(words, "F", "--file") else "")
+        text = "" if text.startswith("$") else text  # A variable or a file held the message.
+        if command in commits:
             ref, subject = printed.pop(0) if printed else (_hash_before(text, output), "")
-            # A variable or a file may have held the message. Git printed its subject.
-            text = text if text.strip() and not text.startswith("$") else subject
-            if text and (subject or worked):
-                yield replace(base, speaker=Speaker.COMMIT, text=_TRAILERS.sub("", text.strip()), ref=ref)
-        elif urls and any(_runs(words, *tool) for tool in (("gh", "pr"), ("glab", "mr"))):
-            if {"create", "new", "edit", "update"}.isdisjoint(words) or "already exists" in output:
-                continue
+            if subject or (text and worked):
+                yield ref, text or subject
+        elif _runs(words, "git", "merge") and merges:  # Git prints neither the hash nor the message.
+            merges -= 1
+            *_, branch = (word for word in words if not word.startswith("-"))
+            text = text or f"Merge branch '{branch}'"
+            yield _hash_before(text, output), text
+        elif any(_runs(words, "git", each) for each in ("cherry-pick", "revert", "merge")):
+            yield from printed[:picked]
+            printed, picked = printed[picked:], 0
+
+
+def _pull_requests(script: list["Command"], output: str) -> Iterator[tuple[str, str]]:
+    """The URL of each that was opened or described, and its title and description."""
+    urls = [] if "already exists" in output else _PULL_REQUEST.findall(output)
+    for words, heredoc in script:
+        if urls and (_runs(words, "gh", "pr") or _runs(words, "glab", "mr")):
             body = _values(words, "b", "--body", "--description")
-            body = body or ([given] if _values(words, "F", "--body-file") else [])
+            body = body or ([heredoc] if _values(words, "F", "--body-file") else [])
             text = "\n\n".join([*_values(words, "t", "--title"), *body]).strip()
-            if text or {"create", "new"} & set(words):
-                url = urls.pop(0)
-                yield replace(
-                    base, speaker=Speaker.PULL_REQUEST, text=_TRAILERS.sub("", text) or url, ref=url
-                )
-
-
-def _commands(script: str) -> Iterator[tuple[list[str], str]]:
-    """Each command's words, and the latest here-document so far, which it may read as a file."""
-    bodies: list[str] = []
-
-    def set_aside(heredoc: re.Match[str]) -> str:
-        bodies.append(heredoc["body"].rstrip("\n"))
-        return f"\0{len(bodies) - 1}\0" if heredoc["cat"] else f" \0{len(bodies) - 1}\0 {heredoc['rest']}"
-
-    script = _HEREDOC.sub(set_aside, script.replace("\0", "")).replace("\\\n", "")
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=_SEPARATORS)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        tokens = list(lexer)
-    except ValueError:  # A quote is left open, or this is another shell's syntax.
-        tokens = script.split()[:2]
-    given = ""
-    for is_separator, group in groupby(tokens, lambda token: bool(token) and not token.strip(_SEPARATORS)):
-        words = []
-        for word in group:
-            word = re.sub(r"\\([`$])", r"\1", word)  # shlex keeps these escapes within double quotes.
-            words.append(_BODY.sub(lambda body: bodies[int(body[1])], word))
-            given = words[-1] if _BODY.fullmatch(word) else given
-        if not is_separator:
-            yield words, given
+            if {"create", "new"} & set(words) or (text and {"edit", "update"} & set(words)):
+                yield urls.pop(0), text
 
 
 def _runs(words: list[str], program: str, subcommand: str) -> bool:

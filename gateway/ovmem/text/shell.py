@@ -1,20 +1,20 @@
-"""Finds the commands that a line of shell runs, as opposed to text that it only quotes."""
+"""Splits a shell script into the commands that it runs, as opposed to text that it only quotes."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from pathlib import PureWindowsPath
+from typing import NamedTuple
 
 import tree_sitter_bash
-from tree_sitter import Language, Parser, Query, QueryCursor
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 MOST_NESTED = 4  # Scripts within scripts, as with `bash -c`.
 MOST_CHARS = 100_000
 MOST_PIPES = 2_000  # The parser's time and memory grow with their square.
 
 _BASH = Language(tree_sitter_bash.language())
-_COMMANDS = Query(_BASH, "(command) @command")
+_COMMANDS = Query(_BASH, "(command) @command (heredoc_body) @body")
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh"}
 # Programs that run their arguments as a command, each with its options that take a value.
 _WRAPPERS = {
@@ -29,7 +29,33 @@ _WRAPPERS = {
     "exec": (),
     "command": (),
 }
+_HEREDOC = re.compile(
+    r"""(?s)"\$\(\s*cat\s*<<-?\s*\\?['"]?(\w+)['"]?[^\n]*\n(?P<body>.*\n)?\t*\1\s*\)\s*\""""
+)
 _SETTING = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)  # An option, a variable or a duration.
+
+
+class Command(NamedTuple):
+    words: list[str]  # Without their quotes. `$(cat <<EOF …)` is replaced by its text.
+    heredoc: str  # The latest here-document up to this command's own, which it may read as a file.
+
+
+def split(script: str) -> list[Command]:
+    """Its commands, in order; none if it is too large to parse."""
+    if len(script) > MOST_CHARS or script.count("|") > MOST_PIPES:
+        return []
+    source = script.encode(errors="replace")
+    found = QueryCursor(_COMMANDS).captures(Parser(_BASH).parse(source).root_node)
+    nodes, bodies = (
+        sorted(found.get(name, []), key=lambda node: node.start_byte) for name in ("command", "body")
+    )
+    commands = []
+    for node in nodes:
+        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        # A command's own body starts on the next line.
+        given = [body for body in bodies if source.count(b"\n", node.end_byte, body.start_byte) < 2]
+        commands.append(Command(list(map(_value, parts)), _source(given[-1]).rstrip("\n") if given else ""))
+    return commands
 
 
 def runs(script: str, start: str) -> bool:
@@ -37,13 +63,11 @@ def runs(script: str, start: str) -> bool:
 
     The options of ``start``, and the words after them, may be anywhere among the command's arguments.
     """
-    if len(script) > MOST_CHARS or script.count("|") > MOST_PIPES:
-        return False
-    program, *arguments = _words(start) or [""]
+    program, *arguments = next((each.words for each in split(start)), [""])
     leading = list(takewhile(lambda word: not word.startswith("-"), arguments))
     return any(
         _program(name) == _program(program) and _leads(leading, given) and _apart(arguments) <= _apart(given)
-        for name, *given in _commands(script, MOST_NESTED)
+        for name, *given in _unwrapped(script, MOST_NESTED)
     )
 
 
@@ -64,15 +88,13 @@ def _leads(subcommands: list[str], given: list[str]) -> bool:
     return not left
 
 
-def _commands(script: str, depth: int) -> Iterator[list[str]]:
-    tree = Parser(_BASH).parse(script.encode(errors="replace"))
-    for node in QueryCursor(_COMMANDS).captures(tree.root_node).get("command", []):
-        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        words = [" ".join(_words((part.text or b"").decode(errors="replace"))) for part in parts]
+def _unwrapped(script: str, depth: int) -> Iterator[list[str]]:
+    """Each command's words, and those of the commands that it runs in turn."""
+    for words, _ in split(script):
         while words:
             yield words
             if depth and (inner := _script_in(words)):
-                yield from _commands(inner, depth - 1)
+                yield from _unwrapped(inner, depth - 1)
             words = _wrapped(words)
 
 
@@ -100,8 +122,22 @@ def _program(word: str) -> str:
     return re.sub(r"\.(?:exe|cmd|bat)$", "", PureWindowsPath(word).name)
 
 
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:  # A quote is left open.
-        return text.split()
+def _value(node: Node) -> str:
+    """What the shell makes of a word, with variables and other commands' output left as they are written."""
+    text = _source(node)
+    match node.type:
+        case "command_name" | "concatenation":
+            return "".join(map(_value, node.children))
+        case "raw_string":
+            return text[1:-1]
+        case "word":
+            return re.sub(r"(?s)\\(.)", r"\1", text)
+        case "string":
+            if heredoc := _HEREDOC.fullmatch(text):
+                return (heredoc["body"] or "").rstrip("\n")
+            return re.sub(r'\\([\\"`$])|\\\n', r"\1", text[1:-1])
+    return text
+
+
+def _source(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")

@@ -370,7 +370,7 @@ def test_a_data_folder_where_sqlite_is_unsafe_is_named_until_it_is_moved(
     home, doctor, tmp_path, monkeypatch, kind
 ):
     mounts = home.write("mounts", "/dev/a / ext4 rw 0 0\n")
-    monkeypatch.setattr("ovmem.doctor.disks.MOUNTS", mounts)
+    monkeypatch.setattr("ovmem.doctor.memory.MOUNTS", mounts)
     if kind == "nfs4":
         home.write(mounts, f"{mounts.read_text()}nas:/homes {home.path} nfs4 rw 0 0\n")
     else:

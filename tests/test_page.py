@@ -40,7 +40,7 @@ def overview(page) -> str:
 
 
 def waiting(page) -> list[str]:
-    return re.findall(r'id="wish-(\w+)-waiting"', page.html("memories"))
+    return re.findall(r'id="deletion-(\w+)-waiting"', page.html("memories"))
 
 
 # Guards
@@ -447,7 +447,7 @@ def test_what_is_undone_is_never_forgotten(session, page):
     page.post("forget", key=keys)
     assert page.ids() == []
 
-    page.post("undo", wish=waiting(page)[0])
+    page.post("undo", deletion=waiting(page)[0])
 
     assert page.ids() == [id]
     page.close()
@@ -462,8 +462,8 @@ def test_after_the_wait_it_is_forgotten_with_nobody_looking(home, session, page,
     page.post("forget", key=page.keys(q="staging"))
 
     wait_until(lambda: [memory["id"] for memory in session.memories()] == [kept])
-    wish = wait_until(lambda: re.search(r"wish-(\w+)-done", page.html("memories")))[1]
-    assert "too late" in page.post("undo", wish=wish)["error"] and not home.files_holding("6543")
+    deletion = wait_until(lambda: re.search(r"deletion-(\w+)-done", page.html("memories")))[1]
+    assert "too late" in page.post("undo", deletion=deletion)["error"] and not home.files_holding("6543")
 
 
 def test_what_changes_during_the_wait_is_not_forgotten(home, session, page):
@@ -503,7 +503,7 @@ def test_forgetting_an_exchange_names_and_shows_the_memories_that_go_with_it(ses
 
     page.post("forget", entry=id)
 
-    done = wait_until(lambda: re.search(r"(?s)wish-\w+-done.*", page.html("memories")))[0]
+    done = wait_until(lambda: re.search(r"(?s)deletion-\w+-done.*", page.html("memories")))[0]
     assert "Forgot 1 exchange, and 1 memory that came from it." in done and "Staging has port 6543." in done
     assert session.memories() == []
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
-from ovmem.doctor import activity, disks, hosts, marker, server, server_log, settings
+from ovmem.doctor import hosts, marker, memory, server, server_log, settings
 from ovmem.doctor.exam import Exam, Finding, Stage
 from ovmem.errors import OvmemError
 
@@ -35,13 +35,13 @@ CHECKS = (
     Check("Server", server.extraction, ("search",)),
     Check("Server", server.client_keys_in_ov_conf, ("settings",)),
     Check("Server", server_log.unreported),
-    Check("Memory", disks.folders, ("enabled",)),
-    Check("Memory", activity.store_and_outbox, ("folders",)),
+    Check("Memory", memory.folders, ("enabled",)),
+    Check("Memory", memory.store_and_outbox, ("folders",)),
     Check("Memory", hosts.upstream_queue, ("folders",)),
-    Check("Memory", activity.other_peers, ("folders",)),
-    Check("Memory", activity.core, ("folders",)),
+    Check("Memory", memory.other_peers, ("folders",)),
+    Check("Memory", memory.core, ("folders",)),
     Check("Memory", marker.round_trip, ("launcher", "folders")),
-    Check("Memory", activity.latest),
+    Check("Memory", memory.latest),
 )
 
 

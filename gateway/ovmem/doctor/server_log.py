@@ -61,22 +61,19 @@ def read(exam: Exam) -> Iterator[Finding]:
         for sign, (why, fix) in START_FAILURES.items()
     } | {sign: Finding("warn", title, fix=fix) for sign, (title, fix) in RUNNING_FAILURES.items()}
     any_sign = re.compile("|".join(signs), re.I)
-    found: dict[str, tuple[Finding, str]] = {}
+    latest: dict[str, str] = {}  # The last line with each sign, in the order of the log.
     with exam.server_log.open(encoding="utf-8", errors="replace") as log:
         for line in log:
             if STARTED.search(line):  # What came before has been mended, or will be said again.
-                found.clear()
+                latest.clear()
             elif any_sign.search(line):
                 sign = next(sign for sign in signs if re.search(sign, line, re.I))
-                found.pop(sign, None)
-                found[sign] = signs[sign], line
+                latest.pop(sign, None)
+                latest[sign] = line
     secrets = exam.config.secrets if "settings" in exam.passed else ()
-    latest_first = [
-        replace(finding, detail=mask(line, secrets).strip()[:300])
-        for finding, line in reversed(found.values())
-    ]
+    found = [replace(signs[sign], detail=mask(line, secrets).strip()[:300]) for sign, line in latest.items()]
     # Only the last start counts.
-    exam.log_findings = [each for each in latest_first if each.level == "fail"][:1] or latest_first
+    exam.log_findings = [each for each in found if each.level == "fail"][-1:] or found[::-1]
     if not found:
         yield Finding("info", f"{exam.server_log} shows no known failure.")
 

@@ -144,11 +144,11 @@ def move(visit: Visit) -> str:
 
 async def forget(visit: Visit) -> str:
     """What changes while the user can still undo is kept: it is no longer what they chose."""
-    ctx, wishes = visit.ctx, visit.site.wishes
+    ctx, deletions = visit.ctx, visit.site.deletions
     if not (name := visit["session"] or visit["entry"]):
         memories = await run_sync(_chosen, visit)
         steps = [partial(_forget_memory, visit, memory) for memory in memories]
-        wishes.add(counted(len(memories), "memory"), set(map(key_of, memories)), steps)
+        deletions.add(counted(len(memories), "memory"), set(map(key_of, memories)), steps)
         return ""
     if visit["entry"]:
         entry = await visit.entry(name)
@@ -160,7 +160,7 @@ async def forget(visit: Visit) -> str:
         raise InputError("That session is no longer in the history.")
     if derived := await run_sync(memories_from, ctx, name):
         what += f", and {counted(len(derived), 'memory')} that came from it"
-    wishes.add(what, {name, *ids, *map(key_of, derived)}, [step])
+    deletions.add(what, {name, *ids, *map(key_of, derived)}, [step])
     return ""
 
 
@@ -172,7 +172,7 @@ def _drop_later(visit: Visit, memories: list[Entry]) -> None:
         return Forgotten(rule)
 
     steps = [partial(retire, rule) for rule in rules]
-    visit.site.wishes.add(counted(len(rules), "suggestion"), set(map(key_of, rules)), steps)
+    visit.site.deletions.add(counted(len(rules), "suggestion"), set(map(key_of, rules)), steps)
 
 
 async def _forget_memory(visit: Visit, chosen: Entry) -> Forgotten:
@@ -194,12 +194,12 @@ async def _forget_session(ctx: Context, name: str, chosen: set[str]) -> Forgotte
 
 
 async def undo(visit: Visit) -> str:
-    visit.site.wishes.undo(visit["wish"])
+    visit.site.deletions.undo(visit["deletion"])
     return "Undone. Nothing was forgotten."
 
 
 async def dismiss(visit: Visit) -> str:
-    visit.site.wishes.dismiss(visit["wish"])
+    visit.site.deletions.dismiss(visit["deletion"])
     return ""
 
 

@@ -53,9 +53,7 @@ def _render(visit: Visit) -> str:
     ctx, view, today = visit.ctx, visit.view, dt.date.today()
     period = visit["days"] if visit["days"] in PERIODS else "30"
     days = [str(today - dt.timedelta(back)) for back in reversed(range(int(period)))]
-    memories: Counter[str] = Counter()
-    for store in ctx.stores(view):
-        memories += browsing.memories_by_day(store, view, days[0])
+    memories = browsing.memories_by_day(ctx.stores(view), view, days[0])
     exchanges = browsing.exchanges_by_day(ctx.store.history, view, days[0])
     given = ctx.app.given.days(view, days[0])
     tools = Catalog(ctx.app.env, ctx.host_name).tools()

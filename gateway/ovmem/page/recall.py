@@ -123,11 +123,9 @@ async def _asked_about(visit: Visit) -> list[Entry]:
     def search(words: str) -> list[Entry]:
         found = list(visit.entries([words.strip("[]").lower()]).values())
         for view in (visit.view, EVERYTHING):
-            for store in visit.here.stores(view):
-                found += browsing.memories(store, view, MOST_ASKED, words)
-            found += (
-                each.entry for each in browsing.exchanges(visit.ctx.store.history, view, MOST_ASKED, words)
-            )
+            found += browsing.memories(visit.here.stores(view), view, MOST_ASKED, words)
+            exchanges = browsing.exchanges(visit.ctx.store.history, view, MOST_ASKED, words)
+            found += [each.entry for each in exchanges]
         return list(dict.fromkeys(found))[:MOST_ASKED]
 
     if service.is_uri(about := visit["about"].strip()):

@@ -1,6 +1,6 @@
 """Forgetting waits a few seconds here, so that it can be undone.
 
-The wait is the server's: a closed tab changes nothing, and what still waits at our end is carried out.
+The server does the waiting: a closed tab changes nothing, and what waits when `ovmem ui` ends is carried out.
 """
 
 import secrets
@@ -22,7 +22,7 @@ Step = Callable[[], Awaitable[Forgotten]]
 
 
 @dataclass(eq=False)
-class Wish:
+class Deletion:
     """One request to forget."""
 
     what: str
@@ -48,55 +48,60 @@ class Wish:
         self.alike = [each for each in dict.fromkeys([*self.alike, *outcome.alike]) if each.id != gone]
 
 
-class Wishes:
+class Deletions:
     def __init__(self, app: App, say: Callable[[str], None]) -> None:
         self._app = app
         self._say = say
-        self._all: dict[str, Wish] = {}
+        self._all: dict[str, Deletion] = {}
         self._one_at_a_time = anyio.Lock()
 
     def add(self, what: str, hidden: Collection[str], steps: Sequence[Step]) -> None:
         if self.hidden().issuperset(hidden):  # Asked twice, it would outlast one undo.
             return
-        wish = Wish(what, hidden, steps, time.monotonic() + UNDO_S)
-        self._all[wish.id] = wish
-        self._app.spawn(self._after_the_wait, wish)
+        deletion = Deletion(what, hidden, steps, time.monotonic() + UNDO_S)
+        self._all[deletion.id] = deletion
+        self._app.spawn(self._after_the_wait, deletion)
 
     def undo(self, id: str) -> None:
-        if not (wish := self._all.get(id)) or wish.state != "waiting":
+        if not (deletion := self._all.get(id)) or deletion.state != "waiting":
             raise InputError("It is too late to undo that.")
         del self._all[id]
 
     def dismiss(self, id: str) -> None:
-        if (wish := self._all.get(id)) and wish.state == "done":
+        if (deletion := self._all.get(id)) and deletion.state == "done":
             del self._all[id]
 
-    def shown(self) -> list[Wish]:
+    def shown(self) -> list[Deletion]:
         """One that needs reading stays until it is dismissed."""
-        wishes = list(self._all.values())
-        return [w for w in wishes if w.state != "done" or w.left_s or w.failures or w.removed or w.alike]
+        deletions = list(self._all.values())
+        return [d for d in deletions if d.state != "done" or d.left_s or d.failures or d.removed or d.alike]
 
     def hidden(self) -> set[str]:
-        return {key for wish in list(self._all.values()) if wish.state != "done" for key in wish.hidden}
+        return {
+            key
+            for deletion in list(self._all.values())
+            if deletion.state != "done"
+            for key in deletion.hidden
+        }
 
     async def finish(self) -> None:
-        for wish in list(self._all.values()):
-            await self._carry_out(wish)
+        for deletion in list(self._all.values()):
+            await self._carry_out(deletion)
 
-    async def _after_the_wait(self, wish: Wish) -> None:
-        await anyio.sleep(wish.left_s)
-        await self._carry_out(wish)
+    async def _after_the_wait(self, deletion: Deletion) -> None:
+        await anyio.sleep(deletion.left_s)
+        await self._carry_out(deletion)
 
-    async def _carry_out(self, wish: Wish) -> None:
+    async def _carry_out(self, deletion: Deletion) -> None:
         async with self._one_at_a_time:
-            if wish.id not in self._all or wish.state != "waiting":
+            if deletion.id not in self._all or deletion.state != "waiting":
                 return
-            wish.state = "working"
-            for step in wish.steps:
+            deletion.state = "working"
+            for step in deletion.steps:
                 try:
-                    wish.note(await step())
+                    deletion.note(await step())
                 except Exception as error:  # The other things are to go all the same.
-                    wish.note(Forgotten(None, failures=[self._app.explain(error)]))
-            wish.state, wish.until, wish.steps = "done", time.monotonic() + SHOWN_S, ()
-            for failure in wish.failures:  # The tab may be closed by now.
+                    deletion.note(Forgotten(None, failures=[self._app.explain(error)]))
+            deletion.state, deletion.until, deletion.steps = "done", time.monotonic() + SHOWN_S, ()
+            for failure in deletion.failures:  # The tab may be closed by now.
                 self._say(f"Not all of it was forgotten. {failure}")

@@ -1,7 +1,6 @@
 """The views of memories and sessions."""
 
 import datetime as dt
-from collections import Counter
 from dataclasses import replace
 from typing import get_args
 
@@ -31,13 +30,13 @@ PERIODS = ("today", "yesterday", "this week", "last week", "this month", "last m
 def memories(visit: Visit) -> str:
     view, words, tag = visit.view, visit["q"].strip(), visit["tag"]
     stores, ids = visit.ctx.stores(view), [words.strip("[]"), _as_id(words)]
-    found = [memory for store in stores for memory in browsing.memories_with_ids(store, view, ids)]
+    found = browsing.memories_with_ids(stores, view, ids)
     by_id = bool(found)
     if not by_id:
-        wanted = (visit.rows_needed, words, visit["type"], TABS.get(tag, tag_key(tag)))
-        found = _merged([browsing.memories(store, view, *wanted) for store in stores])
+        key = TABS.get(tag, tag_key(tag))
+        found = browsing.memories(stores, view, visit.rows_needed, words, visit["type"], key)
     rows, more = visit.page_of([memory for memory in found if key_of(memory) not in visit.hidden])
-    by_key = sum((browsing.memory_counts(store, view, TABS.values()) for store in stores), Counter[str]())
+    by_key = browsing.memory_counts(stores, view, TABS.values())
     counts = {tab: by_key[key] for tab, key in TABS.items()}
     muted_elsewhere = _muted_by_list(visit)
     counts[MUTED] += len(muted_elsewhere)
@@ -100,9 +99,8 @@ def sessions(visit: Visit) -> str:
     if words:
         found = browsing.exchanges_named(history, view, _as_id(words))
         found += browsing.exchanges(history, view, visit.rows_needed, words, part)
-        hits, more = visit.page_of(
-            [*{each.id: each for each in found if each.id not in visit.hidden}.values()]
-        )
+        visible = {each.id: each for each in found if each.id not in visit.hidden}
+        hits, more = visit.page_of(list(visible.values()))
         named = [] if hits else list(visit.entries([_as_id(words)]).values())
         return visit.render("sessions.html", rows=hits, more=more, named=named, **values)
     latest = browsing.sessions(history, view, visit.rows_needed, part)
@@ -147,8 +145,3 @@ def _muted_by_list(visit: Visit) -> list[Entry]:
     on_server = [uris.to_entry(id, "") for id in ids if uris.is_inside(id, ["viking://user"])]
     entries = [*visit.entries(ids).values(), *on_server] if ids else []
     return [entry for entry in entries if view.everything or entry.peer in (None, *view.peers)]
-
-
-def _merged(lists: list[list[Entry]]) -> list[Entry]:
-    """The user's and the team's, by date. Each list keeps its order, so that the pages do not overlap."""
-    return sorted((memory for own in lists for memory in own), key=lambda m: m.date or "", reverse=True)

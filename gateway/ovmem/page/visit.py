@@ -22,7 +22,7 @@ from ovmem.model import MUTED, Entry, View
 from ovmem.page import rendering
 from ovmem.page.monitor import Monitor
 from ovmem.page.rendering import key_of
-from ovmem.page.undo import Wishes
+from ovmem.page.undo import Deletions
 from ovmem.store import browsing
 from ovmem.store.layout import content_id, scope_of, scopes_of
 
@@ -40,11 +40,11 @@ class Site:
     def __init__(self, app: App, base: str, say: Callable[[str], None]) -> None:
         self.app = app
         self.base = base
-        self.wishes = Wishes(app, say)
+        self.deletions = Deletions(app, say)
         self.monitor = Monitor(app)
 
     def render(self, template: str, **values: object) -> str:
-        return rendering.render(template, base=self.base, wishes=self.wishes.shown(), **values)
+        return rendering.render(template, base=self.base, deletions=self.deletions.shown(), **values)
 
 
 class Visit:
@@ -54,12 +54,13 @@ class Visit:
         self.site = site
         self.fields = fields
         self.here = site.app.context()
-        self.hidden = site.wishes.hidden()
+        self.hidden = site.deletions.hidden()
         self._own_scopes = scopes_of(self.here.view("project")) or set()
         self.place = self.place_of(self["in"])
         self.ctx = self.context_of(self.place)
         self.muted = self.here.store.history.muted()
-        self.indexed = browsing.refresh(self.here.stores(EVERYTHING))
+        self._stores = self.here.stores(EVERYTHING)
+        self.indexed = browsing.refresh(self._stores)
 
     def __getitem__(self, name: str) -> str:
         return self.fields.get(name, "")
@@ -125,12 +126,10 @@ class Visit:
 
     def find(self, key: str) -> Entry | None:
         """The memory that ``key_of`` named, as it is now."""
-        for store in self.here.stores(EVERYTHING):
+        for store in self._stores:
             store.catch_up()
-            for memory in browsing.memories_with_ids(store, EVERYTHING, [key.rpartition(".")[0]]):
-                if key_of(memory) == key:
-                    return memory
-        return None
+        found = browsing.memories_with_ids(self._stores, EVERYTHING, [key.rpartition(".")[0]])
+        return next((memory for memory in found if key_of(memory) == key), None)
 
     def memory(self, key: str) -> Entry:
         if memory := self.find(key):
@@ -141,9 +140,7 @@ class Visit:
         """Those of these memories and exchanges that are stored, in any project."""
         exchanges = browsing.exchanges_with_ids(self.here.store.history, ids)
         found = {id: exchange.entry for id, exchange in exchanges.items()}
-        for store in self.here.stores(EVERYTHING):
-            found |= {memory.id: memory for memory in browsing.memories_with_ids(store, EVERYTHING, ids)}
-        return found
+        return found | {each.id: each for each in browsing.memories_with_ids(self._stores, EVERYTHING, ids)}
 
     async def entry(self, id: str) -> Entry:
         """An exchange, a diary entry, or a memory that only the server has."""

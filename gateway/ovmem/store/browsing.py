@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
@@ -65,32 +65,36 @@ def refresh(stores: Sequence[Store]) -> bool:
     return not any(index.is_behind for index in (history.index, *(store.index for store in stores)))
 
 
-def memories(store: Store, view: View, limit: int, words: str, type: str = "", key: str = "") -> list[Entry]:
+def memories(
+    stores: Sequence[Store], view: View, limit: int, words: str, type: str = "", key: str = ""
+) -> list[Entry]:
     """Those that have all the words, the type and the index key. Each of these may be empty."""
 
-    def newest(count: int) -> list[Entry]:
-        def ask(reader: MemoryReader) -> list[Entry]:
-            having, keys = _term_groups(reader, words), [key] if key else None
-            return reader.newest(type=type or None, limit=count, having=having, keys=keys)
+    def ask(reader: MemoryReader) -> list[Entry]:
+        having, keys = _term_groups(reader, words), [key] if key else None
+        return _with_unindexed_words(
+            lambda count: reader.newest(type=type or None, limit=count, having=having, keys=keys),
+            lambda each: " ".join((each.title, each.text, *each.tags)),
+            words,
+            limit,
+        )
 
-        return _of_memories(store, view, ask) or []
-
-    return _with_unindexed_words(
-        newest, lambda each: " ".join((each.title, each.text, *each.tags)), words, limit
-    )
-
-
-def memories_with_ids(store: Store, view: View, ids: Sequence[str]) -> list[Entry]:
-    return _of_memories(store, view, lambda reader: reader.with_ids(ids)) or []
+    # Each store's list keeps its order, so that the pages do not overlap.
+    return sorted(chain(*_of_stores(stores, view, ask)), key=lambda each: each.date or "", reverse=True)
 
 
-def memory_counts(store: Store, view: View, keys: Iterable[str]) -> Counter[str]:
+def memories_with_ids(stores: Sequence[Store], view: View, ids: Sequence[str]) -> list[Entry]:
+    return list(chain(*_of_stores(stores, view, lambda reader: reader.with_ids(ids))))
+
+
+def memory_counts(stores: Sequence[Store], view: View, keys: Iterable[str]) -> Counter[str]:
     """How many memories have each index key. Under "", how many there are."""
-    return Counter(_of_memories(store, view, lambda reader: {"": reader.size} | reader.key_counts(keys)))
+    counts = _of_stores(stores, view, lambda reader: {"": reader.size} | reader.key_counts(keys))
+    return sum(map(Counter, counts), Counter())
 
 
-def memories_by_day(store: Store, view: View, since: str) -> Counter[str]:
-    return Counter(_of_memories(store, view, lambda reader: reader.by_day(since)))
+def memories_by_day(stores: Sequence[Store], view: View, since: str) -> Counter[str]:
+    return sum(_of_stores(stores, view, lambda reader: Counter(reader.by_day(since))), Counter())
 
 
 def own_title(memory: Entry) -> str:
@@ -100,7 +104,7 @@ def own_title(memory: Entry) -> str:
 
 def peers(store: Store) -> set[str]:
     """The projects that have a memory or a session. Those of four-mem are known by a hash."""
-    stored = _of_memories(store, EVERYTHING, Reader.scopes) or []
+    stored = chain(*_of_stores([store], EVERYTHING, Reader.scopes))
     talked = _of_history(store.history, EVERYTHING, Reader.scopes) or []
     return set(filter(None, [*map(unquote, stored), *map(peer_of, talked)]))
 
@@ -241,8 +245,8 @@ def _with_unindexed_words(
     return found
 
 
-def _of_memories(store: Store, view: View, question: Callable[[MemoryReader], T]) -> T | None:
-    return store.index.ask(view, question) if store.index.exists() else None
+def _of_stores(stores: Sequence[Store], view: View, question: Callable[[MemoryReader], T]) -> list[T]:
+    return [store.index.ask(view, question) for store in stores if store.index.exists()]
 
 
 def _of_history(history: History, view: View, question: Callable[[HistoryReader], T]) -> T | None:

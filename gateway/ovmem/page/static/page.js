@@ -52,7 +52,7 @@ async function refresh() {
     const page = await get(viewUrl);
     if (load !== loads) return;
     for (const region of $$("[data-region]", page)) swap(region);
-    showWishes($$("[data-wish]", page));
+    showDeletions($$("[data-deletion]", page));
     showFailure("");
   } catch (error) {
     if (load !== loads) return;
@@ -85,13 +85,13 @@ function swap(region) {
   if (next) next.focus({ preventScroll: true });
 }
 
-function showWishes(wishes) {
-  for (const old of $$("[data-wish]")) {
-    const same = wishes.find((wish) => wish.id === old.id);
+function showDeletions(deletions) {
+  for (const old of $$("[data-deletion]")) {
+    const same = deletions.find((deletion) => deletion.id === old.id);
     if (same) old.toggleAttribute("data-busy", "busy" in same.dataset);
     else old.remove();
   }
-  toasts.prepend(...wishes.filter((wish) => !document.getElementById(wish.id)));
+  toasts.prepend(...deletions.filter((deletion) => !document.getElementById(deletion.id)));
 }
 
 function settle() {

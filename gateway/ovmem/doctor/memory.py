@@ -1,33 +1,66 @@
-"""What this computer holds, and what happened last."""
+"""Whether our folders can be written and suit SQLite, what they hold, and what happened last."""
 
 import os
 import re
 import shlex
+import sys
+import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from urllib.parse import unquote
 
 from ovmem.doctor.exam import Exam, Finding
-from ovmem.errors import ServerError
+from ovmem.errors import ServerError, StoreError
 from ovmem.memories import merge_hints
 from ovmem.outbox.queue import State
 from ovmem.serve import link
-from ovmem.system import paths, state
+from ovmem.system import paths, processes, state
 from ovmem.text.plural import counted
 from ovmem.tools import health
 
 RECENT_S = 86400
+MOUNTS = Path("/proc/self/mounts")
+DRIVE_REMOTE = 4  # From GetDriveType.
+
+_NETWORK = re.compile(
+    r"nfs\d?|cifs|smb\w*|afp?fs|afs|9p|drvfs|ceph|lustre|gpfs|beegfs|vboxsf|(?:web)?dav(?:fs)?|(?:osx|mac)fuse"
+    r"|fuse\.(?:sshfs|rclone|glusterfs|ceph\S*|s3fs|gcsfuse|juicefs|vmhgfs\S*)"
+)
+_SYNCED_NAME = re.compile(
+    r"(?:Dropbox|OneDrive)(?: ?[-(].*)?|(?:Google|My|iCloud) ?Drive|Nextcloud|ownCloud"
+    r"|CloudStorage|Mobile Documents"
+)
+_SYNC_MARKERS = {".stfolder": "Syncthing", ".dropbox.cache": "Dropbox", ".sync/ID": "Resilio Sync"}
+
+
+def folders(exam: Exam) -> Iterator[Finding]:
+    data = exam.app.data
+    for folder in (exam.config.storage_path, data, Path(paths.state(exam.app.env))):
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            cause = f"{nearest} cannot be written: {error.strerror}."
+            raise StoreError(cause, fix="Check its owner, its permissions and the free disk space.") from None
+    exam.passed.add("folders")
+    yield Finding("ok", f"Memories are kept in {exam.config.storage_path}.")
+    if where := _network_disk(data.resolve()) or _synced_folder(data.resolve()):
+        yield Finding(
+            "warn",
+            f"{data} is {where}.",
+            "It holds SQLite files, whose write-ahead log is not safe there: unsent turns can be lost.",
+            "End all sessions, move that folder to a local disk, and leave a symbolic link in its place."
+            " Memories and the history are plain files, and can stay.",
+        )
 
 
 def store_and_outbox(exam: Exam) -> Iterator[Finding]:
     status = health.status(exam.context)
-    yield Finding(
-        "info",
-        f"This project sees {counted(status.memories, 'local memory')}.",
-        f"Search by meaning: {status.semantic}",
-    )
+    title = f"This project sees {counted(status.memories, 'local memory')}."
+    yield Finding("info", title, f"Search by meaning: {status.semantic}")
     # The settings have their own checks. So has the server, unless we may not ask it.
     elsewhere = ("settings", "delivery") if exam.offline else ("settings", "delivery", "server")
     held_by = state.read(exam.app.env, "outbox").get("held_by") or ""
@@ -39,12 +72,8 @@ def store_and_outbox(exam: Exam) -> Iterator[Finding]:
     if waiting := sum(part.count for part in backlog if part.state is State.WAITING and part.login in mine):
         # While the server fails, that is the cause, and it has its own finding.
         stuck = "search" in exam.passed or (exam.offline and held_by)
-        yield Finding(
-            "warn" if stuck else "info",
-            f"The outbox holds {counted(waiting, 'unsent item')}.",
-            held_by,
-            "Run: ovmem sync",
-        )
+        title = f"The outbox holds {counted(waiting, 'unsent item')}."
+        yield Finding("warn" if stuck else "info", title, held_by, "Run: ovmem sync")
 
 
 async def other_peers(exam: Exam) -> AsyncIterator[Finding]:
@@ -91,3 +120,33 @@ def latest(exam: Exam) -> Iterator[Finding]:
 
 def _when(record: dict[str, float]) -> str:
     return f"{datetime.fromtimestamp(record.get('ts', 0) / 1000):on %Y-%m-%d at %H:%M}"
+
+
+def _network_disk(folder: Path) -> str:
+    if sys.platform == "win32":
+        import ctypes
+
+        is_remote = ctypes.windll.kernel32.GetDriveTypeW(folder.anchor) == DRIVE_REMOTE
+        return "on a network drive" if is_remote else ""
+    types = dict(_mounts())
+    type = next((types[str(each)] for each in (folder, *folder.parents) if str(each) in types), "")
+    return f"on a network file system ({type})" if _NETWORK.fullmatch(type) else ""
+
+
+def _mounts() -> Iterator[tuple[str, str]]:
+    """Each mount point with the type of its file system."""
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            listed = processes.run(["/sbin/mount"], cwd="/", env={}, timeout_s=10)[1]
+            yield from re.findall(r" on (/.*) \((\w+)", listed)
+        else:
+            for _, point, type, *_ in map(bytes.split, MOUNTS.read_bytes().splitlines()):
+                yield os.fsdecode(point.replace(rb"\040", b" ")), type.decode()
+
+
+def _synced_folder(folder: Path) -> str:
+    for each in (folder, *folder.parents):
+        services = [service for marker, service in _SYNC_MARKERS.items() if os.path.exists(each / marker)]
+        if services or _SYNCED_NAME.fullmatch(each.name):
+            return f"in {each}, which {services[0] if services else 'a cloud service'} syncs"
+    return ""

@@ -29,8 +29,8 @@ HEADERS = {
 }
 
 
-class Keys:
-    """They last for one run."""
+class Credentials:
+    """The secrets of one run."""
 
     def __init__(self) -> None:
         self.token = secrets.token_urlsafe(24)
@@ -46,10 +46,12 @@ class Keys:
         return _same(given, self.token)
 
 
-class Door:
-    def __init__(self, inside: ASGIApp, keys: Keys) -> None:
-        self._inside = inside
-        self._keys = keys
+class Guard:
+    """Passes on only requests that have the cookie, and adds ``HEADERS`` to every response."""
+
+    def __init__(self, page: ASGIApp, credentials: Credentials) -> None:
+        self._page = page
+        self._credentials = credentials
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -58,28 +60,30 @@ class Door:
             await send(message)
 
         try:
-            answerer = self._answerer(Request(scope))
+            handler = self._handler_of(Request(scope))
         except Refusal as refusal:
-            answerer = PlainTextResponse(str(refusal), refusal.status)
-        await answerer(scope, receive, send_with_headers)
+            handler = PlainTextResponse(str(refusal), refusal.status)
+        await handler(scope, receive, send_with_headers)
 
-    def _answerer(self, request: Request) -> ASGIApp:
-        keys, headers = self._keys, request.headers
+    def _handler_of(self, request: Request) -> ASGIApp:
+        credentials, headers = self._credentials, request.headers
         http_guard.check_sender(headers)
         # Another port is the same site to a browser, and so its pages would get the cookie sent.
         ours = f"http://{headers['host']}"
         if headers.get("origin", ours if request.method in ("GET", "HEAD") else "") != ours:
             raise Refusal(403, "Only the page itself may ask for this.")
-        if request.scope["path"] == "/" and keys.admit(request.query_params.get("token", "")):
-            return self._welcome()
-        if not _same(request.cookies.get(COOKIE, ""), keys.cookie):
+        if request.scope["path"] == "/" and credentials.admit(request.query_params.get("token", "")):
+            return self._log_in()
+        if not _same(request.cookies.get(COOKIE, ""), credentials.cookie):
             raise Refusal(401, "Open the URL that `ovmem ui` printed. Each run has its own.")
-        return self._inside
+        return self._page
 
-    def _welcome(self) -> Response:
-        response = RedirectResponse(f"{self._keys.base}/memories", 303)
+    def _log_in(self) -> Response:
+        response = RedirectResponse(f"{self._credentials.base}/memories", 303)
         # Not strict, or a click on the URL in a web page would arrive without it.
-        response.set_cookie(COOKIE, self._keys.cookie, path=self._keys.base, httponly=True, samesite="lax")
+        response.set_cookie(
+            COOKIE, self._credentials.cookie, path=self._credentials.base, httponly=True, samesite="lax"
+        )
         return response
 
 

@@ -19,7 +19,7 @@ from urllib.parse import parse_qsl
 import httpx
 from anyio.from_thread import start_blocking_portal
 
-from ovmem.page.access import Credentials
+from ovmem.page.access import Keys
 from ovmem.page.server import open_page
 from tests.harness.forks import OVMEM
 from tests.harness.home import Home
@@ -47,7 +47,7 @@ class Page(ExitStack):
 
     def __init__(self, home: Home, cwd):
         super().__init__()
-        self.secrets = Credentials()
+        self.secrets = Keys()
         self._portal = self.enter_context(start_blocking_portal())
         opening = open_page(home.env, self.secrets, str(cwd))
         transport = httpx.ASGITransport(self.enter_context(self._portal.wrap_async_context_manager(opening)))

@@ -1,7 +1,8 @@
-"""``ovmem import``."""
+"""``ovmem import`` and ``ovmem export``."""
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -10,19 +11,26 @@ from typing import TypeVar
 import click
 
 from ovmem.app import Context
-from ovmem.cli.archive import import_zip
-from ovmem.cli.running import json_option, report, run
+from ovmem.cli.running import json_option, report, reporting, run
 from ovmem.delivery.courier import Courier
 from ovmem.hosts import installation
-from ovmem.memories import filing, storing
+from ovmem.memories import filing, learning, storing
 from ovmem.memories.importing import Importer
-from ovmem.model import SUGGESTED, Entry
+from ovmem.model import SUGGESTED, Entry, Kind
+from ovmem.store import archive
+from ovmem.store.layout import Layout
+from ovmem.store.sessions import SessionFiles
+from ovmem.system import paths
+from ovmem.text.masking import mask
 from ovmem.text.plural import counted
 from ovmem.tools import Result
 
 T = TypeVar("T")
 
 LIST_RULES = "ovmem list --type preference --scope all"
+
+NOUNS = {Kind.MEMORY: "memory", Kind.DIARY: "diary entry", Kind.EXCHANGE: "exchange"}
+MOST_NAMED = 10
 
 
 @click.command("import")
@@ -56,7 +64,7 @@ def import_(
 
     async def job(ctx: Context) -> Result:
         if source:
-            return import_zip(ctx, source, dry_run=dry_run)
+            return _import_zip(ctx, source, dry_run=dry_run)
         if not dry_run:
             filing.finish_abandoned(ctx.app)
         importer = Importer(ctx, send=not local, everywhere=everywhere, since=since.date() if since else None)
@@ -167,3 +175,48 @@ async def _deliver(ctx: Context, importer: Importer) -> str:
     if error := await Courier(ctx.app).finish(ctx):
         return f"Imported, and waiting in the outbox. {error}"
     return "Imported and sent. The server extracts memories in the background."
+
+
+@click.command()
+@click.argument("target", metavar="FILE.zip", type=click.Path(dir_okay=False, path_type=Path))
+@reporting()
+async def export(ctx: Context, target: Path) -> Result:
+    """Write every project's memories, diary and history to one zip, for `ovmem import`."""
+    if target.suffix.lower() != ".zip":
+        raise click.UsageError(f"{target} does not end in .zip.")
+    filing.catch_up_all(ctx.app)
+    counts = archive.export(*_files(ctx), target)
+    return Result(f"Exported {_in_words(counts)} to {target}.", {"path": str(target), **_as_json(counts)})
+
+
+def _import_zip(ctx: Context, source: Path, *, dry_run: bool) -> Result:
+    with_history = ctx.settings.history == "on"
+    with filing.alone(ctx.app):
+        merger = archive.Merger(
+            *_files(ctx), lambda text: mask(text, ctx.secrets), dry_run=dry_run, with_history=with_history
+        )
+        merged = merger.merge(source)
+    if not dry_run:
+        filing.expire(ctx)
+    lines = [f"{'Would import' if dry_run else 'Imported'} {_in_words(merged.added)}."]
+    lines += [] if with_history else ["Its history was left out, since history is off."]
+    if merged.differing:
+        ids = ", ".join(merged.differing[:MOST_NAMED])
+        lines.append(f"Kept this computer's text of {counted(len(merged.differing), 'entry')}: {ids}")
+    lines += [f"Skipped: {reason}" for reason in merged.skipped[:MOST_NAMED]]
+    lines += [] if dry_run else learning.review_guesses(ctx)
+    details = {"differing": merged.differing, "skipped": merged.skipped}
+    return Result("\n".join(lines), {**_as_json(merged.added), **details})
+
+
+def _files(ctx: Context) -> tuple[Layout, SessionFiles]:
+    history = SessionFiles(Path(paths.history(ctx.app.env)))
+    return Layout(ctx.config.storage_path, ctx.config.four_mem_path), history
+
+
+def _in_words(counts: Counter[Kind]) -> str:
+    return "{}, {} and {}".format(*(counted(counts[kind], noun) for kind, noun in NOUNS.items()))
+
+
+def _as_json(counts: Counter[Kind]) -> dict[str, int]:
+    return {"memories": counts[Kind.MEMORY], "diary": counts[Kind.DIARY], "exchanges": counts[Kind.EXCHANGE]}

@@ -10,34 +10,20 @@ import click
 from ovmem import __version__
 from ovmem.errors import OvmemError
 
-MODULES = {
-    "demo": "demo",
-    "setup": "setup",
-    "doctor": "doctor",
-    "import": "importing",
-    "recall": "memories",
-    "store": "memories",
-    "edit": "editing",
-    "pin": "editing",
-    "unpin": "editing",
-    "mute": "editing",
-    "unmute": "editing",
-    "forget": "editing",
-    "list": "memories",
-    "diary": "memories",
-    "blame": "sessions",
-    "sessions": "sessions",
-    "why": "sessions",
-    "export": "archive",
-    "ui": "serve",
-    "status": "memories",
-    "sync": "sync",
-    "capture": "capture",
-    "workspace": "workspace",
-    "serve": "serve",
-    "hook": "serve",
-    "statusline": "serve",
+# Each module's commands, in the order of the help.
+COMMANDS = {
+    "demo": ("demo",),
+    "setup": ("setup",),
+    "doctor": ("doctor",),
+    "importing": ("import", "export"),
+    "memories": ("recall", "store", "list", "diary", "status"),
+    "editing": ("edit", "pin", "unpin", "mute", "unmute", "forget"),
+    "sessions": ("blame", "sessions", "why"),
+    "outbox": ("sync", "capture"),
+    "workspace": ("workspace",),
+    "serve": ("ui", "serve", "hook", "statusline"),
 }
+MODULES = {name: module for module, names in COMMANDS.items() for name in names}
 
 
 class Commands(click.Group):

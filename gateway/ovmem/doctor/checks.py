@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
-from ovmem.doctor import hosts, marker, memory, server, server_log, settings
+from ovmem.doctor import marker, memory, server, setup
 from ovmem.doctor.exam import Exam, Finding, Stage
 from ovmem.errors import OvmemError
 
@@ -15,17 +15,17 @@ class Check(NamedTuple):
 
 
 CHECKS = (
-    Check("Hosts", hosts.connections),
-    Check("Hosts", hosts.launchers),
-    Check("Settings", settings.files),
-    Check("Settings", settings.permissions),
-    Check("Settings", settings.values, ("settings",)),
-    Check("Settings", settings.switches, ("settings",)),
-    Check("Settings", settings.host_blocks, ("settings",)),
-    Check("Settings", settings.environment),
-    Check("Project", settings.peer, ("settings",)),
-    Check("Project", settings.workspace, ("settings",)),
-    Check("Server", server_log.read),
+    Check("Hosts", setup.connections),
+    Check("Hosts", setup.launchers),
+    Check("Settings", setup.files),
+    Check("Settings", setup.permissions),
+    Check("Settings", setup.values, ("settings",)),
+    Check("Settings", setup.switches, ("settings",)),
+    Check("Settings", setup.host_blocks, ("settings",)),
+    Check("Settings", setup.environment),
+    Check("Project", setup.peer, ("settings",)),
+    Check("Project", setup.workspace, ("settings",)),
+    Check("Server", server.read_log),
     Check("Server", server.reach, ("enabled",)),
     Check("Server", server.search, ("server",)),
     Check("Server", server.identity, ("search",)),
@@ -34,10 +34,10 @@ CHECKS = (
     Check("Server", server.tools, ("search",)),
     Check("Server", server.extraction, ("search",)),
     Check("Server", server.client_keys_in_ov_conf, ("settings",)),
-    Check("Server", server_log.unreported),
+    Check("Server", server.rest_of_log),
     Check("Memory", memory.folders, ("enabled",)),
     Check("Memory", memory.store_and_outbox, ("folders",)),
-    Check("Memory", hosts.upstream_queue, ("folders",)),
+    Check("Memory", setup.upstream_queue, ("folders",)),
     Check("Memory", memory.other_peers, ("folders",)),
     Check("Memory", memory.core, ("folders",)),
     Check("Memory", marker.round_trip, ("launcher", "folders")),

@@ -29,7 +29,7 @@ HEADERS = {
 }
 
 
-class Credentials:
+class Keys:
     """The secrets of one run."""
 
     def __init__(self) -> None:
@@ -49,9 +49,9 @@ class Credentials:
 class Guard:
     """Passes on only requests that have the cookie, and adds ``HEADERS`` to every response."""
 
-    def __init__(self, page: ASGIApp, credentials: Credentials) -> None:
+    def __init__(self, page: ASGIApp, keys: Keys) -> None:
         self._page = page
-        self._credentials = credentials
+        self._keys = keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -66,24 +66,22 @@ class Guard:
         await handler(scope, receive, send_with_headers)
 
     def _handler_of(self, request: Request) -> ASGIApp:
-        credentials, headers = self._credentials, request.headers
+        keys, headers = self._keys, request.headers
         http_guard.check_sender(headers)
         # Another port is the same site to a browser, and so its pages would get the cookie sent.
         ours = f"http://{headers['host']}"
         if headers.get("origin", ours if request.method in ("GET", "HEAD") else "") != ours:
             raise Refusal(403, "Only the page itself may ask for this.")
-        if request.scope["path"] == "/" and credentials.admit(request.query_params.get("token", "")):
+        if request.scope["path"] == "/" and keys.admit(request.query_params.get("token", "")):
             return self._log_in()
-        if not _same(request.cookies.get(COOKIE, ""), credentials.cookie):
+        if not _same(request.cookies.get(COOKIE, ""), keys.cookie):
             raise Refusal(401, "Open the URL that `ovmem ui` printed. Each run has its own.")
         return self._page
 
     def _log_in(self) -> Response:
-        response = RedirectResponse(f"{self._credentials.base}/memories", 303)
+        response = RedirectResponse(f"{self._keys.base}/memories", 303)
         # Not strict, or a click on the URL in a web page would arrive without it.
-        response.set_cookie(
-            COOKIE, self._credentials.cookie, path=self._credentials.base, httponly=True, samesite="lax"
-        )
+        response.set_cookie(COOKIE, self._keys.cookie, path=self._keys.base, httponly=True, samesite="lax")
         return response
 
 

@@ -25,7 +25,7 @@ from ovmem.delivery.schedule import Couriers
 from ovmem.errors import InputError, OvmemError, StoreError
 from ovmem.memories import learning
 from ovmem.page import actions, overview, recall, views
-from ovmem.page.access import Credentials, Guard
+from ovmem.page.access import Guard, Keys
 from ovmem.page.visit import Handler, Site, Visit
 from ovmem.serve import http_guard
 
@@ -59,11 +59,11 @@ ACTIONS: dict[str, Handler] = {
 
 
 def serve(env: Mapping[str, str], port: int, *, browse: bool) -> None:
-    credentials, listener = Credentials(), http_guard.listen(port)
+    keys, listener = Keys(), http_guard.listen(port)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token="
 
     async def main() -> None:
-        async with open_page(env, credentials) as page:
+        async with open_page(env, keys) as page:
             config = uvicorn.Config(
                 page,
                 log_level="warning",
@@ -76,10 +76,10 @@ def serve(env: Mapping[str, str], port: int, *, browse: bool) -> None:
             # Uvicorn passes its signal on to these when it ends. They must let what waits be forgotten.
             for name in {"SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"} & signal.Signals.__members__.keys():
                 signal.signal(signal.Signals[name], lambda *_: setattr(server, "should_exit", True))
-            click.echo(url + credentials.token)
+            click.echo(url + keys.token)
             _say("The page is served until you press Ctrl-C.")
             if browse:  # With some browsers this call lasts until they are closed.
-                threading.Thread(target=webbrowser.open, args=[url + credentials.ticket], daemon=True).start()
+                threading.Thread(target=webbrowser.open, args=[url + keys.ticket], daemon=True).start()
             await server.serve([listener])
 
     with listener:
@@ -87,12 +87,10 @@ def serve(env: Mapping[str, str], port: int, *, browse: bool) -> None:
 
 
 @asynccontextmanager
-async def open_page(
-    env: Mapping[str, str], credentials: Credentials, cwd: str | None = None
-) -> AsyncIterator[ASGIApp]:
+async def open_page(env: Mapping[str, str], keys: Keys, cwd: str | None = None) -> AsyncIterator[ASGIApp]:
     async with open_app(env, resident=True, cwd=cwd) as app:
         app.store(app.context().config)  # Broken settings end it here, and indexing starts.
-        site, couriers = Site(app, credentials.base, _say), Couriers()
+        site, couriers = Site(app, keys.base, _say), Couriers()
         app.shared.on_queued = couriers.wake
         couriers.attend(app.context())
         with suppress(StoreError):  # The overview names a file that cannot be written.
@@ -104,7 +102,7 @@ async def open_page(
             Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
         ]
         try:
-            yield Guard(Starlette(routes=[Mount(credentials.base, routes=routes)]), credentials)
+            yield Guard(Starlette(routes=[Mount(keys.base, routes=routes)]), keys)
         finally:
             await site.deletions.finish()
         with anyio.move_on_after(LAST_DELIVERY_S), suppress(OvmemError):

@@ -77,12 +77,7 @@ class Deletions:
         return [d for d in deletions if d.state != "done" or d.left_s or d.failures or d.removed or d.alike]
 
     def hidden(self) -> set[str]:
-        return {
-            key
-            for deletion in list(self._all.values())
-            if deletion.state != "done"
-            for key in deletion.hidden
-        }
+        return {key for each in list(self._all.values()) if each.state != "done" for key in each.hidden}
 
     async def finish(self) -> None:
         for deletion in list(self._all.values()):

@@ -18,7 +18,7 @@ from ovmem.memories import merge_hints
 from ovmem.model import LEARNED, SUGGESTED, Entry, Kind, View
 from ovmem.recall.rendering import render_list, render_memories
 from ovmem.tools import Result as Result
-from ovmem.tools import arguments, four_mem
+from ovmem.tools import arguments
 
 _SUGGESTIONS = (
     "Suggestions, which are only guesses. The user has not confirmed them, so do not follow them:\n"
@@ -199,8 +199,8 @@ async def _four_mem(ctx: Context, **given: Any) -> Result:
     from ovmem.memories import storing
 
     if given["mode"] == "help":
-        return Result(four_mem.HELP, {})
-    name, translated = four_mem.translate(given)
+        return Result(arguments.FOUR_MEM_HELP, {})
+    name, translated = arguments.from_four_mem(given)
     if given["mode"] == "get":
         entry = await storing.named(ctx, translated["query"], ctx.view())
         return Result(render_memories([entry]), {"memories": [asdict(entry)], "warnings": []})

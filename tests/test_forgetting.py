@@ -90,21 +90,21 @@ def test_rewordings_leave_the_turn_that_stored_a_memory_and_the_one_that_forgets
 ):
     home.connect(server, captureAssistantTurns=True, history=history)
     session = agent.session(project)
-    session.prompt("my home address is 12 Elm Street")
-    id = session.store("User resides at 12 Elm Street (home).")
-    session.stop("Noted: you live at 12 Elm Street.")
+    session.prompt("my home address is 12 Elmhurst Street")
+    id = session.store("User resides at 12 Elmhurst Street (home).")
+    session.stop("Noted: you live at 12 Elmhurst Street.")
     session.turn("Fix the invoice rounding", "Rounded.")
     later = agent.session(project)
     later.turn("Look at the ledger", "Looked.")
 
-    later.prompt("please forget that I live on Elm Street")
+    later.prompt("please forget that I live on Elmhurst Street")
     reply = later.text("memory_forget", id=id)
-    later.stop("I no longer know about Elm Street.")
+    later.stop("I no longer know about Elmhurst Street.")
     later.turn("Thanks, now the refunds", "Refunded.")
 
-    assert "User resides at 12 Elm Street" in reply
-    assert home.files_holding("Elm") == []
-    assert "Elm" not in context_of(agent.session(project).prompt("hi"))
+    assert "User resides at 12 Elmhurst Street" in reply
+    assert home.files_holding("Elmhurst") == []
+    assert "Elmhurst" not in context_of(agent.session(project).prompt("hi"))
     assert "invoice rounding" in later.text("memory_diary") and "refunds" in later.text("memory_diary")
     assert [text for text in agent.sync(server) if text != "hi"] == [
         *("Fix the invoice rounding", "Rounded.", "Look at the ledger", "Looked."),
@@ -134,14 +134,14 @@ def test_remember_this_is_forgotten_with_its_acknowledgement(home, session):
 
 
 def test_a_place_that_looks_alike_is_forgotten_by_the_id_that_was_listed(home, agent, session, server):
-    session.turn("Send the parcel to 12 Elm Street tomorrow")
-    id = session.store("Home: 12 Elm Street")
+    session.turn("Send the parcel to 12 Elmhurst Street tomorrow")
+    id = session.store("Home: 12 Elmhurst Street")
 
     alike = session.call("memory_forget", id=id).data["alike"]
     [exchange] = [each["id"] for each in alike if each["place"] != "diary"]
     session.text("memory_forget", id=exchange)
 
-    assert home.files_holding("Elm") == [] and agent.sync(server) == []
+    assert home.files_holding("Elmhurst") == [] and agent.sync(server) == []
 
 
 def test_a_damaged_outbox_keeps_no_other_file_from_forgetting(home, project):

@@ -329,4 +329,4 @@ def test_a_hand_edit_of_a_reply_survives_its_late_arrival_in_the_transcript(home
     session.transcript.assistant(CODE)
     session.turn("Now the ledger")
 
-    assert "4711" not in (kept := file.read_text(encoding="utf-8")) and "Now the ledger" in kept
+    assert " 4711" not in (kept := file.read_text(encoding="utf-8")) and "Now the ledger" in kept

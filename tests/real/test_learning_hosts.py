@@ -48,27 +48,27 @@ def test_a_memory_that_claude_codes_model_stored_is_forgotten_with_its_turns(hom
             name: [{"tool": Claude.TOOL_PREFIX + tool, "input": arguments}, {"text": reply}]
         }
 
-    call("a", "memory_store", "Noted: 12 Elm Street.", text="User resides at 12 Elm Street.")
-    claude.ask("my home address is 12 Elm Street [[a]]", cwd=project)
+    call("a", "memory_store", "Noted: 12 Elmhurst Street.", text="User resides at 12 Elmhurst Street.")
+    claude.ask("my home address is 12 Elmhurst Street [[a]]", cwd=project)
     [memory] = json.loads(home.run("list", "--json", cwd=project).stdout)["memories"]
-    call("b", "memory_forget", "Elm Street is forgotten.", id=memory["id"])
+    call("b", "memory_forget", "Elmhurst Street is forgotten.", id=memory["id"])
 
-    claude.ask("forget my Elm Street address [[b]]", cwd=project)
+    claude.ask("forget my Elmhurst Street address [[b]]", cwd=project)
 
     assert home.run("sync", cwd=project).returncode == 0
-    assert home.files_holding("Elm") == [] and claude.hook_errors == []
+    assert home.files_holding("Elmhurst") == [] and claude.hook_errors == []
 
 
 def test_a_memory_that_opencodes_model_stored_is_forgotten_with_its_turn(home, project, opencode):
     shim.install(home)
-    store = {"tool": "memory", "input": {"mode": "add", "content": "User resides at 12 Elm Street."}}
-    opencode.api.scripts["a"] = [store, {"text": "Noted: 12 Elm Street."}]
-    opencode.ask("my home address is 12 Elm Street [[a]]", cwd=project)
+    store = {"tool": "memory", "input": {"mode": "add", "content": "User resides at 12 Elmhurst Street."}}
+    opencode.api.scripts["a"] = [store, {"text": "Noted: 12 Elmhurst Street."}]
+    opencode.ask("my home address is 12 Elmhurst Street [[a]]", cwd=project)
     [memory] = json.loads(home.run("list", "--json", cwd=project).stdout)["memories"]
 
     assert home.run("forget", memory["id"], cwd=project).returncode == 0
 
-    assert home.files_holding("Elm") == []
+    assert home.files_holding("Elmhurst") == []
 
 
 def test_only_the_words_after_an_opencode_command_are_the_users(home, project, opencode):

@@ -4,7 +4,6 @@ A copy's ``turn`` is a hash of where its note is. Forgetting the copy records th
 out however it changes. A copy that the user has edited is theirs, and an import leaves it alone.
 """
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -20,6 +19,7 @@ from ovmem.model import PINNED, Entry, View
 from ovmem.outbox.facts import Fact
 from ovmem.store.layout import content_id
 from ovmem.text.masking import mask
+from ovmem.text.tombstones import digest
 
 
 class NoteFile(NamedTuple):
@@ -30,7 +30,7 @@ class NoteFile(NamedTuple):
     def keyed(self) -> Iterator[tuple[str, Note]]:
         for number, note in enumerate(self.notes):
             repeats = sum(each.title == note.title for each in self.notes[:number])
-            yield _digest(str(self.path), note.title, repeats)[:12], note
+            yield digest((str(self.path), note.title, repeats)), note
 
 
 @dataclass(frozen=True)
@@ -142,12 +142,8 @@ def _ids_of(copy: Entry) -> list[str]:
 
 
 def _id(peer: str | None, title: str, text: str) -> str:
-    return _digest(peer, title, text)[:16]
+    return digest((peer, title, text), 16)
 
 
 def _safe(ctx: Context, text: str) -> str:
     return mask(text, ctx.secrets).strip()
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()

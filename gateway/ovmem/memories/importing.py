@@ -20,10 +20,9 @@ from ovmem.delivery import mirror
 from ovmem.errors import InputError, OvmemError, ServerError, StoreError
 from ovmem.hosts import installation
 from ovmem.hosts.installation import Past
-from ovmem.memories import filing, imported_notes, takeover
+from ovmem.memories import filing, imported_notes
 from ovmem.memories.imported_notes import NoteFile
-from ovmem.memories.past_projects import PastProjects, Place
-from ovmem.memories.unwanted import Unwanted
+from ovmem.memories.past_sessions import PastProjects, Place, Unwanted, held_by_server, take_upstreams_queue
 from ovmem.model import Entry, Message, Session, Speaker
 from ovmem.openviking.backend import Backend
 from ovmem.outbox.facts import Fact
@@ -147,7 +146,7 @@ class Importer:
                         sessions.meet(id, session, "queued")
         for host in self._hosts.values():
             tracking.note_sent_until(self._here, host.upstream_sent_until())
-        return takeover.take_pending(self._here, self.backend, self._pending)
+        return take_upstreams_queue(self._here, self.backend, self._pending)
 
     def sessions_in_order(self) -> list[Due]:
         """By their last turn, so that a later rule retires an earlier one."""
@@ -249,7 +248,7 @@ class Importer:
         if not self.outage:
             queued = (each.message for each in self._pending if each.session == name)
             try:
-                sent = (sent or set()) | await takeover.held(ctx, backend, past, messages, queued)
+                sent = (sent or set()) | await held_by_server(ctx, backend, past, messages, queued)
             except ServerError as error:
                 self.outage = error
         if sent is None and self.outage and host.upstream_was_here():

@@ -4,7 +4,6 @@ Everything here blocks. A function that gives a list of strings gives notices fo
 """
 
 import datetime as dt
-import hashlib
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -132,8 +131,7 @@ def _suggest(ctx: Context, message: Message, when: dt.datetime) -> None:
 def _hashes(ctx: Context, lesson: Lesson) -> list[str]:
     """One for each thing that it says. They outlast the rule, so that old words cannot bring it back."""
     scope = None if lesson.everywhere else ctx.project.peer
-    said = stances.claims(lesson.text) or [lesson.text]
-    return [hashlib.sha256(ascii((scope, claim)).encode()).hexdigest()[:16] for claim in said]
+    return [tombstones.digest((scope, claim), 16) for claim in stances.claims(lesson.text) or [lesson.text]]
 
 
 def _is_old_news(ctx: Context, lesson: Lesson, when: dt.datetime) -> bool:
@@ -205,10 +203,8 @@ def _note_untold(ctx: Context, ids: list[str]) -> None:
 
 
 def _learned(rule: Entry) -> str:
-    where, quote = (
-        {"global": " for every project", "team": " for the team"}.get(rule.scope, ""),
-        one_line(rule.text, QUOTED_CHARS),
-    )
+    where = {"global": " for every project", "team": " for the team"}.get(rule.scope, "")
+    quote = one_line(rule.text, QUOTED_CHARS)
     forbids = f" It forbids {', '.join(f'`{start}`' for start in rule.forbids)}." if rule.forbids else ""
     return f'Learned a rule{where}: "{quote}".{forbids} To drop it, say "forget {rule.id}".'
 

@@ -29,15 +29,15 @@ HASHED = ("said.", "asked.", "rule.")
 
 def of_statement(text: str, peer: str | None) -> str:
     statement = Statement(text)
-    return f"said.{statement.sentence_count}.{_digest(statement.words)}.{_digest(peer)}"
+    return f"said.{statement.sentence_count}.{digest(statement.words)}.{digest(peer)}"
 
 
 def of_exchange(at: str, first_text: str) -> str:
-    return f"asked.{_digest((seconds(at) // 1, words_of(first_text[:2_000])[:ASKED_WORDS]))}"
+    return f"asked.{digest((seconds(at) // 1, words_of(first_text[:2_000])[:ASKED_WORDS]))}"
 
 
 def of_rule(text: str, peer: str | None) -> list[str]:
-    return [f"rule.{_digest((claim, peer))}" for claim in stances.claims(text) or [text]]
+    return [f"rule.{digest((claim, peer))}" for claim in stances.claims(text) or [text]]
 
 
 def seconds(time: str | None, unknown: float = math.inf) -> float:
@@ -65,9 +65,9 @@ class Tombstones:
 
     def said_s(self, text: str, peers: Iterable[str | None]) -> float:
         """When what ``text`` says was forgotten in one of these projects or at the user's level."""
-        if not (found := [each for words in wordings(text) for each in self._said.get(_digest(words), ())]):
+        if not (found := [each for words in wordings(text) for each in self._said.get(digest(words), ())]):
             return -math.inf
-        scopes, count = [_digest(peer) for peer in (None, *peers)], len(sentence_spans(text))
+        scopes, count = [digest(peer) for peer in (None, *peers)], len(sentence_spans(text))
         times = (each.time_s for each in found if each.scope in scopes and count in (1, each.sentence_count))
         return max(times, default=-math.inf)
 
@@ -155,5 +155,5 @@ def _texts(message: Message) -> tuple[str, str]:
     return message.text, message.command
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
+def digest(value: object, chars: int = 12) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:chars]

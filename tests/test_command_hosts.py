@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from ovmem.hooks.dispatch import Hooks
-from ovmem.hosts import installation, registry
+from ovmem.hosts import commands, installation, registry
 from ovmem.hosts.copilot import host as copilot_host
 from ovmem.hosts.interface import Cursor
 from ovmem.model import Speaker
@@ -61,6 +62,35 @@ def installed(home, host):
 def tree(folder):
     paths = (path for path in folder.rglob("*") if ".openviking" not in path.parts)
     return {path: path.is_file() and (path.read_bytes(), path.stat().st_mode) for path in paths}
+
+
+@both
+@pytest.mark.parametrize(("option", "learns"), [("-p", False), ("--prompt=hi", False), ("-i", True)])
+def test_a_host_that_a_script_started_teaches_no_rule(kind, home, project, cleanup, option, learns):
+    waiting = ["sh", "-c", "echo; read end", "host", option]
+    host = cleanup.enter_context(subprocess.Popen(waiting, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+    host.stdout.readline()
+    home.env[commands.HOST_PID] = str(host.pid)
+
+    Chat(kind, home, project).turn(RULE)
+
+    assert ("Latin" in memories(home)) is learns
+
+
+def test_copilots_log_tells_which_prompt_a_script_sent(home, project):
+    log = CopilotLog(home, project)
+    log.turn("Typed.", "Done.")
+    log.event("user.message", content="Sent.")
+    log.event(
+        "system.message", content="You are a terminal assistant. You are running in non-interactive mode."
+    )
+
+    messages, _ = registry.named("copilot").read(str(log.path), Cursor())
+
+    assert [(each.text, each.typed) for each in messages if each.speaker is Speaker.USER] == [
+        ("Typed.", True),
+        ("Sent.", False),
+    ]
 
 
 def test_of_geminis_transcript_only_what_was_said_is_taken_and_no_copy_of_it():

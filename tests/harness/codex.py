@@ -173,7 +173,8 @@ class Rollout(Transcript):
 
     def fork(self) -> "Rollout":
         """It copies nothing."""
-        return Rollout(self.home, self.cwd)
+        base = {"thread_id": self.thread, "end_ordinal_exclusive": self.ordinal}
+        return Rollout(self.home, self.cwd, forked_from_id=self.thread, history_base=base)
 
     def item(self, kind: str, /, **fields) -> str:
         id = str(uuid.uuid4())

@@ -178,6 +178,16 @@ def test_interrupted_compacted_killed_resumed_and_forked_each_prompt_arrives_onc
     assert [history.count(prompt) for prompt in said] == [1] * 6
 
 
+def test_a_fork_of_a_paused_thread_is_paused_from_its_first_prompt(codex, home, project, server):
+    codex.ask("pause memory", cwd=project)
+    [rollout] = home.path.glob(".codex/sessions/**/rollout-*.jsonl")
+
+    codex.ask("What about the walrus in the ledger?", "fork", rollout.stem[-36:], cwd=project)
+
+    assert home.run("sync", cwd=project).returncode == 0
+    assert not home.files_holding("walrus") and "walrus" not in repr(server.requests)
+
+
 def test_the_user_approves_once_an_upgrade_keeps_that_and_uninstalling_leaves_no_trace(
     bare_codex, home, project
 ):

@@ -125,7 +125,7 @@ def test_nothing_of_a_turn_off_the_record_is_kept_or_imported(start, home, proje
     assert not home.files_holding("walrus")
 
 
-@pytest.mark.parametrize("name", ["opencode", "codex"])
+@pytest.mark.parametrize("name", ["opencode", "codex", "gemini", "copilot"])
 def test_a_scripts_prompt_teaches_no_rule_live_or_imported(start, home, project, name):
     start(name).work("From now on, always answer in Latin.", project)
     wait_until(lambda: "Done." in history(home))

@@ -3,10 +3,12 @@
 Each host's ``install.py`` defines ``INSTALLATION``, a subclass of ``Installation``. No prompt imports these.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -17,11 +19,13 @@ from ovmem.errors import OvmemError
 from ovmem.hosts import plugin, registry
 from ovmem.hosts.interface import Cursor, Host
 from ovmem.hosts.journal import Journal
+from ovmem.hosts.json_lines import Reader
 from ovmem.model import Message, Session
 from ovmem.system import processes
 
 Severity = Literal["ok", "info", "warn", "fail"]
 
+VERSION_LIMIT_S = 60
 RUN_SETUP = "Run: ovmem setup"
 TWICE = "Everything is recalled and captured twice."
 
@@ -53,23 +57,35 @@ class Answers(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Past:
-    """A session that the host still has. Subclass it where ``Host.read`` does not give its messages."""
+    """A session that the host still has. Subclass it where the host keeps no transcript."""
 
     host: Host
     session: Session
     cwd: str  # Where it began, which fixes the project.
     changed_s: float  # When it was last written to, in epoch seconds.
 
+    @classmethod
+    def of_file(cls, host: Host, path: Path, id: str, cwd: str, agent_id: str = "") -> "Past":
+        """Raises OSError if the host has just deleted or moved the transcript."""
+        return cls(host, host.session(id, agent_id=agent_id, transcript=str(path)), cwd, path.stat().st_mtime)
+
     def messages(self) -> list[Message]:
         return self.host.read(self.session.transcript, Cursor())[0]
 
     def folders(self) -> set[str]:
         """Everywhere it has been: any of them may be bypassed."""
-        return {self.cwd}
+        return {self.cwd, *filter(None, self._finished_reader.folders)}
 
     def memory_calls(self) -> dict[str, str]:
         """By the message's id, the text given to memory_store, or "" for a call of memory_forget."""
-        return {}
+        return self._finished_reader.memory_calls
+
+    @cached_property
+    def _finished_reader(self) -> Reader:
+        assert self.host.reader
+        reader = self.host.reader(self.session.transcript)
+        reader.read(Cursor())
+        return reader
 
 
 @dataclass(frozen=True)
@@ -107,6 +123,17 @@ class Installation(ABC):
         self.env = env
         self.journal = Journal(env, self.host.name)
         self.program = processes.find(self.command, env.get("PATH", ""))
+        self.own_launcher = plugin.Launcher.of_copy(env)  # That of the copy which setup lays out.
+
+    def version(self) -> tuple[int, ...]:
+        """The host's; empty if it is not on PATH, or does not say."""
+        if not self.program:
+            return ()
+        # From the root folder, so that no project's settings have a say.
+        command, root = [self.program, "--version"], Path(self.program).absolute().anchor
+        _, printed, _ = processes.run(command, cwd=root, env=dict(self.env), timeout_s=VERSION_LIMIT_S)
+        found = re.search(r"(\d+)\.(\d+)\.(\d+)", printed)
+        return tuple(map(int, found.groups())) if found else ()
 
     def variables(self) -> dict[str, str]:
         """Those of our variables that the host's own settings give to the plugin."""
@@ -144,7 +171,7 @@ class Installation(ABC):
 
     def launcher(self, cwd: Path) -> plugin.Launcher | None:
         """The launcher that a connected host starts in ``cwd``; None if it starts none of ours."""
-        return plugin.Launcher.of_copy(self.env)
+        return self.own_launcher
 
     @abstractmethod
     def examine(self, cwd: Path) -> Iterator[Finding]:
@@ -152,9 +179,9 @@ class Installation(ABC):
 
     # The import.
 
-    def past_sessions(self) -> Iterable[Past]:
+    @abstractmethod
+    def past_sessions(self) -> Iterator[Past]:
         """In any order. Finding them must be cheap: read no more than a transcript's start."""
-        return ()
 
     def note_files(self, known_folders: Iterable[str]) -> Iterable[tuple[Path, str | None]]:
         """The files of its own memory, each with its project's folder, or None if that is not certain."""
@@ -180,13 +207,17 @@ class Installation(ABC):
         """Oldest first."""
         return []
 
-    def upstream_sent(self, past: Past) -> set[str] | None:
+    def upstream_sent(self, session: Past) -> set[str] | None:
         """The ids of the messages that it has sent or queued; None if only the server knows."""
         return None
 
     def upstream_sent_until(self) -> dict[str, datetime]:
         """For a host with no past sessions to read: by session's name, up to when it has sent the turns."""
         return {}
+
+
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))
 
 
 def kinds() -> list[type[Installation]]:

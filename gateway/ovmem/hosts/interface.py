@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Json = Mapping[str, Any]
 
+SERVER = "ovmem"  # Our MCP server's name in a host whose configuration setup writes.
+
 _OWN_LINE = re.compile(r"^[^- \n].*", re.M)
 _TOOL = re.compile(r"\bmemory_(?:recall|store|forget|list|diary|health)\b")
 _VIKING_PATH = re.compile(r"(?i)(?:^|[/\\])viking:[/\\]")  # The host may have made it absolute already.
@@ -44,6 +46,18 @@ class Moment(Enum):
     SUMMARY = auto()  # The host waits while the ended session is summarised.
 
 
+# The events that the hosts with hooks name alike: each one's moment, and the field that holds its text.
+_COMMON_EVENTS = {
+    "SessionStart": (Moment.START, "source"),
+    "Stop": (Moment.STOP, "last_assistant_message"),
+    "StopFailure": (Moment.STOP, ""),
+    "Interrupt": (Moment.STOP, ""),
+    "PreCompact": (Moment.COMPACT, ""),
+    "SubagentStart": (Moment.SUBAGENT_START, ""),
+    "SessionEnd": (Moment.END, ""),
+}
+
+
 class Event(NamedTuple):
     moment: Moment
     session: Session
@@ -53,7 +67,7 @@ class Event(NamedTuple):
     messages: Sequence[Message] | None = None  # From a host that keeps no transcript for us to read.
     last_id: str = ""  # The host's id of the last of those that need not be sent again.
     typed: bool = True  # False if the prompt may be a template's text: only the transcript then teaches.
-    scripted: bool = False  # A script or the model sent the prompt.
+    scripted: bool = False  # A script or the model sent the prompt, or those that are being saved.
     plan: str = ""  # The approved plan that the prompt asks to have carried out.
     rewound: bool = False  # Earlier prompts were taken back, with all that we gave the model for them.
     compacted_at: str = ""  # ISO 8601, in UTC. When the model lost its context, if no event told us.
@@ -101,15 +115,20 @@ class Host(ABC):
             clean += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
         return Session(clean, id, bool(agent_id), transcript)
 
-    def subagent_stop(self, payload: Json) -> Event:
-        """For the hosts whose SubagentStop names the agent and its own transcript."""
-        agent, file = text_at(payload, "agent_id"), text_at(payload, "agent_transcript_path")
-        session = self.session(text_at(payload, "session_id"), agent_id=agent or "unknown", transcript=file)
-        return Event(Moment.SUBAGENT_STOP, session, text_at(payload, "cwd"))
-
     @abstractmethod
     def event(self, payload: Json) -> Event | None:
         """What a hook's payload reports; None for something that we do not act on."""
+
+    def common_event(self, payload: Json, session: Session) -> Event | None:
+        """``event``, for those that need nothing of the host's own."""
+        name, cwd = text_at(payload, "hook_event_name"), text_at(payload, "cwd")
+        if name == "SubagentStop":
+            agent, file = text_at(payload, "agent_id") or "unknown", text_at(payload, "agent_transcript_path")
+            return Event(Moment.SUBAGENT_STOP, self.session(session.id, agent_id=agent, transcript=file), cwd)
+        if name not in _COMMON_EVENTS:
+            return None
+        moment, field = _COMMON_EVENTS[name]
+        return Event(moment, session, cwd, text_at(payload, field), scripted=payload.get("scripted") is True)
 
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         """The hook's reply. Most hosts take the form that Claude Code has set."""

@@ -4,13 +4,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ovmem.hosts.interface import Host
 
-NAMES = (
-    "claude-code",
-    "opencode",
-    "codex",
-    "gemini",
-    "copilot",
-)  # Each has a folder here, whose host.py defines HOST.
+# Each has a folder here, whose host.py defines HOST.
+NAMES = ("claude-code", "opencode", "codex", "gemini", "copilot")
 DEFAULT = NAMES[0]
 
 _loaded: "dict[str, Host]" = {}

@@ -11,7 +11,7 @@ from ovmem.config import documents
 from ovmem.hosts import json_files, plugin
 from ovmem.hosts.claude_code import permissions
 from ovmem.hosts.claude_code import settings as cc
-from ovmem.hosts.installation import RUN_SETUP, TWICE, Finding
+from ovmem.hosts.installation import RUN_SETUP, TWICE, Finding, dotted
 from ovmem.system import state
 
 FAILED_START_S = 15 * 60
@@ -19,11 +19,13 @@ FAILED_START_S = 15 * 60
 _UPSTREAM_SCRIPT = re.compile(r"(openviking|claude-code-memory-plugin)[^\"]*\.mjs", re.I)
 
 
-def examine(claude: cc.ClaudeFiles, launcher: plugin.Launcher | None, cwd: Path) -> Iterator[Finding]:
+def examine(
+    claude: cc.ClaudeFiles, launcher: plugin.Launcher | None, version: tuple[int, ...], cwd: Path
+) -> Iterator[Finding]:
     if not launcher:
         yield Finding("fail", "The ovmem plugin is disabled.", fix=f"Run: claude plugin enable {cc.PLUGIN}")
         return
-    yield _version(claude, launcher.folder)
+    yield _version(version, launcher.folder)
     if launcher.command[0].endswith(".cmd"):
         detail = (
             "A session is then closed only by the next one. The plugin that setup installs has no such gap."
@@ -37,11 +39,10 @@ def examine(claude: cc.ClaudeFiles, launcher: plugin.Launcher | None, cwd: Path)
     yield from _status_line(claude)
 
 
-def _version(claude: cc.ClaudeFiles, folder: Path) -> Finding:
-    version = claude.version() if claude.program else ()
-    name = f"Claude Code {'.'.join(map(str, version))}".strip()
+def _version(version: tuple[int, ...], folder: Path) -> Finding:
+    name = f"Claude Code {dotted(version)}".strip()
     if version and version < cc.OLDEST_VERSION:
-        detail = f"They need {'.'.join(map(str, cc.OLDEST_VERSION))} or later."
+        detail = f"They need {dotted(cc.OLDEST_VERSION)} or later."
         return Finding("fail", f"{name} is too old for ovmem's hooks.", detail, "Run: claude update")
     return Finding("ok", f"{name} loads the plugin.", str(folder))
 

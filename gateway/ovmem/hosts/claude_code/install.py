@@ -1,18 +1,32 @@
 """Claude Code on this computer."""
 
+import shlex
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from ovmem.errors import ConfigError
+from ovmem.errors import ConfigError, InstallError
 from ovmem.hosts import json_files, plugin
-from ovmem.hosts.claude_code import checks, notes, past, permissions, transcript, upstream
+from ovmem.hosts.claude_code import checks, notes, past, permissions, transcript
 from ovmem.hosts.claude_code.host import HOST
-from ovmem.hosts.claude_code.settings import PLUGIN, ClaudeFiles, is_our_status_line
+from ovmem.hosts.claude_code.settings import (
+    MARKETPLACE,
+    PLUGIN,
+    SERVER,
+    ClaudeFiles,
+    is_our_status_line,
+    status_line_works,
+    upstream_among,
+)
 from ovmem.hosts.installation import Answers, Finding, Installation, Note, Past, Unsent
+from ovmem.hosts.journal import drop_if_empty
 from ovmem.hosts.upstream import queue
+from ovmem.system import paths, processes, state
+
+COMMAND_LIMIT_S = 120
 
 
 class ClaudeCode(Installation):
@@ -27,11 +41,13 @@ class ClaudeCode(Installation):
 
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__(env)
-        self._files = ClaudeFiles(env, self.program, self.journal)
+        self._files = ClaudeFiles(env)
         self._rules = permissions.Added(self.journal, self._files.folder)
 
     def variables(self) -> dict[str, str]:
-        return self._files.variables()
+        given = state.load(str(self._files.settings_file)).get("env")
+        pairs = given.items() if isinstance(given, dict) else ()
+        return {name: str(value) for name, value in pairs if name.startswith("OPENVIKING_")}
 
     def ask(self, answers: Answers) -> None:
         current = self._files.status_line()
@@ -44,10 +60,10 @@ class ClaudeCode(Installation):
             answers.confirm("statusline", f"Replace your status line ({current})?", default=False)
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
-        self._files.connect(copy)
+        self._install(copy)
         yield "Claude Code is connected, from its next session on."
         if answers["statusline"]:
-            self._files.set_status_line(copy)
+            self._set_status_line(copy)
             yield "The status line shows memory."
         for folder in (None, *map(Path, self._files.opened_folders()), Path.cwd()):
             with suppress(ConfigError):  # Claude Code ignores a broken file too.
@@ -77,7 +93,7 @@ class ClaudeCode(Installation):
 
     def disconnect(self, copy: Path) -> Iterator[str]:
         self._rules.take_back()
-        if self._files.disconnect(copy):
+        if self._uninstall(copy):
             yield "Claude Code's settings are restored."
         self.journal.close()
         if self._files.plugin_folder():
@@ -93,9 +109,9 @@ class ClaudeCode(Installation):
         return plugin.Launcher(folder, self._files.plugin_data) if folder else None
 
     def examine(self, cwd: Path) -> Iterator[Finding]:
-        return checks.examine(self._files, self.launcher(cwd), cwd)
+        return checks.examine(self._files, self.launcher(cwd), self.version(), cwd)
 
-    def past_sessions(self) -> Iterable[Past]:
+    def past_sessions(self) -> Iterator[Past]:
         return past.find(self._files.folder)
 
     def note_files(self, known_folders: Iterable[str]) -> Iterable[tuple[Path, str | None]]:
@@ -106,19 +122,100 @@ class ClaudeCode(Installation):
         return notes.read(path)
 
     def upstream_plugins(self) -> list[str]:
-        return self._files.upstream_plugins()
+        return upstream_among(self._files.settings().block("enabledPlugins"))
 
     def disable_upstream(self) -> None:
-        self._files.disable_upstream()
+        names = self.upstream_plugins()
+        self.journal.keep(self._files.settings_file)
+        before = self.journal.original(self._files.settings_file).block("enabledPlugins")
+        self._note_displaced({"enabledPlugins": before | dict.fromkeys(names, True)})
+        with json_files.editing(self._files.settings_file) as settings:
+            settings["enabledPlugins"] |= dict.fromkeys(names, False)
 
     def upstream_was_here(self) -> bool:
-        return upstream.was_here(self.env) or bool(self.upstream_queue())
+        return past.upstream_was_here(self.env) or bool(self.upstream_queue())
 
     def upstream_queue(self) -> list[Unsent]:
         return queue(self.env, HOST.prefix, transcript.typed)
 
-    def upstream_sent(self, past: Past) -> set[str] | None:
-        return upstream.counted(self.env, past, early=self._files.has_early_upstream)
+    def upstream_sent(self, session: Past) -> set[str] | None:
+        return past.sent_by_upstream(self.env, session, early=self._files.has_early_upstream)
+
+    def _install(self, copy: Path) -> None:
+        """An install that the user made from elsewhere is left to them."""
+        loaded = self._files.plugin_folder()
+        if not loaded or not plugin.launcher(loaded).exists():
+            self.journal.keep(self._files.settings_file)
+            self._run("plugin", "marketplace", "add", str(copy))
+        enabled = self._files.settings().block("enabledPlugins").get(PLUGIN)
+        if not (enabled and self._files.plugin_folder()):
+            self.journal.keep(self._files.settings_file)
+            self._run("plugin", "install", PLUGIN, "--scope", "user")
+        if SERVER in state.load(str(self._files.failed_starts_file)):
+            with json_files.editing(self._files.failed_starts_file) as failed:
+                del failed[SERVER]
+
+    def _set_status_line(self, copy: Path) -> None:
+        if is_our_status_line(self._files.status_line()) and status_line_works(self._files.status_line()):
+            return
+        self.journal.keep(self._files.settings_file)
+        if self._files.status_line() and not is_our_status_line(self._files.status_line()):
+            self._note_displaced({"statusLine": self._files.settings().content["statusLine"]})
+        program, home = plugin.launcher(copy), paths.user_home(self.env)
+        command = shlex.join([program.as_posix(), "statusline"])
+        if plugin.WINDOWS and program.is_relative_to(home):
+            # Git Bash or PowerShell runs it. A name with a space needs quotes, and PowerShell would print it.
+            command = f"~/{shlex.quote(program.relative_to(home).as_posix())} statusline"
+        with json_files.editing(self._files.settings_file) as settings:
+            settings["statusLine"] = {"type": "command", "command": command}
+
+    def _uninstall(self, copy: Path) -> bool:
+        """Undo what setup did. Whether there was anything."""
+        ours = self._files.marketplace_folder() == copy
+        if ours:
+            if self._files.plugin_folder():
+                self._run("plugin", "uninstall", PLUGIN, "--scope", "user")
+            self._run("plugin", "marketplace", "remove", MARKETPLACE)
+            shutil.rmtree(self._files.folder / "plugins/cache" / MARKETPLACE, ignore_errors=True)
+        if not self.journal.knows(self._files.settings_file):
+            return ours
+        original = self.journal.original(self._files.settings_file)
+        with self.journal.restoring(self._files.settings_file) as settings:
+            if is_our_status_line(self._files.status_line()):
+                del settings["statusLine"]
+                theirs = original.block("statusLine")
+                if theirs and not is_our_status_line(str(theirs.get("command"))):
+                    settings["statusLine"] = theirs
+            for name in upstream_among(original.block("enabledPlugins")):
+                if name in settings.get("enabledPlugins", ()):
+                    settings["enabledPlugins"][name] = True
+            # Claude Code leaves these empty.
+            drop_if_empty(settings, original.content, "enabledPlugins", "extraKnownMarketplaces")
+        return True
+
+    def _note_displaced(self, settings: json_files.Json) -> None:
+        """Add to the original what the user has set since it was recorded, so that undoing brings it back."""
+        text = self.journal.original_text(self._files.settings_file) or ""
+        self.journal.set_original(
+            self._files.settings_file, json_files.edited(text, json_files.parsed(text) | settings)
+        )
+
+    def _run(self, *arguments: str) -> str:
+        if not self.program:
+            raise InstallError(
+                "The claude command is not on PATH.", fix="Install Claude Code, or add it to PATH."
+            )
+        # From the root folder, so that no project's settings have a say.
+        status, out, errors = processes.run(
+            [self.program, *arguments],
+            cwd=self._files.folder.absolute().anchor,
+            env=dict(self.env),
+            timeout_s=COMMAND_LIMIT_S,
+        )
+        if status:
+            said = " ".join((errors or out).split())[-300:]
+            raise InstallError(f"`claude {shlex.join(arguments)}` failed: {said}", fix="Try: claude update")
+        return out
 
 
 INSTALLATION = ClaudeCode

@@ -9,11 +9,10 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
-from ovmem.hosts.codex.host import HOST, SERVER
-
-Json = dict[str, Any]
+from ovmem.hosts.codex.host import HOST
+from ovmem.hosts.interface import SERVER
+from ovmem.hosts.json_files import Json
 
 # In tokens of four bytes. A block of 10,000 UTF-16 units is at most 30,000 bytes, so Codex never cuts one.
 CONTEXT_LIMIT = 10_000

@@ -2,21 +2,10 @@
 
 from ovmem.hosts import said
 from ovmem.hosts.codex import transcript
-from ovmem.hosts.interface import Event, Host, Json, Moment, text_at
+from ovmem.hosts.interface import SERVER, Event, Host, Json, Moment, text_at
 from ovmem.model import Session
 
-SERVER = "ovmem"  # Our MCP server's name in the host.
-
-# Each event's moment, and the field that holds its text.
-_EVENTS = {
-    "SessionStart": (Moment.START, "source"),
-    "Stop": (Moment.STOP, "last_assistant_message"),
-    "Interrupt": (Moment.STOP, ""),
-    "PreCompact": (Moment.COMPACT, ""),
-    "SubagentStart": (Moment.SUBAGENT_START, ""),
-    "SessionEnd": (Moment.END, ""),
-}
-_FOR_SUBAGENTS = (Moment.COMPACT, Moment.SUBAGENT_START)
+_FOR_SUBAGENTS = ("PreCompact", "SubagentStart", "SubagentStop")
 
 
 class CodexHost(Host):
@@ -41,17 +30,14 @@ class CodexHost(Host):
             case "SessionStart" if payload.get("source") == "fork" and not session.subagent:
                 parent = text_at(transcript.header(session.transcript), "forked_from_id")
                 return Event(Moment.START, session, cwd, "fork", parents=[parent] if parent else [])
-            case "SubagentStop":
-                return self.subagent_stop(payload)
             case "PreToolUse" if payload.get("tool_name") == "Bash":
                 return Event(Moment.COMMAND, session, cwd, text_at(payload, "tool_input", "command"))
             case "PostToolUse":
                 failed = transcript.failure_of(session.transcript, text_at(payload, "tool_use_id"))
                 return Event(Moment.FAILURE, session, cwd, failed.text, failed.command) if failed else None
-        if name not in _EVENTS or (session.subagent and _EVENTS[name][0] not in _FOR_SUBAGENTS):
-            return None
-        moment, field = _EVENTS[name]
-        return Event(moment, session, cwd, text_at(payload, field))
+        return (
+            None if session.subagent and name not in _FOR_SUBAGENTS else self.common_event(payload, session)
+        )
 
     def paths_to_open(self, payload: Json) -> list[str]:
         is_due = payload.get("hook_event_name") == "PreToolUse"

@@ -4,16 +4,18 @@ It is no plugin there, because each new version of a plugin needs its hooks appr
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ovmem.errors import ConfigError, InstallError
 from ovmem.hosts import json_files, plugin, variables
-from ovmem.hosts.codex import hooks, past
+from ovmem.hosts.codex import hooks, transcript
 from ovmem.hosts.codex.config_file import ConfigFile, Table
-from ovmem.hosts.codex.host import HOST, SERVER
-from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Past
-from ovmem.system import paths, processes
+from ovmem.hosts.codex.host import HOST
+from ovmem.hosts.installation import RUN_SETUP, TWICE, Answers, Finding, Installation, Past, dotted
+from ovmem.hosts.interface import SERVER, text_at
+from ovmem.system import paths
 
 ENTRY = ("mcp_servers", SERVER)
 SERVE = ["serve", "--host", HOST.name]
@@ -38,7 +40,7 @@ class Codex(Installation):
         self.hooks_file = self.folder / "hooks.json"
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
-        config, content, wanted = self._config(), self._hooks(), self._groups()
+        config, content, wanted = self._config(), self._hooks(), hooks.groups(self.own_launcher.program)
         current, saved = config.block(*ENTRY), config.text
         if current and not _is_ours(current):
             fix = f"Run: codex mcp remove {SERVER}"
@@ -84,8 +86,8 @@ class Codex(Installation):
         return _is_ours(self._config().block(*ENTRY)) or any(hooks.ours(self._hooks()))
 
     def launcher(self, cwd: Path) -> plugin.Launcher | None:
-        ours = plugin.Launcher.of_copy(self.env)
-        return ours if self._config().block(*ENTRY).get("command") == ours.command[0] else None
+        program = self._config().block(*ENTRY).get("command")
+        return self.own_launcher if program == self.own_launcher.command[0] else None
 
     def examine(self, cwd: Path) -> Iterator[Finding]:
         config = self._config()
@@ -97,21 +99,33 @@ class Codex(Installation):
                 fix = f"Run: codex plugin remove {name}"
                 yield Finding("warn", f"Codex has the plugin {name} beside ovmem.", detail, fix)
 
-    def past_sessions(self) -> Iterable[Past]:
-        return past.find(self.folder)
+    def past_sessions(self) -> Iterator[Past]:
+        for path in transcript.rollouts(self.folder):
+            header = transcript.header(str(path))
+            id, cwd = text_at(header, "id"), text_at(header, "cwd")
+            parent = text_at(header, "source", "subagent", "thread_spawn", "parent_thread_id")
+            with suppress(OSError):
+                if id and cwd and transcript.is_persons(header):
+                    yield Past.of_file(HOST, path, id, cwd)
+                elif id and cwd and parent:
+                    yield Past.of_file(HOST, path, text_at(header, "session_id") or parent, cwd, agent_id=id)
 
     def _faults(self, config: ConfigFile, cwd: Path) -> Iterator[Finding]:
         content, entry = self._hooks(), config.block(*ENTRY)
         if entry != self._entry(entry):
             title = f"Codex's server {SERVER} is not as setup writes it."
             yield Finding("warn" if self.launcher(cwd) else "fail", title, str(config.path), RUN_SETUP)
-        if {event: group for event, _, group in hooks.ours(content)} != self._groups():
+        groups = {event: group for event, _, group in hooks.ours(content)}
+        if groups != hooks.groups(self.own_launcher.program):
             title = "Codex's hooks are not as setup writes them."
             yield Finding("warn", title, str(self.hooks_file), RUN_SETUP)
         if waiting := self._unapproved(config, content):
             detail = f"It skips {', '.join(waiting)}, so recall and capture do not work there."
             yield Finding("warn", "ovmem's hooks are not approved in Codex, or are off.", detail, APPROVE)
-            yield from self._too_old()
+            if (version := self.version()) and version < OLDEST_TRIED:  # It may not know our kind of hook.
+                title = f"Codex {dotted(version[:2])} may be too old for the hooks."
+                detail = f"They have been tried with {dotted(OLDEST_TRIED)} and not with an older one."
+                yield Finding("warn", title, detail, "Update Codex.")
         in_project = cwd / ".codex/config.toml"
         for each in [config] if in_project == config.path else [config, ConfigFile(in_project)]:
             if False in (each.block("features").get(name) for name in ("hooks", "codex_hooks")):
@@ -121,29 +135,14 @@ class Codex(Installation):
                 title = "Codex does not start our server, so the hooks fail."
                 yield Finding("fail", title, fix=f"Remove `enabled = false` from {SERVER} in {each.path}.")
 
-    def _too_old(self) -> Iterator[Finding]:
-        """One that does not know our kind of hook never asks about them."""
-        if self.program:
-            command = [self.program, "--version"]
-            _, said, _ = processes.run(command, cwd=self.folder.anchor, env=dict(self.env), timeout_s=30)
-            version = re.search(r"(\d+)\.(\d+)", said)
-            if version and tuple(map(int, version.groups())) < OLDEST_TRIED:
-                detail = "They have been tried with {}.{} and not with an older one.".format(*OLDEST_TRIED)
-                yield Finding(
-                    "warn", f"Codex {version[0]} may be too old for the hooks.", detail, "Update Codex."
-                )
-
     def _entry(self, current: Table) -> Table:
         """What the user has added to it stays."""
-        program, *arguments = plugin.Launcher.of_copy(self.env).command
+        program, *arguments = self.own_launcher.command
         needed = [*variables.names(self.env), *INSTALLER_VARIABLES, *FOLDER_VARIABLES]
         named = current.get("env_vars", [])
         ours = {"command": program, "args": [*arguments, *SERVE]}
         passed = {"env_vars": [*named, *(name for name in dict.fromkeys(needed) if name not in named)]}
         return ours | {"tool_timeout_sec": TOOL_LIMIT_S} | current | ours | passed
-
-    def _groups(self) -> dict[str, Table]:
-        return hooks.groups(plugin.Launcher.of_copy(self.env).program)
 
     def _config(self) -> ConfigFile:
         return ConfigFile(self.folder / "config.toml")

@@ -20,6 +20,7 @@ from ovmem.hosts.json_lines import Entry
 from ovmem.model import Message, Speaker
 from ovmem.text.typed import own_words, shortened
 
+_FOLDERS = ("sessions", "archived_sessions")
 # The editor's extension puts the open files and the selection before this heading.
 _REQUEST = re.compile(r"(?s)\s*#{1,2} .*\n## My request(?: for Codex)?:")
 _INIT = "Generate a file named AGENTS.md that serves as a contributor guide"  # What /init types for the user.
@@ -36,6 +37,10 @@ _OLDER = {
     "mcp_tool_call_end": "McpToolCall",
     "patch_apply_end": "FileChange",
 }
+
+
+def rollouts(codex_folder: Path) -> Iterator[Path]:
+    return (file for name in _FOLDERS for file in (codex_folder / name).rglob("rollout-*.jsonl"))
 
 
 def header(path: str) -> Entry:
@@ -243,11 +248,10 @@ def _prompts_in(file: Path) -> Iterator[tuple[int, Message]]:
 
 def _files_of(thread: str, *, beside: str) -> list[Path]:
     """A thread's rollouts, oldest first, in the Codex folder that holds the one ``beside``."""
-    names = ("sessions", "archived_sessions")
-    folder = next(each.parent for each in Path(beside).parents if each.name in names or each == each.parent)
-    files = (file for name in names for file in (folder / name).rglob("rollout-*.jsonl"))
+    folders = [each.parent for each in Path(beside).parents if each.name in _FOLDERS]
+    files = rollouts(folders[0]) if folders else ()
     return sorted(
-        (file for file in files if thread in file.name and file != Path(beside)), key=lambda file: file.name
+        (file for file in files if thread in file.name and file != Path(beside)), key=os.path.basename
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from ovmem.config import Settings
 from ovmem.hosts import commands
 from ovmem.hosts.copilot import transcript
-from ovmem.hosts.interface import Event, Json, Moment, Outcome, text_at
+from ovmem.hosts.interface import SERVER, Event, Json, Moment, Outcome, text_at
 from ovmem.system import paths
 
 # The host writes its log about 0.1 s behind. A session in which nothing was said may never have one.
@@ -21,7 +21,7 @@ class CopilotHost(commands.CommandHost):
     title = "Copilot CLI"
     prefix = "cp"
     client = "copilot"
-    tool_prefix = f"{commands.SERVER}-"
+    tool_prefix = f"{SERVER}-"
     reader = transcript.Reader
 
     def conversation(self, payload: Json) -> str:
@@ -32,7 +32,8 @@ class CopilotHost(commands.CommandHost):
         """Only Stop names the transcript, and a session may be killed before its first."""
         hooks = env.get("COPILOT_HOOK_DIR")
         state = os.path.join(os.path.dirname(hooks) if hooks else folder(env), "session-state")
-        return {"transcript_path": os.path.join(state, self.conversation(payload), "events.jsonl"), **payload}
+        path = os.path.join(state, self.conversation(payload), "events.jsonl")
+        return {"transcript_path": path, **super().completed(payload, env)}
 
     def wait_for_transcript(self, payload: Json) -> None:
         """The log has a line for the start of this very hook."""
@@ -46,7 +47,7 @@ class CopilotHost(commands.CommandHost):
     def event(self, payload: Json) -> Event | None:
         path, cwd = text_at(payload, "transcript_path"), text_at(payload, "cwd")
         session = self.session(self.conversation(payload), transcript=path)
-        command = text_at(payload, "tool_input", "command")
+        command, scripted = text_at(payload, "tool_input", "command"), payload.get("scripted") is True
         match text_at(payload, "hook_event_name"):
             case "UserPromptSubmit" if payload.get("parent_agent_id"):  # The task is the model's words.
                 return Event(Moment.SUBAGENT_START, session, cwd)
@@ -58,20 +59,22 @@ class CopilotHost(commands.CommandHost):
                 return Event(Moment.FAILURE, session, cwd, printed, command) if failed else None
             case _ if payload.get("parent_agent_id"):
                 return None
-            case "SessionStart":
-                source = text_at(payload, "source")
-                return Event(Moment.START, session, cwd, "startup" if source == "new" else source)
+            case "SessionStart" if payload.get("source") == "new":
+                return Event(Moment.START, session, cwd, "startup")
             case "UserPromptSubmit":
                 words = transcript.typed(text_at(payload, "prompt"))
-                scripted, rewound = transcript.is_from_stop_hook(path, words), transcript.was_rewound(path)
-                return Event(Moment.PROMPT, session, cwd, words, scripted=scripted, rewound=rewound)
+                scripted = scripted or transcript.is_from_stop_hook(path, words)
+                return Event(
+                    Moment.PROMPT,
+                    session,
+                    cwd,
+                    words,
+                    scripted=scripted,
+                    rewound=transcript.was_rewound(path),
+                )
             case "Stop":
-                return Event(Moment.STOP, session, cwd, transcript.last_reply(path))
-            case "PreCompact":
-                return Event(Moment.COMPACT, session, cwd)
-            case "SessionEnd":
-                return Event(Moment.END, session, cwd)
-        return None
+                return Event(Moment.STOP, session, cwd, transcript.last_reply(path), scripted=scripted)
+        return self.common_event(payload, session)
 
     def answer(self, payload: Json, event: Event, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         reply = {

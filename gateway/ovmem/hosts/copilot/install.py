@@ -3,18 +3,18 @@
 As a plugin's, the server would start in the plugin's folder and not in the project.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ovmem.errors import InstallError
-from ovmem.hosts import commands, journal, json_files, plugin
-from ovmem.hosts.copilot import past
+from ovmem.hosts import commands, journal, json_files, json_lines
+from ovmem.hosts.copilot import transcript
 from ovmem.hosts.copilot.host import HOST, folder
 from ovmem.hosts.installation import RUN_SETUP, Answers, Finding, Installation, Past
-from ovmem.hosts.interface import text_at
+from ovmem.hosts.interface import SERVER, text_at
 
-NAME = commands.SERVER
 HOOKS = {  # With the tools for which each runs. Under these names the payloads say which event they are.
     "SessionStart": "",
     "UserPromptSubmit": "",
@@ -33,22 +33,22 @@ class Copilot(Installation):
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__(env)
         self.folder = Path(folder(env))
-        self.hooks_file = self.folder / "hooks" / f"{NAME}.json"
-        self.approvals_file = self.folder / "hooks" / f"{NAME}-allow.json"
+        self.hooks_file = self.folder / "hooks" / f"{SERVER}.json"
+        self.approvals_file = self.folder / "hooks" / f"{SERVER}-allow.json"
         self.servers_file = self.folder / "mcp-config.json"
 
     def connect(self, copy: Path, answers: Answers) -> Iterator[str]:
         servers = json_files.read_jsonc(self.servers_file)
         listed = servers.block("mcpServers")
-        if NAME in listed and not self._is_ours(listed[NAME]):
-            cause = f"{self.servers_file} has another server named {NAME}."
+        if SERVER in listed and not self._is_ours(listed[SERVER]):
+            cause = f"{self.servers_file} has another server named {SERVER}."
             raise InstallError(cause, fix="Remove or rename it, then run this again.")
         if not self.is_connected():
             self.journal.keep(self.servers_file)
         if not self._has_server():
             with json_files.editing(self.servers_file) as content:
-                entry = {"tools": ["*"], **listed.get(NAME, {}), **self._server()}
-                content["mcpServers"] = listed | {NAME: entry}
+                entry = {"tools": ["*"], **listed.get(SERVER, {}), **self._server()}
+                content["mcpServers"] = listed | {SERVER: entry}
         self.journal.write_own(self.hooks_file, self._hooks())
         yield "Copilot CLI is connected, from its next session on."
 
@@ -82,27 +82,30 @@ class Copilot(Installation):
         faults = list(self._faults(cwd))
         yield from faults or [Finding("ok", "Copilot CLI has the hooks and the tools.", str(self.hooks_file))]
 
-    def past_sessions(self) -> Iterable[Past]:
-        return past.find(self.folder)
+    def past_sessions(self) -> Iterator[Past]:
+        for path in self.folder.glob("session-state/*/events.jsonl"):
+            with suppress(OSError):
+                places = map(transcript.folder_of, json_lines.entries(path, b'"cwd"'))
+                if place := next(filter(None, places), None):
+                    yield Past.of_file(HOST, path, path.parent.name, place["cwd"])
 
     def _hooks(self) -> bytes:
-        launcher = plugin.Launcher.of_copy(self.env)
         hook = {
             "type": "command",
-            "bash": HOST.bash(Path(launcher.program)),
-            "powershell": HOST.powershell(Path(launcher.program)),
-            "env": launcher.variables,
+            "bash": HOST.bash(Path(self.own_launcher.program)),
+            "powershell": HOST.powershell(Path(self.own_launcher.program)),
+            "env": self.own_launcher.variables,
             "timeoutSec": commands.HOOK_LIMIT_S,
         }
         hooks = {event: [({"matcher": tools} if tools else {}) | hook] for event, tools in HOOKS.items()}
         return json_files.encode({"version": 1, "hooks": hooks})
 
     def _server(self) -> dict[str, Any]:
-        return {"type": "local", **HOST.server_entry(plugin.Launcher.of_copy(self.env).command)}
+        return {"type": "local", **HOST.server_entry(self.own_launcher.command)}
 
     def _has_server(self) -> bool:
         """What the user has added to the entry does not count."""
-        entry = json_files.read_jsonc(self.servers_file).block("mcpServers", NAME)
+        entry = json_files.read_jsonc(self.servers_file).block("mcpServers", SERVER)
         return entry == entry | self._server()
 
     def _is_ours(self, entry: object) -> bool:
@@ -114,10 +117,10 @@ class Copilot(Installation):
         original = self.journal.original(self.servers_file)
         with self.journal.restoring(self.servers_file) as content:
             listed = content.get("mcpServers") or {}
-            if self._is_ours(listed.get(NAME)):
-                del listed[NAME]
-                if theirs := original.block("mcpServers", NAME):
-                    listed[NAME] = theirs
+            if self._is_ours(listed.get(SERVER)):
+                del listed[SERVER]
+                if theirs := original.block("mcpServers", SERVER):
+                    listed[SERVER] = theirs
                 journal.drop_if_empty(content, original.content, "mcpServers")
 
     def _faults(self, cwd: Path) -> Iterator[Finding]:
@@ -132,8 +135,8 @@ class Copilot(Installation):
             if settings.get("disableAllHooks") is True:
                 title = "Copilot CLI runs no hooks, so nothing is recalled or captured."
                 yield Finding("fail", title, fix=f"Remove disableAllHooks from {path}.")
-            if isinstance(disabled := settings.get("disabledMcpServers"), list) and NAME in disabled:
-                yield Finding("warn", no_server, fix=f"Remove {NAME} from disabledMcpServers in {path}.")
+            if isinstance(disabled := settings.get("disabledMcpServers"), list) and SERVER in disabled:
+                yield Finding("warn", no_server, fix=f"Remove {SERVER} from disabledMcpServers in {path}.")
 
 
 INSTALLATION = Copilot

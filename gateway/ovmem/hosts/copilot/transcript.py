@@ -17,6 +17,7 @@ from ovmem.text.typed import own_words, shortened
 
 EDITING_TOOLS = ("edit", "create")
 
+_NOBODY_TYPES = "running in non-interactive mode"
 _MACHINE_MADE = re.compile(r"\s*<(?:system_notification|system_reminder|skill-context)[\s>]")
 _PLAN_MODE = re.compile(r"(?s)\A\[\[PLAN\]\] (?:I want to create an implementation plan\..*?\nMy request: )?")
 _ENDED = re.compile(r"(?s)(.*?)\s*<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*")
@@ -74,10 +75,13 @@ class Reader(json_lines.Reader):
         self._running = ""  # That hook's id, until it ends.
         self._stop_reason = ""  # What a stop hook has told the agent to go on with.
         self._calls: dict[str, Entry] = {}  # By id, until the result comes.
+        self._prompt_id = ""  # The latest.
+        self._scripted: set[str] = set()  # The ids of the prompts of `copilot -p`.
 
     def read(self, cursor: Cursor) -> tuple[list[Message], Cursor]:
         messages, end = super().read(cursor)
-        return [*messages, *self._cut_short()], end
+        messages += self._cut_short()
+        return [replace(each, typed=False) if each.id in self._scripted else each for each in messages], end
 
     def waiting(self) -> bool:
         return bool(self._submitted or self._stop_reason or self._calls)
@@ -115,7 +119,11 @@ class Reader(json_lines.Reader):
                 yield said.rewind(base, self._submitted.id)
                 self._submitted = None
             case "user.message":
-                yield self._user_message(base, data)
+                message = self._user_message(base, data)
+                self._prompt_id = message.id
+                yield message
+            case "system.message" if _NOBODY_TYPES in base.text[:300]:  # It follows the prompt.
+                self._scripted.add(self._prompt_id)
             case "assistant.message":
                 self._calls |= {text_at(call, "toolCallId"): call for call in calls}
                 self._submitted, self._stop_reason = None, ""

@@ -6,7 +6,7 @@ from typing import Any
 
 from ovmem.hosts import commands, json_lines
 from ovmem.hosts.gemini import transcript
-from ovmem.hosts.interface import Event, Json, Moment, text_at
+from ovmem.hosts.interface import SERVER, Event, Json, Moment, text_at
 
 LOG_BYTES = 256 << 10
 
@@ -16,16 +16,14 @@ class GeminiHost(commands.CommandHost):
     title = "Gemini CLI"
     prefix = "gm"
     client = "gemini-cli"
-    tool_prefix = f"mcp_{commands.SERVER}_"
+    tool_prefix = f"mcp_{SERVER}_"
     reader = transcript.Reader
 
     def event(self, payload: Json) -> Event | None:
         path, cwd = text_at(payload, "transcript_path"), text_at(payload, "cwd")
         session = self.session(self.conversation(payload), transcript=path)
-        command = text_at(payload, "tool_input", "command")
+        command, scripted = text_at(payload, "tool_input", "command"), payload.get("scripted") is True
         match text_at(payload, "hook_event_name"):
-            case "SessionStart":
-                return Event(Moment.START, session, cwd, text_at(payload, "source"))
             case "BeforeAgent":
                 words = transcript.typed(text_at(payload, "prompt"))
                 return Event(
@@ -34,21 +32,20 @@ class GeminiHost(commands.CommandHost):
                     cwd,
                     words,
                     typed=_was_typed(words, path),
+                    scripted=scripted,
                     rewound=transcript.was_rewound(path),
                     # PreCompress cannot tell us: it comes before every request, whatever then happens.
                     compacted_at=transcript.compressed_at(path),
                 )
             case "AfterAgent":  # Its `prompt_response` is all of the turn's replies in one.
-                return Event(Moment.STOP, session, cwd, transcript.last_reply(path))
+                return Event(Moment.STOP, session, cwd, transcript.last_reply(path), scripted=scripted)
             case "BeforeTool" if command:
                 return Event(Moment.COMMAND, session, cwd, command)
             case "AfterTool" if command:
                 result = text_at(payload, "tool_response", "llmContent")
                 printed, failed = transcript.command_end(result) or ("", False)
                 return Event(Moment.FAILURE, session, cwd, printed, command) if failed else None
-            case "SessionEnd":
-                return Event(Moment.END, session, cwd)
-        return None
+        return self.common_event(payload, session)
 
     def denial(self, reason: str) -> dict[str, Any]:
         return {"decision": "deny", "reason": reason}

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from ovmem.hosts import json_lines, said
@@ -54,6 +55,12 @@ def command_end(result: str) -> tuple[str, bool] | None:
     if not ended or (not ended[2] and "Signal" in ended[3]):
         return None
     return ended[1], ended[2] not in (None, "0")
+
+
+def main_session_id(path: Path) -> str:
+    """Empty for a subagent's transcript."""
+    header = state.load(str(path)) if path.suffix == ".json" else next(json_lines.entries(path, b""), {})
+    return text_at(header, "sessionId") if header.get("kind", "main") == "main" else ""
 
 
 def compressed_at(path: str) -> str:

@@ -31,6 +31,9 @@ class Stored(Past):
     def messages(self) -> list[Message]:
         return messages.read(self._entries(), subagent=self.session.subagent, scripted=self.scripted)[0]
 
+    def folders(self) -> set[str]:
+        return {self.cwd}
+
     def memory_calls(self) -> dict[str, str]:
         return messages.memory_calls(self._entries())
 

@@ -10,19 +10,20 @@ from collections import Counter
 from benchmarks import report
 from benchmarks.corpus import memory_file
 from benchmarks.plugins import MEMORY_FILE
-from tests.harness import faults
 from tests.harness.computers import play
-from tests.harness.faults import Relay
-from tests.harness.forks import OVMEM
+from tests.harness.forks import OVMEM, fresh
 from tests.harness.home import Home
 from tests.harness.openviking import OpenViking
 from tests.harness.standin import StandIn
 
+MAX_SHARE = 0.2  # Of the time that single writes take.
+WITHOUT_BATCHES = "from ovmem.delivery import notes; notes.SMALLEST_BATCH = 10**9"
 
-def timed_sync(home: Home, step: str, *options: str) -> float:
+
+def timed_sync(home: Home, step: str, *options: str, patch: str = "") -> float:
     """Without the local model, whose indexing is no part of the transfer."""
     started, env = time.perf_counter(), home.env | {"OPENVIKING_SEMANTIC": "off"}
-    command = [*OVMEM, "sync", "--json", *options]
+    command = [*fresh(patch), "sync", "--json", *options]
     done = subprocess.run(command, env=env, cwd=home.path, stdout=subprocess.PIPE, check=True)
     status, seconds = json.loads(done.stdout), time.perf_counter() - started
     report.row(step, seconds, status["synced"]["sent"], status["synced"]["received"], status["memories"])
@@ -43,7 +44,7 @@ def interrupt(home: Home) -> None:
     report.row("A pull ends after SIGTERM", time.perf_counter() - started, "", "", kept)
 
 
-def transfer(memories: int) -> None:
+def transfer(memories: int) -> bool:
     with (
         report.scratch_home() as folder,
         OpenViking(folder.path, "api_key") as server,
@@ -61,18 +62,18 @@ def transfer(memories: int) -> None:
         timed_sync(second, "Nothing has changed")
         interrupt(third)
         timed_sync(third, "The interrupted pull goes on")
-        singly_s = send_singly(server, memories)
-        report.row("Batches take this share of that time", in_batches_s / singly_s, "", "", "")
+        share = in_batches_s / send_singly(server, memories)
+        report.row("Batches take this share of that time", share, "", "", "")
+        return share <= MAX_SHARE
 
 
 def send_singly(server: OpenViking, memories: int) -> float:
-    """As another user, through a relay that has no batch route."""
+    """As another user of the same server."""
     key = server.api("POST", "admin/accounts/acme/users", json={"user_id": "bob", "role": "user"})["user_key"]
-    with report.scratch_home() as home, Relay(server.url) as relay:
-        relay.inject(faults.status(405), on="batch-write", times=None)
-        home.ovcli(url=relay.url, api_key=key)
+    with report.scratch_home() as home:
+        home.ovcli(url=server.url, api_key=key)
         home.write(MEMORY_FILE, memory_file(range(memories)))
-        return timed_sync(home, "The same memories are sent one by one", "--all")
+        return timed_sync(home, "The same memories are sent one by one", "--all", patch=WITHOUT_BATCHES)
 
 
 def main() -> int:
@@ -83,8 +84,7 @@ def main() -> int:
     parser.add_argument("--run", type=int, default=1000, help="steps before the next seed starts afresh")
     options = parser.parse_args()
     if options.what == "transfer":
-        transfer(options.size)
-        return 0
+        return 0 if transfer(options.size) else 1
     counts = Counter()
     for seed, done in enumerate(range(0, options.size, options.run), options.seed):
         with report.scratch_home() as folder, StandIn() as server:

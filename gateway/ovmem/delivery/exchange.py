@@ -258,7 +258,7 @@ class Exchange:
             return
         merged, rivals = versions.merge(inputs)
         wanted = entry
-        if merged.values:
+        if merged.values and merged != mine:
             if not (wanted := entry and _updated(key, entry, merged, secrets)):
                 rivals += [versions.changed({}, notes.values_of(entry, None))] if entry else []
                 wanted = notes.entry_of(key, merged.values)

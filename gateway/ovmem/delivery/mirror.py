@@ -8,6 +8,7 @@ read, and must still be known as an old one if a copy of the folder brings it ba
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 from ovmem.app import Context
 from ovmem.delivery import versions
@@ -217,6 +218,7 @@ class _Comparison:
         self._snapshot, self._local, self._lineages = snapshot, local, lineages
         self._before = self._copies.note(FILES).get("stamps", {})
         self._revived: set[str] = set()  # The files in which something has come back.
+        self._values_of = cache(partial(values_of, secrets=ctx.config.secrets))  # Masking is slow.
 
     def record(self) -> None:
         entries, shared = self._local.entries, self._copies.shared()
@@ -236,7 +238,7 @@ class _Comparison:
             if entry and not (known and not known.end and known.digest == digest(entry)):
                 # In a file that was put back a difference is no edit: the pasts will show which is older.
                 base = known.pasts if known and (known.end or not self._went_back(entry.source)) else {}
-                pasts = versions.changed(base, values_of(entry, self._ctx.config.secrets)).pasts
+                pasts = versions.changed(base, self._values_of(entry)).pasts
                 self._copies.record(key, Lineage(pasts, entry.peer, digest(entry)))
             elif entry or not known or self._snapshot.unreadable:
                 continue
@@ -267,7 +269,7 @@ class _Comparison:
         if self._went_back(path) and (self._before or not entry):
             return True
         if known:
-            values = values_of(entry, self._ctx.config.secrets) if entry and not known.end else {}
+            values = self._values_of(entry) if entry and not known.end else {}
             pasts = versions.passed(known.pasts, earlier, values)
             if known.pasts and pasts != known.pasts:
                 self._copies.record(key, known._replace(pasts=pasts))
@@ -278,7 +280,7 @@ class _Comparison:
     def _is_stale(self, entry: Entry, known: Lineage) -> bool:
         if known.end is End.FORGOTTEN:
             return True
-        old = versions.had(known.pasts, values_of(entry, self._ctx.config.secrets)["text"])
+        old = versions.had(known.pasts, self._values_of(entry)["text"])
         return old and (known.end is End.REMOVED or self._went_back(entry.source))
 
     def _went_back(self, path: str) -> bool:

@@ -78,7 +78,6 @@ _NEW_TABLES = """
         number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL, turn TEXT NOT NULL,
         uses TEXT NOT NULL, message TEXT NOT NULL);
     CREATE INDEX unfiled_v2_by_turn ON unfiled_v2 (session, turn);
-    CREATE INDEX seen_by_session ON seen (session, turn);
     CREATE INDEX turns_by_session ON turns (session, number)
 """
 # Version 0.2 keeps its facts in ``seen``, under ids of the form "kind:key".

@@ -79,7 +79,7 @@ class Sessions:
         return [record.name for record in self._select(theirs, json.dumps(peers))]
 
     def turns_met(self, name: str) -> list[str]:
-        """Those that a fork has copied are among them."""
+        """Those that a fork has copied are among them. Slow: an index would add half to the file's growth."""
         return [turn for (turn,) in self._db.rows("SELECT DISTINCT turn FROM seen WHERE session = ?", name)]
 
     def unfinished(self) -> list[SessionRecord]:

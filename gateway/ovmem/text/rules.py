@@ -79,17 +79,19 @@ _ONE_OFF = Lazy(
 )
 # Words that may tie an order to the work at hand. After "we", "here" is the project.
 _AT_HAND = Lazy(
-    r"\b(?:there|above|below|current(?:ly)?|(?<!from )now|moment|time being|temporar\w+|tonight|tomorrow"
-    r"|until|till|while|during|th(?:is|ese)(?! (?:repo|project|codebase))|in \S+\.\w+"
-    r"|(?:in|for|on) (?:the|my|your) (?:new|next|first|(?:\S+ )?"
-    r"(?:test|pr|file|function|method|class|script|fix|change|patch|task|step|demo|refactor|migration)))\b"
+    r"\b(?:there|above|below|th(?:is|ese)(?! (?:repo|project|codebase))|in \S+\.\w+|(?:i|you|we) just"
+    r"|current(?:ly)?|(?<!from )now|moment|time being|mean(?:time|while)|temporar\w+|tonight|tomorrow"
+    r"|until|till|while|during|(?:before|after) (?:the|\w+day)"
+    r"|the (?:fix|change|patch|task|demo|refactor|rewrite|migration)"
+    r"|(?:in|for|on) (?:the|my|your) "
+    r"(?:new|next|first|(?:\S+ )?(?:test|pr|file|function|method|class|script|step)))\b"
     rf"|^(?!{_FILLER}we ).*\b(?:here|hier|aquí|aqui|ici|здесь)\b|这|此处|本次|当前|目前"
 )
 _REFERS_BACK = Lazy(r"\b(?:it|that|them|those|one)\b|那")
 _SETS_A_TASK = Lazy(r"\w, (?:so|find|fix|change|update|delete|remove|add)\b")
 # A further clause that is no part of the order: mostly a task, or a reason that holds only for one.
 _GOES_ON = Lazy(
-    rf"(?:[,;]| [-–—]) (?!(?:and |but )?(?:always|never|not|use|only|ever|please)\b|{EVERYWHERE})"
+    rf"(?:[,;]| [-–—]) (?!(?:and |but )?(?:always|never|not|(?:we )?use|only|ever|please)\b|{EVERYWHERE})"
 )
 _LIMITS = Lazy(
     r"\W*(?:just|only|at least|for|in|until|while|during|today|this (?:time|once)|that is|i mean)\b"

@@ -14,7 +14,7 @@ import pytest
 from benchmarks.corpus import memory_file
 from ovmem.errors import StoreError
 from ovmem.model import View
-from ovmem.store import Store, history_index, indexing, schema
+from ovmem.store import Store, indexing, schema
 from ovmem.store.background import worker
 from ovmem.store.history import History
 from ovmem.store.reader import PLACE_BITS
@@ -24,6 +24,10 @@ from tests.test_history import SHOP, file_of, turn
 
 def open_store(folder):
     return Store(folder / "memory", folder / "four-mem", folder / "data", None, folder / "history")
+
+
+def wait_for_the_worker():
+    wait_until(lambda: not worker._running)
 
 
 @pytest.fixture
@@ -42,7 +46,7 @@ def resident(history, tmp_path):
     history.add("shop", "cc-0", turn(9, "earlier"))
     os.utime(tmp_path / "history" / "shop", (0, 0))
     history.index.start_background()
-    wait_until(lambda: history.index._checked_all_files)
+    wait_for_the_worker()
     return history
 
 
@@ -131,7 +135,7 @@ def test_an_appended_turn_is_indexed_without_rereading_its_session(request, monk
     history = request.getfixturevalue("resident" if has_worker else "history")
     history.add("shop", "cc-1", [message for n in range(10, 50) for message in turn(n, f"step {n}")])
     before = history.count(SHOP)
-    wait_until(lambda: not worker._running)  # Or it may see the file between an append and the note of it.
+    wait_for_the_worker()  # Or it may see the file between an append and the note of it.
     hashed, page_digest = [], indexing.page_digest
     monkeypatch.setattr(indexing, "page_digest", lambda page: hashed.append(page) or page_digest(page))
 
@@ -191,7 +195,7 @@ def test_a_hook_looks_at_no_session_file_while_the_folder_is_as_it_was(resident,
 
 
 def test_a_turn_is_indexed_without_a_look_at_other_sessions(resident, looked_at, monkeypatch):
-    monkeypatch.setattr(history_index, "FOLLOW_S", 0.9)
+    monkeypatch.setattr("ovmem.store.index.FOLLOW_S", 60)
 
     for number in (1, 2):
         resident.add("shop", "cc-1", turn(number, "next"))
@@ -237,7 +241,7 @@ def test_an_error_in_the_background_is_reported_and_the_worker_goes_on(store, mo
 
     store.start_background()
 
-    wait_until(lambda: store.history.index._checked_all_files)
+    wait_for_the_worker()
     assert [type(error) for error in reported] == [ZeroDivisionError]
 
 
@@ -251,7 +255,7 @@ def test_two_versions_keep_their_indexes_side_by_side(tmp_path, monkeypatch):
         store.add(f"Note {number}")
         assert old.count(View()) == new.count(View()) == number
 
-    wait_until(lambda: old.index._checked_all_files and new.index._checked_all_files)
+    wait_for_the_worker()
     assert old.index.database.generation == new.index.database.generation == 1
 
 
@@ -282,7 +286,7 @@ def test_another_versions_index_is_deleted_once_it_has_long_been_unused(store):
 
     store.start_background()
 
-    wait_until(lambda: store.history.index._checked_all_files)
+    wait_for_the_worker()
     assert (unused.exists(), in_use.exists()) == (False, True)
 
 

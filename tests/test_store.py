@@ -336,7 +336,7 @@ def test_a_file_that_an_editor_has_half_written_is_not_indexed_anew(store, monke
     whole = "".join(entry(f"{n:08}", "Note", f"Port {n}") for n in range(500))
     path = write(store.file_of("shop"), whole)
     store.complete()
-    monkeypatch.setattr("ovmem.store.index.SAVE_S", 1000)
+    monkeypatch.setattr("ovmem.store.indexing.SAVE_S", 1000)
     monkeypatch.setattr("time.sleep", lambda _: write(path, whole))  # The editor ends its save.
 
     write(path, whole[:1000])

@@ -22,7 +22,6 @@ from ovmem.store.diary import Diary
 from ovmem.store.embedder import Embedder, shared_embedder
 from ovmem.store.history import History
 from ovmem.store.index import Progress
-from ovmem.store.indexing import OwnWrite, stamp_of
 from ovmem.store.layout import Layout, MarkdownFile, append, checked, rendered, rewrite_locked
 from ovmem.store.memory_index import FORBIDS_KEY, MemoryIndex, corrects_key, tag_key, turn_key
 from ovmem.system import files
@@ -95,9 +94,8 @@ class Store:
             if instead_of and instead_of.source == source.path and is_merged_by_git(source.path):
                 rewrite_locked(source, data, placed)
             else:
-                before = stamp_of(source.path)
-                append(source, data, markdown.addition(data, rendered(memory), heading="Memory"))
-                self.index.note_write(source.path, OwnWrite(before, stamp_of(source.path)))
+                addition = markdown.addition(data, rendered(memory), heading="Memory")
+                self.index.note_write(source.path, append(source, data, addition))
         return memory, True
 
     def update(self, old: Entry, new: Entry) -> Entry:

@@ -32,7 +32,7 @@ class Database:
 
     def __init__(self, path: Path, schema: str) -> None:
         self.path = path
-        self.generation = 0  # Changes when the file was made anew, and its row numbers start over.
+        self.generation = 1  # Changes when the file was made anew, and its row numbers start over.
         self._schema = schema
         self._paths = [path]  # Of all files that a connection opens, its main one first.
         self._inodes: list[int | None] = []
@@ -94,15 +94,14 @@ class Database:
                     db.close()
 
     def _notice_new_files(self) -> None:
-        if None in (inodes := self._present_inodes()):
+        inodes = self._present_inodes()
+        if None in inodes or inodes != self._inodes:
             self._close_idle()
-            with locks.held(self.path.with_name(".lock")):
-                self._create()
-            self._inodes, inodes = [], self._present_inodes()
-        if inodes != self._inodes:
-            self._close_idle()
-            self._inodes = inodes
-            self.generation += 1
+            if None in inodes:
+                with locks.held(self.path.with_name(".lock")):
+                    self._create()
+            self.generation += bool(self._inodes)  # Opening it for the first time is no change.
+            self._inodes = self._present_inodes()
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
         db = sqlite3.connect(self._paths[0], BUSY_WAIT_S, isolation_level=None, check_same_thread=False)

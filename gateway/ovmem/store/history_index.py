@@ -9,19 +9,17 @@ import json
 import os
 import re
 import sqlite3
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ovmem.errors import StoreError
 from ovmem.model import Kind, Speaker, View
 from ovmem.store import exchanges
 from ovmem.store.embedder import Embedder
 from ovmem.store.exchanges import Exchange
-from ovmem.store.index import Index, folder_stamp
-from ovmem.store.indexing import Document, IndexedPassage, OwnWrite, Page, Stamp, page_digest, stamp_of
+from ovmem.store.index import Index
+from ovmem.store.indexing import Document, IndexedPassage, Page, page_digest
 from ovmem.store.layout import content_id
 from ovmem.store.passages import embedded_text, keys, passages, searched_text, traits
 from ovmem.store.reader import AMONG, Reader, as_json
@@ -32,7 +30,6 @@ from ovmem.text.typed import one_line
 
 T = TypeVar("T")
 
-FOLLOW_S = 0.02  # What the caller that added a turn spends on indexing it. The worker does the rest.
 SUBJECT_CHARS = 120
 PUBLISHED_KEY = "published"  # Of each exchange that made a commit or a pull request.
 
@@ -216,38 +213,24 @@ class HistoryIndex(Index):
         return self._sessions.parse(row.scope, row.session, data, next(exchanges.spans(data)))
 
     def follow(self, addition: Addition) -> None:
-        """Take note of what this process added to a session.
-
-        With a worker, that is indexed at once, with no look at other files or at the start of this one.
-        """
+        """Take note of what this process added to a session. With a worker, that is indexed at once."""
         file = self._file(addition.scope, addition.session)
-        self.note_write(file.path, OwnWrite(*addition.appended or (None, stamp_of(file.path))))
-        with suppress(StoreError):  # The worker meets the same fault, and reports it.
-            deadline = time.monotonic() + FOLLOW_S
-            if self._checked_all_files and self._sync(
-                addition.scope, [(file.path, file)], deadline, 0, FOLLOW_S
-            ):
-                query = "UPDATE folders SET stamp = ? WHERE name = ? AND stamp = ?"
-                values = folder_stamp([addition.after]), addition.scope, folder_stamp([addition.before])
-                if self.database.write(lambda db: db.execute(query, values).rowcount, FOLLOW_S):
-                    return self._wake_for_vectors()
-        self.wake()
+        self.note_write(file.path, addition.write)
+        self._follow(addition.scope, file, addition.before, addition.after)
 
     def problems(self, view: View) -> list[str]:
         return self._problems(self._sessions.scopes(view))
 
     def purge_sessions(self, sessions: Iterable[tuple[str, str]]) -> None:
         """Leave nothing on disk of what these files, by scope and name, no longer hold."""
-        files = [(scope, self._file(scope, name)) for scope, name in sessions]
-        if files:
-            self.purge([(scope, (file.path, file)) for scope, file in files])
+        if files := [(scope, self._file(scope, name)) for scope, name in sessions]:
+            self.purge(files)
 
     def _folders(self) -> Iterable[str]:
         return self._sessions.scopes(View(everything=True))
 
-    def _stamps(self, folder: str) -> list[Stamp]:
-        stamp = stamp_of(f"{self._sessions.root}{os.sep}{folder}")
-        return [stamp] if stamp else []
+    def _watched(self, folder: str) -> Iterable[str]:
+        return [f"{self._sessions.root}{os.sep}{folder}"]
 
     def _files(self, folder: str) -> Iterable["_File"]:
         return [self._file(folder, name) for name in self._sessions.names(folder)]

@@ -1,7 +1,8 @@
 """The derived index: keeps up with a source's files, and gives each passage a vector.
 
 The memories with the diary, a checkout's team memories and the history each have one. A subclass is
-the source: it lists files by folder and parses them. A folder whose stamp is as it was is not listed.
+the source: it lists files by folder and parses them. While the paths that it watches for a folder keep
+their stamps, a refresh reads neither the folder nor the index.
 """
 
 import math
@@ -11,20 +12,20 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import partial
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ovmem.errors import StoreError
 from ovmem.model import Kind
 from ovmem.store.background import Job, worker
 from ovmem.store.database import BUSY_WAIT_S, BusyError
 from ovmem.store.embedder import MAX_TOKENS, Embedder, Spread
 from ovmem.store.indexing import (
+    FileUpdate,
     OwnWrite,
-    Snapshot,
     SourceFile,
     Stamp,
     Writer,
-    digest,
     is_indexed,
     is_settled,
     stamp_of,
@@ -43,15 +44,27 @@ Change = tuple[str, SourceFile | None]  # A path, and its file unless that is no
 STEP_S = 0.1  # Of one transaction.
 JOB_S = 1.0  # Of one turn on the worker. A caller with a smaller budget is in a hurry,
 FILES_PER_S, BYTES_PER_S = 25_000, 1_000_000  # and starts no listing or page that would overrun it.
+FOLLOW_S = 0.02  # What the caller that added a turn spends on indexing it. The worker does the rest.
 REBUILD_S = 0.25  # What a search spends on an index that it found damaged, if there is a worker.
-SAVE_S = 0.02  # How long a file must stay as it is before many of its entries are dropped.
 MANY_FILES, RELISTED_S = 500, 30.0  # Edits in place among so many files are looked for only so often.
 UNUSED_S = 7 * 24 * 3600  # After which another version's index is deleted.
 EMBEDDED_AT_ONCE = 16  # Entries.
 
 # The diary has no vectors: it changes at every turn.
 _EMBEDDED = f"SELECT id FROM partitions WHERE kind != '{Kind.DIARY}' AND size > 0"
-_LAST_NUMBER = "SELECT coalesce(max(number), 0) FROM entries"
+
+
+@dataclass
+class _Known:
+    """What this process knows of the database. It holds only until the file is made anew."""
+
+    generation: int
+    stamps: dict[str, dict[str, Stamp]] = field(default_factory=dict)  # Of each folder's last full indexing.
+    relist_at: dict[str, float] = field(default_factory=dict)  # For the folders with many files.
+    deferred: dict[str, Stamp] = field(
+        default_factory=dict
+    )  # What a hurried caller left to the worker.
+    embedded_to: int = 0  # The entry up to which all have vectors.
 
 
 class Index(ABC):
@@ -62,11 +75,9 @@ class Index(ABC):
         self.embedder = embedder
         self.has_worker = False
         self._behind: set[str] = set()  # The folders whose last refresh ran out of time.
-        self._deferred: dict[str, Stamp] = {}  # The files that a caller in a hurry has left to the worker.
         self._own_writes: dict[str, OwnWrite] = {}
-        self._checked_all_files = False
-        self._relist_at: dict[str, float] = {}  # By folder, for those with many files.
-        self._embedded_to = 0, 0  # A database generation, and the entry up to which all have vectors.
+        self._last_known = _Known(database.generation)
+        self._may_lack_vectors = True
         self._vectors: Vectors | None = None
 
     @abstractmethod
@@ -80,9 +91,9 @@ class Index(ABC):
     def _embedded_texts(self, numbers: Sequence[int], *, latin_only: bool) -> dict[int, list[str]]:
         """By entry: what the model reads for each passage. An entry that has changed is left out."""
 
-    def _stamps(self, folder: str) -> list[Stamp]:
-        """Stamps of which one changes whenever a file is added or written to, if there are such."""
-        return []
+    def _watched(self, folder: str) -> Iterable[str]:
+        """Paths of which one changes whenever a file of this folder is added, removed or written to."""
+        return [file.path for file in self._files(folder)]
 
     @property
     def is_behind(self) -> bool:
@@ -94,6 +105,7 @@ class Index(ABC):
     def start_background(self) -> None:
         """From now on, leave long jobs to the worker, so that no prompt waits for one."""
         self.has_worker = True
+        self._submit(lambda: self.database.remove_other_versions(UNUSED_S))
         self.wake()
 
     def wake(self) -> None:
@@ -101,16 +113,34 @@ class Index(ABC):
         self._submit(self._keep_up)
 
     def refresh(
-        self, folders: Iterable[str] | None = None, budget_s: float = math.inf, *, thorough: bool = False
+        self, folders: Sequence[str] | None = None, budget_s: float = math.inf, *, thorough: bool = False
     ) -> bool:
         """Index what changed in these folders, or in all, and leave the rest to the worker.
 
         ``thorough`` also finds files that were edited in place. False while nothing is stored.
         """
-        self._refresh(folders, budget_s, thorough, SAVE_S)
+        deadline = time.monotonic() + budget_s
+        if folders is None:
+            indexed = [name for (name,) in self._rows("SELECT DISTINCT folder FROM files")]
+            folders = list(dict.fromkeys([*self._folders(), *indexed, *self._behind]))
+        known, stored = self._known, self.exists()
+        for folder in folders:
+            stamps = {path: stamp_of(path) for path in self._watched(folder)}
+            is_due = thorough and time.monotonic() >= known.relist_at.get(folder, 0)
+            if is_due or not stored or stamps != known.stamps.get(folder):
+                settled = all(map(is_settled, stamps.values()))
+                changes = self._changes(folder, budget_s)
+                if changes is None or not self._sync(folder, changes, deadline, budget_s):
+                    self._behind.add(folder)
+                    continue
+                if settled:
+                    known.stamps[folder] = stamps
+            self._behind.discard(folder)
+        if known is not self._known:  # The database was found damaged or missing.
+            return self.refresh(folders, deadline - time.monotonic())
         if self._behind:
             self.wake()
-        if stored := self.exists():
+        if stored := stored or self.exists():
             self._wake_for_vectors()
         return stored
 
@@ -120,20 +150,22 @@ class Index(ABC):
             write = OwnWrite(earlier.appended_to, write.stamp)
         self._own_writes[path] = write
 
-    def purge(self, changes: Iterable[tuple[str, Change]] | None = None) -> None:
-        """Leave nothing of removed text on disk. ``changes`` names the files by folder, if they are known."""
+    def purge(self, changed: Iterable[tuple[str, SourceFile]] | None = None) -> None:
+        """Leave nothing of removed text on disk. ``changed`` has each file with its folder, if known."""
         # Nothing may be keeping those up to date. A version that is still running makes its own anew.
         if self.database.remove_other_versions() and self.exists():
             self._write(lambda db: db.execute("UPDATE cache_state SET swept = 0"))
         if not self.database.cache_path.exists():
             return
-        if changes is None:
-            self._refresh(None, math.inf, thorough=False, settle_s=0)
-        for folder, change in changes or ():
-            self._sync(folder, [change], math.inf, settle_s=0)
+        if changed is None:
+            self.refresh()
+        for folder, file in changed or ():
+            self.note_write(file.path, OwnWrite(None, stamp_of(file.path)))
+            self._sync(folder, [(file.path, file)], math.inf, math.inf)
         if not self._is_swept():
-            self._refresh(None, JOB_S if self.has_worker else math.inf, thorough=False, settle_s=0)
-            self.wake() if self._behind else self._sweep()
+            self.refresh(None, JOB_S if self.has_worker else math.inf)
+            if not self._behind:  # Else the worker sweeps when it is done.
+                self._sweep()
         self.database.drop_log()
 
     def has_embeddable(self) -> bool:
@@ -148,12 +180,12 @@ class Index(ABC):
             " AND NOT EXISTS (SELECT 1 FROM signs WHERE entry = number AND model = ?)"
             + (" ORDER BY at DESC" if limit < 0 else f" LIMIT {limit}")
         )
-        generation = self.database.generation  # Taken first: the index may be made anew during the read.
+        known = self._known
 
         def find(db: sqlite3.Connection, model: str = self.embedder.name) -> list[int]:
-            numbers = [number for (number,) in db.execute(query, (self._last_embedded(), model))]
-            (last,) = db.execute(_LAST_NUMBER).fetchone()
-            self._embedded_to = generation, min(numbers, default=last + 1) - 1
+            numbers = [number for (number,) in db.execute(query, (self._known.embedded_to, model))]
+            (last,) = db.execute("SELECT coalesce(max(number), 0) FROM entries").fetchone()
+            known.embedded_to = min(numbers, default=last + 1) - 1
             return numbers
 
         return self.database.read(find)
@@ -191,11 +223,17 @@ class Index(ABC):
         except BusyError:
             return False
 
+    @property
+    def _known(self) -> _Known:
+        if self._last_known.generation != self.database.generation:
+            self._last_known = _Known(self.database.generation)
+        return self._last_known
+
     def _ask(self, job: Callable[[sqlite3.Connection], T]) -> T:
         """Answer from one consistent state. The job runs again if the index had to be made anew."""
         generation = self.database.generation
         answer = self.database.read(job)
-        if generation and self.database.generation != generation:
+        if self.database.generation != generation:
             self.refresh(None, REBUILD_S if self.has_worker else math.inf)
             answer = self.database.read(job)
         return answer
@@ -205,30 +243,22 @@ class Index(ABC):
         query = f"SELECT problem FROM files INDEXED BY faulty_files WHERE problem NOT NULL AND folder {AMONG}"
         return sorted(os.fsdecode(problem) for (problem,) in self._rows(query, as_json(folders)))
 
-    def _refresh(
-        self, folders: Iterable[str] | None, budget_s: float, thorough: bool, settle_s: float
-    ) -> None:
-        deadline = time.monotonic() + budget_s
-        stamps = dict(self._rows("SELECT name, stamp FROM folders"))
-        generation = self.database.generation
-        if (names := folders and list(folders)) is None:
-            known = [name for (name,) in self._rows("SELECT DISTINCT folder FROM files")]
-            names = list(dict.fromkeys([*self._folders(), *known, *self._behind]))
-        for folder in names:
-            own = self._stamps(folder)
-            changed, settled = stamps.get(folder) != folder_stamp(own), own and all(map(is_settled, own))
-            if changed or (thorough and time.monotonic() >= self._relist_at.get(folder, 0)):
-                changes = self._changes(folder, budget_s)
-                if changes is None or not self._sync(folder, changes, deadline, settle_s, budget_s):
-                    self._behind.add(folder)
-                    continue
-                if changed and settled and self.exists():
-                    with suppress(BusyError):
-                        self.database.write(partial(_note_folder, folder, own), min(budget_s, BUSY_WAIT_S))
-            self._behind.discard(folder)
-        if generation and self.database.generation != generation:  # It was found damaged, and is new.
-            self._deferred.clear()
-            self._refresh(names, deadline - time.monotonic(), True, settle_s)
+    def _follow(self, folder: str, file: SourceFile, before: Stamp, after: Stamp) -> None:
+        """Index one file at once, so that the next refresh need not list its folder.
+
+        Only this process's write to it came between these two stamps of the folder's one watched path.
+        """
+        known, [watched] = self._known, self._watched(folder)
+        with suppress(StoreError):  # The worker meets the same fault, and reports it.
+            if (
+                self.has_worker
+                and self.exists()
+                and self._sync(folder, [(file.path, file)], time.monotonic() + FOLLOW_S, FOLLOW_S)
+                and known.stamps.get(folder) == {watched: before}
+            ):
+                known.stamps[folder] = {watched: after}
+                return self._wake_for_vectors()
+        self.wake()
 
     def _changes(self, folder: str, budget_s: float) -> list[Change] | None:
         """The files that differ from the index, small ones last. None if there are too many to look at."""
@@ -237,63 +267,53 @@ class Index(ABC):
         if len(rows) == most or len(listed := list(self._files(folder))) >= most:
             return None
         if len(listed) >= MANY_FILES:
-            self._relist_at[folder] = time.monotonic() + RELISTED_S
-        known = {os.fsdecode(path): stamp for path, stamp in rows}
+            self._known.relist_at[folder] = time.monotonic() + RELISTED_S
+        indexed = {os.fsdecode(path): stamp for path, stamp in rows}
         stamps = {file.path: stamp for file in listed if (stamp := stamp_of(file.path))}
-        changed = [f for f in listed if f.path in stamps and repr(stamps[f.path]) != known.get(f.path)]
+        changed = [f for f in listed if f.path in stamps and repr(stamps[f.path]) != indexed.get(f.path)]
         changed.sort(key=lambda file: stamps[file.path][-2], reverse=True)
-        return [*((file.path, file) for file in changed), *((path, None) for path in known.keys() - stamps)]
+        return [*((file.path, file) for file in changed), *((path, None) for path in indexed.keys() - stamps)]
 
-    def _sync(
-        self, folder: str, changes: list[Change], deadline: float, settle_s: float, budget_s: float = math.inf
-    ) -> bool:
+    def _sync(self, folder: str, changes: list[Change], deadline: float, budget_s: float) -> bool:
         """Bring the index in line with these files, the last one first. False if any is left."""
-        hurried = budget_s < JOB_S
-        snapshot: Snapshot | None = None
-        left = [each for each in changes if not (hurried and self._is_deferred(each[0]))]
+        hurried, deferred = budget_s < JOB_S, self._known.deferred
         most_bytes = budget_s * BYTES_PER_S if hurried else math.inf
-        skipped = len(left) < len(changes)
+        skipped = {path for path, _ in changes if hurried and deferred.get(path, ()) == stamp_of(path)}
+        left = [(path, file) for path, file in changes if path not in skipped]
+        update: FileUpdate | None = None
 
         def step(db: sqlite3.Connection) -> int:
             """Gives how many files are left."""
-            nonlocal snapshot
+            nonlocal update
             writer, until, count = Writer(db), min(deadline, time.monotonic() + STEP_S), len(left)
             while count and (count == len(left) or time.monotonic() < until):
                 path, file = left[count - 1]
                 if not (file and is_indexed(db, folder, path)):  # Another writer may have come first.
-                    if not (snapshot and snapshot.path == path and snapshot.is_current()):
-                        snapshot = Snapshot(db, folder, path, file, self._own_writes.get(path))
-                    if not snapshot.step(writer, until, most_bytes, settle_s):
+                    if not (update and update.path == path and update.is_current()):
+                        update = FileUpdate(db, folder, path, file, self._own_writes.get(path))
+                    if not update.step(writer, until, most_bytes):
                         break
-                self._deferred.pop(path, None)
+                deferred.pop(path, None)
                 self._own_writes.pop(path, None)
                 count -= 1
             writer.finish()
             return count
 
-        while (
-            left and not (snapshot and snapshot.is_too_large) and (rest_s := deadline - time.monotonic()) > 0
-        ):
+        while left and not (update and update.is_too_large) and (rest_s := deadline - time.monotonic()) > 0:
             with suppress(BusyError):
                 del left[self.database.write(step, min(rest_s, BUSY_WAIT_S)) :]
             if left:
                 time.sleep(0.002)  # Lets another writer in.
         if hurried:
-            self._deferred.update((path, stamp_of(path)) for path, _ in left)
+            deferred.update((path, stamp_of(path)) for path, _ in left)
+        self._may_lack_vectors = True  # Even with no change: another process may have indexed it.
         return not (left or skipped)
 
-    def _is_deferred(self, path: str) -> bool:
-        return path in self._deferred and self._deferred[path] == stamp_of(path)
-
     def _keep_up(self) -> None:
-        stored = self.refresh(None, JOB_S, thorough=not self._checked_all_files)
-        if not self._behind:
-            if not self._checked_all_files:
-                self.database.remove_other_versions(UNUSED_S)
-            self._checked_all_files = True
-            if stored and not self._is_swept() and not self.database.other_versions():
-                self._sweep()
-                self.database.drop_log()
+        is_complete = self.refresh(None, JOB_S) and not self._behind
+        if is_complete and not self._is_swept() and not self.database.other_versions():
+            self._sweep()
+            self.database.drop_log()
 
     def _is_swept(self) -> bool:
         return self._rows("SELECT swept FROM cache_state") == [(1,)]
@@ -310,17 +330,20 @@ class Index(ABC):
         self._write(sweep)
 
     def _wake_for_vectors(self) -> None:
-        if self.has_worker and self.embedder and self.embedder.is_available():
-            [(last,)] = self._rows(f"{_LAST_NUMBER} WHERE EXISTS ({_EMBEDDED})") or [(0,)]
-            if last > (self._last_embedded() if self.embedder.model else 0):
-                self._submit(self._embed_gently)
+        if self._may_lack_vectors and self.embedder and self.embedder.is_available():
+            self._submit(self._embed_gently)
 
     def _embed_gently(self) -> None:
         """The worker's job. It leaves the work to a command or another version that is at it already."""
-        if not (self.embedder and self.embedder.load() and (numbers := self.unembedded())):
+        self._may_lack_vectors = False  # First, so that a change during this job is not missed.
+        if not (self.embedder and self.has_embeddable()):
             return
+        if self.embedder.load() and not self.unembedded(1):
+            return
+        self._may_lack_vectors = True
+        numbers = self.unembedded() if self.embedder.model else []
+        deadline, done = time.monotonic() + JOB_S, 0
         with self._turn_to_embed(0) as ours:
-            deadline, done = time.monotonic() + JOB_S, 0
             while ours and numbers and time.monotonic() < deadline:
                 done += self._embed(numbers[:EMBEDDED_AT_ONCE], self.embedder.map_gently)
                 del numbers[:EMBEDDED_AT_ONCE]
@@ -343,10 +366,6 @@ class Index(ABC):
             self._vectors = Vectors(self.database, self.embedder, self.embedder.model)
         return self._vectors
 
-    def _last_embedded(self) -> int:
-        generation, number = self._embedded_to
-        return number if generation == self.database.generation else 0
-
     def _turn_to_embed(self, wait_s: float) -> AbstractContextManager[bool]:
         return locks.held(self.database.path.with_name(".embedding.lock"), wait_s)
 
@@ -363,11 +382,3 @@ class Index(ABC):
             with suppress(BusyError):
                 self.database.write(job)
                 return
-
-
-def folder_stamp(stamps: Sequence[object]) -> int:
-    return digest(repr(stamps).encode())
-
-
-def _note_folder(name: str, stamps: list[Stamp], db: sqlite3.Connection) -> None:
-    db.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", (name, folder_stamp(stamps)))

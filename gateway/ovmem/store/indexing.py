@@ -22,6 +22,7 @@ from ovmem.store.reader import AMONG, PLACE_BITS, as_json, token
 from ovmem.system import files
 
 CLOCK_TICK_NS = 20_000_000
+SAVE_S = 0.02  # How long a file must stay as it is before many of its entries are dropped.
 
 Stamp = tuple[int, ...] | None
 Page = tuple[int, int]  # Where it starts and ends in its file.
@@ -63,8 +64,8 @@ class SourceFile(Protocol):
 class OwnWrite(NamedTuple):
     """A change that this process made to a file."""
 
-    appended_to: object  # The file's stamp before, if bytes were only added to its end.
-    stamp: object
+    appended_to: Stamp  # The file's stamp before, if bytes were only added to its end.
+    stamp: Stamp
 
 
 def digest(data: bytes) -> int:
@@ -93,8 +94,8 @@ def is_indexed(db: sqlite3.Connection, folder: str, path: str) -> bool:
     return bool(db.execute(query, (folder, os.fsencode(path), repr(stamp_of(path)))).fetchone())
 
 
-class Snapshot:
-    """A file as it was read once. One that is unreadable, or None, counts as empty."""
+class FileUpdate:
+    """The indexing of a file as it was read once. One that is unreadable, or None, counts as empty."""
 
     def __init__(
         self, db: sqlite3.Connection, folder: str, path: str, file: SourceFile | None, own: OwnWrite | None
@@ -115,13 +116,13 @@ class Snapshot:
         self._offset: int = last[0] if last else 0
         self._first_place: int = last[1] if last else 0
         self._data, self._problem = file.read(self._offset) if file and self._stamp else (b"", "")
-        self._read_at = time.monotonic()
+        self._saved_by = 0 if own else time.monotonic() + SAVE_S
 
     def is_current(self) -> bool:
         """Whether a later transaction may go on with it. Else it could bring back what was forgotten."""
         return not self._offset and (not self._file or stamp_of(self.path) == self._stamp)
 
-    def step(self, writer: "Writer", until: float, most_bytes: float, settle_s: float) -> bool:
+    def step(self, writer: "Writer", until: float, most_bytes: float) -> bool:
         """Index new pages until that moment, and none larger than ``most_bytes``. True when all is done."""
         db = writer.db
         (file,) = db.execute(
@@ -134,7 +135,7 @@ class Snapshot:
         gone = [(file, known[page][0]) for page in known.keys() - self._pages.keys()]
         # An editor that writes in place may be halfway, and the rest about to come back. The file's own
         # time does not tell: ext4 sets it only at the end of a truncation.
-        if len(gone) > 1 and self._stamp and time.monotonic() - self._read_at < settle_s:
+        if len(gone) > 1 and self._stamp and time.monotonic() < self._saved_by:
             return False
         db.executemany("DELETE FROM pages WHERE file = ? AND id = ?", gone)
         db.executemany("UPDATE entries SET page = NULL WHERE file = ? AND page = ?", gone)

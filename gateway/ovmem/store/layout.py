@@ -14,6 +14,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, MemoryType, Origin, View
 from ovmem.store import conflicts, markdown
+from ovmem.store.indexing import OwnWrite, stamp_of
 from ovmem.store.markdown import Section
 from ovmem.system import files, locks
 
@@ -179,12 +180,13 @@ def _dangling(path: str) -> str:
     return link and f"{link} links to {os.readlink(link)}, which is missing. Restore it, or remove the link."
 
 
-def append(source: MarkdownFile, data: bytes, addition: bytes) -> None:
+def append(source: MarkdownFile, data: bytes, addition: bytes) -> OwnWrite:
     """Add to the end of a file that holds ``data``: durably, and all of it or none."""
+    before = stamp_of(source.path)
     addition += conflicts.end_line(source.path, addition)
     if not data:
         files.replace(Path(source.path), addition)
-        return
+        return OwnWrite(None, stamp_of(source.path))
     with open(source.path, "ab", buffering=0) as file:
         size = file.tell()
         try:
@@ -195,6 +197,7 @@ def append(source: MarkdownFile, data: bytes, addition: bytes) -> None:
             with suppress(OSError):
                 file.truncate(size)
             raise
+    return OwnWrite(before, stamp_of(source.path))
 
 
 def scope_of(peer: str | None) -> str:

@@ -22,7 +22,6 @@ VERSION = 1  # Part of the index's file name. Raise it when the schema, a parser
 # A partition is the entries of one kind in one project. A page is the part of a file that is parsed
 # again when it changes. An entry's label is a memory's type or an exchange's branch.
 _SCHEMA = """
-CREATE TABLE folders (name TEXT PRIMARY KEY, stamp INTEGER);
 CREATE TABLE files (
     id INTEGER PRIMARY KEY, folder TEXT, path BLOB, stamp TEXT, problem BLOB, UNIQUE (folder, path)
 );

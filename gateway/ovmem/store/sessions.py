@@ -15,7 +15,7 @@ from ovmem.model import Message, View
 from ovmem.store import exchanges
 from ovmem.store.exchanges import Exchange, Span
 from ovmem.store.id_lists import FORGOTTEN, IdList
-from ovmem.store.indexing import stamp_of
+from ovmem.store.indexing import OwnWrite, Stamp, stamp_of
 from ovmem.store.layout import MarkdownFile, append, names_in, read_file, scope_of
 from ovmem.system import files, locks
 
@@ -30,9 +30,9 @@ class Addition(NamedTuple):
 
     scope: str
     session: str
-    before: object
-    after: object
-    appended: tuple[object, object] | None  # The file's own stamps, if bytes were only added to its end.
+    write: OwnWrite
+    before: Stamp
+    after: Stamp
 
 
 class SessionFiles:
@@ -85,15 +85,13 @@ class SessionFiles:
             if (data := exchanges.with_turns(text := exchanges.decoded(old), session, due)) == text:
                 return None
             before = stamp_of(folder := f"{self.root}{os.sep}{scope}")
-            appended = None
             if data.startswith(old):
-                unchanged = stamp_of(path)
-                append(MarkdownFile(path, scope), old, data[len(old) :])
-                appended = unchanged, stamp_of(path)
+                write = append(MarkdownFile(path, scope), old, data[len(old) :])
             else:
                 files.replace(Path(path), data)
+                write = OwnWrite(None, stamp_of(path))
             _touch(folder)
-            return Addition(scope, session, before, stamp_of(folder), appended)
+            return Addition(scope, session, write, before, stamp_of(folder))
 
     def remove(self, sessions: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
         """Take exchanges out of these sessions, and give their ids."""

@@ -16,7 +16,6 @@ from pathlib import Path
 from ovmem.errors import InputError, StoreError
 from ovmem.model import Entry, Kind, View
 from ovmem.store import Store, conflicts, is_repeat, markdown
-from ovmem.store.indexing import Stamp, stamp_of
 from ovmem.store.layout import USER, Layout, MarkdownFile, content_id, rendered
 from ovmem.store.markdown import Section
 from ovmem.store.memory_index import MemoryIndex
@@ -198,8 +197,8 @@ class _TeamIndex(MemoryIndex):
     def _folders(self) -> Iterable[str]:
         return [Kind.MEMORY]
 
-    def _stamps(self, folder: str) -> list[Stamp]:
-        return list(map(stamp_of, self._layout.watched))
+    def _watched(self, folder: str) -> Iterable[str]:
+        return self._layout.watched
 
 
 def _shared(memory: Entry, id: str) -> Entry:

@@ -124,7 +124,6 @@ def test_an_id_reads_an_exchange_with_its_neighbours(history):
 def test_a_forgotten_exchange_leaves_no_bytes_and_does_not_come_back(history, tmp_path):
     history.add("shop", "cc-1", turn(1, "kept") + turn(2, "the Zanzibar plan"))
     assert history.count(SHOP) == 2
-    assert [exchange.id for exchange in history.holding("plan zanzibar", SHOP)] == ["00000002"]
 
     assert [each.id for each in history.forget(["00000002", "00000003"])] == ["00000002"]
     history.add("shop", "cc-1", turn(2, "the Zanzibar plan") + turn(3, "not yet added"))

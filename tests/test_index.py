@@ -1,6 +1,7 @@
 """The index: what it answers, what it reads to keep up, and how it lives beside other versions."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -334,3 +335,37 @@ def test_the_index_records_no_vector_that_the_cache_did_not_get(store, tmp_path)
 
     assert "cannot be used" in done.stderr
     assert store.index.database.read(lambda db: db.execute("SELECT * FROM signs").fetchall()) == []
+
+
+def test_a_refresh_that_finds_nothing_changed_does_not_open_the_index(store, history, monkeypatch):
+    memory, _ = store.add("Staging port is 6543", peer="shop")
+    history.add("shop", "cc-1", turn(1, "first"))
+    for path in (memory.source, file_of(history).parent):
+        os.utime(path, (1, 1))
+    assert (store.count(SHOP), history.count(SHOP)) == (1, 1)
+    monkeypatch.setattr(schema.IndexDatabase, "read", lambda *_: 1 / 0)
+
+    assert store.refresh(diary=False) and history.refresh(SHOP, hurried=True)
+
+
+@pytest.mark.parametrize("made_anew", [False, True])
+def test_an_index_that_is_deleted_while_nothing_else_changes_is_filled_again(store, tmp_path, made_anew):
+    memory, _ = store.add("Staging port is 6543", peer="shop")
+    os.utime(memory.source, (1, 1))
+    assert store.entries(SHOP) == [memory]
+
+    shutil.rmtree(tmp_path / "data")
+    if made_anew:  # By another process, which has indexed nothing yet.
+        open_store(tmp_path).index.database.read(lambda db: None)
+
+    assert store.entries(SHOP) == [memory]
+
+
+def test_memories_follow_their_folder_when_it_is_renamed(store):
+    memory, _ = store.add("Staging port is 6543", peer="blog")
+    os.utime(memory.source, (1, 1))
+    assert store.count(SHOP) == 0
+
+    store.file_of("blog").parent.rename(store.file_of("shop").parent)
+
+    assert store.count(SHOP) == 1

@@ -133,9 +133,6 @@ class Store:
             self.layout.rewrite(source, partial(_without, own, source))
         self.index.purge()
 
-    def remove_all(self, memories: Iterable[Entry]) -> None:
-        self.remove(*memories)
-
     def get(self, id: str, view: View) -> Entry | None:
         if not self.index.refresh():
             return None

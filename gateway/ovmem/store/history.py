@@ -107,17 +107,6 @@ class History:
         found = ((place, fault(self.files.read(*place))) for place in self.files.named(session))
         return [f"{self.files.path(*place)} {reason}." for place, reason in found if reason]
 
-    def faults_in(self, view: View, holding: str) -> list[str]:
-        """The same for the files that may hold these words."""
-        words = [word.encode() for word in holding.lower().split() if word.isascii()]
-        found = ((place, self.files.read(*place)) for place in self.files.all(view))
-        return [
-            f"{self.files.path(*place)} {reason}."
-            for place, data in found
-            if all(word in data.replace(b"\0", b"").lower() for word in words)
-            if (reason := fault(data))
-        ]
-
     def names(self) -> set[str]:
         """Of all sessions."""
         return {name for _, name in self.files.all(EVERYTHING)}
@@ -179,25 +168,6 @@ class History:
         if not self.refresh(view, hurried=hurried):
             return []
         return self.index.ask(view, lambda reader: reader.sessions(limit, offset))
-
-    def holding(self, text: str, view: View, share: float = 1.0) -> Iterator[Exchange]:
-        """The exchanges that hold this ``share`` of the words of ``text``, in any order and letter case."""
-        words = set(text.casefold().split())
-
-        def holds(said: str) -> bool:
-            return sum(map(said.casefold().__contains__, words)) >= share * len(words) > 0
-
-        return self.matching(holds, view)
-
-    def matching(self, test: Callable[[str], bool], view: View) -> Iterator[Exchange]:
-        """The exchanges whose Markdown passes ``test``. A file that fails it as a whole is skipped."""
-        return (
-            self.files.parse(*place, data, span)
-            for place in self.files.all(view)
-            if test((data := self.files.read(*place)).decode(errors="replace"))
-            for span in reversed(list(spans(data)))
-            if test(data[span.body : span.end].decode(errors="replace"))
-        )
 
     def exists(self, view: View) -> bool:
         """Whether a project of this view has a history. It asks no index."""

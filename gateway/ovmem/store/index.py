@@ -61,9 +61,7 @@ class _Known:
     generation: int
     stamps: dict[str, dict[str, Stamp]] = field(default_factory=dict)  # Of each folder's last full indexing.
     relist_at: dict[str, float] = field(default_factory=dict)  # For the folders with many files.
-    deferred: dict[str, Stamp] = field(
-        default_factory=dict
-    )  # What a hurried caller left to the worker.
+    deferred: dict[str, Stamp] = field(default_factory=dict)  # What a hurried caller left to the worker.
     embedded_to: int = 0  # The entry up to which all have vectors.
 
 

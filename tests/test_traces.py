@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ovmem.memories import filing
+from ovmem.model import Message, Speaker
 from tests.harness.agent import Agent
 from tests.harness.gateway import context_of
 from tests.harness.home import Home
@@ -108,6 +109,16 @@ def test_an_import_sends_nothing_of_a_forgotten_project(home, session, ovmem, st
     assert ovmem("import", "--yes").exit_code == 0
 
     assert not server.sessions and home.files_holding("walrus") == []
+
+
+def test_a_project_is_forgotten_whole_while_the_index_is_behind(home, agent, project, ovmem, monkeypatch):
+    ctx = agent.app.context(str(project))
+    ctx.store.history.add(ctx.project.peer, "cc-1", [Message("", Speaker.USER, CODE, turn="0000000a")])
+    monkeypatch.setattr("ovmem.store.history.History.sessions", lambda *_, **__: [])
+
+    assert ovmem("forget", "--project", "--yes").exit_code == 0
+
+    assert home.files_holding("walrus") == []
 
 
 def test_a_subagents_command_is_forgotten_with_its_session(home, agent, project, session, ovmem):

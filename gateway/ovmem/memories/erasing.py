@@ -35,7 +35,7 @@ def memories_from(ctx: Context, name: str) -> list[Entry]:
 
 
 class Eraser:
-    """It first files all that has been said, so that the files hold it."""
+    """Carries out one request to forget. It first files what was said, so that the files hold all of it."""
 
     def __init__(self, ctx: Context, outcome: Forgotten) -> None:
         self._ctx, self._outcome = ctx, outcome
@@ -96,7 +96,7 @@ class Eraser:
         with self._erasing():
             self._remove_memories(memories, forgotten=True)
             self._remove_diary_entries(None, lambda entry: entry.peer in peers)
-            names = [each.name for each in self._history.sessions(View(peers))]
+            names = [name for _, name in self._history.files.all(View(peers))]
             with self._step():  # With the history off, only the outbox knows them.
                 names += self._outbox.sessions.of_projects(peers)
             self._remove_sessions(list(dict.fromkeys(names)))

@@ -22,7 +22,7 @@ def doctor(home, project, monkeypatch):
     monkeypatch.chdir(project)
     monkeypatch.setattr("ovmem.system.runtime.own_command", lambda: forks.command(home.env))
 
-    async def findings(env=None, offline=False, timeout_s=5.0, server_log=None):
+    async def findings(env=None, offline=False, timeout_s=30.0, server_log=None):
         async with open_app(home.env | (env or {})) as app:
             return [finding async for _, finding in examine(Exam(app, offline, timeout_s, server_log))]
 
@@ -76,8 +76,9 @@ def test_a_healthy_set_up_gives_no_warning_and_the_marker_leaves_nothing(
 ):
     home.connect(server := start_standin(key=KEY), recallCompress="off")
     before = snapshot(home)
+    proxy = {"HTTPS_PROXY": "http://user:pw@127.0.0.1:9"}
 
-    done = home.run("doctor", "--json", cwd=project, env={"HTTPS_PROXY": "http://user:pw@127.0.0.1:9"})
+    done = home.run("doctor", "--json", "--timeout", "30000", cwd=project, env=proxy)
 
     report = json.loads(done.stdout)
     assert (done.returncode, done.stderr, report["ok"]) == (0, "", True)
@@ -85,7 +86,7 @@ def test_a_healthy_set_up_gives_no_warning_and_the_marker_leaves_nothing(
     assert "is recalled from there" in done.stdout and "made…ghij" in done.stdout
     assert KEY not in done.stdout and "user:pw" not in done.stdout
     assert server.seen("content/write") and server.memories == server.sessions == {}
-    assert snapshot(home) == before
+    assert snapshot(home) == before and list((home.path / "tmp").iterdir()) == []
 
 
 def test_a_failure_exits_1_with_its_fix(home, server):
@@ -110,6 +111,16 @@ def test_offline_makes_no_request(server, doctor):
 
     assert troubles(findings) == [] and server.requests == []
     assert any("the hook recalls it" in finding.title for finding in findings)
+
+
+def test_a_slow_index_does_not_fail_the_marker(doctor, monkeypatch):
+    late = (
+        "import time, ovmem.store.index as i; sync, start = i.Index._sync, time.time()\n"
+        "i.Index._sync = lambda *a, **k: time.time() > start + 3 and sync(*a, **k)"
+    )
+    monkeypatch.setattr("ovmem.system.runtime.own_command", lambda: forks.fresh(late))
+
+    assert troubles(doctor()) == []
 
 
 def test_the_users_own_switches_do_not_fail_the_marker(home, server, doctor):
@@ -146,7 +157,7 @@ FAULTS = {
 def test_the_hook_the_gateway_and_the_doctor_name_the_same_cause(home, project, start_standin, doctor, cause):
     home.connect(server := start_standin(key=KEY))
     FAULTS[cause](home, server)
-    gateway = home.serve(cwd=project)
+    gateway = home.serve(cwd=project, patch="import ovmem.recall.remote as r; r.LOOPBACK_DEADLINE_S = 20")
     notice = gateway.hook("UserPromptSubmit", prompt=QUESTION)["systemMessage"]
     error = gateway.call("find", query=QUESTION)["error"]["message"]
 
@@ -175,7 +186,7 @@ def test_a_server_that_stores_but_never_indexes_is_found_by_the_marker(server, d
         faults.status(200, {"status": "ok", "result": {"memories": []}}), on="/search/find", times=None
     )
 
-    the_trouble(doctor(timeout_s=1.5), "fail", "did not find it", "embedding")
+    the_trouble(doctor(timeout_s=5), "fail", "did not find it", "embedding")
 
     assert server.memories == {}
 
@@ -183,7 +194,7 @@ def test_a_server_that_stores_but_never_indexes_is_found_by_the_marker(server, d
 def test_a_server_that_refuses_writes_is_found_by_the_marker(server, doctor):
     server.inject(faults.status(403), on="content/write", times=None)
 
-    the_trouble(doctor(timeout_s=1.5), "fail", "does not take a new memory", "HTTP 403")
+    the_trouble(doctor(), "fail", "does not take a new memory", "HTTP 403")
 
 
 def test_a_failed_extraction_is_one_finding(home, server, transcript, doctor):

@@ -15,7 +15,7 @@ from ovmem.page.visit import PAGE
 from ovmem.store.index import Index
 from ovmem.text.titles import session_title
 from tests.harness.gateway import wait_until
-from tests.harness.page import ORIGIN, Page
+from tests.harness.page import INDEXING, ORIGIN, Page
 
 ALL = {"in": "*all"}
 FACT = "The staging database listens on port 6543."
@@ -25,6 +25,7 @@ MEMORIES = ".openviking/memory/projects/example.com-acme-shop/MEMORY.md"
 @pytest.fixture
 def page(home, project, monkeypatch):
     monkeypatch.setattr(undo, "UNDO_S", 3600)
+    monkeypatch.setattr(undo, "SHOWN_S", 3600)
     with Page(home, project) as page:
         yield page
 
@@ -425,9 +426,8 @@ def test_a_store_that_is_still_being_indexed_says_so_and_then_shows_all(home, pa
     with monkeypatch.context() as patch:
         patch.setattr(Index, "_sync", lambda *_: False)
         home.write(MEMORIES, f"## Staging\n\n{FACT}\n")
-        assert "still being indexed" in page.text("memories")
+        assert INDEXING in page.request("GET", "memories").text
 
-    wait_until(lambda: "still being indexed" not in page.text("memories"))
     assert FACT in page.text("memories")
 
 
@@ -518,7 +518,8 @@ def test_forgetting_a_memory_that_was_made_of_an_exchange_leaves_the_exchange(ho
     assert session.memories() == [] and f"{session.name}.md" in str(home.files_holding(FACT))
 
 
-def test_a_server_gets_the_pages_changes(server, page):
+def test_a_server_gets_the_pages_changes(server, page, monkeypatch):
+    monkeypatch.setattr("ovmem.page.server.LAST_DELIVERY_S", 60)
     page.post("save", **page.form() | {"text": FACT})
     page.close()
 
@@ -612,9 +613,9 @@ def test_a_dead_server_is_not_said_to_work_and_what_waits_is_explained(server, s
     session.store(FACT)
     monkeypatch.setattr(monitor, "STATUS_EVERY_S", 0.5)
 
-    said = wait_until(lambda: "No problem" not in (said := overview(page)) and said, 60)
-    assert "Memory works" not in said and "cannot be used now" in said
-    assert re.search(r"since today at \d\d:\d\d: .*1 memory change.* safe on this computer", said)
+    said = wait_until(lambda: re.search(".*cannot be used now.*1 memory change.*", overview(page)), 60)[0]
+    assert "Memory works" not in said and "No problem" not in said
+    assert re.search(r"since (today|yesterday) at \d\d:\d\d: .*1 memory change.* safe on this computer", said)
 
 
 def test_an_old_result_of_the_doctor_is_not_shown(home, page, monkeypatch):

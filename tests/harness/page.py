@@ -22,8 +22,10 @@ from anyio.from_thread import start_blocking_portal
 from ovmem.page.access import Keys
 from ovmem.page.server import open_page
 from tests.harness.forks import OVMEM
+from tests.harness.gateway import wait_until
 from tests.harness.home import Home
 
+INDEXING = "still being indexed"
 ORIGIN = "http://127.0.0.1:4000"  # Only a name: no socket is opened.
 
 
@@ -59,7 +61,13 @@ class Page(ExitStack):
         return self._portal.call(partial(self.client.request, method, path, **options))
 
     def html(self, view: str, **fields) -> str:
-        return self.request("GET", view, params=fields).raise_for_status().text
+        """As a browser ends up showing it: while files are being indexed, it asks again."""
+
+        def complete() -> str:
+            page = self.request("GET", view, params=fields).raise_for_status().text
+            return "" if INDEXING in page else page
+
+        return wait_until(complete, 60)
 
     def text(self, view: str, **fields) -> str:
         """What the view's main part says."""

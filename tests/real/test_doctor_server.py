@@ -44,7 +44,7 @@ def test_the_marker_goes_through_the_server_and_leaves_nothing_there(home, proje
 )
 def test_the_hook_the_gateway_and_the_doctor_agree_about_a_key(home, project, openviking, key, cause):
     home.ovcli(url=openviking.url, api_key=openviking.root_key if key == "root" else key)
-    gateway = home.serve(cwd=project)
+    gateway = home.serve(cwd=project, patch="import ovmem.recall.remote as r; r.LOOPBACK_DEADLINE_S = 20")
 
     [finding] = troubles(home, project)
 

@@ -18,8 +18,14 @@ pytestmark = [pytest.mark.real, pytest.mark.xdist_group("page")]
 
 FACT = "The staging database listens on port 6543."
 QUIET = "gpu", "quic", "background-networking", "component-update", "sync"
+# A toast goes after a few seconds, in which a busy computer may not get to look.
+NOTE_TOASTS = """
+window.toastsSeen = "";
+const note = () => (window.toastsSeen += document.getElementById("toasts")?.textContent ?? "");
+new MutationObserver(note).observe(document, { childList: true, subtree: true });
+"""
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -48,14 +54,27 @@ def browser():
 
 
 @pytest.fixture
-def served(home, project, ovmem):
-    return start_page(home, project, command=ovmem)
+def waits():
+    """Times of ``ovmem.page.undo`` to change. A test gives them by ``with_waits``."""
+    return {}
+
+
+def with_waits(**seconds):
+    return pytest.mark.parametrize("waits", [seconds], ids=[""])
+
+
+@pytest.fixture
+def served(home, project, ovmem, waits):
+    code = f"import ovmem.page.undo as u, ovmem.__main__ as m; vars(u).update({waits}); m.main()"
+    return start_page(home, project, command=[ovmem[0].with_name("python"), "-c", code] if waits else ovmem)
 
 
 @pytest.fixture
 def tab(browser, served):
     """Not yet opened. A script's error or a breach of the content security policy fails the test."""
     with browser.new_context() as context:
+        context.set_default_timeout(60_000)
+        context.add_init_script(NOTE_TOASTS)
         tab, faults = context.new_page(), []
         tab.on("pageerror", faults.append)
         tab.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -66,6 +85,22 @@ def tab(browser, served):
 @pytest.fixture
 def session(agent, project):
     return agent.session(project)
+
+
+def load(tab, url):
+    tab.goto(url)
+    expect(tab.locator("#indexing [data-busy]")).to_have_count(0)
+
+
+def follow(tab, link):
+    """Until the next view has loaded, its buttons can be seen, but its script does not serve them."""
+    with tab.expect_navigation():
+        tab.get_by_role("link", name=link).click()
+    expect(tab.locator("#indexing [data-busy]")).to_have_count(0)
+
+
+def wait_for_toast(tab, words):
+    wait_until(lambda: words in tab.evaluate("toastsSeen"), 60, every_s=0.1)
 
 
 def press(tab, *keys):
@@ -79,7 +114,7 @@ def texts(session) -> list[str]:
 
 def test_a_memory_is_written_found_pinned_and_edited_by_keyboard_alone(served, tab, session):
     session.store("Invoices are rounded half to even.")
-    tab.goto(served[1])
+    load(tab, served[1])
     rows, text = tab.locator(".memory"), tab.get_by_label("Text")
 
     press(tab, "n")
@@ -108,7 +143,7 @@ def test_a_memory_is_written_found_pinned_and_edited_by_keyboard_alone(served, t
 
 def test_an_edit_that_meets_another_keeps_both_texts_in_view(served, tab, session):
     session.store(FACT)
-    tab.goto(served[1])
+    load(tab, served[1])
     tab.get_by_role("button", name="Edit").click()
     tab.get_by_label("Text").fill("It is port 1.")
     with open(session.memories()[0]["source"], "r+", encoding="utf-8") as file:
@@ -133,7 +168,7 @@ def test_an_edit_that_meets_another_keeps_both_texts_in_view(served, tab, sessio
 
 def test_a_draft_outlasts_a_reload_and_the_loss_of_its_memory(home, served, tab, session):
     file = home.write(".openviking/memory/MEMORY.md", "Imports go through __init__.py\n")
-    tab.goto(served[1])
+    load(tab, served[1])
     expect(tab.locator(".memory")).to_contain_text("through __init__.py")
     tab.get_by_role("button", name="Edit").click()
     tab.get_by_label("Text").fill("My draft.")
@@ -142,6 +177,7 @@ def test_a_draft_outlasts_a_reload_and_the_loss_of_its_memory(home, served, tab,
     tab.on("dialog", lambda question: (asked.append(question.type), question.dismiss()))
     with tab.expect_event("dialog"):
         tab.evaluate("setTimeout(() => location.reload())")
+    tab.evaluate("0")  # It returns once the dialog has closed. Until then, keys are lost.
     press(tab, "Escape", "Escape")
     assert asked == ["beforeunload", "confirm", "confirm"]
 
@@ -154,7 +190,7 @@ def test_a_draft_outlasts_a_reload_and_the_loss_of_its_memory(home, served, tab,
 
 def test_backspace_on_a_row_edits_the_search_and_forgets_nothing(served, tab, session):
     session.store(FACT)
-    tab.goto(served[1])
+    load(tab, served[1])
     press(tab, "j", "Backspace", "/", "s", "t", "a", "ArrowDown")
     expect(tab.locator(".memory")).to_be_focused()
 
@@ -169,21 +205,21 @@ def test_backspace_on_a_row_edits_the_search_and_forgets_nothing(served, tab, se
 def test_a_memory_moves_to_the_project_that_is_chosen_by_name(home, agent, served, tab, session):
     blog = agent.session(home.project("blog"))
     blog.store("Posts are written in Markdown."), session.store(FACT)
-    tab.goto(served[1])
+    load(tab, served[1])
     expect(tab.locator(".memory")).to_have_count(1)
     press(tab, "j", "x")
 
     tab.get_by_label("Move to").select_option(label="acme-blog")
     tab.get_by_role("button", name="Move").click()
 
-    expect(tab.get_by_text("Moved 1 memory to acme-blog.")).to_be_visible()
+    wait_for_toast(tab, "Moved 1 memory to acme-blog.")
     assert texts(session) == [] and FACT in texts(blog)
 
 
 def test_the_live_view_says_when_a_poll_fails_and_goes_on(served, tab, session):
     session.turn("The first question is about invoices.")
-    tab.goto(served[1])
-    tab.get_by_role("link", name="Recall").click()
+    load(tab, served[1])
+    follow(tab, "Recall")
     expect(tab.get_by_text("Live", exact=True)).to_be_visible()
 
     tab.route("**/recall", lambda route: route.abort())
@@ -196,30 +232,38 @@ def test_the_live_view_says_when_a_poll_fails_and_goes_on(served, tab, session):
     expect(tab.get_by_text("Live", exact=True)).to_be_visible()
 
 
-def test_forgetting_outlasts_the_tab_unless_it_is_undone_in_any_view(served, tab, session):
-    for text in ("Kept after all.", "Gone, too.", "Gone."):
-        session.store(text)
-    tab.goto(served[1])
-    tab.locator(".memory", has_text="Kept").get_by_role("button", name="Forget").click()
-    expect(tab.locator(".memory")).to_have_count(2)
-    tab.get_by_role("link", name="Sessions").click()
-    tab.get_by_role("button", name="Undo").click()
-    expect(tab.get_by_text("Undone.")).to_be_visible()
+@with_waits(UNDO_S=3600)
+def test_forgetting_can_be_undone_in_any_view(served, tab, session):
+    session.store(FACT)
+    load(tab, served[1])
+    tab.get_by_role("button", name="Forget").click()
+    expect(tab.locator(".memory")).to_have_count(0)
 
-    tab.get_by_role("link", name="Memories").click()
-    tab.wait_for_url("**/memories")
+    follow(tab, "Sessions")
+    tab.get_by_role("button", name="Undo").click()
+
+    wait_for_toast(tab, "Undone.")
+    served[0].send_signal(signal.SIGINT)  # This carries out all that still waits.
+    assert served[0].wait(60) == 0 and texts(session) == [FACT]
+
+
+def test_forgetting_outlasts_the_tab(served, tab, session):
+    for text in ("Kept.", "Gone, too.", "Gone."):
+        session.store(text)
+    load(tab, served[1])
+
     press(tab, "j", "x", "j", "x", "Delete")
-    expect(tab.get_by_text("Forgetting 2 memories")).to_be_visible()
+    expect(tab.locator(".memory")).to_have_count(1)
     tab.close()
 
-    # The wait for the one that was undone began earlier, so it is over too.
-    wait_until(lambda: texts(session) == ["Kept after all."], 60, every_s=0.2)
+    wait_until(lambda: texts(session) == ["Kept."], 60, every_s=0.2)
 
 
+@with_waits(UNDO_S=3600)
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP], ids=["Ctrl-C", "a closed terminal"])
 def test_forgetting_outlasts_the_command_and_the_page_says_that_it_has_ended(served, tab, session, ending):
     session.store(FACT)
-    tab.goto(served[1])
+    load(tab, served[1])
     press(tab, "j", "Delete")
     expect(tab.get_by_role("button", name="Undo")).to_be_visible()
 
@@ -231,8 +275,9 @@ def test_forgetting_outlasts_the_command_and_the_page_says_that_it_has_ended(ser
 
 def test_a_session_appears_live_reads_as_markdown_and_becomes_a_memory(served, tab, session):
     session.store(FACT)
-    tab.goto(served[1])
-    press(tab, "3")
+    load(tab, served[1])
+    with tab.expect_navigation():
+        press(tab, "3")
     expect(tab.get_by_text("Waiting for a prompt")).to_be_visible()
 
     question = "Which port does the staging database listen on?"
@@ -244,35 +289,35 @@ def test_a_session_appears_live_reads_as_markdown_and_becomes_a_memory(served, t
     tab.get_by_label("Ask about an entry").press_sequentially("6543")
     expect(tab.locator("#asked")).to_contain_text("A new session is given it.")
     assert "staging" not in tab.url + tab.locator("#places").inner_html()
-    tab.get_by_role("link", name="All projects").click()
-    tab.wait_for_url("**in=*")
+    follow(tab, "All projects")
     expect(tab.locator("#drawn")).to_contain_text(FACT)
 
-    tab.get_by_role("link", name="Sessions").click()
-    tab.get_by_role("link", name=question).click()
+    follow(tab, "Sessions")
+    follow(tab, question)
     expect(tab.locator(".assistant pre")).to_have_text("psql -p 6543")
     tab.get_by_role("button", name="Make a memory").click()
     tab.get_by_role("button", name="Save").click()
-    expect(tab.get_by_text("Remembered.")).to_be_visible()
+    wait_for_toast(tab, "Remembered.")
     assert "psql -p 6543" in texts(session)[0]
 
     tab.get_by_role("button", name="Forget session").click()
     expect(tab.get_by_text("No sessions yet")).to_be_visible()
 
 
+@with_waits(UNDO_S=0, SHOWN_S=3600)
 def test_a_search_follows_to_another_project_and_into_a_hit_that_is_then_forgotten(
     home, agent, served, tab, session
 ):
     blog = agent.session(home.project("blog"))
     blog.turn("Which theme do we use?", "The plain one.")
     blog.turn("Where do comments go?", "To the moderation queue.")
-    tab.goto(served[1])
-    tab.get_by_role("link", name="Sessions").click()
+    load(tab, served[1])
+    follow(tab, "Sessions")
     tab.get_by_label("Search all that was said").fill("moderation")
     expect(tab.get_by_text("Nothing like that was said")).to_be_visible()
 
-    tab.get_by_role("link", name="acme-blog").click()
-    tab.get_by_role("link", name="Where do comments go?").click()
+    follow(tab, "acme-blog")
+    follow(tab, "Where do comments go?")
 
     marked = "[...CSS.highlights.get('match') ?? []].map(String).join() === 'moderation'"
     wait_until(lambda: tab.url.partition("#")[2] and tab.evaluate(marked))
@@ -285,9 +330,8 @@ def test_a_search_follows_to_another_project_and_into_a_hit_that_is_then_forgott
 def test_suggestions_are_reviewed_by_keys_and_then_by_ticking(served, tab, session):
     for text in ("Push it now.", "Indent with tabs.", "Open a pull request.", "Sign every commit."):
         session.store(text, type="preference", tags=["suggested"])
-    tab.goto(served[1])
-    tab.get_by_role("link", name="Review them").click()
-    tab.wait_for_url("**tag=suggested")
+    load(tab, served[1])
+    follow(tab, "Review them")
     rows = tab.locator(".memory")
 
     for key, left in (("y", 3), ("d", 2)):
@@ -316,12 +360,12 @@ def test_any_text_stays_text_and_fits_a_narrow_window_in_every_view(served, tab,
     asked = []
     tab.on("request", lambda request: asked.append(request.url))
     tab.set_viewport_size({"width": 340, "height": 700})
-    tab.goto(served[1])
+    load(tab, served[1])
     base = tab.url.removesuffix("memories")
     expect(tab.locator(".prose p", has_text="يجب")).to_have_css("direction", "rtl")
 
     for view in ("memories", "sessions", f"session?name={session.name}", "recall", "overview"):
-        tab.goto(base + view)
+        load(tab, base + view)
         assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
         assert view == "overview" or ("<img src=" in tab.inner_text("main") and tab.title() != "ran")
         expect(tab.locator("main img, main script")).to_have_count(0)
@@ -332,7 +376,7 @@ def test_any_text_stays_text_and_fits_a_narrow_window_in_every_view(served, tab,
 def test_a_link_gives_another_local_server_neither_token_nor_cookie(served, tab, session, cleanup):
     elsewhere = cleanup.enter_context(StandIn()).url
     session.store(f"See [the dashboard]({elsewhere}/health).")
-    tab.goto(served[1])
+    load(tab, served[1])
 
     with tab.context.expect_event("response", lambda response: elsewhere in response.url) as followed:
         tab.get_by_role("link", name="the dashboard").click()

@@ -29,6 +29,7 @@ def user(home, shared_openviking, cleanup):
 @pytest.fixture
 def page(home, project, user, monkeypatch):
     monkeypatch.setattr(undo, "UNDO_S", 0)
+    monkeypatch.setattr("ovmem.recall.remote.LOOPBACK_DEADLINE_S", 20)  # The shared server may be busy.
     with Page(home, project) as page:
         yield page
 

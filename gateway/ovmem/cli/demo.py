@@ -3,17 +3,16 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from subprocess import PIPE, Popen
 
 import click
 
+from ovmem.doctor.exam import end_core
 from ovmem.errors import OvmemError
 from ovmem.hosts.sample import Sample
-from ovmem.serve import link
-from ovmem.system import locks, runtime
+from ovmem.system import runtime
 from ovmem.text import jsonrpc
 
 ERROR = "Error: connect ECONNREFUSED 127.0.0.1:{} in test/orders.spec.ts"
@@ -29,7 +28,10 @@ Step = tuple[str, ...]
 def demo() -> None:
     """Show memory at work. Needs no server, key or model, and touches none of your files."""
     secret = "ghp_" + os.urandom(18).hex()
-    with _scratch_home() as home:
+    scratch = tempfile.TemporaryDirectory(prefix="ovmem-demo-", ignore_cleanup_errors=True)
+    home = Path(scratch.name).resolve()
+    with scratch, ExitStack() as ending:
+        ending.callback(end_core, _variables(home))
         _heading("1. A session in project shop. Nobody asks for anything to be remembered.")
         tests = [("You", "run the tests"), ("Fails", "npm test", ERROR.format(5432)), ("Agent", FIX)]
         correction = [("You", RULE), ("Agent", "Understood.")]
@@ -48,21 +50,6 @@ def demo() -> None:
         leaked = any(secret.encode() in file.read_bytes() for file in files)
     if "docker compose up" not in later or RULE not in later or elsewhere or leaked:
         raise OvmemError("The demo did not go as it should.", fix="Run `ovmem doctor`.")
-
-
-@contextmanager
-def _scratch_home() -> Iterator[Path]:
-    """Its core is ended before it is removed: Windows deletes no file that is open."""
-    with tempfile.TemporaryDirectory(prefix="ovmem-demo-", ignore_cleanup_errors=True) as folder:
-        env = _variables(home := Path(folder).resolve())
-        try:
-            yield home
-        finally:
-            if core := link.connect(env):
-                core.kill_core()
-                core.socket.close()
-            with locks.held(Path(link.lock_file(link.address_file(env))), link.MAX_SILENCE_S):
-                pass
 
 
 def _variables(home: Path) -> dict[str, str]:

@@ -17,6 +17,7 @@ from ovmem.cli.sessions import session_named
 from ovmem.cli.tables import place, printable, table, wording
 from ovmem.errors import InputError, OvmemError
 from ovmem.memories import filing, forgetting, storing
+from ovmem.memories.erasing import memories_from
 from ovmem.model import SUGGESTED, Entry, Kind, View
 from ovmem.store.browsing import own_title
 from ovmem.system import files
@@ -116,14 +117,14 @@ async def forget(
     if which:
         named = [await storing.named(ctx, id, view) for id in dict.fromkeys(which)]
         exchanges = (each for each in named if each.kind is Kind.EXCHANGE)
-        entries = named + [memory for each in exchanges for memory in forgetting.memories_from(ctx, each.id)]
+        entries = named + [memory for each in exchanges for memory in memories_from(ctx, each.id)]
         _confirm(_listing(entries), yes, unattended=True)  # Each was named.
         outcomes = [await forgetting.forget_entry(ctx, entry, view) for entry in named]
     elif session:
         name = session_named(ctx, session, view)
         entries = [exchange.entry for exchange in ctx.store.history.exchanges(name)]
         summary = f"{counted(len(entries), 'exchange')} of {name}, its diary entry and its queued turns"
-        entries += forgetting.memories_from(ctx, name)
+        entries += memories_from(ctx, name)
         _confirm(f"{_listing(entries)}\nThat is {summary}, and the memories from it.".strip(), yes)
         outcomes = [await forgetting.forget_session(ctx, name)]
     else:

@@ -18,9 +18,6 @@ from ovmem.memories import filing, learning, storing
 from ovmem.memories.importing import Importer
 from ovmem.model import SUGGESTED, Entry, Kind
 from ovmem.store import archive
-from ovmem.store.layout import Layout
-from ovmem.store.sessions import SessionFiles
-from ovmem.system import paths
 from ovmem.text.masking import mask
 from ovmem.text.plural import counted
 from ovmem.tools import Result
@@ -185,15 +182,15 @@ async def export(ctx: Context, target: Path) -> Result:
     if target.suffix.lower() != ".zip":
         raise click.UsageError(f"{target} does not end in .zip.")
     filing.catch_up_all(ctx.app)
-    counts = archive.export(*_files(ctx), target)
+    counts = archive.export(ctx.store.layout, ctx.store.history.files, target)
     return Result(f"Exported {_in_words(counts)} to {target}.", {"path": str(target), **_as_json(counts)})
 
 
 def _import_zip(ctx: Context, source: Path, *, dry_run: bool) -> Result:
-    with_history = ctx.settings.history == "on"
+    with_history, files = ctx.settings.history == "on", (ctx.store.layout, ctx.store.history.files)
     with filing.alone(ctx.app):
         merger = archive.Merger(
-            *_files(ctx), lambda text: mask(text, ctx.secrets), dry_run=dry_run, with_history=with_history
+            *files, lambda text: mask(text, ctx.secrets), dry_run=dry_run, with_history=with_history
         )
         merged = merger.merge(source)
     if not dry_run:
@@ -207,11 +204,6 @@ def _import_zip(ctx: Context, source: Path, *, dry_run: bool) -> Result:
     lines += [] if dry_run else learning.review_guesses(ctx)
     details = {"differing": merged.differing, "skipped": merged.skipped}
     return Result("\n".join(lines), {**_as_json(merged.added), **details})
-
-
-def _files(ctx: Context) -> tuple[Layout, SessionFiles]:
-    history = SessionFiles(Path(paths.history(ctx.app.env)))
-    return Layout(ctx.config.storage_path, ctx.config.four_mem_path), history
 
 
 def _in_words(counts: Counter[Kind]) -> str:

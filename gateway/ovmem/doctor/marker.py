@@ -10,7 +10,7 @@ import logging
 import os
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,15 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.types import TextContent
 
-from ovmem.doctor.exam import Exam, Finding, Severity
+from ovmem.doctor.exam import Exam, Finding, Severity, end_core
 from ovmem.errors import OvmemError, ServerError
+from ovmem.hosts.sample import Sample
 from ovmem.outbox.copies import FOLDER
 from ovmem.serve.handshake import HOOK_TOOL
 from ovmem.system import runtime
 
 LOCAL_LIMIT_S = 60
+INDEXING_S = 30  # A hook does not wait for the index, so on a busy computer it may miss the marker at first.
 POLL_S = 0.2
 # The user's switches and filters have checks of their own, and must not decide this one.
 NEUTRAL = {
@@ -80,9 +82,7 @@ class _Trip:
     async def run(self) -> None:
         async with self._gateway("first") as first:
             await _call(first, "memory_store", text=self._text, scope="global")
-            recalled, notice = await self._recall(first)
-            if not recalled:
-                raise OvmemError("The hook did not recall a marker that was just stored.", fix=notice)
+            await self._recall(first, INDEXING_S, "The hook did not recall a marker that was just stored.")
             self.findings.append(Finding("ok", "The gateway stores a marker, and the hook recalls it."))
             if self._with_server:
                 await self._recall_from_server()
@@ -111,28 +111,23 @@ class _Trip:
                 await backend.api.write(self._uri, self._text)
         except ServerError as error:
             raise OvmemError("The server does not take a new memory.", fix=str(error)) from error
+        cause = f"The server stored a marker, but did not find it within {self.server_limit_s:g} s."
+        fix = "Check its embedding model (embedding in ov.conf); if it is only busy, raise --timeout."
         async with self._gateway("second") as second:
-            notice = ""
-            with anyio.move_on_after(self.server_limit_s):
-                while True:
-                    recalled, notice = await self._recall(second)
-                    if recalled:
-                        return
-                    await anyio.sleep(POLL_S)
-        fix = (
-            notice or "Check its embedding model (embedding in ov.conf); if it is only busy, raise --timeout."
-        )
-        raise OvmemError(
-            f"The server stored a marker, but did not find it within {self.server_limit_s:g} s.", fix=fix
-        )
+            await self._recall(second, self.server_limit_s, cause, fix)
 
-    async def _recall(self, gateway: ClientSession) -> tuple[bool, str]:
-        """Whether the model would get the marker, and what the user would be told."""
-        event = {"hook_event_name": "UserPromptSubmit", "session_id": f"doctor-{os.urandom(4).hex()}"}
-        prompt = f"Which colour has the ovmem doctor probe {self._name}?"
-        answer = json.loads(await _call(gateway, HOOK_TOOL, **event, prompt=prompt) or "{}")
-        context = answer.get("hookSpecificOutput", {}).get("additionalContext", "")
-        return self._answer in context, answer.get("systemMessage", "").removeprefix("ovmem: ")
+    async def _recall(self, gateway: ClientSession, limit_s: float, cause: str, fix: str = "") -> None:
+        """Prompt until the model would get the marker. If it never does, the hook's notice is the fix."""
+        prompt, notice = f"Which colour has the ovmem doctor probe {self._name}?", ""
+        with anyio.move_on_after(limit_s):
+            while True:
+                event = {"hook_event_name": "UserPromptSubmit", "session_id": f"doctor-{os.urandom(4).hex()}"}
+                answer = await _call(gateway, HOOK_TOOL, **event, prompt=prompt)
+                context, notice = Sample.read(json.loads(answer or "{}"))
+                if self._answer in context:
+                    return
+                await anyio.sleep(POLL_S)
+        raise OvmemError(cause, fix=notice.removeprefix("ovmem: ") or fix)
 
     @asynccontextmanager
     async def _gateway(self, name: str) -> AsyncIterator[ClientSession]:
@@ -142,7 +137,8 @@ class _Trip:
         start = StdioServerParameters(
             command=command[0], args=[*command[1:], "serve"], env=env, cwd=self._scratch
         )
-        with self.stderr.open("a", encoding="utf-8") as errors:
+        with self.stderr.open("a", encoding="utf-8") as errors, ExitStack() as ending:
+            ending.callback(end_core, env)
             async with stdio_client(start, errors) as (read, write), ClientSession(read, write) as session:
                 await session.initialize()
                 await session.list_tools()

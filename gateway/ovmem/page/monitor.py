@@ -1,7 +1,7 @@
 """Whether memory works now. The status and the doctor may take seconds, so both run in the background."""
 
 import time
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import anyio
 from anyio.to_thread import run_sync
@@ -17,12 +17,11 @@ CHECKUP_EXPIRES_S = 300
 DOCTOR_TIMEOUT_S = 5
 
 
-@dataclass
-class Checkup:
-    """One run of the doctor."""
+class Checkup(NamedTuple):
+    """One run of the doctor, so far. It is replaced whole, since a view reads it on another thread."""
 
     offline: bool
-    findings: list[Finding] = field(default_factory=list)
+    findings: tuple[Finding, ...] = ()
     ended: float = 0  # Seconds since the epoch.
 
 
@@ -34,7 +33,7 @@ class Monitor:
         self.failure = ""  # Why there is none.
         self.checkup: Checkup | None = None
         self._app = app
-        self._problems: list[health.Problem] = []
+        self._problems: list[health.Problem] = []  # Those of the status when the doctor last started.
         self._read_at = 0.0
         self._reading = False
 
@@ -45,27 +44,27 @@ class Monitor:
         if now - self._read_at > STATUS_EVERY_S and not self._reading:
             self._reading = True
             self._app.spawn(self._read_status, ctx)
-        if not self.checkup or now - self.checkup.ended > CHECKUP_EXPIRES_S:
+        changed = self.status and self.status.problems != self._problems
+        if not self.checkup or changed or now - self.checkup.ended > CHECKUP_EXPIRES_S:
             self.examine(offline=True)
 
     def examine(self, *, offline: bool) -> None:
         """Run the doctor, unless it is running."""
         if not self.checkup or self.checkup.ended:
             self.checkup = Checkup(offline)
+            self._problems = self.status.problems if self.status else self._problems
             self._app.spawn(run_sync, self._run_doctor, self.checkup)
 
     async def _read_status(self, ctx: Context) -> None:
         try:
             self.status, self.failure = await health.check(ctx), ""
-            if self.status.problems != self._problems:  # The doctor's findings are from before.
-                self._problems = self.status.problems
-                self.examine(offline=True)
         except Exception as error:
             self.status, self.failure = None, self._app.explain(error)
         self._read_at, self._reading = time.time(), False
 
     def _run_doctor(self, checkup: Checkup) -> None:
         """On a loop of its own, since most checks block."""
+        findings: list[Finding] = []
 
         async def examine() -> None:
             from ovmem.doctor import checks  # With the MCP SDK, which no other view needs.
@@ -73,10 +72,11 @@ class Monitor:
             env = {**self._app.env, **installation.variables(self._app.env)}
             async with open_app(env, cwd=self._app.cwd) as app:
                 async for _, finding in checks.examine(Exam(app, checkup.offline, DOCTOR_TIMEOUT_S)):
-                    checkup.findings.append(finding)
+                    findings.append(finding)
+                    self.checkup = checkup._replace(findings=(*findings,))
 
         try:
             anyio.run(examine)
         except Exception as error:
-            checkup.findings.append(Finding("fail", self._app.explain(error)))
-        checkup.ended = time.time()
+            findings.append(Finding("fail", self._app.explain(error)))
+        self.checkup = checkup._replace(findings=(*findings,), ended=time.time())

@@ -39,8 +39,11 @@ class Chart:
 
 
 async def overview(visit: Visit) -> str:
-    visit.site.monitor.update(visit.here)
-    return await run_sync(_render, visit)
+    monitor = visit.site.monitor
+    monitor.update(visit.here)
+    # Taken together, so that a new status is never shown beside findings from before it.
+    health = {"status": monitor.status, "failure": monitor.failure, "checkup": monitor.checkup}
+    return await run_sync(_render, visit, health)
 
 
 async def examine_all(visit: Visit) -> str:
@@ -48,7 +51,7 @@ async def examine_all(visit: Visit) -> str:
     return ""
 
 
-def _render(visit: Visit) -> str:
+def _render(visit: Visit, health: Mapping[str, object]) -> str:
     visit.leave_shared_place()
     ctx, view, today = visit.ctx, visit.view, dt.date.today()
     period = visit["days"] if visit["days"] in PERIODS else "30"
@@ -73,5 +76,5 @@ def _render(visit: Visit) -> str:
         given=given,
         opened=opened,
         entries=visit.entries(list(opened)),
-        monitor=visit.site.monitor,
+        **health,
     )

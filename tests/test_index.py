@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -243,6 +244,7 @@ def test_an_error_in_the_background_is_reported_and_the_worker_goes_on(store, mo
     store.start_background()
 
     wait_for_the_worker()
+    wait_until(lambda: reported)  # Python reports it after the thread has handed its jobs on.
     assert [type(error) for error in reported] == [ZeroDivisionError]
 
 
@@ -369,3 +371,28 @@ def test_memories_follow_their_folder_when_it_is_renamed(store):
     store.file_of("blog").parent.rename(store.file_of("shop").parent)
 
     assert store.count(SHOP) == 1
+
+
+def test_a_slow_computer_still_gives_a_hook_the_turns_that_were_just_added(resident, monkeypatch):
+    put = indexing.Writer.put
+    monkeypatch.setattr(indexing, "OVERRUN_S", 1000)
+    monkeypatch.setattr(indexing.Writer, "put", lambda *given: time.sleep(0.03) or put(*given))
+    monkeypatch.setattr(worker, "submit", lambda job: None)
+
+    resident.add("shop", "cc-1", [message for n in range(5) for message in turn(n, f"step {n}")])
+
+    assert resident.count(SHOP, hurried=True) == 6
+
+
+@pytest.mark.parametrize(("sessions", "reply"), [(100, "Done."), (1, "Long. " * 9000)], ids=["many", "long"])
+def test_a_hook_leaves_a_large_change_to_the_worker(resident, tmp_path, monkeypatch, sessions, reply):
+    other = History(tmp_path / "history", tmp_path / "data")
+    for number in range(1, sessions + 1):
+        other.add("shop", f"cc-{number}", turn(10 + number, "more", reply))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "submit", lambda job: None)
+        first = resident.count(SHOP, hurried=True)
+        assert first == resident.count(SHOP, hurried=True) <= sessions / 2 + 1
+
+    wait_until(lambda: resident.count(SHOP, hurried=True) == sessions + 1)

@@ -21,6 +21,7 @@ from ovmem.store.background import Job, worker
 from ovmem.store.database import BUSY_WAIT_S, BusyError
 from ovmem.store.embedder import MAX_TOKENS, Embedder, Spread
 from ovmem.store.indexing import (
+    Budget,
     FileUpdate,
     OwnWrite,
     SourceFile,
@@ -39,11 +40,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]  # Takes how many entries have been embedded, and of how many.
+Stamps = dict[str, Stamp]  # By path.
 Change = tuple[str, SourceFile | None]  # A path, and its file unless that is no longer the source's.
 
 STEP_S = 0.1  # Of one transaction.
-JOB_S = 1.0  # Of one turn on the worker. A caller with a smaller budget is in a hurry,
-FILES_PER_S, BYTES_PER_S = 25_000, 1_000_000  # and starts no listing or page that would overrun it.
+JOB_S = 1.0  # Of one turn on the worker.
 FOLLOW_S = 0.02  # What the caller that added a turn spends on indexing it. The worker does the rest.
 REBUILD_S = 0.25  # What a search spends on an index that it found damaged, if there is a worker.
 MANY_FILES, RELISTED_S = 500, 30.0  # Edits in place among so many files are looked for only so often.
@@ -59,9 +60,10 @@ class _Known:
     """What this process knows of the database. It holds only until the file is made anew."""
 
     generation: int
-    stamps: dict[str, dict[str, Stamp]] = field(default_factory=dict)  # Of each folder's last full indexing.
-    relist_at: dict[str, float] = field(default_factory=dict)  # For the folders with many files.
-    deferred: dict[str, Stamp] = field(default_factory=dict)  # What a hurried caller left to the worker.
+    # These three are by folder.
+    stamps: dict[str, Stamps] = field(default_factory=dict)  # When it was last fully indexed.
+    deferred: dict[str, Stamps] = field(default_factory=dict)  # What hurried callers left to the worker.
+    relist_at: dict[str, float] = field(default_factory=dict)  # If it has many files.
     embedded_to: int = 0  # The entry up to which all have vectors.
 
 
@@ -117,7 +119,7 @@ class Index(ABC):
 
         ``thorough`` also finds files that were edited in place. False while nothing is stored.
         """
-        deadline = time.monotonic() + budget_s
+        budget = Budget(budget_s)
         if folders is None:
             indexed = [name for (name,) in self._rows("SELECT DISTINCT folder FROM files")]
             folders = list(dict.fromkeys([*self._folders(), *indexed, *self._behind]))
@@ -127,15 +129,16 @@ class Index(ABC):
             is_due = thorough and time.monotonic() >= known.relist_at.get(folder, 0)
             if is_due or not stored or stamps != known.stamps.get(folder):
                 settled = all(map(is_settled, stamps.values()))
-                changes = self._changes(folder, budget_s)
-                if changes is None or not self._sync(folder, changes, deadline, budget_s):
+                changes = self._changes(folder, budget.most_files)
+                if changes is None or not self._sync(folder, changes, budget):
                     self._behind.add(folder)
                     continue
+                known.deferred.pop(folder, None)
                 if settled:
                     known.stamps[folder] = stamps
             self._behind.discard(folder)
         if known is not self._known:  # The database was found damaged or missing.
-            return self.refresh(folders, deadline - time.monotonic())
+            return self.refresh(folders, budget_s)
         if self._behind:
             self.wake()
         if stored := stored or self.exists():
@@ -159,7 +162,7 @@ class Index(ABC):
             self.refresh()
         for folder, file in changed or ():
             self.note_write(file.path, OwnWrite(None, stamp_of(file.path)))
-            self._sync(folder, [(file.path, file)], math.inf, math.inf)
+            self._sync(folder, [(file.path, file)], Budget())
         if not self._is_swept():
             self.refresh(None, JOB_S if self.has_worker else math.inf)
             if not self._behind:  # Else the worker sweeps when it is done.
@@ -248,19 +251,14 @@ class Index(ABC):
         """
         known, [watched] = self._known, self._watched(folder)
         with suppress(StoreError):  # The worker meets the same fault, and reports it.
-            if (
-                self.has_worker
-                and self.exists()
-                and self._sync(folder, [(file.path, file)], time.monotonic() + FOLLOW_S, FOLLOW_S)
-                and known.stamps.get(folder) == {watched: before}
-            ):
+            is_done = self.has_worker and self._sync(folder, [(file.path, file)], Budget(FOLLOW_S))
+            if is_done and known.stamps.get(folder) == {watched: before}:
                 known.stamps[folder] = {watched: after}
                 return self._wake_for_vectors()
         self.wake()
 
-    def _changes(self, folder: str, budget_s: float) -> list[Change] | None:
-        """The files that differ from the index, small ones last. None if there are too many to look at."""
-        most = int(max(budget_s, 0) * FILES_PER_S) + 100 if budget_s < JOB_S else 1 << 62
+    def _changes(self, folder: str, most: int) -> list[Change] | None:
+        """The files that differ from the index, small ones last. None if there are ``most`` or more."""
         rows = self._rows("SELECT path, stamp FROM files WHERE folder = ? LIMIT ?", folder, most)
         if len(rows) == most or len(listed := list(self._files(folder))) >= most:
             return None
@@ -272,38 +270,38 @@ class Index(ABC):
         changed.sort(key=lambda file: stamps[file.path][-2], reverse=True)
         return [*((file.path, file) for file in changed), *((path, None) for path in indexed.keys() - stamps)]
 
-    def _sync(self, folder: str, changes: list[Change], deadline: float, budget_s: float) -> bool:
+    def _sync(self, folder: str, changes: list[Change], budget: Budget) -> bool:
         """Bring the index in line with these files, the last one first. False if any is left."""
-        hurried, deferred = budget_s < JOB_S, self._known.deferred
-        most_bytes = budget_s * BYTES_PER_S if hurried else math.inf
-        skipped = {path for path, _ in changes if hurried and deferred.get(path, ()) == stamp_of(path)}
-        left = [(path, file) for path, file in changes if path not in skipped]
+        deferred = self._known.deferred.setdefault(folder, {}) if budget.is_hurried else {}
+        left = [(path, file) for path, file in changes if deferred.get(path, ()) != stamp_of(path)]
+        skipped = len(left) < len(changes)
         update: FileUpdate | None = None
 
         def step(db: sqlite3.Connection) -> int:
             """Gives how many files are left."""
             nonlocal update
-            writer, until, count = Writer(db), min(deadline, time.monotonic() + STEP_S), len(left)
-            while count and (count == len(left) or time.monotonic() < until):
+            writer, until, count = Writer(db), time.monotonic() + STEP_S, len(left)
+            while count and (count == len(left) or not (budget.is_spent or time.monotonic() > until)):
                 path, file = left[count - 1]
                 if not (file and is_indexed(db, folder, path)):  # Another writer may have come first.
                     if not (update and update.path == path and update.is_current()):
                         update = FileUpdate(db, folder, path, file, self._own_writes.get(path))
-                    if not update.step(writer, until, most_bytes):
+                    if not update.step(writer, budget, until):
                         break
-                deferred.pop(path, None)
                 self._own_writes.pop(path, None)
                 count -= 1
             writer.finish()
             return count
 
-        while left and not (update and update.is_too_large) and (rest_s := deadline - time.monotonic()) > 0:
+        while left and not (budget.is_spent or (update and update.is_too_large)):
+            unspent = budget.bytes
             with suppress(BusyError):
-                del left[self.database.write(step, min(rest_s, BUSY_WAIT_S)) :]
+                del left[self.database.write(step, min(budget.wait_s, BUSY_WAIT_S)) :]
+            if budget.bytes == unspent and not budget.wait_s:  # Another writer, or an editor, is at work.
+                break
             if left:
                 time.sleep(0.002)  # Lets another writer in.
-        if hurried:
-            deferred.update((path, stamp_of(path)) for path, _ in left)
+        deferred.update((path, stamp_of(path)) for path, _ in left)
         self._may_lack_vectors = True  # Even with no change: another process may have indexed it.
         return not (left or skipped)
 

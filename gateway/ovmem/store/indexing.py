@@ -8,8 +8,10 @@ may work on one file, and any of them may be killed.
 
 import hashlib
 import json
+import math
 import os
 import sqlite3
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,6 +23,9 @@ from ovmem.model import Kind
 from ovmem.store.reader import AMONG, PLACE_BITS, as_json, token
 from ovmem.system import files
 
+FILES_PER_S, BYTES_PER_S = 25_000, 1_000_000  # About what a small computer lists, and indexes.
+UNHURRIED_S = 1.0
+OVERRUN_S = 1.0  # The most by which a busy computer may exceed a budget.
 CLOCK_TICK_NS = 20_000_000
 SAVE_S = 0.02  # How long a file must stay as it is before many of its entries are dropped.
 
@@ -66,6 +71,33 @@ class OwnWrite(NamedTuple):
 
     appended_to: Stamp  # The file's stamp before, if bytes were only added to its end.
     stamp: Stamp
+
+
+class Budget:
+    """What a caller may spend on indexing.
+
+    Work is counted in bytes, so that a busy computer gives the same answers as an idle one, only later.
+    Waiting for another writer is counted by the clock.
+    """
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self.is_hurried = seconds < UNHURRIED_S  # Then it starts no listing or page that would overrun it.
+        self.most_files = int(seconds * FILES_PER_S) + 100 if self.is_hurried else sys.maxsize
+        self.bytes = seconds * BYTES_PER_S
+        self._seconds, self._wait_deadline = seconds, time.monotonic() + seconds
+
+    @property
+    def wait_s(self) -> float:
+        return max(self._wait_deadline - time.monotonic(), 0)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.bytes <= 0 or time.monotonic() > self._work_deadline
+
+    @cached_property
+    def _work_deadline(self) -> float:
+        """Counted from when there first is work, or listing a slow disk could use up every budget."""
+        return time.monotonic() + self._seconds + OVERRUN_S
 
 
 def digest(data: bytes) -> int:
@@ -122,8 +154,8 @@ class FileUpdate:
         """Whether a later transaction may go on with it. Else it could bring back what was forgotten."""
         return not self._offset and (not self._file or stamp_of(self.path) == self._stamp)
 
-    def step(self, writer: "Writer", until: float, most_bytes: float) -> bool:
-        """Index new pages until that moment, and none larger than ``most_bytes``. True when all is done."""
+    def step(self, writer: "Writer", budget: Budget, until: float) -> bool:
+        """Index new pages until that moment, as far as the budget goes. True when all is done."""
         db = writer.db
         (file,) = db.execute(
             "INSERT INTO files (folder, path) VALUES (?, ?)"
@@ -143,15 +175,17 @@ class FileUpdate:
         db.executemany("UPDATE pages SET place = ?, start = ?, end = ? WHERE id = ?", moved)
         new = [(page, *at) for page, at in self._pages.items() if page not in known]
         for done, (page, place, start, end) in enumerate(new):
-            self.is_too_large = end - start > most_bytes
-            if self.is_too_large or (done and time.monotonic() > until):
+            self.is_too_large = budget.is_hurried and end - start > budget.bytes
+            if self.is_too_large or (done and (budget.is_spent or time.monotonic() > until)):
                 return False
+            budget.bytes -= end - start
             row = file, page, place, start, end
             (id,) = db.execute("INSERT INTO pages VALUES (NULL, ?, ?, ?, ?, ?) RETURNING id", row).fetchone()
             assert self._file
             for document in self._file.documents(self._data, (start - self._offset, end - self._offset)):
                 writer.put(document, file, id)
         writer.delete_orphans(file)
+        budget.bytes -= 500 + len(self._data) // 100  # For the file's row, and for hashing its pages.
         if self._stamp:
             stamp, problem = repr(self._stamp) if self._keeps_stamp else None, os.fsencode(self._problem)
             # The part before the offset keeps its problem.

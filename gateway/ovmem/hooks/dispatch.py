@@ -142,6 +142,7 @@ class Hooks:
                 await command.handle(ctx, hook)
             case Moment.START:
                 _note_start(ctx, hook, event.text)
+                await self.capture.on_start(ctx, hook)
                 if event.text == "startup":
                     await run_sync(filing.finish_abandoned, self._app)
             case Moment.TOOL_CALL if event.text:

@@ -10,7 +10,7 @@ from typing import Any
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.capture import policy, recorder
+from ovmem.capture import policy, tracking
 from ovmem.capture.off_record import is_off_the_record
 from ovmem.errors import StoreError
 from ovmem.hooks.conversation import Hook
@@ -84,7 +84,7 @@ def _write(ctx: Context, given: Given) -> None:
         if ctx.session:  # A subagent's hook counts under its parent's turn, and so is forgotten with it.
             parent = replace(ctx.host.session(ctx.session.id), prompt=ctx.session.prompt)
             given = replace(
-                given, session=parent.name, turn=recorder.current_turn(replace(ctx, session=parent))
+                given, session=parent.name, turn=tracking.current_turn(replace(ctx, session=parent))
             )
         forgotten = ctx.store.history.forgotten()
         if given.turn in forgotten:

@@ -19,7 +19,7 @@ MOST_NAMED = 3
 
 async def handle(ctx: Context, hook: Hook, *, late: bool) -> None:
     is_on = bool(hook.event.text) and ctx.settings.enabled and not is_bypassed(ctx, hook.event.cwd)
-    if is_on:
+    if is_on and not hook.conversation.briefed:
         with suppress(StoreError):  # Recall tells of that.
             hook.outcome.notices += await run_sync(learning.review_guesses, ctx)
     # While the settings are in doubt, learning waits for the transcript to be read.
@@ -28,12 +28,9 @@ async def handle(ctx: Context, hook: Hook, *, late: bool) -> None:
     if late:
         return
     await recall.on_prompt(ctx, hook)
-    if teaches and ctx.settings.mcp_enabled and not (hook.event.scripted or hook.event.plan or why_off(ctx)):
-        with suppress(StoreError):  # Capture tells of that.
-            if line := await run_sync(asking.line, ctx, hook.event.text, learned):
-                hook.outcome.context = f"{hook.outcome.context}\n{ctx.host.with_tool_names(line)}".lstrip()
     if is_on:
-        await _warn(ctx, hook)
+        may_ask = teaches and ctx.settings.mcp_enabled and not (hook.event.scripted or hook.event.plan)
+        await run_sync(_add_remarks, ctx, hook, learned, may_ask and not why_off(ctx))
 
 
 async def _learn(ctx: Context, hook: Hook) -> list[Entry]:
@@ -50,7 +47,18 @@ async def _learn(ctx: Context, hook: Hook) -> list[Entry]:
     return [memory for memory, _ in learned]
 
 
-async def _warn(ctx: Context, hook: Hook) -> None:
+def _add_remarks(ctx: Context, hook: Hook, learned: list[Entry], may_ask: bool) -> None:
+    """A question for the model about a rule, and what the user has yet to be told."""
+    _warn(ctx, hook)
+    with suppress(StoreError):  # Capture tells of that.
+        if may_ask and (line := asking.line(ctx, hook.event.text, learned)):
+            hook.outcome.context = f"{hook.outcome.context}\n{ctx.host.with_tool_names(line)}".lstrip()
+        if hook.conversation.turn <= 1 or ctx.app.notices or not ctx.app.resident:
+            hook.outcome.notices += learning.missed_notices(ctx)
+    hook.outcome.notices += merge_hints.hints(ctx, once=True)
+
+
+def _warn(ctx: Context, hook: Hook) -> None:
     """Of what makes memory behave otherwise than the user expects."""
     config, settings = ctx.config, ctx.settings
     hook.tell(
@@ -64,15 +72,4 @@ async def _warn(ctx: Context, hook: Hook) -> None:
         "filters",
         f"recallQueryFilters: {faults[0]} Until it is mended, nothing is recalled." if faults else "",
     )
-    problems, notices = await run_sync(_news, ctx, hook.conversation.turn <= 1)
-    hook.tell("files", " ".join(problems[:MOST_NAMED]))
-    hook.outcome.notices += notices
-
-
-def _news(ctx: Context, first: bool) -> tuple[list[str], list[str]]:
-    """What is wrong with the files, and what the user has yet to be told."""
-    notices = []
-    if first or ctx.app.notices or not ctx.app.resident:
-        with suppress(StoreError):  # Capture tells of that.
-            notices += learning.missed_notices(ctx)
-    return ctx.problems(fresh=False), notices + merge_hints.hints(ctx, once=True)
+    hook.tell("files", " ".join(ctx.problems(fresh=False)[:MOST_NAMED]))

@@ -1,9 +1,7 @@
 """The events that give the model memories."""
 
-import os
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,11 +10,10 @@ from anyio.to_thread import run_sync
 from ovmem.app import Context
 from ovmem.capture import policy
 from ovmem.capture.off_record import is_off_the_record
-from ovmem.capture.recorder import REREAD_BYTES
-from ovmem.errors import Fault, ServerError, StoreError
+from ovmem.errors import Fault, ServerError
 from ovmem.hooks.conversation import Conversation, Hook
-from ovmem.hosts.interface import Cursor, Event, Moment
-from ovmem.model import Entry, Kind, Session, Shown, Silence, Speaker
+from ovmem.hosts.interface import Event, Moment
+from ovmem.model import Entry, Kind, Session, Shown, Silence
 from ovmem.recall import extracted, remedies, service
 from ovmem.recall.briefing import Briefing, brief
 from ovmem.recall.marks import annotated, why_withheld
@@ -64,8 +61,8 @@ async def on_prompt(ctx: Context, hook: Hook) -> None:
         if hook.event.rewound:
             conversation.start_afresh()
         conversation.next_turn(ctx.settings.recall_dedup_turns)
-        copied = await run_sync(_copied_turns, ctx) if conversation.turn == 1 else []
-        conversation.turns = [*[*conversation.turns, *copied][-HELD_TURNS:], *filter(None, [hook.turn])]
+        earlier = [*conversation.turns, *hook.copied_turns][-HELD_TURNS:]
+        conversation.turns = [*earlier, *filter(None, [hook.turn])]
         recalled = await _answer(ctx, hook)
         silence, failure = recalled.silence, recalled.failure
         extracted.refresh_soon(ctx)
@@ -221,24 +218,9 @@ def _held(hook: Hook) -> Held:
     if session.subagent:
         return Held(session.name)
     since = conversation.compacted_at and moment(conversation.compacted_at)
-    return Held(session.name, since, conversation.turns, conversation.passages, conversation.searched)
-
-
-def _copied_turns(ctx: Context) -> list[str]:
-    """The exchanges that a transcript holds before its first prompt, back to where it was last condensed."""
-    turns: list[str] = []
-    with suppress(OSError, StoreError):
-        if (
-            ctx.outbox.exists()
-            and ctx.session
-            and 0 < os.path.getsize(ctx.session.transcript) <= REREAD_BYTES
-        ):
-            for message in reversed(ctx.host.read(ctx.session.transcript, Cursor())[0]):
-                if message.speaker is Speaker.COMPACTION:
-                    break
-                if message.speaker is Speaker.USER and (seen := ctx.outbox.sessions.seen(message.id)):
-                    turns.append(seen.turn)
-    return list(filter(None, turns))
+    return Held(
+        session.name, since, conversation.turns, conversation.passages, conversation.searched, hook.unfiled
+    )
 
 
 def _why_silent(ctx: Context, hook: Hook) -> Silence | None:

@@ -5,7 +5,6 @@ import heapq
 import re
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -13,11 +12,11 @@ from itertools import islice
 from anyio.to_thread import run_sync
 
 from ovmem.app import Context
-from ovmem.errors import ServerError, StoreError
-from ovmem.model import SUGGESTED, Entry, Hit, Kind, Silence, View
+from ovmem.errors import ServerError
+from ovmem.model import Entry, Hit, Kind, Silence, View
 from ovmem.recall import references
 from ovmem.recall.candidates import Pool, local_pools, server_pools
-from ovmem.recall.marks import annotated, why_withheld
+from ovmem.recall.marks import annotated, is_guess, why_withheld
 from ovmem.recall.past import LISTED_WIDTH, Held, ask_history
 from ovmem.recall.periods import Period
 from ovmem.recall.ranking import Ranked, rank_pools
@@ -28,7 +27,6 @@ from ovmem.text import cues, filters, terms
 from ovmem.text.masking import mask
 
 NEIGHBOUR_CHARS = 1_500
-UNFILED_MESSAGES, UNFILED_CHARS = 300, 4_000
 LINE_CHARS = 50  # What a listed memory costs beside its text.
 
 Hits = Callable[[], list[Hit]]  # Waits for the server's.
@@ -71,8 +69,7 @@ async def for_prompt(
 
         ask = partial(ask_history, ctx, view, until=until, hurried=True)
         pools = _local_pools(ctx, query, view, limit)
-        own = held._replace(unfiled=_unfiled(ctx, held.session)) if held.searched else held
-        found = ask(lambda past: past.volunteered(query, own, is_plan=is_plan))
+        found = ask(lambda past: past.volunteered(query, held, is_plan=is_plan))
         exchanges, silence = found or ([], Silence.NO_MATCH)
         memories = _memories(ctx, query, view, pools, hits(), limit, is_wanted)
         shown = [item for item in memories if item.level != "none"]
@@ -104,7 +101,7 @@ async def recall(
     """A search that was asked for. ``query`` comes from ``query_of``."""
 
     def is_wanted(entry: Entry) -> bool:
-        return SUGGESTED not in entry.tags and (not period or period.has(entry.date or ""))
+        return not is_guess(entry) and (not period or period.has(entry.date or ""))
 
     def search(hits: Hits) -> Recalled:
         pools = _local_pools(ctx, query, view, 2 * limit)
@@ -162,14 +159,6 @@ async def _with_server(
     recalled = await searching
     await asking.give_true_texts(recalled.ranked)
     return replace(recalled, failure=failure)
-
-
-def _unfiled(ctx: Context, session: str) -> str:
-    """What a session's latest turn has said, if the next prompt came before that was filed."""
-    with suppress(StoreError):  # Capture reports a broken outbox.
-        filings = ctx.outbox.unfiled.of(session, UNFILED_MESSAGES) if ctx.outbox.exists() else []
-        return "\n".join(each.message.text[:UNFILED_CHARS] for each in filings)
-    return ""
 
 
 def _local_pools(ctx: Context, query: str, view: View, limit: int) -> list[Pool]:

@@ -37,8 +37,7 @@ def without_repeats(text: str, statement: str) -> str:
 
 @lru_cache(maxsize=256)
 def _telling(text: str) -> frozenset[str]:
-    found = frozenset(term for term in terms.terms(_DATE.sub("", text)) if not term.endswith(terms.START))
-    return found - _framing()
+    return frozenset(terms.whole_terms(_DATE.sub("", text))) - _framing()
 
 
 @cache

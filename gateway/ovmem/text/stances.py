@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ovmem.text.patterns import Lazy
 from ovmem.text.rules import EVERYWHERE, FROM_NOW_ON
-from ovmem.text.terms import START, is_cjk, terms
+from ovmem.text.terms import is_cjk, whole_terms
 
 SAME = 0.6  # The share of their terms that two phrases about the same thing have in common.
 
@@ -20,8 +20,8 @@ _FRAMING = Lazy(
     rf"{EVERYWHERE}|{FROM_NOW_ON}|\b(?:always|ever|only|us(?:e|es|ing)|instead|any ?more|please|ok)\b"
     r"|以后|我们|一律|统一|永远|必须|使用|[用要只再]"
 )
-# Choices of which a project makes one.
 
+# Choices of which a project makes one.
 _RIVALS = tuple(
     Lazy(rf"(?<![a-z])(?:{choices})(?![a-z])")
     for choices in (
@@ -96,5 +96,4 @@ def _phrases(rule: str) -> tuple[_Phrase, ...]:
 
 
 def _terms(text: str) -> frozenset[str]:
-    words = terms(_FRAMING.sub(" ", text))
-    return frozenset(word for word in words if not word.endswith(START) and not (is_cjk(word) and word[1:]))
+    return frozenset(word for word in whole_terms(_FRAMING.sub(" ", text)) if not (is_cjk(word) and word[1:]))

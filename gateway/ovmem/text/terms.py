@@ -123,6 +123,11 @@ def terms(text: str) -> list[str]:
     return list(chain.from_iterable(_vocabulary.look_up(_words(text))))
 
 
+def whole_terms(text: str) -> list[str]:
+    """The same without those that are only a word's start or a piece of it."""
+    return [term for term in terms(text) if not term.endswith(START)]
+
+
 def query_terms(text: str) -> list[str]:
     """The distinct terms of a prompt; of a huge one, only those near its ends."""
     return list(dict.fromkeys(chain.from_iterable(_vocabulary.look_up(distinct_words(text)))))

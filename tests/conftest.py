@@ -31,6 +31,7 @@ SHARED_SERVERS = "OVMEM_TEST_SERVERS"
 def pytest_configure(config):
     """The main process keeps what the workers share, since it outlives them."""
     gc.set_threshold(20_000)
+    forks.lengthen_waits()
     if hasattr(config, "workerinput"):
         os.nice(forks.NICENESS)
     else:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.harness import faults
+from tests.harness.forks import OVMEM
 from tests.harness.gateway import context_of, wait_until
 
 SHOP = "example.com-acme-shop"
@@ -114,7 +115,8 @@ def test_a_memory_is_not_repeated_until_it_has_aged_or_been_compacted(home, serv
 
 
 @pytest.mark.parametrize("fault", [faults.hang, faults.drip])
-def test_a_stuck_server_costs_one_wait_and_one_notice_and_a_probe_brings_recall_back(gateway, server, fault):
+def test_a_stuck_server_costs_one_wait_and_one_notice_and_a_probe_brings_recall_back(home, server, fault):
+    gateway = home.serve(command=[*OVMEM, "serve"])  # With the real deadline.
     server.add_memory(FACT)
     stuck = server.inject(fault, on="/search/find", times=None)
 

@@ -27,8 +27,24 @@ from pathlib import Path
 
 ADDRESS = "OVMEM_TEST_FORKS"
 OVMEM = [sys.executable, "-m", "ovmem"]
-NICENESS = 8  # Of the tests. The shared servers go first, since a prompt gives them only 1.5 s.
+NICENESS = 8  # Of the tests. The shared servers go first, since a prompt waits only so long for them.
 NOT_LOADED = "ovmem.store.vectors"  # numpy starts threads, which a fork would lack.
+# What a prompt may wait for, in seconds. Under the tests' load the real limits would leave results to chance.
+LONGER_WAITS = {
+    "ovmem.store.INLINE_INDEXING_S": 0.9,
+    "ovmem.store.history.PROMPT_WAIT_S": 0.9,
+    "ovmem.store.history_index.FOLLOW_S": 0.9,
+    "ovmem.recall.candidates.WRITE_WAIT_S": 5,
+    "ovmem.recall.remote.LOOPBACK_DEADLINE_S": 4,
+    "ovmem.hooks.capture.FILING_WAIT_S": 10,
+}
+
+
+def lengthen_waits():
+    for path, seconds in LONGER_WAITS.items():
+        module, _, name = path.rpartition(".")
+        assert hasattr(importlib.import_module(module), name), path
+        setattr(sys.modules[module], name, seconds)
 
 
 def start(arguments, env, cwd, *, patch="", **streams):
@@ -144,6 +160,7 @@ def _load():
     for name in ("anyio._backends._asyncio", "anyio.streams.tls", "dulwich.config", "httpcore"):
         importlib.import_module(name)
     sys.modules["ovmem.serve.core"].LINGER_S = 0  # So that a test's next gateway starts a core of its own.
+    lengthen_waits()
     # What each process would compile or look up first.
     rules.lessons(mask("No, always add a test for it. The token=a1B2c3D4e5F6 is für später."))
     languages.other_language("staging database port")

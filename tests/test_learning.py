@@ -179,7 +179,7 @@ def test_rules_beyond_the_budget_are_counted_for_the_model_and_the_user(here):
 def test_rules_lose_their_reasons_before_any_is_left_out(here):
     ctx = here()
     for number in range(20):
-        rule = f"From now on, never import package_{number} directly, because its wrapper is what sets the timeouts"
+        rule = f"From now on, never import package_{number} directly, because its wrapper sets the timeouts"
         ctx.store.add(rule, type="preference", tags=["learned"], peer=ctx.project.peer)
 
     assert brief(ctx).text.count('directly…"') == 20

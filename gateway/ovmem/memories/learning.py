@@ -16,6 +16,7 @@ from ovmem.errors import StoreError
 from ovmem.memories import storing
 from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
 from ovmem.outbox.facts import Fact
+from ovmem.recall.marks import is_guess
 from ovmem.text import rules, stances, tombstones
 from ovmem.text.plural import counted
 from ovmem.text.rules import RULE_CHARS, Lesson
@@ -66,11 +67,7 @@ def in_force(ctx: Context) -> list[Entry]:
 
 def review_guesses(ctx: Context) -> list[str]:
     """Turn the rules that version 0.2 guessed into suggestions. More may come with any sync or import."""
-    guesses = [
-        rule
-        for rule in ctx.store.tagged(LEARNED, View(everything=True))
-        if rule.origin == "store" and PINNED not in rule.tags and not rules.is_unmistakable(rule.text)
-    ]
+    guesses = list(filter(is_guess, ctx.store.tagged(LEARNED, View(everything=True))))
     said = {}
     with suppress(StoreError):  # A guess is no order, even if the history cannot be read.
         sources = ctx.store.history.with_ids({rule.turn for rule in guesses if rule.turn})

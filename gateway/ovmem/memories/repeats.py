@@ -8,7 +8,7 @@ from ovmem.store.exchanges import Exchange
 from ovmem.store.history_index import HistoryReader, Row
 from ovmem.store.reader import PLACE_BITS
 from ovmem.text.sentences import sentences
-from ovmem.text.terms import START, terms
+from ovmem.text.terms import whole_terms
 
 REPEATED_SHARE = 0.7  # A sentence that repeats another has so many of its terms.
 MOST_CLAIMS = 5
@@ -32,12 +32,12 @@ def exchanges_sharing(ctx: Context, wanted: Collection[str], view: View) -> list
 
 def exchanges_repeating(ctx: Context, old: Entry, new: Entry) -> list[str]:
     """The ids of those in which a sentence says what ``old`` did, without what ``new`` corrects."""
-    kept, fresh = sentences(new.text), {*_terms(new.text)} - {*_terms(old.text)}
-    changed = (_terms(each) for each in sentences(old.text) if each not in kept)
+    kept, fresh = sentences(new.text), {*whole_terms(new.text)} - {*whole_terms(old.text)}
+    changed = (whole_terms(each) for each in sentences(old.text) if each not in kept)
     claims = [claim for claim in changed if len(claim) > 1][:MOST_CLAIMS]
 
     def repeats(sentence: str) -> bool:
-        held = {*_terms(sentence)}
+        held = {*whole_terms(sentence)}
         # With another first or last word, it mostly speaks of another thing or gives another value.
         return len(held & fresh) < max(REPEATED_SHARE * len(fresh), 1) and any(
             {claim[0], claim[-1]} <= held and len(held & {*claim}) >= REPEATED_SHARE * len({*claim})
@@ -51,7 +51,3 @@ def exchanges_repeating(ctx: Context, old: Entry, new: Entry) -> list[str]:
         if exchange.id != new.turn
         and any(repeats(sentence) for message in exchange.messages for sentence in sentences(message.text))
     ]
-
-
-def _terms(text: str) -> list[str]:
-    return [term for term in terms(text) if not term.endswith(START)]

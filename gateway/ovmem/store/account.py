@@ -222,5 +222,5 @@ def _is_small_talk(ask: str) -> bool:
 @lru_cache(maxsize=32)
 def _weight(line: str) -> int:
     """How many telling words a line has. Chinese gives about three terms for one."""
-    found = set(terms.terms(line.partition(": ")[2])) - terms.everyday_terms()
-    return sum(1 if terms.is_cjk(term) else 3 for term in found if not term.endswith(terms.START)) // 3
+    found = set(terms.whole_terms(line.partition(": ")[2])) - terms.everyday_terms()
+    return sum(1 if terms.is_cjk(term) else 3 for term in found) // 3

@@ -72,7 +72,7 @@ class Statement:
 
     @cached_property
     def terms(self) -> set[str]:
-        return _whole_terms(self._text) or {""}
+        return set(terms.whole_terms(self._text)) or {""}
 
     def is_said_by(self, text: str) -> bool:
         """Whether ``text`` says just this, quotes it, or asks to have it remembered."""
@@ -256,13 +256,9 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
 
 
-def _whole_terms(text: str) -> set[str]:
-    return {term for term in terms.terms(text) if not term.endswith(terms.START)}
-
-
 def _subjects(text: str) -> set[str]:
     """The terms that tell what ``text`` is about."""
-    found = _whole_terms(_FRAMING.sub(" ", _ABOUT_MEMORY.sub(" ", text))) - terms.everyday_terms()
+    found = set(terms.whole_terms(_FRAMING.sub(" ", _ABOUT_MEMORY.sub(" ", text)))) - terms.everyday_terms()
     return {term for term in found if not (terms.is_cjk(term) and term[1:])}
 
 

@@ -6,7 +6,7 @@ from functools import cache
 
 from ovmem.model import Message, Speaker
 from ovmem.text.sentences import sentences
-from ovmem.text.terms import START, everyday_terms, terms
+from ovmem.text.terms import everyday_terms, terms, whole_terms
 from ovmem.text.typed import one_line
 
 TITLE_CHARS = 110
@@ -46,7 +46,7 @@ def _summary(message: Message) -> str:
 
 def _names_a_subject(text: str) -> bool:
     """Whether it has a word that is neither an everyday one nor one that only steers the agent."""
-    return any(not term.endswith(START) and term not in _plain_terms() for term in terms(text))
+    return not _plain_terms().issuperset(whole_terms(text))
 
 
 @cache

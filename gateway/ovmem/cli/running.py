@@ -31,7 +31,7 @@ scope_option = click.option(
 def reporting(*, delivers: bool = False) -> Callable[[Callable[..., Awaitable[Result]]], Callable[..., None]]:
     """Make a command's body of a job that takes the context and the options, and add --json.
 
-    The command prints the job's result, and exits 1 if it failed. One that ``delivers`` first sends what it
+    The command prints the job's result, and exits 1 if it failed. One that ``delivers`` also sends what it
     has queued; what does not get through now waits for the next session.
     """
 

@@ -28,13 +28,13 @@ MAX_CHECKOUTS = 1_000
 class KnownCheckout:
     """A checkout, or a folder with no repository, as it last was."""
 
-    place: str = ""
+    place: str = ""  # Its path.
     remote: str = ""
-    folder: str = ""  # As ``_folder_id`` gives it, like ``git``.
-    git: str = ""
+    folder: str = ""  # The ``_folder_id`` of that path.
+    git: str = ""  # The ``_folder_id`` of its git folder.
     peer: str = ""
-    was: list[str] = field(default_factory=list)
-    path_is_anothers: bool = False  # What is kept under its path's id is not its own.
+    was: list[str] = field(default_factory=list)  # Its earlier peers.
+    path_is_anothers: bool = False  # Whether the memories under its path's id belong to another project.
     version: int = 1
 
     @property
@@ -46,9 +46,9 @@ class KnownCheckout:
 class Predecessors:
     """The earlier peers that a peer follows, may follow or has merged."""
 
-    follows: list[str] = field(default_factory=list)
+    follows: list[str] = field(default_factory=list)  # Recall reads these too.
     doubts: dict[str, str] = field(default_factory=dict)  # By peer, why it may be this project's.
-    told: list[str] = field(default_factory=list)
+    told: list[str] = field(default_factory=list)  # The doubtful peers of which the user has had a notice.
     merged: list[str] = field(default_factory=list)
     version: int = 1
 
@@ -74,7 +74,7 @@ class Moves:
         ):
             seen = _load(KnownCheckout, self._file_of(now), Watch())
             if not seen.peer or (seen.place, seen.remote) != (place, now.remote):
-                seen = self._arrive(now, found, records)
+                seen = self._record_change(now, found, records)
             peer, by_path = seen.peer, ids.from_path(place)
             if seen.path_is_anothers:
                 previous = tuple(old for old in previous if old != by_path)
@@ -95,7 +95,8 @@ class Moves:
         """A checkout or folder on this computer that still has this peer; empty if there is none."""
         return next((seen.place for seen in self._all() if seen.peer == peer and self._is_live(seen)), "")
 
-    def _arrive(self, now: KnownCheckout, found: Checkout, records: Records) -> KnownCheckout:
+    def _record_change(self, now: KnownCheckout, found: Checkout, records: Records) -> KnownCheckout:
+        """Record a checkout that is new or has changed, and the peers that it continues or may continue."""
         known = self._all()
         same = next((seen for seen in known if now.git and seen.git == now.git), None)
         same = same or next((seen for seen in known if not seen.git and seen.folder == now.folder), None)
@@ -118,7 +119,7 @@ class Moves:
             past.follows = list(dict.fromkeys([*past.follows, old.peer, *its_past.follows]))
             past.told += its_past.told
             past.doubts |= its_past.doubts
-        # The records of owners are older than these, and may know the origin that was here before.
+        # Versions that recorded no checkouts did record owners, which may name this path's earlier origin.
         owner = records.other_owner(by_path) if now.git and not same else ""
         if owner and not os.path.isabs(owner) and not self._is_followed(ids.from_name(owner)):
             past.doubts.setdefault(ids.from_name(owner), "a checkout at this path had it")
@@ -135,7 +136,7 @@ class Moves:
     def _candidates(
         self, now: KnownCheckout, same: KnownCheckout | None, others: list[KnownCheckout], found: Checkout
     ) -> list[tuple[KnownCheckout, str]]:
-        """Each project that this one may continue, and why that is in doubt; nothing if it is certain."""
+        """Each project that this one may continue, and why that is in doubt; empty if it is certain."""
         if same:
             return [(same, self._doubt(same, now, others, found))]
         candidates = []
@@ -151,7 +152,8 @@ class Moves:
     def _doubt(
         self, old: KnownCheckout, now: KnownCheckout, others: list[KnownCheckout], found: Checkout
     ) -> str:
-        if ":" not in (old.git or old.folder):
+        """Why a changed checkout may no longer be the same project; empty if it certainly is."""
+        if ":" not in (old.git or old.folder):  # With no time of birth, another folder may have the inode.
             return "this may be the folder that had it"
         if old.remote in found.other_remotes:
             return f"this checkout had it, and still has {old.remote} as a remote, as a fork does"

@@ -109,11 +109,8 @@ def resolve(offered: Candidates) -> Server | None:
     withheld = []
 
     def may_send(what: str, source: str) -> bool:
-        own = (
-            []
-            if source.startswith("OPENVIKING_")
-            else [each for each in offered.urls if each.source == source]
-        )
+        is_variable = source.startswith("OPENVIKING_")
+        own = [each for each in offered.urls if each.source == source and not is_variable]
         other = next((target for target in (url, mcp_url) if own and not _is_among(target, own)), None)
         if other:
             withheld.append(f"The {what} in {source} stayed unsent: {other} is not that file's server.")

@@ -46,6 +46,7 @@ def for_session(config: Config, earlier: SessionProject | None) -> tuple[Config,
     project, sure = config.project, exists and not config.doubt
     if earlier and (earlier.sure or not exists):
         project, sure = earlier.project, earlier.sure
+    # The restrictions whose file or folder has vanished.
     orphaned = {
         name: paths
         for name, paths in (earlier.limits if earlier else {}).items()

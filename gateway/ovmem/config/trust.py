@@ -50,7 +50,7 @@ class Change(NamedTuple):
 
     grant: Grant
     source: str
-    held: bool
+    held: bool  # Whether it waits for `ovmem workspace trust`.
     owner: str = ""  # Of the peer that the file takes.
 
     @property

@@ -36,7 +36,10 @@ def wordy_prompts(size: int) -> Events:
     for fact in asked_about(size, 2):
         yield (
             fact,
-            {"hook_event_name": "UserPromptSubmit", "prompt": f"{fact.question} {filler(40, -fact.number)}"},
+            {
+                "hook_event_name": "UserPromptSubmit",
+                "prompt": f"{fact.question} {filler(40, 4 * size + fact.number)}",
+            },
         )
 
 

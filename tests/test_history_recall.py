@@ -35,6 +35,20 @@ def test_a_question_gets_the_answer_with_its_date_and_speaker(past, now):
     assert f"(history, {day})\n  User: {FLAKY}\n  Assistant: {CURE}\n" in block
 
 
+@pytest.mark.parametrize(
+    "wording", ["The checkout test of shop {} is flaky in CI", "Checkout {} has a flaky page"]
+)
+def test_memories_that_share_a_prompts_words_do_not_crowd_out_its_answer(past, now, wording):
+    past((FLAKY, CURE))
+    for number in range(12):
+        now.store(wording.format(number))
+
+    block = given(now, ASKED)
+
+    assert CURE in block
+    assert block.count("\n- [") == 6
+
+
 def test_of_a_long_reply_the_passage_that_answers_is_shown(past, now):
     filler = "I read through the module and looked at each of the callers in turn, number {}. " * 3
     paragraphs = [filler.format(n, n, n) for n in range(20)]

@@ -82,7 +82,7 @@ class Past:
     def volunteered(
         self, prompt: str, held: Held, *, is_plan: bool = False
     ) -> tuple[list[Ranked], Silence | None]:
-        """The exchanges for a prompt, the latest first, or why there are none."""
+        """The exchanges for a prompt, the most needed first, or why there are none."""
         if not cues.names_a_subject(prompt):
             return [], Silence.NO_SUBJECT
         own = held.numbers(self.reader)
@@ -102,7 +102,6 @@ class Past:
         room = FIRST_WIDTH if strength_of(matches) >= PLAIN and not held.searched else NOTE_WIDTH
         chosen = choose(self.index, self.reader, order, room, LEADERS, outcomes=False)
         found = _marked([excerpt.ranked(strength_of(said)) for excerpt in chosen], chosen, changes, said[:1])
-        found.sort(key=lambda item: item.exchange.at if item.exchange else "", reverse=True)
         return found, None if found else Silence.HELD
 
     def changes_to(self, memories: Sequence[Ranked], query: str, held: Held) -> list[Ranked]:

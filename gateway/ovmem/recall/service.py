@@ -76,7 +76,12 @@ async def for_prompt(
         whole = [item for item in shown if item.level == "whole"]
         changes = (found and whole and ask(lambda past: past.changes_to(whole, query, held))) or []
         told = {item.entry.turn for item in whole} | {item.entry.id for item in changes}
-        order = [*changes, *shown, *(item for item in exchanges if item.entry.id not in told)][:limit]
+        order = [
+            *changes,
+            *_given(
+                shown, [item for item in exchanges if item.entry.id not in told], max(limit - len(changes), 0)
+            ),
+        ]
         ranked = [
             *annotated(ctx, order, view, unasked=True),
             *(item for item in memories if item not in shown),
@@ -180,6 +185,17 @@ def _memories(
     ranked = rank_pools(pools + server_pools(query, hits, limit))
     own = list(islice((item for item in ranked if wanted(item.entry)), limit))
     return [item for item in with_team(ctx, own, query, view, limit) if item in own or wanted(item.entry)]
+
+
+def _given(memories: list[Ranked], exchanges: list[Ranked], limit: int) -> list[Ranked]:
+    """The memories, then the exchanges from the latest on.
+
+    Whole memories leave the history a third of the places, and one-line hints get only what remains.
+    """
+    whole = [item for item in memories if item.level == "whole"][: limit - min(limit // 3, len(exchanges))]
+    kept = [*whole, *exchanges, *(item for item in memories if item.level != "whole")][:limit]
+    latest = sorted(exchanges, key=lambda item: item.exchange.at if item.exchange else "", reverse=True)
+    return [item for item in (*memories, *latest) if item in kept]
 
 
 def _merged(memories: list[Ranked], exchanges: list[Ranked], limit: int, *, strong: bool) -> list[Ranked]:

@@ -94,7 +94,10 @@ def titles(files):
 
 
 def forget(files, number):
-    files.remove([("shop", "cc-1")], lambda span: span.id == turn(number, "").turn)
+    def without(data):
+        return exchanges.without(data, [s for s in exchanges.spans(data) if s.id == turn(number, "").turn])
+
+    files.change("shop", "cc-1", without)
 
 
 def test_turns_that_come_together_each_take_their_place_in_time(files):

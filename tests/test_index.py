@@ -43,8 +43,9 @@ def history(store):
 
 
 @pytest.fixture
-def resident(history, tmp_path):
+def resident(history, tmp_path, monkeypatch):
     """As in a core that has caught up."""
+    monkeypatch.setattr("ovmem.store.history.PROMPT_WAIT_S", 0.02)
     history.add("shop", "cc-0", turn(9, "earlier"))
     os.utime(tmp_path / "history" / "shop", (0, 0))
     history.index.start_background()
@@ -197,7 +198,7 @@ def test_a_hook_looks_at_no_session_file_while_the_folder_is_as_it_was(resident,
 
 
 def test_a_turn_is_indexed_without_a_look_at_other_sessions(resident, looked_at, monkeypatch):
-    monkeypatch.setattr("ovmem.store.index.FOLLOW_S", 60)
+    monkeypatch.setattr("ovmem.store.history_index.FOLLOW_S", 60)
 
     for number in (1, 2):
         resident.add("shop", "cc-1", turn(number, "next"))

@@ -20,7 +20,7 @@ from ovmem.store.bulk import SAVING_S, Bulk
 from ovmem.store.conflicts import is_merged_by_git
 from ovmem.store.diary import Diary
 from ovmem.store.embedder import Embedder, shared_embedder
-from ovmem.store.history import History
+from ovmem.store.history import EVERYTHING, History
 from ovmem.store.index import Progress
 from ovmem.store.layout import Layout, MarkdownFile, append, checked, rendered, rewrite_locked
 from ovmem.store.memory_index import FORBIDS_KEY, MemoryIndex, corrects_key, tag_key, turn_key
@@ -29,7 +29,7 @@ from ovmem.text.plural import counted
 
 INLINE_INDEXING_S = 0.25  # What a prompt may spend on changed files; the rest goes to the background.
 SOUGHT_SINGLY = 50  # To find more entries than this, parsing their whole file is quicker.
-EMBEDDED_BY_A_COMMAND = 300  # Memories. With more to embed, a command searches by words.
+MEMORIES_EMBEDDED, EXCHANGES_EMBEDDED = 300, 60  # With more to embed, a command searches by words.
 
 
 class Store:
@@ -141,9 +141,8 @@ class Store:
 
     def entries(self, view: View, *, type: str | None = None, limit: int | None = None) -> list[Entry]:
         """Memories, newest first, without the diary."""
-        if not self.refresh(diary=False):
-            return []
-        return self.index.ask(view, lambda reader: reader.newest(type=type, limit=limit))
+        stored = self.refresh(diary=False)
+        return self.index.ask(view, lambda reader: reader.newest(type=type, limit=limit)) if stored else []
 
     def tagged(self, tag: str, view: View, limit: int | None = None) -> list[Entry]:
         """The memories that have a tag, newest first."""
@@ -159,7 +158,7 @@ class Store:
 
     def of_turns(self, exchange_ids: Iterable[str]) -> list[Entry]:
         """The memories, of any project, that were stored in these exchanges."""
-        return self._with_keys([*map(turn_key, exchange_ids)], View(everything=True))
+        return self._with_keys([*map(turn_key, exchange_ids)], EVERYTHING)
 
     def count(self, view: View, *, type: str | None = None) -> int:
         if not self.refresh(diary=False):
@@ -195,7 +194,7 @@ class Store:
             if not status.st_size and abs(time.time() - status.st_mtime) < SAVING_S:
                 return None
             if self.refresh(diary=False) and self.index.is_current(source):
-                found = self.index.ask(View(everything=True), lambda reader: reader.with_ids(wanted))
+                found = self.index.ask(EVERYTHING, lambda reader: reader.with_ids(wanted))
                 found = [memory for memory in found if memory.source == source.path]
                 if len(found) == len(wanted):
                     return {memory.id: memory for memory in found}
@@ -222,21 +221,22 @@ class Store:
 
     def complete(self, progress: Progress | None = None) -> None:
         """Wait for the index, the runtime, the model and every vector."""
-        self.catch_up()
-        self.index.embed_all(progress)
-        self.history.complete(progress)
+        for index in (self.index, self.history.index):
+            index.refresh(thorough=True)
+            index.embed_all(progress)
 
     def load_model(self) -> None:
         """Get ready to search by meaning, if that takes no install, no download and little embedding."""
-        self.refresh()
-        self.index.load_model(EMBEDDED_BY_A_COMMAND)
-        self.history.load_model()
+        if self.embedder and self.refresh():
+            self.index.load_model(MEMORIES_EMBEDDED)
+        if self.embedder and self.history.refresh(EVERYTHING, hurried=True):
+            self.history.index.load_model(EXCHANGES_EMBEDDED)
 
     def semantic_state(self) -> str:
         if not (embedder := self.embedder):
             return "off"
         self.refresh()
-        self.history.refresh(View(everything=True))
+        self.history.refresh(EVERYTHING)
         indexes = self.index, self.history.index
         if not (embedder.failure or any(index.has_embeddable() for index in indexes)):
             return "waiting for the first local memory"

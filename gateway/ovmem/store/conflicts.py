@@ -36,7 +36,7 @@ _COUNTED = re.compile(r"(.+?)(?: \d{1,2}| ?\(\d+\))(\.md)?")
 _AFTER_ID = re.compile(r"(.+-[0-9a-f]{10})[ (._-].*\.md")
 
 
-def marked(data: bytes, *, all_escaped: bool = False) -> list[Span]:
+def conflicted(data: bytes, *, all_escaped: bool = False) -> list[Span]:
     """The entries that a conflict's markers touch or enclose.
 
     Unless ``all_escaped``, an entry's text may hold a lone marker, or markers in a code fence, as mere text.

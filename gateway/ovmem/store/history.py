@@ -13,10 +13,9 @@ from pathlib import Path
 
 from ovmem.model import Entry, Message, View
 from ovmem.store.embedder import Embedder
-from ovmem.store.exchanges import Exchange, Span, fault, holds_any, rewritten, spans
+from ovmem.store.exchanges import Exchange, Span, fault, holds_any, rewritten, spans, without
 from ovmem.store.history_index import HistoryIndex, PastSession
-from ovmem.store.id_lists import FORGOTTEN, MUTED, IdList, parse, render
-from ovmem.store.index import Progress
+from ovmem.store.id_lists import MUTED, IdList, parse, render
 from ovmem.store.markdown import is_utf8
 from ovmem.store.sessions import SessionFiles
 from ovmem.text import tombstones
@@ -27,13 +26,14 @@ EVERYTHING = View(everything=True)
 PROMPT_WAIT_S = 0.02  # What a hook may spend on changed files; the rest goes to the background.
 CALL_WAIT_S = 3.0  # And a tool's call.
 ALONE_WAIT_S = 1.0  # And a hook in a process that has no background.
-EMBEDDED_BY_A_COMMAND = 60
+
+Place = tuple[str, str]  # Of a session's file: its project's folder and the session's name.
 
 
 class History:
     def __init__(self, root: Path, data: Path, embedder: Embedder | None = None) -> None:
         self.files = SessionFiles(root)
-        self._forgotten, self._muted = IdList(root, FORGOTTEN), IdList(root, MUTED)
+        self._forgotten, self._muted = self.files.forgotten, IdList(root, MUTED)
         self._tombstones = Tombstones({})
         self._watched: dict[str, list[Statement]] = {}
         self.index = HistoryIndex(self.files, data, embedder)
@@ -49,7 +49,7 @@ class History:
         found = self.with_ids(ids)
         if note:
             self._forgotten.add([*ids, *_first_words(found)])
-        self._remove({_place_of(exchange) for exchange in found}, lambda span: span.id in ids)
+        self._remove(set(map(_place_of, found)), lambda span: span.id in ids)
         return found
 
     def forget_session(self, *sessions: str, until: str = "") -> list[Exchange]:
@@ -59,17 +59,15 @@ class History:
         found = [exchange for exchange in said if tombstones.seconds(exchange.at) <= until_s]
         ids = {exchange.id for exchange in found}
         self._forgotten.merge(dict.fromkeys([*sessions, *ids, *_first_words(found)], until))
-        self._remove({_place_of(exchange) for exchange in found}, lambda span: span.id in ids)
+        self._remove(set(map(_place_of, found)), lambda span: span.id in ids)
         return found
 
     def rewrite(self, changes: Mapping[Exchange, Mapping[str, str]]) -> None:
         """Replace texts and commands in these exchanges. A message that is left empty is dropped."""
-        by_file: dict[tuple[str, str], dict[str, Mapping[str, str]]] = {}
+        by_id: dict[str, dict[str, str]] = {}
         for exchange, texts in changes.items():
-            by_file.setdefault(_place_of(exchange), {})[exchange.id] = texts
-        for place, by_id in by_file.items():
-            self.files.change(*place, partial(_rewritten, by_id))
-        self._purge(by_file)
+            by_id.setdefault(exchange.id, {}).update(texts)
+        self._change(set(map(_place_of, changes)), partial(_rewritten, by_id))
 
     def note_forgotten(self, names: Iterable[str]) -> None:
         """Record tombstones, dated now."""
@@ -136,12 +134,14 @@ class History:
         if not 0 < days < today.toordinal():
             return []
         oldest = (today - dt.timedelta(days)).isoformat()
-
-        def is_old(span: Span) -> bool:
-            return span.at < oldest
-
-        sessions = self.files.all(view)
-        return self._remove([s for s in sessions if any(map(is_old, spans(self.files.read(*s))))], is_old)
+        old = [
+            (place, span.id)
+            for place in self.files.all(view)
+            for span in spans(self.files.read(*place))
+            if span.at < oldest
+        ]
+        self._remove({place for place, _ in old}, lambda span: span.at < oldest)
+        return [id for _, id in old]
 
     def get(self, id: str, view: View) -> Entry | None:
         return next((exchange.entry for exchange in self.around(id, view, 0)), None)
@@ -171,7 +171,7 @@ class History:
 
     def exists(self, view: View) -> bool:
         """Whether a project of this view has a history. It asks no index."""
-        return any(os.path.isdir(self.files.root / scope) for scope in self.files.scopes(view))
+        return any(os.path.isdir(self.files.folder(scope)) for scope in self.files.scopes(view))
 
     def count(self, view: View, *, hurried: bool = False) -> int:
         stored = self.refresh(view, hurried=hurried)
@@ -186,32 +186,21 @@ class History:
         folders = None if view.everything else self.files.scopes(view)
         return self.index.refresh(folders, budget_s, thorough=not hurried)
 
-    def complete(self, progress: Progress | None = None) -> None:
-        """Wait for the index, the runtime, the model and every vector."""
-        self.index.refresh(thorough=True)
-        self.index.embed_all(progress)
+    def _remove(self, places: Collection[Place], unwanted: Callable[[Span], bool]) -> None:
+        self._change(places, lambda data: without(data, [*filter(unwanted, spans(data))]))
 
-    def load_model(self) -> None:
-        """Get ready to search by meaning, if that takes no install, no download and little embedding."""
-        if self.index.embedder and self.refresh(EVERYTHING, hurried=True):
-            self.index.load_model(EMBEDDED_BY_A_COMMAND)
-
-    def _remove(self, holders: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
-        removed = self.files.remove(holders, unwanted)
-        self._purge(holders)
-        return removed
-
-    def _purge(self, sessions: Collection[tuple[str, str]]) -> None:
-        """Leave nothing in the index of what these files no longer hold."""
-        self.index.purge_sessions(sessions)
+    def _change(self, places: Collection[Place], change: Callable[[bytes], bytes]) -> None:
+        """Pass these files through ``change``, and leave nothing in the index of what they no longer hold."""
+        for place in places:
+            self.files.change(*place, change)
+        self.index.purge_sessions(places)
 
     def _read(self, scope: str, session: str, last: int | None = None) -> list[Exchange]:
         data = self.files.read(scope, session)
         return [self.files.parse(scope, session, data, span) for span in islice(spans(data), last)][::-1]
 
 
-def _place_of(exchange: Exchange) -> tuple[str, str]:
-    """Its folder and its session."""
+def _place_of(exchange: Exchange) -> Place:
     return Path(exchange.source).parent.name, exchange.session
 
 

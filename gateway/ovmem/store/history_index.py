@@ -14,12 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from ovmem.errors import StoreError
 from ovmem.model import Kind, Speaker, View
 from ovmem.store import exchanges
 from ovmem.store.embedder import Embedder
 from ovmem.store.exchanges import Exchange
 from ovmem.store.index import Index
-from ovmem.store.indexing import Document, IndexedPassage, Page, page_digest
+from ovmem.store.indexing import Budget, Document, IndexedPassage, Page, page_digest
 from ovmem.store.layout import content_id
 from ovmem.store.passages import embedded_text, keys, passages, searched_text, traits
 from ovmem.store.reader import AMONG, Reader, as_json
@@ -30,6 +31,7 @@ from ovmem.text.typed import one_line
 
 T = TypeVar("T")
 
+FOLLOW_S = 0.02  # What the caller that added a turn spends on indexing it. The worker does the rest.
 SUBJECT_CHARS = 120
 PUBLISHED_KEY = "published"  # Of each exchange that made a commit or a pull request.
 
@@ -213,10 +215,19 @@ class HistoryIndex(Index):
         return self._sessions.parse(row.scope, row.session, data, next(exchanges.spans(data)))
 
     def follow(self, addition: Addition) -> None:
-        """Take note of what this process added to a session. With a worker, that is indexed at once."""
-        file = self._file(addition.scope, addition.session)
+        """Take note of what this process added to a session.
+
+        With a worker, that is indexed at once, and the next refresh need not list the session's folder.
+        """
+        scope, file, known = addition.scope, self._file(addition.scope, addition.session), self._known
         self.note_write(file.path, addition.write)
-        self._follow(addition.scope, file, addition.before, addition.after)
+        with suppress(StoreError):  # The worker meets the same fault, and reports it.
+            is_done = self.has_worker and self._sync(scope, [(file.path, file)], Budget(FOLLOW_S))
+            folder = self._sessions.folder(scope)
+            if is_done and known.stamps.get(scope) == {folder: addition.before}:
+                known.stamps[scope] = {folder: addition.after}
+                return self._wake_for_vectors()
+        self.wake()
 
     def problems(self, view: View) -> list[str]:
         return self._problems(self._sessions.scopes(view))
@@ -230,7 +241,7 @@ class HistoryIndex(Index):
         return self._sessions.scopes(View(everything=True))
 
     def _watched(self, folder: str) -> Iterable[str]:
-        return [f"{self._sessions.root}{os.sep}{folder}"]
+        return [self._sessions.folder(folder)]
 
     def _files(self, folder: str) -> Iterable["_File"]:
         return [self._file(folder, name) for name in self._sessions.names(folder)]

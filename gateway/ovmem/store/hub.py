@@ -1,5 +1,6 @@
 """A model's files on Hugging Face or a mirror of it. No request carries a token."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -43,8 +44,6 @@ def holds(folder: Path, model: str, file: str) -> bool:
 
 def download(folder: Path, model: str, choices: Sequence[str], env: Mapping[str, str]) -> Path:
     """Save the first of these files that the model has."""
-    import hashlib
-
     import httpx
     from socksio import SOCKSError
 
@@ -103,7 +102,5 @@ def _get(url: str, env: Mapping[str, str]) -> bytes | None:
 
 @cache
 def _sha256(path: Path, stamp: object) -> str:
-    import hashlib
-
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,7 +15,6 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ovmem.errors import StoreError
 from ovmem.model import Kind
 from ovmem.store.background import Job, worker
 from ovmem.store.database import BUSY_WAIT_S, BusyError
@@ -45,7 +44,6 @@ Change = tuple[str, SourceFile | None]  # A path, and its file unless that is no
 
 STEP_S = 0.1  # Of one transaction.
 JOB_S = 1.0  # Of one turn on the worker.
-FOLLOW_S = 0.02  # What the caller that added a turn spends on indexing it. The worker does the rest.
 REBUILD_S = 0.25  # What a search spends on an index that it found damaged, if there is a worker.
 MANY_FILES, RELISTED_S = 500, 30.0  # Edits in place among so many files are looked for only so often.
 UNUSED_S = 7 * 24 * 3600  # After which another version's index is deleted.
@@ -153,7 +151,7 @@ class Index(ABC):
 
     def purge(self, changed: Iterable[tuple[str, SourceFile]] | None = None) -> None:
         """Leave nothing of removed text on disk. ``changed`` has each file with its folder, if known."""
-        # Nothing may be keeping those up to date. A version that is still running makes its own anew.
+        # Another version's index would keep the text. If that version still runs, it makes a new one.
         if self.database.remove_other_versions() and self.exists():
             self._write(lambda db: db.execute("UPDATE cache_state SET swept = 0"))
         if not self.database.cache_path.exists():
@@ -243,19 +241,6 @@ class Index(ABC):
         """What the last refresh found wrong with each file of these folders."""
         query = f"SELECT problem FROM files INDEXED BY faulty_files WHERE problem NOT NULL AND folder {AMONG}"
         return sorted(os.fsdecode(problem) for (problem,) in self._rows(query, as_json(folders)))
-
-    def _follow(self, folder: str, file: SourceFile, before: Stamp, after: Stamp) -> None:
-        """Index one file at once, so that the next refresh need not list its folder.
-
-        Only this process's write to it came between these two stamps of the folder's one watched path.
-        """
-        known, [watched] = self._known, self._watched(folder)
-        with suppress(StoreError):  # The worker meets the same fault, and reports it.
-            is_done = self.has_worker and self._sync(folder, [(file.path, file)], Budget(FOLLOW_S))
-            if is_done and known.stamps.get(folder) == {watched: before}:
-                known.stamps[folder] = {watched: after}
-                return self._wake_for_vectors()
-        self.wake()
 
     def _changes(self, folder: str, most: int) -> list[Change] | None:
         """The files that differ from the index, small ones last. None if there are ``most`` or more."""

@@ -53,7 +53,7 @@ class MarkdownFile:
         return data, conflicts.mixed(self.path, data)
 
     def _conflicts(self, data: bytes) -> list[conflicts.Span]:
-        return conflicts.marked(data)
+        return conflicts.conflicted(data)
 
     def text(self) -> bytes:
         data = read_file(self.path)

@@ -17,7 +17,7 @@ _PIECE_BYTES = 1 << 15
 # It looks ahead for the end first, or a long line with none would take quadratic time.
 _COMMENT = re.compile(rb"^<!-- id:(?=[^\n]*-->[ \t\r]*$)(\S+)([^\n]*)-->[ \t\r]*$", re.MULTILINE)
 _FENCED = rb"^(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n(?:[^\n]*+\n)*?(?P=fence)[`~]*+[ \t\r]*$"
-_STRUCTURE = re.compile(
+_DELIMITER = re.compile(
     _FENCED + rb"|^(?P<rule>---)[ \t\r]*$|^(?P<heading>##)[ \t]|^# (?P<day>\d{4}-\d\d-\d\d)\b[^\n]*"
     rb"|^(?P<top>#)[ \t]",
     re.MULTILINE,
@@ -32,7 +32,7 @@ _OWN_TITLE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _DAY_TITLE = re.compile(rb"\s*# \d{4}-\d\d-\d\d")
-_FURNITURE = re.compile(rb"(?:\s*<!--[^\n]*-->)*\s*")
+_LEADING_COMMENTS = re.compile(rb"(?:\s*<!--[^\n]*-->)*\s*")
 _BLANK_LINES = re.compile(rb"(?:[ \t\r]*\n)*")
 _LAST_RULE = re.compile(rb"^(?:\r?\n)?---[ \t\r]*\n?\Z", re.MULTILINE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -109,7 +109,7 @@ def without(data: bytes, *gone: Section) -> bytes:
 
 def fenced(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
     """The spans of the closed code fences in this part of a file."""
-    return [mark.span() for mark in _STRUCTURE.finditer(data, start, end) if mark["fence"]]
+    return [delimiter.span() for delimiter in _DELIMITER.finditer(data, start, end) if delimiter["fence"]]
 
 
 def is_utf8(data: bytes) -> bool:
@@ -173,22 +173,22 @@ def _block(
     above.pop("peer", None)
     above.update((name, fields[name]) for name in ("date", "peer") if name in fields)
     start, body = comment.span() if comment else (_own_title_end(page),) * 2
-    marks = [mark for mark in _STRUCTURE.finditer(page, body, end) if not mark["fence"]]
+    delimiters = [delimiter for delimiter in _DELIMITER.finditer(page, body, end) if not delimiter["fence"]]
     if comment and not escaped:
-        marks = _outside_text(page, [mark for mark in marks if not mark["top"]])
-    for mark in marks:
-        if mark["top"] and (fields or page.startswith(b"##", body)):  # Within an entry it is text.
+        delimiters = _outside_text(page, [delimiter for delimiter in delimiters if not delimiter["top"]])
+    for delimiter in delimiters:
+        if delimiter["top"] and (fields or page.startswith(b"##", body)):  # Within an entry it is text.
             continue
-        if (mark["heading"] or mark["top"]) and not page[body : mark.start()].strip():
-            start, body = start if fields else mark.start(), mark.start()
+        if (delimiter["heading"] or delimiter["top"]) and not page[body : delimiter.start()].strip():
+            start, body = start if fields else delimiter.start(), delimiter.start()
             continue
-        stop = min(mark.end() + 1, end) if mark["rule"] else mark.start()
-        yield _section(page, (start, stop), page[body : mark.start()], fields, above, escaped)
+        stop = min(delimiter.end() + 1, end) if delimiter["rule"] else delimiter.start()
+        yield _section(page, (start, stop), page[body : delimiter.start()], fields, above, escaped)
         fields = {}
-        start = body = min(mark.end(), end) if mark["day"] else stop
-        if mark["day"]:
+        start = body = min(delimiter.end(), end) if delimiter["day"] else stop
+        if delimiter["day"]:
             above.pop("peer", None)
-            above["date"] = mark["day"].decode()
+            above["date"] = delimiter["day"].decode()
     yield _section(page, (start, end), page[body:end], fields, above, escaped)
 
 
@@ -197,14 +197,14 @@ def _own_title_end(page: bytes) -> int:
     return title.end() if title else 0
 
 
-def _outside_text(page: bytes, marks: list[re.Match[bytes]]) -> list[re.Match[bytes]]:
-    """Drop the marks between a four-mem entry's title and the rule that really ends it."""
-    rules = [place for place, mark in enumerate(marks) if mark["rule"]]
+def _outside_text(page: bytes, delimiters: list[re.Match[bytes]]) -> list[re.Match[bytes]]:
+    """Drop the delimiters between a four-mem entry's title and the rule that really ends it."""
+    rules = [place for place, delimiter in enumerate(delimiters) if delimiter["rule"]]
     for place in rules:
-        after = marks[place + 1] if place != rules[-1] else None
-        if after is None or (after["heading"] and not page[marks[place].end() : after.start()].strip()):
-            return marks[: min(place, 1)] + marks[place:]
-    return marks
+        after = delimiters[place + 1] if place != rules[-1] else None
+        if after is None or (after["heading"] and not page[delimiters[place].end() : after.start()].strip()):
+            return delimiters[: min(place, 1)] + delimiters[place:]
+    return delimiters
 
 
 def _section(
@@ -220,9 +220,9 @@ def _section(
     if content.startswith((b"## ", b"##\t")) or (not fields and content.startswith((b"# ", b"#\t"))):
         heading, _, content = content.partition(b"\n")
         title = " ".join(heading.lstrip(b"#").decode().split())
-    elif not fields and (furniture := _FURNITURE.match(content)):
-        start += furniture.end()
-        content = content[furniture.end() :]
+    elif not fields and (comments := _LEADING_COMMENTS.match(content)):
+        start += comments.end()
+        content = content[comments.end() :]
     text = clean(content.decode())
     if escaped and "\\" in text:
         text = _ESCAPED.sub("", text)

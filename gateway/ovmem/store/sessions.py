@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +38,7 @@ class Addition(NamedTuple):
 class SessionFiles:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
-        self._forgotten = IdList(self.root, FORGOTTEN)
+        self.forgotten = IdList(self.root, FORGOTTEN)
 
     def scopes(self, view: View) -> list[str]:
         """The folders that a view may see."""
@@ -46,8 +46,11 @@ class SessionFiles:
             return [name for name in names_in(self.root) if (self.root / name).is_dir()]
         return [scope_of(peer) for peer in dict.fromkeys(view.peers) if peer] or [NO_PEER]
 
+    def folder(self, scope: str) -> str:
+        return f"{self.root}{os.sep}{scope}"
+
     def path(self, scope: str, session: str) -> str:
-        return f"{self.root}{os.sep}{scope}{os.sep}{session}.md"
+        return f"{self.folder(scope)}{os.sep}{session}.md"
 
     def names(self, scope: str) -> list[str]:
         return [name[:-3] for name in names_in(self.root / scope) if name.endswith(".md") and name[0] != "."]
@@ -75,7 +78,7 @@ class SessionFiles:
             raise InputError(f"The session {session!r}, or one of its exchanges, has no usable id.")
         scope = NO_PEER if peer is None else scope_of(peer)
         with self._locked():
-            old, forgotten = read_file(path := self.path(scope, session)), self._forgotten.read()
+            old, forgotten = read_file(path := self.path(scope, session)), self.forgotten.read()
             until = forgotten.get(session, "")
             due = {
                 id: own
@@ -84,7 +87,7 @@ class SessionFiles:
             }
             if (data := exchanges.with_turns(text := exchanges.decoded(old), session, due)) == text:
                 return None
-            before = stamp_of(folder := f"{self.root}{os.sep}{scope}")
+            before = stamp_of(folder := self.folder(scope))
             if data.startswith(old):
                 write = append(MarkdownFile(path, scope), old, data[len(old) :])
             else:
@@ -92,18 +95,6 @@ class SessionFiles:
                 write = OwnWrite(None, stamp_of(path))
             _touch(folder)
             return Addition(scope, session, write, before, stamp_of(folder))
-
-    def remove(self, sessions: Collection[tuple[str, str]], unwanted: Callable[[Span], bool]) -> list[str]:
-        """Take exchanges out of these sessions, and give their ids."""
-        removed: list[Span] = []
-
-        def without(data: bytes) -> bytes:
-            removed.extend(gone := list(filter(unwanted, exchanges.spans(data))))
-            return exchanges.without(data, gone)
-
-        for scope, session in sessions:
-            self.change(scope, session, without)
-        return [span.id for span in removed]
 
     def change(self, scope: str, session: str, change: Callable[[bytes], bytes]) -> None:
         """Pass a file through ``change``. One in which nothing is left is deleted."""

@@ -26,7 +26,7 @@ MAX_FILE_BYTES = 32 << 10
 MAX_TOTAL_BYTES = 2 << 20
 MAX_FILE_ENTRIES = 50
 MAX_FILE_FENCES = 100  # Each that stays open is a search to the file's end.
-MOST_TOLD = 5
+MAX_PROBLEMS = 5
 NAME_CHARS = 48
 
 _ID = re.compile(r"[0-9a-f]{10}")  # A memory's id has 8 digits, and an exchange's 12.
@@ -37,7 +37,7 @@ class TeamFile(MarkdownFile):
     name: str = ""  # Within the folder, and so the same in every clone.
 
     def _conflicts(self, data: bytes) -> list[conflicts.Span]:
-        return conflicts.marked(data, all_escaped=True)
+        return conflicts.conflicted(data, all_escaped=True)
 
     def text(self) -> bytes:
         data = MarkdownFile.text(self)
@@ -176,7 +176,7 @@ class TeamStore(Store):
     def known_problems(self, peer: str | None = None) -> list[str]:
         """Only a few, and with no tag in them: a file's name is someone else's text too."""
         found = self.layout.left_out + self.index.problems()
-        told = [problem.replace("<", "&lt;") for problem in found[:MOST_TOLD]]
+        told = [problem.replace("<", "&lt;") for problem in found[:MAX_PROBLEMS]]
         more = len(found) - len(told)
         return [*told, f"{more:,} more in {self.layout.root} are not read."] if more else told
 

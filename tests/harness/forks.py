@@ -33,7 +33,7 @@ NOT_LOADED = "ovmem.store.vectors"  # numpy starts threads, which a fork would l
 LONGER_WAITS = {
     "ovmem.store.INLINE_INDEXING_S": 0.9,
     "ovmem.store.history.PROMPT_WAIT_S": 0.9,
-    "ovmem.store.index.FOLLOW_S": 0.9,
+    "ovmem.store.history_index.FOLLOW_S": 0.9,
     "ovmem.recall.candidates.WRITE_WAIT_S": 5,
     "ovmem.recall.remote.LOOPBACK_DEADLINE_S": 4,
     "ovmem.hooks.capture.FILING_WAIT_S": 10,

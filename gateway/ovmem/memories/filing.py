@@ -111,19 +111,20 @@ def expire(ctx: Context) -> None:
         return
     store = ctx.app.store(ctx.config, searched=False)
     views = [view, *(_other_projects(ctx, store) if is_users else ())]
-    if expired := {id for each in views for id in store.history.expire(days, date.today(), each)}:
-        store.diary.edit_all(expired, lambda account, _: _drop_expired(account, expired))
-        ctx.app.given.forget(expired)
-        ctx.outbox.erase_deleted()
+    expired = {id for each in views for id in store.history.expire(days, date.today(), each)}
     oldest = str(date.today() - timedelta(min(days, 365_000)))
 
-    def drop_old(account: Account, entry: Entry) -> None:
-        """For a session that has no history."""
+    def drop_expired(account: Account, entry: Entry) -> None:
+        """The entry of a session that has no history goes by its own date."""
         follows = is_users and not ctx.outbox.facts.has(Fact.OWN_DAYS, str(entry.peer))
-        if (entry.date or oldest) < oldest and not account.session and (follows or entry.peer in view.peers):
-            _drop_expired(account, account.turns)
+        is_old = (entry.date or oldest) < oldest and (follows or entry.peer in view.peers)
+        if account.drop_turns(account.turns if is_old and not account.session else expired):
+            account.drop_from_summary(bool)
 
-    store.diary.edit_all(None, drop_old)
+    store.diary.edit_all(None, drop_expired)
+    if expired:
+        ctx.app.given.forget(expired)
+        ctx.outbox.erase_deleted()
 
 
 def _other_projects(ctx: Context, store: Store) -> Iterator[View]:
@@ -131,11 +132,6 @@ def _other_projects(ctx: Context, store: Store) -> Iterator[View]:
     for peer in map(peer_of, store.history.files.scopes(View(everything=True))):
         if peer != ctx.project.peer and not ctx.outbox.facts.has(Fact.OWN_DAYS, str(peer)):
             yield View((peer,) if peer else ())
-
-
-def _drop_expired(account: Account, turns: set[str]) -> None:
-    if account.drop_turns(turns):
-        account.drop_from_summary(bool)
 
 
 def _catch_up(app: App, record: SessionRecord, *, close: bool, abandoned: bool = False) -> None:

@@ -14,7 +14,7 @@ from ovmem.app import Context
 from ovmem.errors import InputError, ServerError, StoreError
 from ovmem.memories import storing
 from ovmem.memories.cutting import is_within
-from ovmem.memories.erasing import QUOTED_CHARS, Eraser, memories_from
+from ovmem.memories.erasing import QUOTED_CHARS, Eraser
 from ovmem.memories.forgotten import Alike, Forgotten
 from ovmem.memories.repeats import exchanges_sharing
 from ovmem.model import Entry, Kind, Speaker, View
@@ -26,8 +26,6 @@ from ovmem.text import terms
 from ovmem.text.masking import mask
 from ovmem.text.statements import Statement
 from ovmem.text.typed import one_line
-
-__all__ = ["memories_from"]
 
 CANDIDATES = 6
 SEARCHED = 50

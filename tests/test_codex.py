@@ -226,6 +226,32 @@ def test_an_import_knows_which_turns_a_rewind_left_behind_in_the_earlier_file(ho
     assert [("Celery" in each, "rewound" in each) for each in exchanges] == [(0, 0), (1, 1), (0, 0)]
 
 
+def test_a_fork_of_a_fork_of_a_paused_thread_is_paused_live_and_in_an_import(home, agent, server, project):
+    parent = Rollout(home, project)
+    parent.turn("Rename the ledger.")
+    parent.turn("pause memory")
+    imported, live = parent.fork().fork(), agent.session(project, parent.fork().fork())
+    imported.turn("Who replaces the walrus?")
+    imported.turn("resume memory")
+
+    assert "Memory is paused" in live.turn("Where did the walrus go?")["systemMessage"]
+    live.hook("SessionEnd")
+    assert home.run("import", "--yes", cwd=project).returncode == 0
+
+    assert sorted(agent.sync(server)) == ["Rename the ledger.", "resume memory"]
+    assert not home.files_holding("walrus") and "walrus" not in repr(server.requests)
+
+
+def test_a_pause_lasts_through_clear_though_another_gateway_serves_the_new_thread(home, start):
+    start().turn("pause memory")
+    cleared = start()
+
+    cleared.hook("SessionStart", source="clear")
+
+    assert "Memory is paused" in cleared.turn("Who replaces the walrus?")["systemMessage"]
+    assert not home.files_holding("walrus")
+
+
 def test_the_first_line_gives_the_branch_and_tells_a_script(home, project):
     rollout = Rollout(home, project, source="exec", git={"branch": "spike/celery"})
     rollout.user("Never use npm.")

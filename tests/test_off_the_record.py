@@ -5,6 +5,7 @@ import time
 import pytest
 
 from ovmem.capture.off_record import Privacy
+from ovmem.capture.resuming import REREAD_BYTES
 from ovmem.hosts import statusline
 from tests.harness.agent import Agent
 
@@ -131,6 +132,48 @@ def test_a_fork_of_a_paused_session_is_paused_and_another_session_is_not(agent, 
 
     assert prompts(agent, other) == ["Look at the ledger"]
     assert leaks() == []
+
+
+def test_a_fork_of_a_paused_session_is_paused_however_long_it_is(agent, project, session, leaks):
+    session.turn("pause memory")
+    session.transcript.bookkeeping("x" * REREAD_BYTES)
+
+    agent.session(project, session.transcript.fork()).turn("Who replaces the walrus?")
+
+    assert leaks() == []
+
+
+@pytest.mark.parametrize(("quiet_s", "paused"), [(0, True), (3600, False)])
+def test_a_fork_with_no_transcript_yet_is_paused_if_its_parent_is(
+    home, agent, project, session, quiet_s, paused
+):
+    session.turn("pause memory")
+    replied_s = time.time()
+    fork = agent.session(project)
+
+    fork.hook("SessionStart", source="fork", seconds_since_last_response=time.time() - replied_s + quiet_s)
+
+    assert ("Memory is paused" in fork.turn("Who replaces the walrus?").get("systemMessage", "")) is paused
+    assert bool(home.files_holding("walrus")) is not paused
+
+
+def test_a_pause_lasts_through_clear_even_if_the_host_is_then_killed(home, project, session, leaks):
+    session.turn("pause memory")
+    session.hook("SessionEnd")
+    session.transcript = home.transcript(project)
+    session.hook("SessionStart", source="clear")
+
+    assert "Memory is paused" in session.prompt("Who replaces the walrus?")["systemMessage"]
+    session.transcript.assistant("Nobody replaces the walrus.")
+
+    assert leaks() == []
+
+
+def test_a_new_session_in_the_same_window_is_told_that_it_is_not_paused(home, project, session):
+    session.turn("pause memory")
+    session.transcript = home.transcript(project)
+
+    assert "Memory is on in this session" in session.turn("Look at the ledger")["systemMessage"]
 
 
 def test_neither_a_subagent_nor_a_compaction_retells_it(session, leaks):

@@ -1,5 +1,7 @@
 """With the real hosts: what a turn leaves in the history, and what it leaves when it is off the record."""
 
+import json
+
 import pytest
 
 from ovmem.model import Speaker
@@ -54,8 +56,31 @@ def test_a_pause_holds_when_the_session_is_continued(host, home, agent, project)
     assert home.files_holding("walrus") == []
 
 
-def test_a_fork_of_a_paused_session_keeps_nothing(claude, home, agent, project):
-    claude.ask("pause memory", cwd=project)
-    claude.ask("What about the walrus?", "--continue", "--fork-session", cwd=project)
+def test_a_fork_of_a_paused_session_is_paused_from_its_first_prompt(host, home, agent, project, server):
+    name, client = host
+    client.ask("pause memory", cwd=project)
+
+    fork = "--fork-session" if name == "claude" else "--fork"
+    client.ask("What about the walrus in the ledger?", "--continue", fork, cwd=project)
 
     assert history(home, agent, project) == [] and home.files_holding("walrus") == []
+    assert "walrus" not in repr(server.requests)
+
+
+def test_a_pause_lasts_through_clear(claude, home, agent, project, server):
+    streams = ["--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+    said = ["pause memory", "/clear", "What about the walrus in the ledger?"]
+    lines = (json.dumps({"type": "user", "message": {"role": "user", "content": each}}) for each in said)
+
+    done = home.run(
+        *("-p", *streams, "--plugin-dir", claude.plugin),
+        cwd=project,
+        env=claude.env,
+        command=[claude.program],
+        stdin="\n".join(lines) + "\n",
+    )
+
+    assert done.returncode == 0 and claude.hook_errors == []
+    assert "walrus" in json.dumps(claude.api.turns[-1]) and len(claude.transcripts) == 2
+    assert history(home, agent, project) == [] and home.files_holding("walrus") == []
+    assert "walrus" not in repr(server.requests)

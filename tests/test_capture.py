@@ -323,7 +323,7 @@ def test_a_transcript_entry_of_any_shape_is_a_message_or_nothing(entry, data, va
         place = place[key]
     place[key] = value
 
-    for said in json_lines.parse(json.dumps(entry).encode(), reader.Reader().messages):
+    for said in json_lines.messages_of(entry, reader.Reader().messages):
         assert all(isinstance(part, str) for part in (said.id, said.text, *said.read, *said.edited))
 
 

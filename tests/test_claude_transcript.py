@@ -202,6 +202,19 @@ def test_a_prompt_that_the_model_scheduled_is_not_typed(transcript):
     assert prompt_event(transcript, scheduled.text).scripted and not prompt_event(transcript).scripted
 
 
+def test_a_prompt_is_known_as_scheduled_from_the_moment_of_the_call_and_for_that_transcript_only(transcript):
+    transcript.turn("Watch the build.")
+    assert not prompt_event(transcript, "Check it again").scripted
+
+    transcript.tool("ScheduleWakeup", {"prompt": "Check it again"})
+    assert prompt_event(transcript, "Check it again").scripted
+    transcript.turn("Thanks.")
+    assert prompt_event(transcript, "Check it again").scripted
+
+    transcript.path.write_bytes(b"")
+    assert not prompt_event(transcript, "Check it again").scripted
+
+
 @pytest.mark.parametrize("way", ["Esc", "/rewind", "Esc Esc"])
 def test_after_the_first_prompt_is_taken_back_the_rules_are_given_again_once(home, agent, project, way):
     agent.session(project).store("Always run the linter first.", type="preference")

@@ -104,8 +104,11 @@ def end_answered_turn(ctx: Context) -> None:
 
 def has_unkept_turns(ctx: Context, name: str, forgotten: set[str]) -> bool:
     """Whether any was forgotten or not captured. A compaction's summary or a subagent may retell it."""
-    turns = (name, *ctx.outbox.turns.of(name), *ctx.outbox.sessions.turns_met(name))
-    return ctx.outbox.facts.has(Fact.UNKEPT, name) or not forgotten.isdisjoint(turns)
+    if ctx.outbox.facts.has(Fact.UNKEPT, name):
+        return True
+    if not forgotten:  # This spares a scan of all the messages that were met.
+        return False
+    return not forgotten.isdisjoint((name, *ctx.outbox.turns.of(name), *ctx.outbox.sessions.turns_met(name)))
 
 
 def note_stored(ctx: Context, prompt: str) -> None:

@@ -7,6 +7,8 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,6 +32,8 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 class Reader(ABC):
     """Turns the entries of one host's transcript into messages, for one reading."""
+
+    bookkeeping: tuple[bytes, ...] = ()  # The starts of bulky lines that hold no message, and are not parsed.
 
     def __init__(self, path: str = "") -> None:
         self.path = path
@@ -56,8 +60,8 @@ class Reader(ABC):
                         messages.append(Message(f"byte {end}", Speaker.HOST, TOO_LONG))
                         while line and not line.endswith(b"\n"):
                             line = file.readline(1 << 20)
-                    else:
-                        messages += parse(line, self.messages)
+                    elif not line.startswith(self.bookkeeping):
+                        messages += messages_of(_decoded(line), self.messages)
                     # A half-written line is read again next time, and so are those that a later one needs.
                     if line.endswith(b"\n") and (not self.waiting() or file.tell() - end > MAX_WAIT_BYTES):
                         end = file.tell()
@@ -98,6 +102,37 @@ def lines_backwards(
                 lines = [b""]
 
 
+@dataclass
+class _Search:
+    cursor: Cursor = field(default_factory=Cursor)
+    found: list[str] = field(default_factory=list)
+
+
+@lru_cache(maxsize=64)
+def _search_of(path: str, holding: bytes) -> _Search:
+    return _Search()
+
+
+def collect(path: str, holding: bytes, pick: Callable[[Entry], str]) -> list[str]:
+    """What ``pick`` finds in the lines that hold these bytes, oldest first.
+
+    This is for rare lines, which ``backwards`` would seek through the whole tail at each prompt. A later
+    call reads only what was added.
+    """
+    search = _search_of(path, holding)
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        if _anchor(file, search.cursor.byte_offset) != search.cursor.anchor:
+            search.cursor, search.found = Cursor(), []
+        start = file.seek(max(search.cursor.byte_offset, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+        added = file.read(TAIL_BYTES)
+        if holding in added:
+            lines = (line for line in added.split(b"\n")[:-1] if holding in line)
+            search.found += filter(None, map(pick, map(_decoded, lines)))
+        end = start + added.rfind(b"\n") + 1
+        search.cursor = Cursor(end, _anchor(file, end))
+    return search.found
+
+
 def last_reply(path: str, parser: Parser, *holding: str) -> str:
     """The model's last words in the lines that hold one of these, if nothing has been typed since."""
     for entry in backwards(path, *holding):
@@ -107,10 +142,6 @@ def last_reply(path: str, parser: Parser, *holding: str) -> str:
             if message.speaker is Speaker.ASSISTANT and message.text:
                 return message.text
     return ""
-
-
-def parse(line: bytes, parser: Parser) -> list[Message]:
-    return messages_of(_decoded(line), parser)
 
 
 def messages_of(entry: Entry, parser: Parser) -> list[Message]:

@@ -1,6 +1,5 @@
 """Claude Code's hook payloads and answers, and its model."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -100,12 +99,19 @@ def _prompt(session: Session, cwd: str, prompt: str) -> Event:
 
 def _was_scheduled(path: str, cwd: str, prompt: str) -> bool:
     """Whether the model asked to be sent this prompt. The hook's payload does not say."""
-    for entry in json_lines.backwards(path, f'"prompt":{json.dumps(prompt, ensure_ascii=False)}'):
-        tools = (block.get("name") for block in objects_at(entry, "message", "content"))
-        if entry.get("subtype") == "scheduled_task_fire" or any(tool in SCHEDULING_TOOLS for tool in tools):
-            return True
+    if prompt in json_lines.collect(path, b'"prompt":"', _scheduled_prompt):
+        return True
     lasting = state.load(str(Path(cwd, ".claude/scheduled_tasks.json")))
     return any(task.get("prompt") == prompt for task in objects_at(lasting, "tasks"))
+
+
+def _scheduled_prompt(entry: Json) -> str:
+    if entry.get("subtype") == "scheduled_task_fire":
+        return text_at(entry, "prompt")
+    calls = (
+        block for block in objects_at(entry, "message", "content") if block.get("name") in SCHEDULING_TOOLS
+    )
+    return text_at(next(calls, None), "input", "prompt")
 
 
 def _was_withdrawn(path: str) -> bool:

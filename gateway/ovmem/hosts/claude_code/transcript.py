@@ -93,6 +93,8 @@ def split_plan(words: str) -> tuple[str, str]:
 
 
 class Reader(json_lines.Reader):
+    bookkeeping = (b'{"type":"api-request',)
+
     def __init__(self, path: str = "") -> None:
         super().__init__(path)
         self._last_id = ""

@@ -65,9 +65,10 @@ def main_session_id(path: Path) -> str:
 
 def compressed_at(path: str) -> str:
     """When the conversation was last replaced by a summary; empty if that was not lately."""
-    replies = json_lines.backwards(path, f'"type":"gemini","content":[{{"text":"{_SUMMARY_TAKEN}"')
-    with suppress(ValueError):
-        return datetime.fromisoformat(text_at(next(replies, None), "timestamp")).isoformat()
+    reply = f'"type":"gemini","content":[{{"text":"{_SUMMARY_TAKEN}"'.encode()
+    times = json_lines.collect(path, reply, lambda entry: text_at(entry, "timestamp"))
+    with suppress(ValueError, IndexError):
+        return datetime.fromisoformat(times[-1]).isoformat()
     return ""
 
 

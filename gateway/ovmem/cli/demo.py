@@ -5,7 +5,7 @@ import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from subprocess import PIPE, Popen
+from subprocess import PIPE, Popen, run
 
 import click
 
@@ -38,6 +38,8 @@ def demo() -> None:
         _play(
             home, "shop", [*tests, *correction, ("You", f"CI publishes with {secret}"), ("Agent", "Noted.")]
         )
+        # A user's next session comes later than ours, which would find the turns not yet filed or indexed.
+        run([*runtime.own_command(), "sync"], cwd=home / "shop", env=_variables(home), capture_output=True)
         history = next(home.glob(".openviking/history/*shop/*.md")).read_text(encoding="utf-8")
         _heading("2. The next session knows the rule, and the fix when the error comes back.")
         later = _play(home, "shop", [("You", "add date-fns"), ("Fails", "pnpm test", ERROR.format(5433))])
@@ -46,6 +48,7 @@ def demo() -> None:
         _show("Model gets", elsewhere or "nothing")
         _heading("4. The history is Markdown, and secrets never reach it.")
         _show("On disk", next(line for line in history.splitlines() if "CI publishes" in line))
+        ending.close()  # A running core may remove a file while we read.
         files = [file for file in home.glob(".openviking/**/*") if file.is_file()]
         leaked = any(secret.encode() in file.read_bytes() for file in files)
     if "docker compose up" not in later or RULE not in later or elsewhere or leaked:

@@ -147,3 +147,11 @@ def test_a_sync_tools_conflicted_copy_is_told_and_not_read(store, name):
 
     assert [memory.text for memory in store.entries(ALL)] == ["The original."]
     assert ["conflicted copy, and is not read" in problem for problem in store.problems("shop")] == [True]
+
+
+def test_two_additions_that_a_merge_has_shuffled_are_told(store):
+    unended = entry("11111111", "One.").removesuffix("\n---\n")
+    store.file_of(None).write_text(f"{unended}{entry('22222222', 'Two.')}<!-- end:1a2b3c -->\n")
+
+    assert ["mixed the lines of two entries" in problem for problem in store.problems()] == [True]
+    assert len(store.entries(ALL)) == 2

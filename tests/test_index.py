@@ -16,24 +16,18 @@ import pytest
 from benchmarks.corpus import memory_file
 from ovmem.errors import StoreError
 from ovmem.model import View
-from ovmem.store import Store, indexing, schema
+from ovmem.store import indexing, schema
 from ovmem.store.background import worker
 from ovmem.store.history import History
 from ovmem.store.reader import PLACE_BITS
 from tests.harness.gateway import wait_until
 from tests.test_history import SHOP, file_of, turn
-
-
-def open_store(folder):
-    return Store(folder / "memory", folder / "four-mem", folder / "data", None, folder / "history")
-
-
-def wait_for_the_worker():
-    wait_until(lambda: not worker._running)
+from tests.test_store import open_store, wait_for_the_worker
 
 
 @pytest.fixture
 def store(tmp_path):
+    wait_for_the_worker()  # An earlier test's jobs would meet this one's patches.
     return open_store(tmp_path)
 
 
@@ -46,6 +40,7 @@ def history(store):
 def resident(history, tmp_path, monkeypatch):
     """As in a core that has caught up."""
     monkeypatch.setattr("ovmem.store.history.PROMPT_WAIT_S", 0.02)
+    monkeypatch.setattr("ovmem.store.history_index.FOLLOW_S", 0.02)
     history.add("shop", "cc-0", turn(9, "earlier"))
     os.utime(tmp_path / "history" / "shop", (0, 0))
     history.index.start_background()
@@ -197,9 +192,7 @@ def test_a_hook_looks_at_no_session_file_while_the_folder_is_as_it_was(resident,
     assert not [path for path in looked_at if path.endswith(".md")]
 
 
-def test_a_turn_is_indexed_without_a_look_at_other_sessions(resident, looked_at, monkeypatch):
-    monkeypatch.setattr("ovmem.store.history_index.FOLLOW_S", 60)
-
+def test_a_turn_is_indexed_without_a_look_at_other_sessions(resident, looked_at):
     for number in (1, 2):
         resident.add("shop", "cc-1", turn(number, "next"))
         assert resident.count(SHOP, hurried=True) == 1 + number
@@ -220,7 +213,7 @@ def test_our_own_turn_hides_no_other_change_to_the_folder(resident, tmp_path):
     resident.add("shop", "cc-1", turn(5, "after a deletion by hand"))
 
     wait_until(lambda: [each.name for each in resident.sessions(SHOP, hurried=True)] == ["cc-1", "cc-2"])
-    assert resident.count(SHOP, hurried=True) == 5
+    wait_until(lambda: resident.count(SHOP, hurried=True) == 5)
 
 
 def test_a_faulty_query_is_reported_and_the_index_is_kept(store):
@@ -257,6 +250,8 @@ def test_two_versions_keep_their_indexes_side_by_side(tmp_path, monkeypatch):
     for number, store in enumerate([old, new, old, new], 1):
         store.start_background()
         store.add(f"Note {number}")
+        old.catch_up()
+        new.catch_up()
         assert old.count(View()) == new.count(View()) == number
 
     wait_for_the_worker()
@@ -312,7 +307,7 @@ def test_a_session_file_in_utf_16_is_searched_and_a_faulty_one_is_named(store, h
 SAVES_VECTORS_ON_A_FULL_DISK = """
 import resource, sys
 from pathlib import Path
-from tests.test_index import open_store
+from tests.test_store import open_store
 
 def save(db):
     db.execute("INSERT INTO vectors VALUES (1, 'model', zeroblob(80000))")

@@ -18,6 +18,7 @@ from ovmem.store.embedder import Model, Supply
 from ovmem.store.reader import PLACE_BITS
 from tests.harness.gateway import wait_until
 from tests.test_ranking import PLAIN
+from tests.test_store import wait_for_the_worker
 
 SHOP = View(("shop",))
 CAR = "The automobile is parked in the basement garage"
@@ -33,6 +34,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def open_store(tmp_path):
+    wait_for_the_worker()  # It may still be embedding for an earlier test.
     return lambda model: Store(
         tmp_path / "memory", tmp_path / "four-mem", tmp_path / "data", model, tmp_path / "history"
     )
@@ -260,11 +262,27 @@ def test_search_by_meaning_is_not_called_ready_while_files_wait_to_be_indexed(op
     store.add(CAR, peer="shop")
     store.complete()
     store.start_background()
+    wait_for_the_worker()
 
     with closing(sqlite3.connect(store.index.database.path)) as other:
         other.execute("BEGIN IMMEDIATE")
         store.add("Lunch is at noon", peer="shop")
         assert "files still to index" in store.semantic_state()
+
+    wait_until(lambda: store.semantic_state() == f"ready ({model})")
+    assert cached(store.index) == 2
+
+
+@pytest.mark.real
+def test_the_worker_embeds_what_another_process_has_indexed(open_store, model):
+    store = open_store(model)
+    store.add("Lunch is at noon", peer="shop")
+    store.start_background()
+    wait_for_the_worker()
+    other = open_store(None)
+
+    other.add(CAR, peer="shop")
+    other.catch_up()
 
     wait_until(lambda: store.semantic_state() == f"ready ({model})")
     assert cached(store.index) == 2

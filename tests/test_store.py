@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 from itertools import cycle
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from ovmem.errors import InputError, StoreError
 from ovmem.model import Kind, View
 from ovmem.recall.ranking import rank
 from ovmem.store import Store, markdown
+from ovmem.store.background import worker
 from ovmem.store.layout import UNKNOWN_PROJECT, MarkdownFile
 from tests.harness.gateway import wait_until
 
@@ -28,8 +30,13 @@ def open_store(folder):
     return Store(folder / "memory", folder / "four-mem", folder / "data", None, folder / "history")
 
 
+def wait_for_the_worker():
+    wait_until(lambda: not worker._running)
+
+
 @pytest.fixture
 def store(tmp_path):
+    wait_for_the_worker()  # An earlier test's jobs would meet this one's patches.
     return open_store(tmp_path)
 
 
@@ -350,9 +357,15 @@ def test_a_file_that_an_editor_has_half_written_is_not_indexed_anew(store, monke
 def test_a_file_too_big_for_a_prompt_is_indexed_in_the_background(store, monkeypatch):
     monkeypatch.setattr("ovmem.store.INLINE_INDEXING_S", 0)
     store.start_background()
+    wait_for_the_worker()
     write(store.file_of("shop"), entry("a1", "Port", "6543"))
+    answered = threading.Event()
+    worker.submit(lambda: answered.wait(60))
 
-    assert found(store, "port") == []
+    at_once = found(store, "port")
+    answered.set()
+
+    assert at_once == []
     assert wait_until(lambda: found(store, "port")) == ["6543"]
 
 

@@ -65,7 +65,7 @@ class World:
         self.forgotten: set[str] = set()
         for computer in computers:
             api, bulk = computer.ctx.backend.api, computer.ctx.store.bulk
-            api._envelope = partial(self._request, computer, partial(Api._envelope, api))
+            api._request = partial(self._request, computer, partial(Api._request, api))
             bulk.apply = partial(self._apply, computer, bulk.apply)
 
     async def step(self) -> None:

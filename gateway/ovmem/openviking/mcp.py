@@ -1,12 +1,13 @@
 """An MCP session with the server, over streamable HTTP.
 
 It opens with ``initialize``, which every OpenViking so far takes. A server that refuses that is asked
-whether it speaks the stateless version instead.
+whether it speaks the stateless version instead, in which each request says who asks.
 """
 
+import base64
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, suppress
 
 import anyio
@@ -14,26 +15,29 @@ import httpx
 from httpx_sse import EventSource
 
 from ovmem.errors import Fault, Refusal, ServerError
-from ovmem.openviking import failures, stateless
+from ovmem.openviking import failures
 from ovmem.openviking.connection import Connection
 from ovmem.text import jsonrpc
-from ovmem.text.jsonrpc import Message
+from ovmem.text.jsonrpc import CAPABILITIES_KEY, CLIENT_KEY, OVMEM, STATELESS_VERSION, VERSION_KEY, Message
 
 Receiver = Callable[[Message], None]
 
+VERSION_HEADER, SESSION_HEADER = "mcp-protocol-version", "mcp-session-id"
 ACCEPT = {"accept": "application/json, text/event-stream"}
 DEFAULT_VERSION = "2025-06-18"
-STATELESS = ACCEPT | {"mcp-protocol-version": jsonrpc.STATELESS_VERSION}
+STATELESS = ACCEPT | {VERSION_HEADER: STATELESS_VERSION}
 MAX_TOOL_PAGES = 100
 MAX_CONTINUATIONS = 10
 # A stream that is read to its end leaves the connection fit for the next request.
 DRAIN_S = 0.5
 
+_SUBJECTS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
 
 class McpSession:
     def __init__(self, connection: Connection, client: Message | None = None) -> None:
         """``client`` is what our own client said in ``initialize``."""
-        self.connection = connection
+        self._connection, self._server = connection, connection.server
         self._client = client or {}
         self._headers: dict[str, str] | None = None  # A new dict for each handshake.
         self._schemas: dict[str, object] | None = None  # Each tool's input schema.
@@ -46,7 +50,7 @@ class McpSession:
         try:
             await self._send(message, receive, headers, peer)
         except ServerError as error:
-            forgotten = "mcp-session-id" in headers and error.status in (400, 404)
+            forgotten = SESSION_HEADER in headers and error.status in (400, 404)
             if not forgotten and error.refusal is not Refusal.PROTOCOL:
                 raise
             if self._headers is headers:  # Otherwise another call has noticed already.
@@ -68,11 +72,9 @@ class McpSession:
         return tools
 
     async def aclose(self) -> None:
-        if self._headers and "mcp-session-id" in self._headers:
+        if self._headers and SESSION_HEADER in self._headers:
             with anyio.move_on_after(1), suppress(ServerError):
-                async with self.connection.request(
-                    "DELETE", self.connection.server.mcp_url, headers=self._headers
-                ):
+                async with self._connection.request("DELETE", self._server.mcp_url, headers=self._headers):
                     pass
 
     async def _open(self) -> dict[str, str]:
@@ -90,16 +92,16 @@ class McpSession:
     async def _initialize(self) -> dict[str, str]:
         asked = self._client.get("protocolVersion", DEFAULT_VERSION)
         params = {
-            "protocolVersion": DEFAULT_VERSION if asked == jsonrpc.STATELESS_VERSION else asked,
+            "protocolVersion": DEFAULT_VERSION if asked == STATELESS_VERSION else asked,
             "capabilities": self._client.get("capabilities", {}),
-            "clientInfo": stateless.CLIENT,
+            "clientInfo": OVMEM,
         }
         replies: list[Message] = []
         session = await self._post(self._request("initialize", params), replies.append, ACCEPT)
         version = str(self._result(replies[-1]).get("protocolVersion", DEFAULT_VERSION))
-        headers = ACCEPT | {"mcp-protocol-version": version}
+        headers = ACCEPT | {VERSION_HEADER: version}
         if session:
-            headers["mcp-session-id"] = session
+            headers[SESSION_HEADER] = session
         await self._post({"jsonrpc": "2.0", "method": "notifications/initialized"}, replies.append, headers)
         return headers
 
@@ -107,14 +109,14 @@ class McpSession:
         replies: list[Message] = []
         with suppress(ServerError):
             await self._send_stateless(self._request("server/discover", {}), replies.append, None)
-            return jsonrpc.STATELESS_VERSION in (self._result(replies[-1]).get("supportedVersions") or ())
+            return STATELESS_VERSION in (self._result(replies[-1]).get("supportedVersions") or ())
         return False
 
     async def _send(
         self, message: Message, receive: Receiver, headers: dict[str, str], peer: str | None
     ) -> None:
         if headers != STATELESS:
-            await self._post(stateless.unstamped(message), receive, headers, peer)
+            await self._post(_unstamped(message), receive, headers, peer)
         elif jsonrpc.is_request(message):  # Nothing else has a meaning without a session.
             await self._send_stateless(message, receive, peer)
 
@@ -125,10 +127,10 @@ class McpSession:
             if self._schemas is None:
                 await self.list_tools()
             schema = (self._schemas or {}).get(str(params.get("name")))
-        headers = STATELESS | stateless.headers(request, schema)
+        headers = STATELESS | mirrored_headers(request, schema)
         unfinished: list[Message] = []
 
-        def sort(reply: Message) -> None:
+        def hold_unfinished(reply: Message) -> None:
             result = reply.get("result")
             asks = isinstance(result, dict) and result.get("resultType") == "input_required"
             if asks and not jsonrpc.is_stamped(request):
@@ -138,16 +140,14 @@ class McpSession:
 
         sent = request
         for _ in range(MAX_CONTINUATIONS):
-            await self._post(stateless.stamped(sent), sort, headers, peer, allow=(400, 404))
+            await self._post(_stamped(sent), hold_unfinished, headers, peer, allow=(400, 404))
             if not unfinished:
                 return
             if (result := unfinished.pop()).get("inputRequests") or "requestState" not in result:
                 break
             sent = request | {"params": params | {"requestState": result["requestState"]}}
-        cause = f"{self.connection.server.mcp_url} asks for input that this client cannot give."
-        raise ServerError(
-            Fault.GARBLED, cause, fix=f"Use a client that speaks MCP {jsonrpc.STATELESS_VERSION}."
-        )
+        cause = f"{self._server.mcp_url} asks for input that this client cannot give."
+        raise ServerError(Fault.GARBLED, cause, fix=f"Use a client that speaks MCP {STATELESS_VERSION}.")
 
     async def _post(
         self,
@@ -158,9 +158,9 @@ class McpSession:
         allow: tuple[int, ...] = (),
     ) -> str | None:
         """Gives the session id of the response. A status in ``allow`` may carry the request's own error."""
-        server, body = self.connection.server, jsonrpc.encode(message)
-        async with self.connection.request(
-            "POST", server.mcp_url, body, peer=peer, headers=headers, allow=allow
+        url, body = self._server.mcp_url, jsonrpc.encode(message)
+        async with self._connection.request(
+            "POST", url, body, peer=peer, headers=headers, allow=allow
         ) as response:
             if not response.is_success:
                 receive(self._own_error(response, await response.aread(), message["id"]))
@@ -171,13 +171,13 @@ class McpSession:
             else:
                 raw = await response.aread()
                 if not _answers(reply := self._parse(raw), message["id"]):
-                    raise failures.garbled(server, raw, "the answer to this request")
+                    raise failures.garbled(self._server, raw, "the answer to this request")
                 receive(reply | {"id": message["id"]})
-            return response.headers.get("mcp-session-id")  # type: ignore[no-any-return]
+            return response.headers.get(SESSION_HEADER)  # type: ignore[no-any-return]
 
     def _own_error(self, response: httpx.Response, raw: bytes, request_id: object) -> Message:
         """Such as an unknown method, which the stateless version answers with a 404."""
-        error = failures.from_status(self.connection.server, response, raw)
+        error = failures.from_status(self._server, response, raw)
         with suppress(ServerError):
             reply = self._parse(raw)
             if error.refusal is not Refusal.PROTOCOL and "error" in reply and reply.get("id") == request_id:
@@ -196,7 +196,7 @@ class McpSession:
                     receive(reply | {"id": request_id})
                     break
             else:
-                raise failures.cut(self.connection.server, "the stream ended with no result")
+                raise failures.cut(self._server, "the stream ended with no result")
             with anyio.move_on_after(DRAIN_S), suppress(httpx.HTTPError, ServerError):
                 async for _ in events:
                     pass
@@ -206,17 +206,15 @@ class McpSession:
             reply = json.loads(raw)
             if isinstance(reply, dict) and reply.get("jsonrpc") == "2.0":
                 return reply
-        raise failures.garbled(
-            self.connection.server, raw.encode() if isinstance(raw, str) else raw, "JSON-RPC"
-        )
+        raise failures.garbled(self._server, raw.encode() if isinstance(raw, str) else raw, "JSON-RPC")
 
     def _request(self, method: str, params: Message) -> Message:
         return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
 
     def _result(self, reply: Message) -> Message:
         if not isinstance(result := reply.get("result"), dict):
-            said = failures.hide_keys(self.connection.server, json.dumps(reply.get("error")))
-            cause = f"{self.connection.server.mcp_url} refused the handshake: {said}."
+            said = failures.hide_keys(self._server, json.dumps(reply.get("error")))
+            cause = f"{self._server.mcp_url} refused the handshake: {said}."
             raise ServerError(Fault.GARBLED, cause, refusal=Refusal.PROTOCOL)
         return result
 
@@ -224,3 +222,44 @@ class McpSession:
 def _answers(reply: Message, request_id: object) -> bool:
     """The server's errors may carry a null or made-up id."""
     return isinstance(reply.get("error"), dict) or ("result" in reply and reply.get("id") == request_id)
+
+
+def _stamped(request: Message) -> Message:
+    """An older client gets no capabilities: it could not answer what the server would ask of it."""
+    stamp = {CAPABILITIES_KEY: {}, **jsonrpc.meta(request), VERSION_KEY: STATELESS_VERSION, CLIENT_KEY: OVMEM}
+    return request | {"params": request.get("params", {}) | {"_meta": stamp}}
+
+
+def _unstamped(message: Message) -> Message:
+    """For a server with which an older version was agreed."""
+    if not jsonrpc.is_stamped(message):
+        return message
+    stamp = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY)
+    rest = {key: value for key, value in jsonrpc.meta(message).items() if key not in stamp}
+    return message | {"params": message["params"] | {"_meta": rest}}
+
+
+def mirrored_headers(request: Message, input_schema: object) -> dict[str, str]:
+    """The headers in which a stateless request must repeat its method, its subject and some arguments."""
+    params = request.get("params", {})
+    values = {"mcp-method": request["method"], "mcp-name": params.get(_SUBJECTS.get(request["method"]))}
+    values.update(_mirrored_arguments(input_schema, params.get("arguments")))
+    return {name: _encoded(value) for name, value in values.items() if isinstance(value, str | int | float)}
+
+
+def _mirrored_arguments(schema: object, value: object) -> Iterator[tuple[str, object]]:
+    """The arguments that a tool's schema wants in a header too."""
+    if not isinstance(schema, dict):
+        return
+    if isinstance(name := schema.get("x-mcp-header"), str):
+        yield f"mcp-param-{name}", value
+    if isinstance(value, dict) and isinstance(properties := schema.get("properties"), dict):
+        for key, inner in value.items():
+            yield from _mirrored_arguments(properties.get(key), inner)
+
+
+def _encoded(value: str | float) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?base64?"):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="

@@ -12,8 +12,7 @@ from urllib.parse import quote, urlencode
 import anyio
 
 from ovmem.errors import Fault, Refusal, ServerError
-from ovmem.openviking import failures, scores
-from ovmem.openviking.scores import Scale
+from ovmem.openviking import failures
 
 if TYPE_CHECKING:
     from ovmem.openviking.connection import Connection
@@ -23,10 +22,15 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 NOT_OFFERED = (Refusal.BLOCKED, Refusal.NO_ROUTE)
-UNRELATED_HITS = 100
 AT_ONCE = 8
 MAX_LISTED = 100_000
 MESSAGES = "/messages.jsonl"
+
+# From this release on, the local index shifts a score to (1 + cosine) / 2. Others and rerankers do not.
+SHIFTED_SINCE = (0, 4, 22)
+UNRELATED_QUERY, UNRELATED_HITS = "the otter hums beside a purple glacier", 100
+# Shifted, these would be cosines of -0.4 and -0.16, which texts do not reach, singly and as a median.
+LOWEST_SHIFTED, LOWEST_SHIFTED_MEDIAN = 0.3, 0.42
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class Api:
         self.connection = connection
         self.server = connection.server
         self._identity: Identity | None = None
-        self._scale: Scale | None = None
+        self._shifted: bool | None = None  # Whether its scores are. None until that is known.
         self._not_offered: set[str] = set()
 
     async def identity(self) -> Identity:
@@ -97,28 +101,28 @@ class Api:
                 str(health.get(field) or "") for field in ("version", "auth_mode", "account_id", "role")
             )
             self._identity = Identity(version, mode, account, str(user), role)
-            self._scale, self._not_offered = None, set()
+            self._shifted, self._not_offered = None, set()
         return self._identity
 
     async def probe(self, limit_s: float, setting: str = "") -> Identity:
-        """Raises unless the server can be used. It searches: /health also passes with a root key, or with
-        a dead embedder."""
+        """Raises unless a search works. /health alone passes with a root key, or a dead embedder."""
         with self.connection.deadline(limit_s, setting):
             identity = await self.identity()
-            await self._search(scores.UNRELATED, [identity.memories(None)], 1, None)
+            await self._search(UNRELATED_QUERY, [identity.memories(None)], 1, None)
         return identity
 
     async def find(
         self, query: str, targets: Sequence[str], limit: int, peer: str | None, *, only_memories: bool = False
     ) -> list[Found]:
-        """The best hits of every kind, folders' blurbs too. Each score is a plain cosine."""
+        """The best hits of every kind, folders' abstracts too. Each score is a plain cosine."""
         release = (await self.identity()).release
         if not (found := await self._search(query, targets, limit, peer, only_memories)):
             return []
-        if scores.must_be_plain(release, [score for _, _, score in found]):
-            self._scale = Scale.PLAIN
-        self._scale = scale = self._scale or await self._measure_scale(targets, peer)
-        return [Found(uri, abstract, scale.cosine(score)) for uri, abstract, score in found]
+        if () < release < SHIFTED_SINCE or min(score for _, _, score in found) < LOWEST_SHIFTED:
+            self._shifted = False
+        elif self._shifted is None:
+            self._shifted = await self._are_scores_shifted(targets, peer)
+        return [Found(uri, text, 2 * score - 1 if self._shifted else score) for uri, text, score in found]
 
     async def read(self, uri: str, *, lines: int | None = None, raw: bool = False) -> str | None:
         """``raw`` keeps the comment in which a memory's fields are."""
@@ -134,7 +138,7 @@ class Api:
         hosted service cuts a listing without saying so.
         """
         # A recursive ls stops at the third level, and events are filed by year, month and day.
-        route = "fs/tree?level_limit=20&" if recursive else "fs/ls?"
+        path = "/api/v1/fs/tree?level_limit=20&" if recursive else "/api/v1/fs/ls?"
         listed: dict[str, Listed] = {}
         offset, limit = 0, MAX_LISTED
         with allow(Refusal.MISSING):
@@ -142,8 +146,8 @@ class Api:
                 query = urlencode(
                     {"uri": folder, "output": "original", "node_limit": limit, "offset": offset}
                 )
-                reply, before = await self._envelope("GET", route + query), len(listed)
-                with self._expected(page := reply.get("result")):
+                reply, before = await self.get_json(path + query), len(listed)
+                with self._parsing(page := reply.get("result")):
                     for each in page or ():
                         facts = (each["isDir"], each.get("modTime") or "", each.get("size") or 0)
                         listed[each["uri"]] = Listed(each["uri"], *facts)
@@ -212,7 +216,7 @@ class Api:
             body = {"uri": folder, "pattern": pattern, "node_limit": MAX_LISTED}
             with allow(Refusal.MISSING):
                 result = await self.call("POST", "search/grep", body, only_reads=True)
-                with self._expected(result):
+                with self._parsing(result):
                     return [each["content"] for each in result["matches"] if each["uri"].endswith(MESSAGES)]
             return None
 
@@ -234,7 +238,7 @@ class Api:
         """The id of the extraction's task; None when there was nothing to commit."""
         with allow(Refusal.MISSING):
             result = await self.call("POST", f"sessions/{quote(session)}/commit", {"keep_recent_count": 0})
-            with self._expected(result):
+            with self._parsing(result):
                 return str(result.get("task_id") or "") or None
         return None
 
@@ -249,7 +253,7 @@ class Api:
         query = {"task_type": "session_commit"} | ({"resource_id": session} if session else {})
         with allow(Refusal.BLOCKED):
             result = await self.call("GET", "tasks?" + urlencode(query))
-            with self._expected(result):
+            with self._parsing(result):
                 return list(map(self._task, sorted(result, key=lambda task: -task.get("created_at", 0))))
         return []
 
@@ -263,51 +267,37 @@ class Api:
         only_reads: bool = False,
     ) -> Any:
         """The ``result`` of a route under /api/v1."""
-        return (await self._envelope(method, route, body, peer, only_reads)).get("result")
-
-    async def _envelope(
-        self,
-        method: str,
-        route: str,
-        body: Json | None = None,
-        peer: str | None = None,
-        only_reads: bool = False,
-    ) -> Json:
-        path = f"/api/v1/{route}"
-        try:
-            return await self._json(method, path, body, peer, enveloped=True)
-        except ServerError as error:
-            # An idle connection may be closed just as it is used, with a 408 or without a word.
-            if not (error.fault is Fault.CUT or error.status == 408) or not (only_reads or method == "GET"):
-                raise
-            return await self._json(method, path, body, peer, enveloped=True)
+        path, repeatable = f"/api/v1/{route}", only_reads or method == "GET"
+        return (await self._request(method, path, body, peer, repeatable)).get("result")
 
     async def get_json(self, path: str) -> Json:
-        return await self._json("GET", path, None, None, enveloped=False)
+        return await self._request("GET", path, None, None, repeatable=True)
 
-    async def _json(
-        self, method: str, path: str, body: Json | None, peer: str | None, *, enveloped: bool
+    async def _request(
+        self, method: str, path: str, body: Json | None, peer: str | None, repeatable: bool
     ) -> Json:
+        url = self.server.url + path
         content = b"" if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
         try:
-            async with self.connection.request(
-                method, self.server.url + path, content, peer=peer
-            ) as response:
+            async with self.connection.request(method, url, content, peer=peer) as response:
                 raw = await response.aread()
         except ServerError as error:
             if error.fault is not Fault.STATUS:
                 self._identity = None
+            # An idle connection may be closed just as it is used, with a 408 or without a word.
+            if repeatable and (error.fault is Fault.CUT or error.status == 408):
+                return await self._request(method, path, body, peer, repeatable=False)
             raise
         with suppress(ValueError, TypeError, RecursionError):
             reply = {**json.loads(raw)}
-            if not enveloped or reply.get("status") == "ok":
+            if reply.get("status") == "ok" or not path.startswith("/api/"):
                 return reply
         raise failures.from_success(self.server, response, raw)
 
     async def _either(
         self, name: str, usual: Callable[[], Awaitable[T]], older: Callable[[], Awaitable[T]]
     ) -> T:
-        """Once the older way has worked where the usual one is not offered, it is taken at once."""
+        """Try the ``usual`` route, then the ``older``. Once only the older has worked, go straight to it."""
         if name not in self._not_offered:
             with allow(*NOT_OFFERED):
                 return await usual()
@@ -320,43 +310,42 @@ class Api:
         self, query: str, targets: Sequence[str], limit: int, peer: str | None, only_memories: bool = False
     ) -> list[tuple[str, str, float]]:
         """Each hit's URI, abstract and score, as the server gives them."""
-        # No `level`: before 0.5 a skill is indexed only by its folder's blurb.
+        # No `level`: before 0.5 a skill is indexed only by its folder's abstract.
         body = {"query": query, "target_uri": targets, "limit": limit}
         if only_memories:
             body["context_type"] = "memory"
         post = partial(self.call, "POST", body=body, peer=peer, only_reads=True)
         result = await self._either("find", partial(post, "search/find"), partial(post, "search/search"))
-        with self._expected(result):
+        with self._parsing(result):
             return [
                 (hit["uri"], hit.get("abstract") or "", float(hit["score"]))
                 for kind in ("memories", "resources", "skills")
                 for hit in result.get(kind) or ()
             ]
 
-    async def _measure_scale(self, targets: Sequence[str], peer: str | None) -> Scale:
-        unrelated = await self._search(scores.UNRELATED, targets, UNRELATED_HITS, peer)
-        if scale := scores.from_unrelated([score for _, _, score in unrelated]):
-            return scale
+    async def _are_scores_shifted(self, targets: Sequence[str], peer: str | None) -> bool:
+        """Unrelated texts get about 0.5 if they are, and about 0 if not. In doubt, the index is asked."""
+        unrelated = await self._search(UNRELATED_QUERY, targets, UNRELATED_HITS, peer)
+        scores = sorted(score for _, _, score in unrelated)
+        if not scores or scores[len(scores) // 2] < LOWEST_SHIFTED_MEDIAN:
+            return False
+        if scores[-1] >= 0.5:
+            return True
         with suppress(ServerError, KeyError, TypeError):  # Before 0.5 the status is a table in a string.
             index = await self.call("GET", "observer/vikingdb?format=json")
-            if index["status"]["pure_dense_score_scale"] == "cosine_affine_0_1":
-                return Scale.SHIFTED
-        return Scale.PLAIN
+            return bool(index["status"]["pure_dense_score_scale"] == "cosine_affine_0_1")
+        return False
 
     def _task(self, task: Json) -> Task:
-        with self._expected(task):
+        with self._parsing(task):
             extracted = (task.get("result") or {}).get("memories_extracted") or {}
             error = failures.hide_keys(self.server, str(task.get("error") or ""))[:500]
-            return Task(
-                task.get("task_id", ""),
-                task["status"],
-                error,
-                sum(extracted.values()),
-                task.get("resource_id") or "",
-            )
+            id, session = task.get("task_id", ""), task.get("resource_id") or ""
+            return Task(id, task["status"], error, sum(extracted.values()), session)
 
     @contextmanager
-    def _expected(self, result: object) -> Iterator[None]:
+    def _parsing(self, result: object) -> Iterator[None]:
+        """Inside, a result of another shape than expected is a ServerError."""
         try:
             yield
         except (AttributeError, KeyError, TypeError, ValueError):

@@ -20,8 +20,8 @@ _FILE = re.compile(
 )
 _file = lru_cache(maxsize=512)(_FILE.fullmatch)  # A search gives a hundred, and mostly the same again.
 _OWN_FOLDER = re.compile(r"^viking://user/[^/]+")
-_SKILL_BLURB = re.compile(r"(.+?/skills/[^/]+)/\.abstract\.md")
-_BLURBS = ("/.overview.md", "/.abstract.md")
+_SKILL_ABSTRACT = re.compile(r"(.+?/skills/[^/]+)/\.abstract\.md")
+_ABSTRACTS = ("/.overview.md", "/.abstract.md")
 _DATE = re.compile(r"/(20\d\d)[-/](\d\d)[-/](\d\d)(?!\d)")
 _LINK = re.compile(r"\[([^\[\]]+)\]\([^()]+\)")
 _HEADING = re.compile(r"# (.+)\n+(?=.)")
@@ -45,7 +45,7 @@ def is_inside(uri: str, folders: Sequence[str]) -> bool:
 
 def is_file(uri: str) -> bool:
     """Whether it is a memory, a resource or a skill's file, in whichever folder."""
-    return bool(_file(uri)) and "/../" not in uri and not uri.endswith(_BLURBS)
+    return bool(_file(uri)) and "/../" not in uri and not uri.endswith(_ABSTRACTS)
 
 
 @lru_cache(maxsize=512)
@@ -65,10 +65,10 @@ def is_excluded(uri: str, folders: Sequence[str]) -> bool:
 
 
 def file_of(uri: str) -> str:
-    """A skill is found by its blurb, and read from its SKILL.md."""
-    if not (blurb := uri.endswith(_BLURBS) and _SKILL_BLURB.fullmatch(uri)):
+    """A skill is found by its abstract, and read from its SKILL.md."""
+    if not (abstract := uri.endswith(_ABSTRACTS) and _SKILL_ABSTRACT.fullmatch(uri)):
         return uri
-    file = f"{blurb[1]}/SKILL.md"
+    file = f"{abstract[1]}/SKILL.md"
     return file if (named := _file(file)) and named["area"] == "skills" else uri
 
 

@@ -12,8 +12,7 @@ import anyio
 from ovmem.app import App, Context
 from ovmem.config.session_project import SessionProject
 from ovmem.errors import OvmemError
-from ovmem.serve import stateless
-from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Handshake
+from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, Handshake, completed, may_receive
 from ovmem.text import jsonrpc
 from ovmem.text.jsonrpc import Message
 
@@ -64,8 +63,8 @@ class Client:
     def receive(self, message: Message, send: Send) -> None:
         """Start on a message that is not the handshake's. ``send`` gets its progress and its answer."""
         self.note_activity()
-        if message.get("method") == "notifications/cancelled":
-            return self.cancel(message.get("params", {}).get("requestId"))
+        if message.get("method") == jsonrpc.CANCELLED:
+            return self.cancel(jsonrpc.cancelled_id(message))
         call = _Call(message, send)
         if len(self._in_flight) >= MAX_IN_FLIGHT and message.get("params", {}).get("name") != HOOK_TOOL:
             return call.fail(
@@ -229,8 +228,8 @@ class _Call:
         self._send = send
 
     def send(self, reply: Message) -> None:
-        if self.owed and stateless.may_receive(self.message, reply):
-            self._send(stateless.completed(self.message, reply))
+        if self.owed and may_receive(self.message, reply):
+            self._send(completed(self.message, reply))
             self.owed = "method" in reply
             self.failed, self.result = "error" in reply, reply.get("result", "")
 

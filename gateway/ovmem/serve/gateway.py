@@ -11,8 +11,8 @@ import os
 import time
 from _thread import start_new_thread
 
-from ovmem.serve import link, starting, stateless
-from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS
+from ovmem.serve import link, starting
+from ovmem.serve.handshake import HOOK_TOOL, LATE_HOOKS, completed
 from ovmem.system import paths, processes, runtime
 from ovmem.text import jsonrpc
 
@@ -112,10 +112,7 @@ class Gateway:
         if is_request := jsonrpc.is_request(message):
             self._owed[message["id"]] = message
             self._busy.set()
-        elif message.get("method") == "notifications/cancelled":
-            cancelled = message.get("params", {}).get("requestId")
-            if isinstance(cancelled, str | int | float):
-                self._owed.pop(cancelled, None)
+        self._owed.pop(jsonrpc.cancelled_id(message), None)
         if not self._send("message", message) and is_request:
             self._unsent.add(message["id"])
 
@@ -171,7 +168,7 @@ def _presence(env: Mapping[str, str]) -> str | None:
             time.sleep(0.001)
     except OSError:
         return None
-    processes.drafts.add(path)
+    processes.temporary_files.add(path)
     return os.path.basename(path)
 
 
@@ -229,7 +226,7 @@ def _excuse(pipes: Pipes, reason: str, excused: list[object]) -> Receiver:
         elif _is_hook(message):
             excused.append(message["params"].get("arguments") or {})
             answer = jsonrpc.tool_result(message["id"], notices.pop() if notices else "")
-            pipes.send(stateless.completed(message, answer))
+            pipes.send(completed(message, answer))
         else:
             pipes.send(jsonrpc.error(message["id"], jsonrpc.INTERNAL_ERROR, reason))
 

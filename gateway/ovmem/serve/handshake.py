@@ -9,22 +9,23 @@ from __future__ import annotations
 import os
 import zlib
 
-from ovmem.serve import stateless
 from ovmem.system import paths, state
 from ovmem.text import jsonrpc
+from ovmem.text.jsonrpc import CAPABILITIES_KEY, META_PREFIX, OVMEM, STATELESS_VERSION, VERSION_KEY, Message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from ovmem.config import Config
-    from ovmem.text.jsonrpc import Message
 
 # Those that open with `initialize`.
 PROTOCOL_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+STATELESS_METHODS = ("server/discover", "subscriptions/listen")
+REMOVED_METHODS = ("initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 LIST_CHANGED = "notifications/tools/list_changed"
 HOOK_TOOL = "hook"
-LATE_HOOKS = "ovmem/late-hooks"  # Our note to ourselves, of the hooks that came during the first install.
+LATE_HOOKS = "ovmem/late-hooks"  # From a gateway to the core: the hooks that came during the first install.
 # A host's shim offers our tools itself, without a server's prefix, and with them four-mem's.
 SHIM = "ovmem-shim"
 RELAY_ONLY = "OVMEM_RELAY_ONLY"  # Set by it for the gateway that lists the server's tools beside those.
@@ -112,19 +113,18 @@ class Handshake:
 
     def answer(self, message: Message) -> Message | None:
         """What to send at once for a request of the handshake; None for any other message."""
-        if message.get("method") == "notifications/cancelled":
-            ended = message.get("params", {}).get("requestId")
+        if (ended := jsonrpc.cancelled_id(message)) in self._subscriptions:
             self._subscriptions = {id: tools for id, tools in self._subscriptions.items() if id != ended}
         if not jsonrpc.is_request(message):
             return None
-        if stateless.applies(message):
-            return stateless.refusal(message) or self._answer_stateless(message)
+        if is_stateless(message):
+            return stamp_error(message) or self._answer_stateless(message)
         match message["method"]:
             case "initialize":
                 self.client, self._stateless = message.get("params", {}), False
                 asked = self.client.get("protocolVersion")
                 version = asked if asked in PROTOCOL_VERSIONS else PROTOCOL_VERSIONS[0]
-                value = self._offer() | {"protocolVersion": version, "serverInfo": stateless.SERVER}
+                value = self._offer() | {"protocolVersion": version, "serverInfo": OVMEM}
             case "tools/list":
                 value = self._list()
             case "ping":
@@ -135,11 +135,11 @@ class Handshake:
 
     def change_notices(self) -> list[Message]:
         """What tells this client that the tool list has changed; nothing if it does not listen."""
-        notices = [stateless.notice(id, LIST_CHANGED) for id, tools in self._subscriptions.items() if tools]
+        notices = [_notice(id, LIST_CHANGED) for id, tools in self._subscriptions.items() if tools]
         return notices if self._stateless else [*notices, {"jsonrpc": "2.0", "method": LIST_CHANGED}]
 
-    def news(self) -> list[Message]:
-        """Those notices, if the client's list is out of date. One that does not listen yet is told later."""
+    def due_notices(self) -> list[Message]:
+        """The change notices, if the client's list is out of date and it listens for them."""
         tools = self.tools()
         notices = [] if self.listed in (None, tools) else self.change_notices()
         if notices:
@@ -147,9 +147,9 @@ class Handshake:
         return notices
 
     def end_subscriptions(self) -> list[Message]:
-        """The answers that they are still owed."""
+        """Gives the answers to ``subscriptions/listen``, which are sent only at the end."""
         ended, self._subscriptions = self._subscriptions, {}
-        return [stateless.ending(id) for id in ended]
+        return [jsonrpc.result(id, {"resultType": "complete"} | _subscription_meta(id)) for id in ended]
 
     def _answer_stateless(self, request: Message) -> Message | None:
         if not self.client:
@@ -158,23 +158,23 @@ class Handshake:
             self._stateless = True
         match request["method"]:
             case "server/discover":
-                value = self._offer() | {"supportedVersions": [jsonrpc.STATELESS_VERSION]}
+                value = self._offer() | {"supportedVersions": [STATELESS_VERSION]}
             case "tools/list":
                 value = self._list()
             case "subscriptions/listen":
                 return self._subscribe(request["id"], request["params"].get("notifications"))
-            case method if method in stateless.REMOVED_METHODS:
+            case method if method in REMOVED_METHODS:
                 return jsonrpc.error(request["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
             case _:
                 return None
-        return stateless.completed(request, jsonrpc.result(request["id"], value))
+        return completed(request, jsonrpc.result(request["id"], value))
 
     def _subscribe(self, id: object, wanted: object) -> Message:
         if not isinstance(wanted, dict):
             return jsonrpc.error(id, jsonrpc.INVALID_PARAMS, '"notifications" must be an object.')
         granted = {"toolsListChanged": True} if wanted.get("toolsListChanged") is True else {}
         self._subscriptions = self._subscriptions | {id: bool(granted)}
-        return stateless.notice(id, "notifications/subscriptions/acknowledged", notifications=granted)
+        return _notice(id, "notifications/subscriptions/acknowledged", notifications=granted)
 
     def _offer(self) -> Message:
         instructions = INSTRUCTIONS if self.catalog.tools() else ""
@@ -183,3 +183,52 @@ class Handshake:
     def _list(self) -> Message:
         self.listed = self.tools()
         return {"tools": self.listed}
+
+
+def is_stateless(message: Message) -> bool:
+    """Whether it is of MCP 2026-07-28 or later."""
+    return jsonrpc.is_stamped(message) or message.get("method") in STATELESS_METHODS
+
+
+def stamp_error(request: Message) -> Message | None:
+    """The error that a request with an incomplete stamp, or with another version's, is owed."""
+    meta = jsonrpc.meta(request)
+    asked = meta.get(VERSION_KEY)
+    if not isinstance(asked, str) or not isinstance(meta.get(CAPABILITIES_KEY), dict):
+        text = f'"_meta" needs the string "{VERSION_KEY}" and the object "{CAPABILITIES_KEY}".'
+        return jsonrpc.error(request["id"], jsonrpc.INVALID_PARAMS, text)
+    if asked != STATELESS_VERSION:
+        text = f"Unsupported protocol version. Use {STATELESS_VERSION}, or send initialize for an older one."
+        versions = {"supported": [STATELESS_VERSION], "requested": asked}
+        return jsonrpc.error(request["id"], jsonrpc.UNSUPPORTED_VERSION, text, versions)
+    return None
+
+
+def may_receive(request: Message, reply: Message) -> bool:
+    """An older server may send requests of its own, and logs that nobody asked for."""
+    if not jsonrpc.is_stamped(request):
+        return True
+    if reply.get("method") == "notifications/message":
+        return META_PREFIX + "logLevel" in jsonrpc.meta(request)
+    return not jsonrpc.is_request(reply)
+
+
+def completed(request: Message, reply: Message) -> Message:
+    """The reply, with the fields that the request's version wants in a result."""
+    if not jsonrpc.is_stamped(request) or not isinstance(result := reply.get("result"), dict):
+        return reply
+    result = {"resultType": "complete"} | result
+    method = request["method"]
+    cacheable = method.endswith("/list") or method in ("server/discover", "resources/read")
+    if cacheable and result["resultType"] == "complete":
+        result = {"ttlMs": 0, "cacheScope": "private"} | result  # The settings may change at any time.
+    meta = given if isinstance(given := result.get("_meta"), dict) else {}
+    return reply | {"result": result | {"_meta": meta | {META_PREFIX + "serverInfo": OVMEM}}}
+
+
+def _notice(subscription: object, method: str, **params: object) -> Message:
+    return {"jsonrpc": "2.0", "method": method, "params": params | _subscription_meta(subscription)}
+
+
+def _subscription_meta(subscription: object) -> Message:
+    return {"_meta": {META_PREFIX + "subscriptionId": subscription}}

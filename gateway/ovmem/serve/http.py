@@ -4,7 +4,7 @@ import base64
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 import anyio
 import uvicorn
@@ -17,10 +17,10 @@ from starlette.types import Receive, Scope, Send
 
 from ovmem.app import App
 from ovmem.errors import OvmemError
-from ovmem.openviking.stateless import headers as mirrored
-from ovmem.serve import http_guard, stateless
+from ovmem.openviking.mcp import VERSION_HEADER, mirrored_headers
+from ovmem.serve import http_guard
 from ovmem.serve.core import open_gateway
-from ovmem.serve.handshake import PROTOCOL_VERSIONS
+from ovmem.serve.handshake import PROTOCOL_VERSIONS, is_stateless, stamp_error
 from ovmem.serve.http_guard import Refusal
 from ovmem.serve.http_sessions import HttpSession, HttpSessions, Replies
 from ovmem.system import paths
@@ -79,7 +79,8 @@ class Endpoint:
         request = Request(scope, receive)
         try:
             http_guard.check(request.headers, self._token)
-            async with self._response(request) as response:
+            with ExitStack() as streams:  # They stay open for as long as the response is being sent.
+                response = await self._response(request, streams)
                 await response(scope, receive, send)
         except Refusal as refusal:
             answer = jsonrpc.error(None, jsonrpc.INVALID_REQUEST, str(refusal))
@@ -89,86 +90,65 @@ class Endpoint:
         except ClientDisconnect:
             pass
 
-    @asynccontextmanager
-    async def _response(self, request: Request) -> AsyncIterator[Response]:
-        """The block lasts for as long as the response is being sent."""
+    async def _response(self, request: Request, streams: ExitStack) -> Response:
         match request.method:
             case "POST":
-                message = jsonrpc.parse(await _body(request))
-                version = request.headers.get("mcp-protocol-version")
-                if stateless.applies(message) or version == jsonrpc.STATELESS_VERSION:
-                    async with self._stateless_response(request, message) as response:
-                        yield response
-                    return
-                opening = message.get("method") == "initialize" and "id" in message
-                session = self._sessions.open(self._project(request)) if opening else self._session(request)
-                if jsonrpc.is_request(message):
-                    with session.request(message) as replies:
-                        yield await self._answer(request, session, replies)
-                else:
-                    session.accept(message)
-                    yield Response(status_code=202)
+                return await self._post(request, jsonrpc.parse(await _body(request)), streams)
             case "GET":
                 session = self._session(request)
-                with session.listen() as notices:
-                    yield EventSourceResponse(
-                        {"data": self._encode(session, notice).decode()} async for notice in notices
-                    )
+                return EventSourceResponse(
+                    self._events(session, None, streams.enter_context(session.listen()))
+                )
             case "DELETE":
                 self._sessions.end(self._session(request))
-                yield Response(status_code=200)
-            case _:
-                raise Refusal(405, "Use POST, GET or DELETE.", {"Allow": "POST, GET, DELETE"})
+                return Response(status_code=200)
+        raise Refusal(405, "Use POST, GET or DELETE.", {"Allow": "POST, GET, DELETE"})
 
-    @asynccontextmanager
-    async def _stateless_response(self, request: Request, message: Message) -> AsyncIterator[Response]:
-        if not jsonrpc.is_request(message):  # Nothing else has a meaning without a session.
-            yield Response(status_code=202)
-        elif refusal := _mismatch(request, message, self._sessions.catalog.tools()) or stateless.refusal(
-            message
-        ):
-            yield _json(jsonrpc.encode(refusal), 400)
+    async def _post(self, request: Request, message: Message, streams: ExitStack) -> Response:
+        if is_stateless(message) or request.headers.get(VERSION_HEADER) == jsonrpc.STATELESS_VERSION:
+            if not jsonrpc.is_request(message):  # Nothing else has a meaning without a session.
+                return Response(status_code=202)
+            if error := _mismatch(request, message, self._sessions.catalog.tools()) or stamp_error(message):
+                return _json(jsonrpc.encode(error), 400)
+            session = self._sessions.open(self._project(request), stateless=True)
+        elif message.get("method") == "initialize" and "id" in message:
+            session = self._sessions.open(self._project(request))
         else:
-            session = self._sessions.shared(self._project(request))
-            with session.stateless_request(message) as replies:
-                yield await self._answer(request, session, replies)
+            session = self._session(request)
+        if jsonrpc.is_request(message):
+            return await self._answer(request, session, streams.enter_context(session.request(message)))
+        session.accept(message)
+        return Response(status_code=202)
 
     async def _answer(self, request: Request, session: HttpSession, replies: Replies) -> Response:
-        headers = {} if session.shared else {"Mcp-Session-Id": session.id}
+        headers = {} if session.stateless else {"Mcp-Session-Id": session.id}
         # Only a stream shows that the client has hung up.
-        streams = session.shared or "text/event-stream" in request.headers.get("accept", "")
-        early: list[Message] = []
-        with anyio.move_on_after(PLAIN_WITHIN_S if streams else None):
+        may_stream = session.stateless or "text/event-stream" in request.headers.get("accept", "")
+        reply = None
+        with anyio.move_on_after(PLAIN_WITHIN_S if may_stream else None):
             async for reply in replies:
                 if "method" not in reply:
-                    status = (
-                        STATUSES.get((reply.get("error") or {}).get("code", 0), 200)
-                        if session.shared
-                        else 200
-                    )
-                    return _json(self._encode(session, reply), status, headers)
-                if streams:
-                    early.append(reply)
+                    code = (reply.get("error") or {}).get("code", 0) if session.stateless else 0
+                    return _json(self._encode(session, reply), STATUSES.get(code, 200), headers)
+                if may_stream:
                     break
-        if not streams:  # It was cancelled.
+        if not may_stream:  # It was cancelled.
             return Response(status_code=202)
+        return EventSourceResponse(self._events(session, reply, replies), headers=headers)
 
-        async def events() -> AsyncIterator[dict[str, str]]:
-            for reply in early:
-                yield {"data": self._encode(session, reply).decode()}
-            async for reply in replies:
-                yield {"data": self._encode(session, reply).decode()}
-                if "method" not in reply:
-                    break
-
-        return EventSourceResponse(events(), headers=headers)
+    async def _events(self, session: HttpSession, first: Message | None, rest: Replies) -> AsyncIterator[str]:
+        """They end with a request's answer."""
+        if first:
+            yield self._encode(session, first).decode()
+        async for reply in rest:
+            yield self._encode(session, reply).decode()
+            if "method" not in reply:
+                break
 
     def _session(self, request: Request) -> HttpSession:
-        version = request.headers.get("mcp-protocol-version", PROTOCOL_VERSIONS[0])
+        version = request.headers.get(VERSION_HEADER, PROTOCOL_VERSIONS[0])
         if version not in PROTOCOL_VERSIONS:
-            raise Refusal(
-                400, f"A session speaks one of the protocol versions {', '.join(PROTOCOL_VERSIONS)}."
-            )
+            raise Refusal(400, f"A session speaks one of these versions: {', '.join(PROTOCOL_VERSIONS)}.")
         return self._sessions.get(request.headers.get("mcp-session-id"))
 
     def _project(self, request: Request) -> str:
@@ -196,10 +176,8 @@ def _mismatch(request: Request, message: Message, tools: list[Message]) -> Messa
         return None
     called = message["params"].get("name") if message["method"] == "tools/call" else None
     schema = next((tool.get("inputSchema") for tool in tools if tool["name"] == called), None)
-    expected = mirrored(message, schema) | {
-        "mcp-protocol-version": str(jsonrpc.meta(message)[jsonrpc.VERSION_KEY])
-    }
-    for name, value in expected.items():
+    version = {VERSION_HEADER: str(jsonrpc.meta(message)[jsonrpc.VERSION_KEY])}
+    for name, value in (mirrored_headers(message, schema) | version).items():
         if [_decoded(given) for given in request.headers.getlist(name)] != [_decoded(value)]:
             text = f"Send the header {name} once, with the value that the message has."
             return jsonrpc.error(message["id"], jsonrpc.HEADER_MISMATCH, text)

@@ -15,25 +15,26 @@ from ovmem.app import App
 from ovmem.serve.client import Client
 from ovmem.serve.handshake import Catalog, Handshake
 from ovmem.serve.http_guard import Refusal
+from ovmem.text import jsonrpc
 from ovmem.text.jsonrpc import Message
 
 MAX_SESSIONS = 256
 MAX_IDLE_S = 3600.0
 
+Sender = MemoryObjectSendStream[Message]
 Replies = MemoryObjectReceiveStream[Message]
 
 
 class HttpSession:
-    def __init__(self, app: App, catalog: Catalog, project: str) -> None:
+    def __init__(self, app: App, catalog: Catalog, project: str, *, stateless: bool) -> None:
         self.id = secrets.token_urlsafe(24)
         self.project = project
-        self.shared = False
-        self.handshake = Handshake(catalog)
+        self.stateless = stateless
         self.used_at = anyio.current_time()
-        self._client = Client(app, self.handshake, cwd=project, serves_hooks=False)
+        self._handshake = Handshake(catalog)
+        self._client = Client(app, self._handshake, cwd=project, serves_hooks=False)
         # By request id; under None is the stream for notices that belong to no request.
-        self._streams: dict[object, MemoryObjectSendStream[Message]] = {}
-        self._listeners: dict[object, Handshake] = {None: self.handshake}  # By the key of their stream.
+        self._streams: dict[object, tuple[Sender, Handshake]] = {}
 
     @property
     def busy(self) -> bool:
@@ -41,82 +42,64 @@ class HttpSession:
 
     def accept(self, message: Message) -> None:
         """Take a message that is owed no answer."""
-        if message.get("method") == "notifications/cancelled":
-            cancelled = message.get("params", {}).get("requestId")
-            if isinstance(cancelled, str | int):
-                self._end(cancelled)
+        if (cancelled := jsonrpc.cancelled_id(message)) is not None:
+            self._end(cancelled)
         if message.get("method") != "notifications/initialized":
             self._client.receive(message, lambda _: None)
 
     @contextmanager
     def request(self, message: Message) -> Iterator[Replies]:
-        """Its progress, then its answer. A client that hangs up has not cancelled it, so it runs on."""
-        if message["id"] in self._streams:
+        """Its progress, then its answer. Hanging up cancels only a stateless request."""
+        key, handshake = message["id"], self._handshake
+        if self.stateless:  # Another client may be using the same id.
+            key, handshake = secrets.token_hex(8), Handshake(handshake.catalog)
+        elif key in self._streams:
             raise Refusal(400, "A request with this id is still running.")
-        with self._stream(message["id"]) as (sender, replies):
-
-            def send(reply: Message) -> None:
-                with suppress(anyio.ClosedResourceError):
-                    sender.send_nowait(reply)
-
-            if answer := self.handshake.answer(message):
-                send(answer)
-            else:
-                self._client.receive(message, send)
-            yield replies
-
-    @contextmanager
-    def stateless_request(self, message: Message) -> Iterator[Replies]:
-        """Its progress, then its answer. Hanging up cancels it."""
-        key = secrets.token_hex(8)  # Another client may be using the same id.
-        handshake = self._listeners[key] = Handshake(self.handshake.catalog)
-        with self._stream(key) as (sender, replies):
+        with self._stream(key, handshake) as (sender, replies):
 
             def send(reply: Message) -> None:
                 with suppress(anyio.ClosedResourceError):
                     sender.send_nowait(reply if "method" in reply else reply | {"id": message["id"]})
 
-            try:
-                if answer := handshake.answer(message):
-                    send(answer)
-                else:
-                    self._client.receive(message | {"id": key}, send)
-                yield replies
-            finally:
-                del self._listeners[key]
-                self._client.cancel(key)
+            if answer := handshake.answer(message):
+                send(answer)
+            else:
+                self._client.receive(message | {"id": key}, send)
+            yield replies
 
     @contextmanager
     def listen(self) -> Iterator[Replies]:
         self._end(None)  # A client that reconnects has given up its earlier stream.
-        with self._stream(None) as (_, notices):
+        with self._stream(None, self._handshake) as (_, notices):
             yield notices
 
     def announce_tools(self) -> None:
-        for key, handshake in self._listeners.items():
-            if stream := self._streams.get(key):
+        for key, (sender, handshake) in self._streams.items():
+            if self.stateless or key is None:
                 for notice in handshake.change_notices():
-                    stream.send_nowait(notice)
+                    sender.send_nowait(notice)
 
     async def close(self) -> None:
         self._end(None)
         await self._client.finish(0)
 
     @contextmanager
-    def _stream(self, key: object) -> Iterator[tuple[MemoryObjectSendStream[Message], Replies]]:
+    def _stream(self, key: object, handshake: Handshake) -> Iterator[tuple[Sender, Replies]]:
         sender, receiver = anyio.create_memory_object_stream[Message](math.inf)
-        self._streams[key] = sender
+        self._streams[key] = stream = sender, handshake
         with sender, receiver:
             try:
                 yield sender, receiver
             finally:
                 self.used_at = anyio.current_time()
-                if self._streams.get(key) is sender:
+                if self._streams.get(key) is stream:
                     del self._streams[key]
+                if self.stateless:
+                    self._client.cancel(key)
 
     def _end(self, key: object) -> None:
         if stream := self._streams.pop(key, None):
-            stream.close()
+            stream[0].close()
 
 
 class HttpSessions:
@@ -128,23 +111,18 @@ class HttpSessions:
         self._watcher = Client(app, Handshake(self.catalog), serves_hooks=False)
         self._open: dict[str, HttpSession] = {}
 
-    def open(self, project: str) -> HttpSession:
+    def open(self, project: str, *, stateless: bool = False) -> HttpSession:
+        """A new session, or else the one that a project's ``stateless`` requests share."""
         self._watcher.note_activity()
+        for session in self._open.values():
+            if stateless and session.stateless and session.project == project:
+                return session
         if len(self._open) >= MAX_SESSIONS:
             if not (idle := self._idle()):
                 raise Refusal(503, f"{MAX_SESSIONS} sessions are busy.", {"Retry-After": "5"})
             self.end(min(idle, key=lambda session: session.used_at))
-        session = HttpSession(self._app, self.catalog, project)
+        session = HttpSession(self._app, self.catalog, project, stateless=stateless)
         self._open[session.id] = session
-        return session
-
-    def shared(self, project: str) -> HttpSession:
-        self._watcher.note_activity()
-        for session in self._open.values():
-            if session.shared and session.project == project:
-                return session
-        session = self.open(project)
-        session.shared = True
         return session
 
     def get(self, id: str | None) -> HttpSession:

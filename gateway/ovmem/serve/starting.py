@@ -105,7 +105,7 @@ def _become_core(address_file: str, run_command: RunCommand, announcing: int) ->
     try:
         os.setsid()
         if not os.fork():  # Or a host that kills its children's children would end the core too.
-            processes.drafts.clear()
+            processes.temporary_files.clear()
             nothing = os.open(os.devnull, os.O_RDWR)
             # Replaced and not closed: the gateway's objects still own these numbers.
             for descriptor in map(int, os.listdir("/proc/self/fd")):

@@ -25,7 +25,7 @@ def serve(host: str, packages: str | None, run_command: RunCommand, *, listens: 
     parent = os.getppid() if listens else None
     # Before the handshake: a host may run its first hook command at once, and that waits for this to go.
     if marker := paths.gateway_starting(os.environ, host, parent) if listens else None:
-        processes.mark(marker)
+        processes.touch_temporary(marker)
     pipes = Pipes(Handshake(Catalog(dict(os.environ), host)))
     for number in (_signal.SIGINT, _signal.SIGTERM):
         _signal.signal(number, lambda received, _: processes.leave(128 + received))
@@ -67,7 +67,7 @@ class Pipes:
     def announce_tools(self) -> None:
         """Tell the host if its tool list is out of date."""
         with self._writing:
-            for notice in self.handshake.news():
+            for notice in self.handshake.due_notices():
                 self.send(notice)
 
     def attach(self, receiver: Receiver | None) -> None:

@@ -15,10 +15,7 @@ IN_USE_WAITS_S = (0.002, 0.01, 0.04, 0.15, 0.3)
 
 
 def private_folder(folder: Path) -> Path:
-    """Create ``folder`` and its missing parents, each with mode 0700."""
-    if not folder.is_dir():
-        private_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
+    processes.make_private_folder(str(folder))
     return folder
 
 
@@ -41,7 +38,7 @@ def replace(
     """
     path = _target(path)
     draft = private_folder(path.parent) / f".{path.name}.{os.urandom(4).hex()}.tmp"
-    processes.drafts.add(str(draft))
+    processes.temporary_files.add(str(draft))
     try:
         with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.write(data)
@@ -57,7 +54,7 @@ def replace(
                 break
     finally:
         draft.unlink(missing_ok=True)
-        processes.drafts.discard(str(draft))
+        processes.temporary_files.discard(str(draft))
     if durable and os.name == "posix":  # Windows cannot open a folder.
         folder = os.open(path.parent, os.O_RDONLY)
         try:

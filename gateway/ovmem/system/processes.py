@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 _children: set[int] = set()
-drafts: set[str] = set()  # Files that are being written, and that an early exit must not leave behind.
+temporary_files: set[str] = set()  # An early exit must not leave them behind.
 
 
 class Signal:
@@ -96,7 +96,7 @@ def hand_over(command: list[str], stdin: bytes) -> None:
 
 def try_lock(path: str) -> int | None:
     """Lock a file until the returned descriptor is closed, or we end. None if another process holds it."""
-    descriptor = _open_private(path)
+    descriptor = open_private(path)
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -122,19 +122,19 @@ def is_at(descriptor: int, path: str) -> bool:
         return False
 
 
-def mark(path: str) -> None:
+def touch_temporary(path: str) -> None:
     """Create or touch an empty file that ``leave`` removes. A disk that refuses is no error."""
     try:
-        os.close(_open_private(path))
+        os.close(open_private(path))
         os.utime(path)
     except OSError:
         return
-    drafts.add(path)
+    temporary_files.add(path)
 
 
 def remove(path: str) -> None:
     """Delete a file if that can be done."""
-    drafts.discard(path)
+    temporary_files.discard(path)
     try:  # noqa: SIM105 - contextlib is 2 ms of the handshake.
         os.unlink(path)
     except OSError:
@@ -148,18 +148,22 @@ def leave(status: int) -> None:
             os.kill(pid, 15)
         except OSError:
             pass
-    for draft in tuple(drafts):
-        remove(draft)
+    for path in tuple(temporary_files):
+        remove(path)
     os._exit(status)
 
 
-def _open_private(path: str) -> int:
-    """Like ``files.private_file``, without its imports."""
-    _make_folder(os.path.dirname(path))
-    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+def open_private(path: str) -> int:
+    """Open a file to read and write. If it is missing, create it with mode 0600, in private folders."""
+    try:
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        make_private_folder(os.path.dirname(path))
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
-def _make_folder(path: str) -> None:
-    if not os.path.lexists(path) and (parent := os.path.dirname(path)) != path:
-        _make_folder(parent)
+def make_private_folder(path: str) -> None:
+    """Create a folder and its missing parents, each with mode 0700."""
+    if path and not os.path.isdir(path) and (parent := os.path.dirname(path)) != path:
+        make_private_folder(parent)
         os.makedirs(path, 0o700, exist_ok=True)

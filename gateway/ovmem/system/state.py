@@ -10,7 +10,7 @@ import os
 import time
 import zlib
 
-from ovmem.system import paths
+from ovmem.system import paths, processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def write(env: Mapping[str, str], name: str, fields: Mapping[str, object]) -> No
     """
     data = json.dumps({**fields, "ts": int(time.time() * 1000)}).encode()
     try:
-        descriptor = _opened(_path(env, name))
+        descriptor = processes.open_private(_path(env, name))
         try:
             os.write(descriptor, data.ljust(os.fstat(descriptor).st_size))
         finally:
@@ -58,17 +58,6 @@ def write_for(env: Mapping[str, str], session_id: str, name: str, fields: Mappin
 def of_session(session_id: str, name: str) -> str:
     """The name under which ``write_for`` keeps a session's own record."""
     return f"{SESSIONS}/{zlib.crc32(session_id.encode(errors='replace')):08x}-{name}"
-
-
-def _opened(path: str) -> int:
-    try:
-        return os.open(path, os.O_WRONLY)
-    except FileNotFoundError:
-        from pathlib import Path
-
-        from ovmem.system import files
-
-        return os.open(files.private_file(Path(path)), os.O_WRONLY)
 
 
 def _path(env: Mapping[str, str], name: str) -> str:

@@ -13,7 +13,6 @@ SAME_STAMP_NS = 2_000_000_000
 class Watch:
     def __init__(self) -> None:
         self._missing: set[str] = set()
-        self._missing_folders: set[str] = set()  # Each stands for all the missing files inside it.
         self._stamps: dict[str, object] = {}
         self._recent: dict[str, tuple[int, bytes]] = {}
 
@@ -22,7 +21,6 @@ class Watch:
         if _is_there(path):
             return True
         self._missing.add(path)
-        self._missing_folders.add(_outermost_missing(path))
         return False
 
     def read(self, path: str, limit_bytes: int = 4 << 20) -> bytes | None:
@@ -46,11 +44,8 @@ class Watch:
         return content
 
     def changed(self) -> bool:
-        if any(map(_is_there, self._missing_folders)):
-            folders = set(map(_outermost_missing, self._missing))
-            if any(map(_is_there, self._missing)):
-                return True
-            self._missing_folders = folders
+        if any(map(_is_there, self._missing)):
+            return True
         try:
             for path, seen in self._stamps.items():
                 if stamp(path) != seen:
@@ -69,12 +64,6 @@ class Watch:
 
 def _is_there(path: str) -> bool:
     return os.access(path, os.F_OK)  # Cheaper than a stat, which raises.
-
-
-def _outermost_missing(path: str) -> str:
-    while (parent := os.path.dirname(path)) != path and not _is_there(parent):
-        path = parent
-    return path
 
 
 def _content(path: str) -> bytes:

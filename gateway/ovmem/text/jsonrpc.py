@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 
+from ovmem import __version__
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -25,7 +27,10 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
-# From this version of MCP on, each request bears a stamp in its `_meta`.
+CANCELLED = "notifications/cancelled"
+OVMEM = {"name": "ovmem", "version": __version__}  # As a server and as a client.
+
+# From this version of MCP on, each request has a stamp, these keys in its `_meta`, in place of `initialize`.
 STATELESS_VERSION = "2026-07-28"
 META_PREFIX = "io.modelcontextprotocol/"
 VERSION_KEY = META_PREFIX + "protocolVersion"
@@ -95,6 +100,12 @@ def encode(message: Message) -> bytes:
 
 def is_request(message: Message) -> bool:
     return "method" in message and "id" in message
+
+
+def cancelled_id(message: Message) -> str | float | None:
+    """The id of the request that this message cancels, if it cancels one."""
+    id = message.get("params", {}).get("requestId") if message.get("method") == CANCELLED else None
+    return id if isinstance(id, str | int | float) else None
 
 
 def meta(message: Message) -> Message:

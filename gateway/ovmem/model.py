@@ -150,6 +150,11 @@ class Message:
     branch: str = ""  # The git branch at that moment, if it is known,
     worktree: str = ""  # and the checkout's folder.
 
+    @property
+    def opens_turn(self) -> bool:
+        """Whether it is a prompt, and not something that the user added within a turn."""
+        return self.speaker is Speaker.USER and not self.aside
+
 
 def repeats_start(title: str, text: str) -> bool:
     """Whether a title is only the start of its text, as a derived one is, and so says nothing more."""

@@ -25,7 +25,8 @@ PLAIN = 0.7  # A first prompt that matches so well gets more room.
 # How strong an exchange's best passage must be: in a note, for a later change there, and in a list.
 RELATED, CHANGING, LISTED = 0.42, 0.35, 0.25
 NEW_WORDS = 1.6  # What a later prompt's new words must weigh in one passage,
-NEW_WORDS_ASKED = 0.7  # or those of a question, in a leading passage that matches well.
+NEW_WORDS_ASKED = 0.5  # or those of a question, in a leading passage that matches well,
+ANSWERING = 1.35  # and what they and that passage's strength must come to together.
 FIRST_WIDTH, NOTE_WIDTH, LISTED_WIDTH = 2_000, 1_200, 5_950
 SAME_PROMPT = 0.6  # The share of their words that two prompts for one chore have in common.
 LEADERS = 4  # So many passages decide whether a later prompt gets a note, and so many exchanges fit in one.
@@ -214,8 +215,11 @@ def _why_silent(
     if strength_of(matches) < STRONG:
         return Silence.NO_MATCH
     if held.searched and max(new.values()) < NEW_WORDS:
-        leaders = (each for each in matches[:LEADERS] if new.get(each.number, 0.0) >= NEW_WORDS_ASKED)
-        if not any(each.strength >= STRONG for each in leaders):
+        leaders = [(each.strength, new.get(each.number, 0.0)) for each in matches[:LEADERS]]
+        if not any(
+            strength >= STRONG and words >= NEW_WORDS_ASKED and strength + words >= ANSWERING
+            for strength, words in leaders
+        ):
             return Silence.NO_NEW_SUBJECT
     if held.searched and matches[0].key in held.passages:
         return Silence.HELD

@@ -16,7 +16,6 @@ from ovmem.errors import StoreError
 from ovmem.memories import storing
 from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
 from ovmem.outbox.facts import Fact
-from ovmem.recall.marks import is_guess
 from ovmem.text import rules, stances, tombstones
 from ovmem.text.plural import counted
 from ovmem.text.rules import RULE_CHARS, Lesson
@@ -67,7 +66,7 @@ def in_force(ctx: Context) -> list[Entry]:
 
 def review_guesses(ctx: Context) -> list[str]:
     """Turn the rules that version 0.2 guessed into suggestions. More may come with any sync or import."""
-    guesses = list(filter(is_guess, ctx.store.tagged(LEARNED, View(everything=True))))
+    guesses = list(filter(rules.is_guess, ctx.store.tagged(LEARNED, View(everything=True))))
     said = {}
     with suppress(StoreError):  # A guess is no order, even if the history cannot be read.
         sources = ctx.store.history.with_ids({rule.turn for rule in guesses if rule.turn})

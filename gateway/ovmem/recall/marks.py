@@ -4,21 +4,15 @@ from dataclasses import replace
 
 from ovmem.app import Context
 from ovmem.config import checkout
-from ovmem.model import LEARNED, MUTED, PINNED, SUGGESTED, Entry, Kind, Silence, View
+from ovmem.model import MUTED, PINNED, SUGGESTED, Entry, Kind, Silence, View
 from ovmem.outbox.facts import Fact
 from ovmem.recall.ranking import Ranked
 from ovmem.store.exchanges import Exchange
 from ovmem.store.layout import content_id
-from ovmem.text.rules import is_unmistakable
+from ovmem.text.rules import is_guess
 from ovmem.text.typed import one_line
 
 BRANCH_CHARS = 80
-
-
-def is_guess(entry: Entry) -> bool:
-    """Whether it is a suggestion, or a rule that version 0.2 guessed and the next briefing makes one."""
-    is_unreviewed = LEARNED in entry.tags and PINNED not in entry.tags and entry.origin == "store"
-    return SUGGESTED in entry.tags or (is_unreviewed and not is_unmistakable(entry.text))
 
 
 def why_withheld(ctx: Context, entry: Entry) -> Silence | None:

@@ -16,7 +16,7 @@ from ovmem.errors import ServerError
 from ovmem.model import Entry, Hit, Kind, Silence, View
 from ovmem.recall import references
 from ovmem.recall.candidates import Pool, local_pools, server_pools
-from ovmem.recall.marks import annotated, is_guess, why_withheld
+from ovmem.recall.marks import annotated, why_withheld
 from ovmem.recall.past import LISTED_WIDTH, Held, ask_history
 from ovmem.recall.periods import Period
 from ovmem.recall.ranking import Ranked, rank_pools
@@ -25,6 +25,7 @@ from ovmem.store import Store
 from ovmem.store.history import History
 from ovmem.text import cues, filters, terms
 from ovmem.text.masking import mask
+from ovmem.text.rules import is_guess
 
 NEIGHBOUR_CHARS = 1_500
 LINE_CHARS = 50  # What a listed memory costs beside its text.

@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ovmem.model import MemoryType
+from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, MemoryType
 from ovmem.text.patterns import Lazy
 from ovmem.text.prose import Sentence, own_sentences
 
@@ -150,6 +150,12 @@ def lessons(prompt: str) -> list[Lesson]:
 @lru_cache(maxsize=1024)
 def is_unmistakable(rule: str) -> bool:
     return any(lesson.type == "preference" for lesson in lessons(rule))
+
+
+def is_guess(entry: Entry) -> bool:
+    """Whether it is a suggestion, or a rule that version 0.2 guessed and the next briefing makes one."""
+    is_unreviewed = LEARNED in entry.tags and PINNED not in entry.tags and entry.origin == "store"
+    return SUGGESTED in entry.tags or (is_unreviewed and not is_unmistakable(entry.text))
 
 
 def cued(prompt: str, *, refusal: bool = False) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 import stat
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovmem.capture import recorder
+from ovmem.capture import recorder, tracking
 from ovmem.hosts import json_lines, registry
 from ovmem.hosts.claude_code import transcript as reader
 from ovmem.hosts.interface import Cursor
@@ -141,8 +142,21 @@ def test_only_new_lines_are_read(transcript):
     assert [said.text for said in host.read(transcript.path, cursor)[0]] == ["new"]
 
 
-def test_a_reply_that_lands_after_stop_is_still_sent(home, server, gateway, transcript):
+# The second reading waits for the reply, which the test may be too slow to write within the host's delay.
+AFTER_THE_REPLY = """
+import pathlib, time
+from ovmem.memories import filing
+def catch_up(app, name, catch_up=filing.catch_up):
+    while b"late answer" not in pathlib.Path(app.outbox.sessions.get(name).transcript).read_bytes():
+        time.sleep(0.01)
+    catch_up(app, name)
+filing.catch_up = catch_up
+"""
+
+
+def test_a_reply_that_lands_after_stop_is_still_sent(home, server, project, transcript):
     home.connect(server, captureAssistantTurns=True)
+    gateway = home.serve(cwd=project, patch=AFTER_THE_REPLY)
     transcript.user("question")
 
     assert gateway.hook("Stop", **transcript.fields) == {}
@@ -197,6 +211,19 @@ def test_turns_from_while_capture_was_off_are_never_sent(home, server, gateway, 
 
     assert end(transcript.fork()) == ["public"]
     assert not home.files_holding("private") and not home.files_holding("interrupted")
+
+
+def test_a_late_reading_from_while_capture_was_off_does_not_lose_the_next_turn(home, server, agent, project):
+    home.connect(server, autoCapture=False)
+    (session := agent.session(project)).turn("private")
+    late = filing.context_of(agent.app, agent.app.outbox.sessions.get(session.name))
+    home.connect(server)
+    session.prompt("public")
+
+    recorder.record(late, tracking.OFF)
+    session.stop()
+
+    assert agent.sync(server) == ["public"]
 
 
 def test_a_killed_session_with_capture_off_is_not_sent_by_one_with_it_on(home, server, transcript):
@@ -271,7 +298,10 @@ def test_no_secret_reaches_a_request_or_any_of_our_files(home, start_standin, pr
     for secret in (TOKEN, "hunter2secret", server.key, "diagnosis", "bulkbulk"):
         assert secret not in sent
         assert [file.name for file in home.files_holding(secret)] in ([], ["ovcli.conf"])
-    modes = {stat.S_IMODE(path.stat().st_mode) for path in home.openviking.rglob("*")}
+    modes = set()
+    for path in home.openviking.rglob("*"):
+        with suppress(FileNotFoundError):  # The core is still renaming its drafts.
+            modes.add(stat.S_IMODE(path.stat().st_mode))
     assert modes == {0o600, 0o700}
 
 
@@ -391,7 +421,7 @@ def test_a_rewind_marks_the_turns_that_it_took_back_and_no_others(agent, project
     session.name = ctx.session.name
 
     for part in (said, said) if importing else (said[:4], said[4:], said):
-        recorder.record(ctx, recorder.LOCAL, messages=part, importing=importing)
+        recorder.record(ctx, tracking.LOCAL, messages=part, importing=importing)
         filing.file(ctx)
 
     assert [each.title for each in history_of(agent, session) if not each.rewound] == ["kept", "instead"]

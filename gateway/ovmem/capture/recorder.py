@@ -91,6 +91,9 @@ def record(
     last_words = None if reply is None else _judged_reply(ctx, reply, judged)
     # One transaction: a cursor that moved without its messages would lose them for good.
     with outbox.transaction():
+        saved = record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
+        if saved.route not in (None, route) and not (folder or close or importing):
+            return 0  # A prompt has changed the route since the caller looked, so its hooks read on.
         batch = _Batch(ctx, route, folder, importing, learning)
         batch.inherit(messages)
         batch.take_all(judged, last_words)
@@ -98,7 +101,6 @@ def record(
             batch.report_to_parent([verdict.message for _, verdict in judged])
         threshold = 0 if commit or close else ctx.settings.commit_token_threshold
         committed, pending = outbox.queue.add_commit(session.name, from_tokens=threshold)
-        saved = record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
         saved.messages += batch.queued
         saved.commits += committed
         saved.route, saved.open, saved.settled = route, not close, ctx.session_project.as_json()

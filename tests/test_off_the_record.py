@@ -148,7 +148,7 @@ def test_a_fork_with_no_transcript_yet_is_paused_if_its_parent_is(
     home, agent, project, session, quiet_s, paused
 ):
     session.turn("pause memory")
-    replied_s = time.time()
+    replied_s = session.transcript.path.stat().st_mtime
     fork = agent.session(project)
 
     fork.hook("SessionStart", source="fork", seconds_since_last_response=time.time() - replied_s + quiet_s)

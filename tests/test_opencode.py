@@ -157,6 +157,7 @@ def test_a_turn_fetches_no_more_as_the_conversation_grows(home, server, host):
     for prompt in prompts:
         host.prompt(prompt)
         host.reply("Done.")
+        wait_until(lambda prompt=prompt: home.files_holding(prompt))  # Saves that lag fetch more at once.
     host.dispose()
 
     assert host.fetched() <= 20 * len(prompts)
@@ -199,7 +200,9 @@ def test_a_missing_core_is_named_once_and_fails_nothing(home, project):
 
 @pytest.mark.real
 def test_a_core_that_hangs_fails_no_prompt_and_is_ended_with_the_host(home, project):
-    host = shim.Host(home, project, core=[sys.executable, "-c", "import time; time.sleep(600)"])
+    host = shim.Host(
+        home, project, core=[sys.executable, "-c", "import time; time.sleep(600)"], long_waits=False
+    )
     assert host.prompt("One.") == ""
     core = core_of(host)
 

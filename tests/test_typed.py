@@ -171,8 +171,11 @@ def test_a_huge_pasted_line_stays_within_the_memory_limit_and_blocks_nothing(
 
     gateway.hook("Stop", **transcript.fields)
 
-    texts = wait_until(lambda: [text for session in server.sessions.values() for text in session.texts])
-    assert [text[:8] for text in texts] == ["🎉 token:", "afterwar"]
+    def held():
+        return [text[:8] for session in list(server.sessions.values()) for text in session.texts]
+
+    wait_until(lambda: "afterwar" in held())
+    assert held() == ["🎉 token:", "afterwar"]
     status = f"/proc/{home.cores()[0].pid}/status"
     with open(status, encoding="utf-8") as file:
         assert next(int(line.split()[1]) for line in file if line.startswith("VmHWM")) < 400 << 10

@@ -49,6 +49,10 @@ def ours(tool, **arguments):
     return {"tool": tool, "namespace": "mcp__ovmem", "input": arguments}
 
 
+def wait_for_history(home, text):
+    wait_until(lambda: any("history" in path.parts for path in home.files_holding(text)))
+
+
 def test_a_fix_found_in_claude_code_is_known_in_codex_and_the_other_way_round(codex, claude, home, project):
     home.env["OPENVIKING_NO_AUTO_INJECT"] = "1"  # So that nothing can come from the briefing.
     home.write(
@@ -56,6 +60,7 @@ def test_a_fix_found_in_claude_code_is_known_in_codex_and_the_other_way_round(co
     )
     claude.api.scripts["fix"] = [{"tool": "Bash", "input": {"command": "sh check.sh"}}, {"text": FIX}]
     claude.ask("go [[fix]]", "--allowedTools", "Bash", cwd=project)
+    wait_for_history(home, FIX)
     home.write(project / "build.sh", "echo 'fatal: cannot find module walrus-codec'; exit 2")
     codex.api.scripts["work"] = [
         {"tool": "exec", "input": 'await tools.exec_command({cmd: "sh check.sh", login: false})'},
@@ -67,6 +72,7 @@ def test_a_fix_found_in_claude_code_is_known_in_codex_and_the_other_way_round(co
 
     assert FIX in sent.partition("This error has come up before")[2]
 
+    wait_for_history(home, "make vendor")
     claude.api.scripts = {"build": [{"tool": "Bash", "input": {"command": "sh build.sh"}}]}
     sent = claude.ask("go [[build]]", "--allowedTools", "Bash", cwd=project)
     assert "make vendor" in sent.partition("This error has come up before")[2]

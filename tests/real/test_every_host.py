@@ -1,7 +1,7 @@
 """What holds in all five real hosts, and from one of them to another."""
 
 import json
-import socket
+import re
 import subprocess
 from contextlib import suppress
 from typing import NamedTuple
@@ -146,14 +146,12 @@ def test_after_undo_opencode_is_briefed_again_and_the_work_is_not_recalled(start
     agent, rule = start("opencode"), store_rule(home, project)
     home.write(".config/opencode/four-mem.jsonc", {"autoCaptureDelayMs": 0})
     agent.host.api.scripts["first"] = [{"text": ENDING}]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [agent.host.program, "serve", "--port", str(port)]
-    server = cleanup.enter_context(subprocess.Popen(command, cwd=project, env=home.env | agent.host.env))
+    command = [agent.host.program, "serve", "--port", "0"]
+    options = {"env": home.env | agent.host.env, "stdout": subprocess.PIPE, "text": True}
+    server = cleanup.enter_context(subprocess.Popen(command, cwd=project, **options))
     cleanup.callback(server.kill)
-    client = cleanup.enter_context(
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=90, trust_env=False)
-    )
+    url = next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+    client = cleanup.enter_context(httpx.Client(base_url=url, timeout=90, trust_env=False))
 
     def new_session():
         with suppress(httpx.TransportError):

@@ -68,7 +68,7 @@ def test_turns_reach_a_real_server_once_with_their_peer_and_without_recalled_tex
     opencode.ask(prompts[1], "--continue", cwd=project)
     opencode.ask(prompts[2], "--continue", "--fork", cwd=project)
 
-    wait_until(lambda: not shim.running_in(home), 5)
+    wait_until(lambda: not shim.running_in(home))
     assert home.run("sync", cwd=project).returncode == 0
     listed = opencode.run("session", "list", "--format", "json", cwd=project).stdout
     names = [f"oc-{session['id']}" for session in json.loads(listed)]

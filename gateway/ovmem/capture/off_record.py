@@ -6,9 +6,10 @@ file here, and the one at its transcript's cursor, which may lag.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -96,20 +97,27 @@ def any_paused(ctx: Context) -> bool:
     return any(state.load(str(file)).get("state") == Privacy.PAUSED for file in files)
 
 
-def was_off_since(ctx: Context, at: str | None) -> bool:
-    """Whether the session has been off the record at any moment from this ISO 8601 time on."""
-    if not (saved := _saved(ctx)):
-        return False
-    back_on = datetime.fromtimestamp(saved.get("ts", 0) / 1000, UTC).isoformat(timespec="milliseconds")
-    return bool(saved.get("state")) or (at or "") < back_on
-
-
 def set_present(ctx: Context, privacy: Privacy) -> None:
     assert ctx.session
     fields = {"state": privacy, "cc_session_id": ctx.session.id}
     state.write(ctx.app.env, state.of_session(ctx.session.id, STATE_FILE), fields)
     if privacy and present(ctx) is not privacy:
         raise StoreError(f"{paths.state(ctx.app.env)} cannot be written, so memory passed over this prompt.")
+
+
+def states_of(ctx: Context, messages: Sequence[Message], before: Privacy, *, stopping: bool) -> list[Privacy]:
+    """The state of each of a session's next messages. With ``stopping``, they end the present turn."""
+    assert ctx.session
+    if ctx.session.subagent:
+        off = before or (messages and _was_off_since(ctx, messages[0].at))
+        return [Privacy.PAUSED if off else Privacy.ON_RECORD] * len(messages)
+    states = list(accumulate(messages, Privacy.at, initial=before))[1:]
+    prompts = [at for at, message in enumerate(messages) if message.opens_turn]
+    if stopping and ctx.session.prompt and prompts and not states[-1]:
+        # The hook saw the prompt as it was typed, and a host may write it otherwise.
+        typed = present(ctx) or Privacy.ON_RECORD
+        states[prompts[-1] :] = [each or typed for each in states[prompts[-1] :]]
+    return states
 
 
 def on_record(messages: Iterable[Message]) -> Iterator[Message]:
@@ -125,6 +133,14 @@ def on_record(messages: Iterable[Message]) -> Iterator[Message]:
 def retells(message: Message) -> bool:
     """Whether it is a summary that names such a turn. A fork may hold the summary without the turn."""
     return message.speaker is Speaker.COMPACTION and bool(_MENTION.search(message.text))
+
+
+def _was_off_since(ctx: Context, at: str | None) -> bool:
+    """Whether the session has been off the record at any moment from this ISO 8601 time on."""
+    if not (saved := _saved(ctx)):
+        return False
+    back_on = datetime.fromtimestamp(saved.get("ts", 0) / 1000, UTC).isoformat(timespec="milliseconds")
+    return bool(saved.get("state")) or (at or "") < back_on
 
 
 def _saved(ctx: Context, session_id: str = "") -> dict[str, Any]:

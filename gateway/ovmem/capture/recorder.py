@@ -5,25 +5,13 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import accumulate
 
 from ovmem.app import Context
-from ovmem.capture import off_record
+from ovmem.capture import off_record, tracking
 from ovmem.capture.off_record import Privacy
 from ovmem.capture.policy import Place, Places, Verdict, judge
-from ovmem.capture.resuming import REREAD_BYTES, note_secrets
-from ovmem.capture.tracking import (
-    LOCAL,
-    OFF,
-    current_turn,
-    has_unkept_turns,
-    note_sent_until,
-    note_stored,
-    record_of,
-    route_for,
-    was_stored,
-    why_not_sent,
-)
+from ovmem.capture.resuming import note_secrets
+from ovmem.capture.tracking import LOCAL, OFF
 from ovmem.hosts.interface import Cursor
 from ovmem.hosts.json_lines import TOO_LONG
 from ovmem.model import Message, Speaker
@@ -33,20 +21,6 @@ from ovmem.outbox.turns import Use
 from ovmem.system import state
 from ovmem.text import commands
 from ovmem.text.typed import fingerprint
-
-__all__ = [
-    "LOCAL",
-    "OFF",
-    "REREAD_BYTES",
-    "current_turn",
-    "has_unkept_turns",
-    "note_sent_until",
-    "note_stored",
-    "record",
-    "route_for",
-    "was_stored",
-    "why_not_sent",
-]
 
 EARLIER_MESSAGES = 30  # Of a turn that is saved in parts, so many are searched for a failure.
 
@@ -73,7 +47,7 @@ def record(
     """
     assert ctx.session
     outbox, session = ctx.outbox, ctx.session
-    before = record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
+    before = tracking.record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
     cursor = Cursor(before.byte_offset, before.anchor)
     if messages is None:
         messages, cursor = ctx.host.read(session.transcript, cursor)
@@ -83,7 +57,7 @@ def record(
     if not (messages or reply is not None or commit or close):
         return 0
     if scripted:
-        messages = [replace(each, typed=False) if _opens_turn(each) else each for each in messages]
+        messages = [replace(each, typed=False) if each.opens_turn else each for each in messages]
     if before.has_secrets and session.name not in ctx.app.followed:
         note_secrets(ctx, ctx.host.read(before.transcript, Cursor())[0])
     ctx.app.followed.add(session.name)
@@ -91,7 +65,7 @@ def record(
     last_words = None if reply is None else _judged_reply(ctx, reply, judged)
     # One transaction: a cursor that moved without its messages would lose them for good.
     with outbox.transaction():
-        saved = record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
+        saved = tracking.record_of(ctx.app, ctx.host_name, session, ctx.project.cwd)
         if saved.route not in (None, route) and not (folder or close or importing):
             return 0  # A prompt has changed the route since the caller looked, so its hooks read on.
         batch = _Batch(ctx, route, folder, importing, learning)
@@ -119,7 +93,7 @@ def _judged(ctx: Context, messages: Sequence[Message]) -> list[tuple[Message, Ve
     if any(message.speaker is Speaker.HOST and message.text == TOO_LONG for message in messages):
         ctx.app.notices.append(f"{ctx.session.transcript} has {TOO_LONG}, which was skipped.")
     said = [message for message in messages if message.speaker is not Speaker.HOST]
-    continues = said and (said[0].aside or said[0].speaker is not Speaker.USER)
+    continues = said and not said[0].opens_turn
     earlier = ctx.outbox.unfiled.of(ctx.session.name, last=EARLIER_MESSAGES) if continues else []
     secrets, judged = ctx.app.session_secrets.setdefault(ctx.session.id, set()), []
     for message in commands.distilled(said, (each.message for each in earlier)):
@@ -167,8 +141,9 @@ class _Batch:
 
     def take_all(self, judged: list[tuple[Message, Verdict]], reply: Message | None) -> None:
         """``reply`` is the one that came with Stop."""
-        was_paused = self._privacy is Privacy.PAUSED
-        states = self._privacies([message for message, _ in judged], stopping=reply is not None)
+        was_paused, stopping = self._privacy is Privacy.PAUSED, reply is not None
+        said = [message for message, _ in judged]
+        states = off_record.states_of(self._ctx, said, self._privacy, stopping=stopping)
         for (message, verdict), privacy in zip(judged, states, strict=True):
             self._privacy, self._was_off_record = privacy, self._was_off_record or bool(privacy)
             self._take(message, verdict)
@@ -179,12 +154,12 @@ class _Batch:
                     self._file_early(kept)
                 if self._folder and not turn.ended:
                     self._file_place(turn.id)
-            turn.ended = turn.ended or reply is not None
+            turn.ended = turn.ended or stopping
         self._save_turn()
         if self._was_off_record and not self._importing:
             self._outbox.facts.set(Fact.PRIVACY, self._name, self._privacy, session=self._name)
         if self._privacy is Privacy.PAUSED and not (was_paused or self._importing or self._session.subagent):
-            self._note_pause(stopping=reply is not None)
+            self._note_pause(stopping=stopping)
 
     def report_to_parent(self, messages: list[Message]) -> None:
         """A subagent's commits, pull requests and last words join the turn that its parent is in."""
@@ -192,7 +167,7 @@ class _Batch:
             return
         parent = self._ctx.host.session(self._session.id)
         last = self._outbox.turns.last(parent.name)
-        turn = current_turn(replace(self._ctx, session=replace(parent, prompt=self._session.prompt)))
+        turn = tracking.current_turn(replace(self._ctx, session=replace(parent, prompt=self._session.prompt)))
         turn = turn or (last.id if last else "")
         made = [each for each in messages if each.speaker in (Speaker.COMMIT, Speaker.PULL_REQUEST)]
         words = [each for each in messages if each.speaker is Speaker.ASSISTANT and each.text]
@@ -211,19 +186,6 @@ class _Batch:
             if not self._turn:  # The fork's first prompt has been logged.
                 self._ctx.app.given.forget([self._name])
 
-    def _privacies(self, messages: list[Message], *, stopping: bool) -> list[Privacy]:
-        """The state of each message."""
-        if self._session.subagent:
-            off = self._privacy or (messages and off_record.was_off_since(self._ctx, messages[0].at))
-            return [Privacy.PAUSED if off else Privacy.ON_RECORD] * len(messages)
-        states = list(accumulate(messages, Privacy.at, initial=self._privacy))[1:]
-        prompts = [at for at, message in enumerate(messages) if _opens_turn(message)]
-        if stopping and self._session.prompt and prompts and not states[-1]:
-            # The hook saw the prompt as it was typed, and a host may write it otherwise.
-            typed = off_record.present(self._ctx) or Privacy.ON_RECORD
-            states[prompts[-1] :] = [state or typed for state in states[prompts[-1] :]]
-        return states
-
     def _take(self, message: Message, verdict: Verdict) -> None:
         seen = self._outbox.sessions.seen(message.id)
         self._turn_id = (seen and seen.turn) or self._turn_id
@@ -241,11 +203,20 @@ class _Batch:
         unsent = not seen or seen.fate == "local"
         self._meet(message, "local" if unsent and self._route == LOCAL else "queued", turn)
         if not (seen and seen.turn):
-            learn = self._learning and message.speaker is Speaker.USER and not was_stored(self._ctx, message)
+            learn = (
+                self._learning
+                and message.speaker is Speaker.USER
+                and not tracking.was_stored(self._ctx, message)
+            )
             self._file(self._located(self._unless_filed(safe)), new=not seen, learn=learn)
             if learn and message.aside and message.typed and not self._importing:
                 self._note_refusal(safe.text)
-        if unsent and safe.text and self._route != LOCAL and not why_not_sent(self._ctx, message, verdict):
+        if (
+            unsent
+            and safe.text
+            and self._route != LOCAL
+            and not tracking.why_not_sent(self._ctx, message, verdict)
+        ):
             self._queue(safe)
 
     def _leave_out(self, message: Message) -> None:
@@ -257,7 +228,7 @@ class _Batch:
 
     def _place(self, message: Message) -> str:
         """The id of a new message's turn."""
-        turn, prompt = self._turn, fingerprint(message.text) if _opens_turn(message) else ""
+        turn, prompt = self._turn, fingerprint(message.text) if message.opens_turn else ""
         # A prompt that was withdrawn and typed again is one turn.
         if not turn or (prompt and (turn.answered or turn.prompt != prompt)):
             self._save_turn()
@@ -273,7 +244,7 @@ class _Batch:
 
     def _may_retell_unkept(self, message: Message) -> bool:
         if message.speaker is Speaker.COMPACTION:
-            return off_record.retells(message) or has_unkept_turns(
+            return off_record.retells(message) or tracking.has_unkept_turns(
                 self._ctx, self._name, self._history.forgotten()
             )
         # It may have been sent out off the record. One that was not reports through its own hook.
@@ -314,8 +285,9 @@ class _Batch:
             self._outbox.unfiled.add(self._name, message, [Use.HISTORY])
 
     def _file_early(self, reply: Message) -> None:
-        self._file(reply, new=True)
+        """File the reply that came with Stop, unless the transcript has just given it."""
         if reply.text and _reply_key(reply) != self._last_reply:
+            self._file(reply, new=True)
             self._outbox.facts.set(Fact.EARLY, _reply_key(reply), session=self._name)
 
     def _unless_filed(self, message: Message) -> Message:
@@ -373,10 +345,6 @@ def _report(ctx: Context, saved: SessionRecord, queued: int, committed: bool, pe
     }
     state.write_for(ctx.app.env, saved.id, "last-capture", fields)
     ctx.log("auto-capture", "pending_enqueue", **fields)
-
-
-def _opens_turn(message: Message) -> bool:
-    return message.speaker is Speaker.USER and not message.aside
 
 
 def _reply_key(reply: Message) -> str:

@@ -137,7 +137,7 @@ def last_reply(path: str, parser: Parser, *holding: str) -> str:
     """The model's last words in the lines that hold one of these, if nothing has been typed since."""
     for entry in backwards(path, *holding):
         for message in messages_of(entry, parser):
-            if message.speaker is Speaker.USER and not message.aside:
+            if message.opens_turn:
                 return ""
             if message.speaker is Speaker.ASSISTANT and message.text:
                 return message.text

@@ -55,14 +55,10 @@ def distilled(messages: Iterable[Message], earlier: Iterable[Message] = ()) -> I
 
 def _is_fix(message: Message, failed: list[str]) -> bool:
     """Whether it is the first similar command to work after one of ``failed``, which this updates."""
-    opens_turn = message.speaker is Speaker.USER and not message.aside
     if not (failed or message.speaker is Speaker.FAILURE):
         return False
-    if (
-        opens_turn
-        or message.edited
-        or (message.speaker is Speaker.SUCCESS and _SHELL_EDIT.search(message.command))
-    ):
+    edits_in_shell = message.speaker is Speaker.SUCCESS and _SHELL_EDIT.search(message.command)
+    if message.opens_turn or message.edited or edits_in_shell:
         failed.clear()
     command = _OUTPUT_FILTER.sub("", whole := one_line(message.command, COMMAND_CHARS))
     if message.speaker is Speaker.FAILURE and command:

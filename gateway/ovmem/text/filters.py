@@ -83,8 +83,8 @@ def _parse(text: str) -> Rule | str:
     if not head:
         return "it does not start with s, d or k and a delimiter"
     action, delimiter = head.groups()
-    mark = re.escape(delimiter)
-    field = rf"((?:\\.|[^\\{mark}])*){mark}"
+    escaped = re.escape(delimiter)
+    field = rf"((?:\\.|[^\\{escaped}])*){escaped}"
     body = re.fullmatch(field + (field if action == "s" else "()") + "(.*)", text[head.end() :], re.DOTALL)
     if not body:
         return f"a closing {delimiter} is missing"

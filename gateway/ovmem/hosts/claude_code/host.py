@@ -117,8 +117,8 @@ def _scheduled_prompt(entry: Json) -> str:
 def _was_withdrawn(path: str) -> bool:
     """Whether Esc took back the last prompt before any reply, and with it what a hook gave the model."""
     given = False
-    marks = ('"type":"user"', '"type":"assistant"', '"queue-operation"', '"hook_additional_context"')
-    for entry in json_lines.backwards(path, *marks):
+    kinds = ('"type":"user"', '"type":"assistant"', '"queue-operation"', '"hook_additional_context"')
+    for entry in json_lines.backwards(path, *kinds):
         # After a queue's line, the reply may only be late: the next prompt comes the moment that it ends.
         if entry.get("type") in ("assistant", "queue-operation"):
             return False

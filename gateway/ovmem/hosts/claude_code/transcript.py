@@ -202,7 +202,7 @@ def is_prompt(entry: Block) -> bool:
     if entry.get("type") != "user":
         return False
     messages = json_lines.messages_of(entry, Reader().messages)
-    return any(each.speaker is Speaker.USER and not each.aside for each in messages)
+    return any(each.opens_turn for each in messages)
 
 
 def replaced_by(path: str, prompt: Block) -> str:
@@ -211,12 +211,11 @@ def replaced_by(path: str, prompt: Block) -> str:
     Both have the same parent. But after a rewind to the very start, only their position is the same.
     """
     parent, first = prompt.get("parentUuid"), is_first(prompt)
-    marks = ['"turnIndex":1}', '"compact_boundary"'] if first else [parent or '"parentUuid":null']
-    entries = json_lines.backwards(path, *marks, within_bytes=None)
+    holding = ['"turnIndex":1}', '"compact_boundary"'] if first else [parent or '"parentUuid":null']
+    entries = json_lines.backwards(path, *holding, within_bytes=None)
     for entry in islice(dropwhile(lambda each: each.get("uuid") != prompt["uuid"], entries), 1, None):
-        if entry.get("subtype") == "compact_boundary" or (
-            parent and entry.get("uuid") == parent and not first
-        ):
+        is_parent = parent and not first and entry.get("uuid") == parent
+        if is_parent or entry.get("subtype") == "compact_boundary":
             break
         if (is_first(entry) if first else entry.get("parentUuid", "") == parent) and is_prompt(entry):
             return text_at(entry, "uuid")

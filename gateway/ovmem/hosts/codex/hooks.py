@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from ovmem.hosts.codex.host import HOST
 from ovmem.hosts.interface import SERVER
+from ovmem.hosts.journal import drop_if_empty
 from ovmem.hosts.json_files import Json
 
 # In tokens of four bytes. A block of 10,000 UTF-16 units is at most 30,000 bytes, so Codex never cuts one.
@@ -61,10 +62,8 @@ def remove(content: Json, before: Json) -> None:
     for event, place, _ in reversed(list(ours(content))):
         listed = content["hooks"][event]
         listed[place : place + 1] = [{"hooks": []}] if listed[place + 1 :] else []
-        if not listed and event not in before.get("hooks", {}):
-            del content["hooks"][event]
-    if content.get("hooks") == {} and "hooks" not in before:
-        del content["hooks"]
+        drop_if_empty(content["hooks"], before.get("hooks", {}), event)
+    drop_if_empty(content, before, "hooks")
 
 
 def approval_key(event: str, place: int) -> str:

@@ -114,7 +114,7 @@ class Reader(json_lines.Reader):
                 message = self._inherited.pop(0)  # The copy has another time, and so another id.
             else:
                 self._inherited.clear()
-            if message.speaker is Speaker.USER and not message.aside:
+            if message.opens_turn:
                 self._prompts.append(message.id)
                 self._calls = calls.Calls()  # What the last turn left open will never end.
             yield message

@@ -32,9 +32,8 @@ def read(messages: object, *, subagent: bool = False, scripted: bool = False) ->
     root = text_at(replies[-1], "info", "path", "root") if replies else ""
     found: list[Message] = []
     for entry in entries:
-        if (
-            entry["info"].get("role") == "user" and not subagent
-        ):  # A subagent's task was written by the model.
+        # A subagent's task was written by the model.
+        if entry["info"].get("role") == "user" and not subagent:
             found.append(_prompt(entry, root, scripted))
         else:
             found += _reply(entry)

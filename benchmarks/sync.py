@@ -17,7 +17,7 @@ from tests.harness.openviking import OpenViking
 from tests.harness.standin import StandIn
 
 MAX_SHARE = 0.2  # Of the time that single writes take.
-WITHOUT_BATCHES = "from ovmem.delivery import notes; notes.SMALLEST_BATCH = 10**9"
+WITHOUT_BATCHES = "from ovmem.delivery import server_files; server_files.SMALLEST_BATCH = 10**9"
 
 
 def timed_sync(home: Home, step: str, *options: str, patch: str = "") -> float:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ovmem.delivery import exchange, notes, versions
+from ovmem.delivery import server_files, sync, versions
 from ovmem.delivery.courier import Courier
 from ovmem.memories import forgetting, storing
 from tests.harness import faults
@@ -345,10 +345,10 @@ def test_a_memory_that_the_server_refuses_is_set_aside_and_holds_up_no_other(com
 
 
 def test_an_interrupted_pull_keeps_what_it_has_and_goes_on_from_there(computer, server, monkeypatch):
-    monkeypatch.setattr(exchange, "BATCH", 10)
+    monkeypatch.setattr(sync, "BATCH", 10)
     for number in range(30):
         version = versions.changed({}, versions.DEFAULTS | {"text": f"Fact {number}.", "peer": PEER})
-        server.memories[f"{NOTES}/2027-01-01_{number:08}.00000000.md"] = notes.render(version)
+        server.memories[f"{NOTES}/2027-01-01_{number:08}.00000000.md"] = server_files.render(version)
     server.inject(faults.status(503), on=lambda request: "_00000025" in request.query.get("uri", ""))
     a, shown = computer("a"), []
 
@@ -471,10 +471,12 @@ def test_what_a_rule_forbids_and_corrects_travels_and_outlives_an_ovmem_that_lac
     a.sync(), b.sync()
     assert b.memories() == a.memories() and b.memories()[0].forbids == ("npm install", "a,b -->")
     (uri,) = server.texts
-    sent = notes.parse(notes.File(uri.partition("default/")[2]), server.memories.pop(uri), ()).version
+    sent = server_files.parse(
+        server_files.File(uri.partition("default/")[2]), server.memories.pop(uri), ()
+    ).version
     pasts = {name: past for name, past in sent.pasts.items() if name not in ("forbids", "corrects")}
     older = versions.changed(pasts, sent.values | {"text": OTHER, "forbids": "", "corrects": ""})
-    server.memories[f"{uri[:-11]}00000000.md"] = notes.render(older)
+    server.memories[f"{uri[:-11]}00000000.md"] = server_files.render(older)
 
     assert a.sync() == b.sync() == [OTHER] and a.memories()[0].forbids == ("npm install", "a,b -->")
     assert "npm install" in str(server.memories)

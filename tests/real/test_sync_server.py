@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from ovmem.delivery import exchange
+from ovmem.delivery import sync
 from ovmem.memories import storing
 from tests.harness.computers import play
 from tests.harness.faults import Relay
@@ -185,7 +185,7 @@ def test_listings_are_paged_and_batches_arrive_whole(computers, user, cleanup):
 
     with patch("ovmem.openviking.rest.MAX_LISTED", 5):
         assert len(a.sync()) == len(a.sync()) == len(b.sync()) == 12
-        cut = bool(a.ctx.copies.note(exchange.account_of(a.ctx))["problem"])
+        cut = bool(a.ctx.copies.state(sync.account_of(a.ctx))["problem"])
 
     assert cut == (user.version == "0.4.16")  # It takes no offset.
     assert len(relay.seen("batch-write")) == 1 and len(relay.seen("content/write")) == 2

@@ -14,10 +14,10 @@ import anyio
 from anyio.to_thread import run_sync
 
 from ovmem.app import App, Context
-from ovmem.delivery import exchange, mirror
-from ovmem.delivery.exchange import Erase, Exchange, Progress, Tally
-from ovmem.delivery.notes import Notes
+from ovmem.delivery import mirror
 from ovmem.delivery.sender import Sender
+from ovmem.delivery.server_files import ServerFiles
+from ovmem.delivery.sync import Erase, Progress, Sync, Tally, account_of, has_work, scan
 from ovmem.errors import Fault, ServerError
 from ovmem.model import View
 from ovmem.openviking import extraction
@@ -25,13 +25,14 @@ from ovmem.openviking.backend import Backend
 from ovmem.openviking.rest import NOT_OFFERED, Identity, Json, allow
 from ovmem.outbox.queue import State, by_state
 from ovmem.system import locks, state
-from ovmem.text import overlap
+from ovmem.text.overlap import without_repeats
 from ovmem.text.plural import counted
 
 BUSY_POLL_S = 0.25
 DOUBT_POLL_S = 1.0
 TASK_POLL_S = 3.0
 MAX_BACKOFF_S = 8.0
+BRIEF_PAUSE_S, BRIEF_RETRIES = 5, 3  # What a command that waits for delivery puts up with.
 TOLD_CONFLICTS = 3
 
 
@@ -40,6 +41,9 @@ class Round(NamedTuple):
     unsent: bool = False
     error: ServerError | None = None
     locked: bool = False  # Another process is doing this job.
+
+
+Job = Callable[[Context, Backend, Identity], Awaitable[Round]]
 
 
 def retry_delay_s(failures: int, *, jitter: float) -> float:
@@ -75,18 +79,17 @@ class Courier:
         self._erase = erase
         self._failures: dict[str, int] = {}  # In a row, by job.
         self._held_by: dict[str, ServerError | None] = {}
-        self._opened: dict[Backend, set[str]] = {}
         self._told: set[str] = set()
 
     async def finish(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
         """Deliver until nothing is left, or until the server fails in a way that waiting will not mend."""
         error = await self._finish(ctx, lambda: self.deliver_queue(ctx))
-        if error and (error.fault in (Fault.UNREACHABLE, Fault.TIMEOUT) or error.retry_after_s):
+        if error and _is_outage(error):
             return error
         return await self.finish_sync(ctx, progress) or error
 
     async def finish_sync(self, ctx: Context, progress: Progress | None = None) -> ServerError | None:
-        """The same for the memories alone. It waits for an exchange that another process has begun."""
+        """The same for the memories alone. It waits for a sync that another process has begun."""
         return await self._finish(ctx, lambda: self.sync(ctx, thorough=bool(self._erase), progress=progress))
 
     async def deliver(self, ctx: Context) -> Round:
@@ -100,22 +103,20 @@ class Courier:
         if not (backend and outbox.exists()):
             return Round()
         server = backend.server
-        has_work, not_before = await outbox.read(
+        is_due, not_before = await outbox.read(
             lambda: (outbox.queue.has_work(server.url), outbox.logins.not_before(server))
         )
-        if not has_work:
+        if not is_due:
             return Round()
         with self._lock(f"delivery-{zlib.crc32(server.url.encode()):08x}") as ours:
             if not ours:
                 return Round(BUSY_POLL_S, unsent=True, locked=True)
-            return await self._attempt(
-                ctx, backend, "delivery", not_before, lambda: self._round(ctx, backend)
-            )
+            return await self._attempt(ctx, backend, "delivery", not_before, self._send_streams)
 
     async def sync(
         self, ctx: Context, *, asking: bool = True, thorough: bool = False, progress: Progress | None = None
     ) -> Round:
-        """One exchange of memories, if one has changed here or we are ``asking`` the server for news.
+        """One sync of memories, if one has changed here or we are ``asking`` the server for news.
 
         A thorough one lists the whole server.
         """
@@ -126,20 +127,16 @@ class Courier:
 
         def look_for_work() -> bool:
             if ours and mirror.has_changed(ctx):
-                exchange.look(ctx, self._erase, self.tally)
-            return asking or exchange.has_work(ctx)
+                scan(ctx, self._erase, self.tally)
+            return asking or has_work(ctx)
 
-        async def job() -> Round:
-            identity = await self._identity(ctx, backend)
-            login = await run_sync(
-                lambda: ctx.copies.gather(
-                    outbox.logins.confirm(backend.server, identity.account, identity.user)
-                )
-            )
-            server = Notes(backend.api, identity.root, ctx.settings.capture_timeout_ms / 1000)
-            await Exchange(ctx, server, login, erase, self.tally).run(thorough=thorough, progress=progress)
+        async def job(ctx: Context, backend: Backend, identity: Identity) -> Round:
+            logins = await run_sync(outbox.logins.confirm, backend.server, identity.account, identity.user)
+            login = await run_sync(ctx.copies.gather, logins)
+            server = ServerFiles(backend.api, identity.root, ctx.settings.capture_timeout_ms / 1000)
+            await Sync(ctx, server, login, erase, self.tally).run(thorough=thorough, progress=progress)
             if erase:
-                await run_sync(self._tell, ctx)
+                await run_sync(self._add_notices, ctx)
             return Round()
 
         if not (asking or outbox.exists()):
@@ -155,42 +152,33 @@ class Courier:
     async def _finish(self, ctx: Context, job: Callable[[], Awaitable[Round]]) -> ServerError | None:
         """Repeat ``job``. It waits for another process's lock only while that process gets something done."""
         limit_s = ctx.settings.capture_timeout_ms / 1000
-        checked_at, changes = time.monotonic(), await run_sync(_changes_by_others, ctx)
+        changes, checked_at = await run_sync(_changes_by_others, ctx), time.monotonic()
         while (outcome := await job()).unsent:
-            error = outcome.error
-            passing = error and (error.fault is Fault.CUT or 0 < error.retry_after_s <= 5)
-            if error and (not passing or max(self._failures.values(), default=0) > 3):
+            if outcome.error and not self._is_worth_retrying(outcome.error):
                 break
             if outcome.locked and time.monotonic() - checked_at > limit_s:
-                before, checked_at, changes = (
-                    changes,
-                    time.monotonic(),
-                    await run_sync(_changes_by_others, ctx),
-                )
-                if changes == before:
+                if (latest := await run_sync(_changes_by_others, ctx)) == changes:
                     cause = f"Another ovmem process is delivering, and has done nothing for {limit_s:g} s."
-                    return ServerError(
-                        Fault.TIMEOUT, cause, fix="Resume or end the session that is suspended."
-                    )
+                    fix = "Resume or end the session that is suspended."
+                    return ServerError(Fault.TIMEOUT, cause, fix=fix)
+                changes, checked_at = latest, time.monotonic()
             await anyio.sleep(outcome.again_in_s or 0)
         return outcome.error
+
+    def _is_worth_retrying(self, error: ServerError) -> bool:
+        is_brief = error.fault is Fault.CUT or 0 < error.retry_after_s <= BRIEF_PAUSE_S
+        return is_brief and max(self._failures.values(), default=0) <= BRIEF_RETRIES
 
     def _lock(self, name: str) -> AbstractContextManager[bool]:
         return locks.held(self._app.data / "locks" / name, 0)
 
-    async def _attempt(
-        self,
-        ctx: Context,
-        backend: Backend,
-        name: str,
-        not_before: float,
-        job: Callable[[], Awaitable[Round]],
-    ) -> Round:
+    async def _attempt(self, ctx: Context, backend: Backend, name: str, not_before: float, job: Job) -> Round:
+        """Run ``job`` unless the server has asked for a pause, and record how it ends."""
         if (wait_s := not_before - time.time()) > 0:
             cause = f"{backend.server.url} asked for a pause of another {wait_s:.0f} s."
             return Round(wait_s, True, ServerError(Fault.STATUS, cause, retry_after_s=wait_s))
         try:
-            outcome = await job()
+            outcome = await job(ctx, backend, await _identity(ctx, backend))
         except ServerError as error:
             outcome = await self._failed(ctx, backend, name, error)
         else:
@@ -200,15 +188,7 @@ class Courier:
         await run_sync(note_backlog, ctx.app, next(filter(None, self._held_by.values()), None))
         return outcome
 
-    async def _identity(self, ctx: Context, backend: Backend) -> Identity:
-        timeout_s = ctx.settings.capture_timeout_ms / 1000
-        with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
-            identity = await backend.api.identity()
-            if identity.is_root_key:
-                await backend.api.probe(timeout_s)  # Its refusal says what to do.
-        return identity
-
-    def _tell(self, ctx: Context) -> None:
+    def _add_notices(self, ctx: Context) -> None:
         """Tell of each conflict once in a process, and once for each server of what it does not get."""
         news = [notice for notice in mirror.conflicts(ctx) if notice not in self._told]
         self._told.update(news)
@@ -216,14 +196,13 @@ class Courier:
             news[TOLD_CONFLICTS:] = [
                 f"{len(news) - TOLD_CONFLICTS} more have a tag that starts with {mirror.CONFLICT}"
             ]
-        if ctx.app.resident and not ctx.copies.note(account := exchange.account_of(ctx)).get("told"):
+        if ctx.app.resident and not ctx.copies.state(account := account_of(ctx)).get("told"):
             news += filter(None, [local_only(ctx)])
-            ctx.copies.amend(account, told=True)
+            ctx.copies.update_state(account, told=True)
         ctx.app.notices += news
 
-    async def _round(self, ctx: Context, backend: Backend) -> Round:
+    async def _send_streams(self, ctx: Context, backend: Backend, identity: Identity) -> Round:
         outbox, timeout_s = self._app.outbox, ctx.settings.capture_timeout_ms / 1000
-        identity = await self._identity(ctx, backend)
 
         def prepare() -> tuple[list[str], list[str], list[str]]:
             own = outbox.logins.confirm(backend.server, identity.account, identity.user)
@@ -231,25 +210,14 @@ class Courier:
             return own, outbox.queue.streams(own), outbox.queue.tasks(own)
 
         logins, streams, tasks = await run_sync(prepare)
-        sender = Sender(
-            backend.api,
-            outbox,
-            logins,
-            timeout_s,
-            self._opened.setdefault(backend, set()),
-            ctx.settings.extraction_scope == "project",
-        )
+        sender = Sender(ctx, backend, logins)
         failure, unsent = None, False
         try:
             for stream in streams:
                 try:
                     unsent |= not await sender.drain(stream)
                 except ServerError as error:
-                    if (
-                        error.fault in (Fault.UNREACHABLE, Fault.TIMEOUT)
-                        or error.retry_after_s
-                        or error.status == 429
-                    ):
+                    if _is_outage(error):
                         raise
                     failure = error  # It may be this stream's alone.
         finally:
@@ -259,10 +227,10 @@ class Courier:
         if sender.commits:
             tasks = await run_sync(outbox.queue.tasks, logins)
         with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
-            running = [await self._follow(ctx, backend, task) for task in tasks]
+            running = [await self._is_extracting(ctx, backend, task) for task in tasks]
         return Round(DOUBT_POLL_S, unsent=True) if unsent else Round(TASK_POLL_S if any(running) else None)
 
-    async def _follow(self, ctx: Context, backend: Backend, task_id: str) -> bool:
+    async def _is_extracting(self, ctx: Context, backend: Backend, task_id: str) -> bool:
         """Whether the extraction is still running. The server forgets a finished one after a day."""
         task, queue = await backend.api.task(task_id), self._app.outbox.queue
         if task is None or task.status == "completed":
@@ -305,13 +273,25 @@ class Courier:
             state.write(ctx.app.env, "daily-stats", {"date": today, "archives": before + sender.commits})
 
 
+async def _identity(ctx: Context, backend: Backend) -> Identity:
+    timeout_s = ctx.settings.capture_timeout_ms / 1000
+    with backend.connection.deadline(timeout_s, "captureTimeoutMs"):
+        identity = await backend.api.identity()
+        if identity.is_root_key:
+            await backend.api.probe(timeout_s)  # Its refusal says what to do.
+    return identity
+
+
+def _is_outage(error: ServerError) -> bool:
+    """Whether any other request would fail now too."""
+    return error.fault in (Fault.UNREACHABLE, Fault.TIMEOUT) or error.status == 429 or error.retry_after_s > 0
+
+
 def _leave_out_stored(ctx: Context, logins: list[str]) -> None:
     """Take what is stored as a memory out of its turn, or the server would extract a second copy of it."""
     if turns := ctx.outbox.queue.waiting_turns(logins):
         for memory in mirror.store_of(ctx).of_turns(turns):
-            ctx.outbox.queue.rewrite_turn(
-                memory.turn, partial(overlap.without_repeats, statement=memory.text)
-            )
+            ctx.outbox.queue.rewrite_turn(memory.turn, partial(without_repeats, statement=memory.text))
 
 
 async def _delete_if_forgotten(ctx: Context, backend: Backend, session: str) -> None:

@@ -1,9 +1,9 @@
-"""Notes what happens to this computer's memories, for the exchange with the server. All of it blocks.
+"""Notes what happens to this computer's memories, for the sync with the server. All of it blocks.
 
 The Markdown files are the record, so an edit is found by reading them. Only sharing, replacing and
 forgetting have to be reported. A file that is missing, unreadable or put back from a copy deletes nothing.
-A version that ovmem writes or overwrites is noted as a sighting: it may be gone before the files are next
-read, and must still be known as an old one if a copy of the folder brings it back.
+A *sighting* records a version that ovmem wrote or overwrote. That version may be gone before the next
+scan, and must still be known as an old one if a copy of the folder brings it back.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,17 +12,17 @@ from functools import cache, partial
 
 from ovmem.app import Context
 from ovmem.delivery import versions
-from ovmem.delivery.notes import values_of
+from ovmem.delivery.server_files import values_of
 from ovmem.model import Entry
 from ovmem.outbox.copies import Copies, Copy, End, Lineage, id_in, key_at, key_of, target_of
 from ovmem.store import Store
 from ovmem.store.bulk import Change, Snapshot
 from ovmem.text.plural import counted
 
-FILES = "files"  # The name of the note on what the files were like when they were last read.
+FILES_STATE = "files"  # The name of sync's state of the files, as of the last scan.
 CONFLICT = "conflict:"  # A rival's tag, before the id of the memory that it differs from.
 
-Sighting = tuple[str, str | None, Mapping[str, versions.Past]]  # Key, peer and pasts, as of a first version.
+Sighting = tuple[str, str | None, Mapping[str, versions.Hashes]]  # Key, peer and first hashes.
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Local:
 
     entries: dict[str, Entry]
     unreadable: set[str]
-    ended: list[tuple[Entry, End]] = field(default_factory=list)  # In the files, and not to be.
+    ended: list[tuple[Entry, End]] = field(default_factory=list)  # Removed or forgotten, but still in a file.
 
 
 def store_of(ctx: Context) -> Store:
@@ -57,7 +57,7 @@ def add(ctx: Context, memories: Sequence[Entry], *, overwritten: Entry | None = 
     with ctx.outbox.transaction():
         for memory in memories:
             ctx.copies.share(login, key_of(memory))
-        ctx.copies.amend(FILES, sightings=[*_sightings(ctx.copies), *sightings], read=None)
+        ctx.copies.update_state(FILES_STATE, sightings=[*_sightings(ctx.copies), *sightings], read=None)
     ctx.app.wake_delivery()
     return backend.server.url
 
@@ -80,7 +80,7 @@ def remove(ctx: Context, memory: Entry, *, forgotten: bool) -> bool:
             return False
         if key := key_at(memory.source):  # Another computer's, which has not been pulled yet.
             forget(ctx, [key])
-        outbox.deletions.add(outbox.logins.add(backend.server), memory.source)
+        outbox.queue.add_deletion(outbox.logins.add(backend.server), memory.source)
         return True
     key = key_of(memory)
     with outbox.transaction():
@@ -94,7 +94,7 @@ def remove(ctx: Context, memory: Entry, *, forgotten: bool) -> bool:
 
 
 def forget(ctx: Context, keys: Sequence[str]) -> None:
-    """Forget memories by their copies on the server in use. The exchange takes them out of the files."""
+    """Forget memories by their copies on the server in use. The next sync takes them out of the files."""
     assert ctx.backend
     login = ctx.outbox.logins.add(ctx.backend.server)
     with ctx.outbox.transaction():
@@ -102,7 +102,7 @@ def forget(ctx: Context, keys: Sequence[str]) -> None:
         for key in keys:
             ctx.copies.record(key, known.get(key, Lineage({}))._replace(pasts={}, end=End.FORGOTTEN))
             ctx.copies.share(login, key)
-        ctx.copies.amend(FILES, read=None)
+        ctx.copies.update_state(FILES_STATE, read=None)
 
 
 def present_uri(ctx: Context, uri: str) -> str:
@@ -136,8 +136,8 @@ def _on_server(ctx: Context, uri: str) -> dict[str, Copy]:
 
 
 def has_changed(ctx: Context) -> bool:
-    note = ctx.copies.note(FILES)
-    return bool(note) and note["read"] != store_of(ctx).bulk.stamps()
+    state = ctx.copies.state(FILES_STATE)
+    return bool(state) and state["read"] != store_of(ctx).bulk.stamps()
 
 
 def conflicts(ctx: Context) -> list[str]:
@@ -145,45 +145,44 @@ def conflicts(ctx: Context) -> list[str]:
     return [
         f"Two computers changed the memory {first}. Both texts are kept, the other as {rival}:"
         " forget the one that is wrong."
-        for first, rival in ctx.copies.note(FILES).get("rivals", ())
+        for first, rival in ctx.copies.state(FILES_STATE).get("rivals", ())
     ]
 
 
-def look(ctx: Context) -> Local:
+def scan(ctx: Context) -> Local:
     """Read the files, and record what is new in them. Only the holder of the sync lock may."""
     bulk, copies = store_of(ctx).bulk, ctx.copies
     bulk.leave_witness()
     sightings = _sightings(copies)  # Before the files, so that none is newer than what they show.
     snapshot = bulk.snapshot()
-    if names := _names(copies, snapshot):
-        bulk.apply(names)
+    if renamed := _new_ids(copies, snapshot):
+        bulk.apply(renamed)
         snapshot = bulk.snapshot()
     with ctx.outbox.transaction():
         lineages = copies.lineages()
         local = Local(_by_key(snapshot.entries, lineages), snapshot.unreadable)
         comparison = _Comparison(ctx, snapshot, local, lineages)
         comparison.record()
-        waiting = [each for each in sightings if not comparison.take_in(each)]
-        copies.amend(FILES, sightings=waiting + _sightings(copies)[len(sightings) :])
-        earlier = copies.note(FILES).get("stamps", {})
+        waiting = [each for each in sightings if not comparison.add_to_history(each)]
+        copies.update_state(FILES_STATE, sightings=waiting + _sightings(copies)[len(sightings) :])
+        earlier = copies.state(FILES_STATE).get("stamps", {})
         # What cannot be read now is compared with the earlier stamps when it can.
         stamps = earlier if snapshot.unreadable else snapshot.stamps
-        ids = {entry.id for entry in snapshot.entries}
-        tagged = (
-            (tag.removeprefix(CONFLICT), entry.id)
-            for entry in snapshot.entries
-            for tag in entry.tags
-            if tag.startswith(CONFLICT)
-        )
-        rivals = [(first, rival) for first, rival in tagged if first in ids]
-        copies.amend(FILES, stamps=stamps, read=None if local.ended else snapshot.stamps, rivals=rivals)
+        read = None if local.ended else snapshot.stamps
+        copies.update_state(FILES_STATE, stamps=stamps, read=read, rivals=_rivals(snapshot.entries))
     return local
+
+
+def _rivals(entries: Sequence[Entry]) -> list[tuple[str, str]]:
+    """For each conflict of which both texts are still there, the ids of the memory and of its rival."""
+    tags = {CONFLICT + entry.id: entry.id for entry in entries}
+    return [(tags[tag], entry.id) for entry in entries for tag in entry.tags if tag in tags]
 
 
 def _sightings(copies: Copies) -> list[Sighting]:
     return [
         (key, peer, {name: (*past,) for name, past in pasts.items()})
-        for key, peer, pasts in copies.note(FILES).get("sightings", ())
+        for key, peer, pasts in copies.state(FILES_STATE).get("sightings", ())
     ]
 
 
@@ -197,7 +196,7 @@ def _by_key(entries: Sequence[Entry], lineages: dict[str, Lineage]) -> dict[str,
     return found
 
 
-def _names(copies: Copies, snapshot: Snapshot) -> list[Change]:
+def _new_ids(copies: Copies, snapshot: Snapshot) -> list[Change]:
     """Lasting ids for shared entries that were typed by hand, or copied with their comment and changed."""
     shared = copies.shared()
     entries = [entry for entry in snapshot.entries if key_of(entry) in shared]
@@ -213,10 +212,12 @@ def _names(copies: Copies, snapshot: Snapshot) -> list[Change]:
 
 
 class _Comparison:
+    """Compares the files with the recorded versions, and records the edits and deletions."""
+
     def __init__(self, ctx: Context, snapshot: Snapshot, local: Local, lineages: dict[str, Lineage]) -> None:
         self._ctx, self._copies = ctx, ctx.copies
         self._snapshot, self._local, self._lineages = snapshot, local, lineages
-        self._before = self._copies.note(FILES).get("stamps", {})
+        self._before = self._copies.state(FILES_STATE).get("stamps", {})
         self._revived: set[str] = set()  # The files in which something has come back.
         self._values_of = cache(partial(values_of, secrets=ctx.config.secrets))  # Masking is slow.
 
@@ -229,7 +230,7 @@ class _Comparison:
                 self._local.ended.append((entries[key], last.end))
                 if not last.digest:
                     self._revived.add(entries[key].source)
-                if last.end is End.DELETED:  # The next look will see no sign of the restoring.
+                if last.end is End.DELETED:  # The next scan will see no sign of the restoring.
                     self._copies.record(key, last._replace(end=End.REMOVED))
         stale, ids = {key_of(entry) for entry, _ in self._local.ended}, {id_in(key): key for key in entries}
         lost = 0
@@ -237,7 +238,7 @@ class _Comparison:
             entry, known = entries.get(key), self._lineages.get(key)
             if entry and not (known and not known.end and known.digest == digest(entry)):
                 # In a file that was put back a difference is no edit: the pasts will show which is older.
-                base = known.pasts if known and (known.end or not self._went_back(entry.source)) else {}
+                base = known.pasts if known and (known.end or not self._was_restored(entry.source)) else {}
                 pasts = versions.changed(base, self._values_of(entry)).pasts
                 self._copies.record(key, Lineage(pasts, entry.peer, digest(entry)))
             elif entry or not known or self._snapshot.unreadable:
@@ -246,7 +247,7 @@ class _Comparison:
                 if known.digest:
                     self._copies.note_gone(key)
             else:
-                if self._went_back(str(store_of(self._ctx).file_of(known.peer))):
+                if self._was_restored(str(store_of(self._ctx).file_of(known.peer))):
                     lost += self._copies.record(key, None)
                     continue
                 self._copies.record(key, Lineage(versions.removed(known.pasts).pasts, end=End.DELETED))
@@ -258,19 +259,19 @@ class _Comparison:
                 f" {counted(lost, 'memory')} that it lacks; `ovmem forget` removes one for good."
             )
 
-    def take_in(self, sighting: Sighting) -> bool:
-        """Add an overwritten version to the memory's past. False while an unreadable file may have it."""
+    def add_to_history(self, sighting: Sighting) -> bool:
+        """Add an overwritten version to the memory's history. False while an unreadable file may have it."""
         key, peer, earlier = sighting
         entry, known = self._local.entries.get(key), self._copies.lineages([key]).get(key)
         if not entry and self._snapshot.unreadable:
             return False
-        # In a file that was put back, what is there may be the older. At the first look nothing was.
+        # In a file that was put back, what is there may be the older. At the first scan nothing was.
         path = entry.source if entry else str(store_of(self._ctx).file_of(peer))
-        if self._went_back(path) and (self._before or not entry):
+        if self._was_restored(path) and (self._before or not entry):
             return True
         if known:
             values = self._values_of(entry) if entry and not known.end else {}
-            pasts = versions.passed(known.pasts, earlier, values)
+            pasts = versions.with_earlier(known.pasts, earlier, values)
             if known.pasts and pasts != known.pasts:
                 self._copies.record(key, known._replace(pasts=pasts))
         elif key not in self._lineages:
@@ -281,9 +282,9 @@ class _Comparison:
         if known.end is End.FORGOTTEN:
             return True
         old = versions.had(known.pasts, self._values_of(entry)["text"])
-        return old and (known.end is End.REMOVED or self._went_back(entry.source))
+        return old and (known.end is End.REMOVED or self._was_restored(entry.source))
 
-    def _went_back(self, path: str) -> bool:
+    def _was_restored(self, path: str) -> bool:
         """Whether the file is missing or blank, or there is a sign that an older one has taken its place."""
         before, now, witness = self._before, self._snapshot.stamps, str(store_of(self._ctx).bulk.witness)
         return (

@@ -11,7 +11,7 @@ import anyio
 
 from ovmem.app import App, Context
 from ovmem.delivery.courier import Courier, Round
-from ovmem.delivery.exchange import Erase
+from ovmem.delivery.sync import Erase
 
 SHORTEST_POLL_S, LONGEST_POLL_S = 30.0, 300.0
 AFTER_PROMPT_S = 2.0  # So that the poll takes no time from the prompt's recall.

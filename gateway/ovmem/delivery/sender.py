@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from anyio.to_thread import run_sync
 
+from ovmem.app import Context
 from ovmem.errors import Fault, ServerError
-from ovmem.openviking.rest import Api
-from ovmem.outbox import Outbox
+from ovmem.openviking.backend import Backend
 from ovmem.outbox.queue import Item
 
 # How long a write may take to land after we hung up, and after the server itself said that it failed.
@@ -25,23 +25,13 @@ REFUSALS = (400, 404, 413, 415, 422)
 class Sender:
     """Only the holder of the server's delivery lock may use one."""
 
-    def __init__(
-        self,
-        api: Api,
-        outbox: Outbox,
-        logins: Sequence[str],
-        timeout_s: float,
-        opened: set[str],
-        project_only: bool,
-    ) -> None:
+    def __init__(self, ctx: Context, backend: Backend, logins: Sequence[str]) -> None:
         self.set_aside: list[str] = []  # The reasons.
         self.commits = 0
-        self._api = api
-        self._outbox, self._queue = outbox, outbox.queue
-        self._logins = logins
-        self._timeout_s = timeout_s
-        self._opened = opened
-        self._project_only = project_only
+        self._api, self._opened, self._logins = backend.api, backend.opened_sessions, logins
+        self._outbox, self._queue = ctx.outbox, ctx.outbox.queue
+        self._timeout_s = ctx.settings.capture_timeout_ms / 1000
+        self._project_only = ctx.settings.extraction_scope == "project"
 
     async def drain(self, stream: str) -> bool:
         """False when the stream has to wait for a write that may yet land."""

@@ -1,9 +1,10 @@
 """Versions of one memory, and how they merge. No I/O, and no clock.
 
-Each field has a past: a hash for every value that it has had, the present one last. The hash covers the value
-and how often the field had it before, so two computers that make the same change agree on it. A text that
-someone changed or removed leaves a second hash, which one that only lost a conflict does not. An alias is a
-hash that lets another spelling count as the present value, as when the server hides a secret in it.
+Each field has a *past*, its history: a hash for every value that it has had, the present one last. The
+hash covers the value and how often the field had it before, so two computers that make the same change agree
+on it. When someone changes or removes a text, its past also gets a *dropped* hash; a text that only lost a
+conflict gets none. An *alias* is a hash that lets another spelling count as the present value, as when the
+server hides a secret in it.
 
 ``merge`` keeps these invariants:
 
@@ -22,7 +23,7 @@ from dataclasses import dataclass, field, replace
 
 from ovmem.text import placeholders
 
-Past = tuple[str, ...]
+Hashes = tuple[str, ...]
 
 # A field that has never had another value than this has no past. An empty title is derived from the text.
 DEFAULTS = dict.fromkeys(("text", "title", "tags", "peer", "turn", "forbids", "corrects"), "") | {
@@ -33,7 +34,7 @@ DEFAULTS = dict.fromkeys(("text", "title", "tags", "peer", "turn", "forbids", "c
 @dataclass(frozen=True)
 class Version:
     values: Mapping[str, str] = field(default_factory=dict)  # Empty once it is removed or forgotten.
-    pasts: Mapping[str, Past] = field(default_factory=dict)
+    pasts: Mapping[str, Hashes] = field(default_factory=dict)
     forgotten: bool = False
 
 
@@ -44,19 +45,19 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
-def changed(pasts: Mapping[str, Past], values: Mapping[str, str]) -> Version:
+def changed(pasts: Mapping[str, Hashes], values: Mapping[str, str]) -> Version:
     """The version that has these values, and follows the one with these pasts."""
     after = {
-        name: _followed(pasts.get(name, ()), values[name])
+        name: _extended(pasts.get(name, ()), values[name])
         for name, default in DEFAULTS.items()
         if pasts.get(name) or values[name] != default
     }
     if (before := pasts.get("text")) and before[-1] != after["text"][-1]:
-        after["text"] = _ending([*after["text"], _left(before)], after["text"][-1])
+        after["text"] = _ending_with([*after["text"], _dropped(before)], after["text"][-1])
     return Version(values, after)
 
 
-def differing(pasts: Mapping[str, Past], values: Mapping[str, str]) -> list[str]:
+def differing(pasts: Mapping[str, Hashes], values: Mapping[str, str]) -> list[str]:
     """The fields in which these values are not the present ones."""
     return [name for name, past in changed(pasts, values).pasts.items() if past != pasts.get(name)]
 
@@ -65,30 +66,30 @@ def with_aliases(version: Version, values: Mapping[str, str]) -> Version:
     """The same version, for which these values count as the present ones too."""
     pasts = dict(version.pasts)
     for name in pasts.keys() & differing(pasts, values):
-        pasts[name] = _ending([*pasts[name], _alias(pasts[name], values[name])], pasts[name][-1])
+        pasts[name] = _ending_with([*pasts[name], _alias(pasts[name], values[name])], pasts[name][-1])
     return replace(version, pasts=pasts)
 
 
-def removed(pasts: Mapping[str, Past]) -> Version:
+def removed(pasts: Mapping[str, Hashes]) -> Version:
     """The version that takes a memory away, as when another replaces it."""
     past = pasts["text"]
-    return Version({}, {"text": _ending(past, _left(past))})
+    return Version({}, {"text": _ending_with(past, _dropped(past))})
 
 
-def passed(
-    pasts: Mapping[str, Past], earlier: Mapping[str, Past], values: Mapping[str, str]
-) -> dict[str, Past]:
+def with_earlier(
+    pasts: Mapping[str, Hashes], earlier: Mapping[str, Hashes], values: Mapping[str, str]
+) -> dict[str, Hashes]:
     """These pasts, with the hashes of a first version that has since given way to these values."""
     after = dict(pasts)
     for name in earlier.keys() & (values.keys() or {"text"}):
         first = _hash(values.get(name, ""), 0)
         if earlier[name] != (first,):
             past = pasts.get(name) or (first,)
-            after[name] = _ending([*past, *earlier[name]], past[-1])
+            after[name] = _ending_with([*past, *earlier[name]], past[-1])
     return after
 
 
-def had(pasts: Mapping[str, Past], text: str) -> bool:
+def had(pasts: Mapping[str, Hashes], text: str) -> bool:
     return _hash(text, 0) in pasts.get("text", ())
 
 
@@ -112,7 +113,7 @@ def merge(versions: Sequence[Version]) -> tuple[Version, list[Version]]:
         values[name] = value
         if any(version.pasts.get(name) for version in among):
             holders = [head for head in heads if head.values[name] == value]
-            pasts[name] = _followed(_joined(among, name, holders or heads), value)
+            pasts[name] = _extended(_joined(among, name, holders or heads), value)
     rivals = [
         min((each.values for each in live if each.values["text"] == text), key=lambda it: sorted(it.items()))
         for text in texts[1:]
@@ -135,7 +136,7 @@ def _in_one_spelling(version: Version, versions: Sequence[Version]) -> Version:
 def _latest(versions: Sequence[Version], name: str) -> list[Version]:
     """Those whose value of the field no other has gone past.
 
-    Two can each have gone past the other's. Then both count, unless just one was left on purpose.
+    Two can each have gone past the other's. Then both count, unless just one was dropped on purpose.
     """
 
     def knows(one: Version, other: Version) -> bool:
@@ -147,30 +148,30 @@ def _latest(versions: Sequence[Version], name: str) -> list[Version]:
         if not any(knows(other, version) and not knows(version, other) for other in versions)
     ] or list(versions)
     hashes = {each for version in versions for each in version.pasts.get(name, ())}
-    return [each for each in latest if name != "text" or _left(each.pasts[name]) not in hashes] or latest
+    return [each for each in latest if name != "text" or _dropped(each.pasts[name]) not in hashes] or latest
 
 
-def _joined(versions: Sequence[Version], name: str, heads: Sequence[Version]) -> Past:
+def _joined(versions: Sequence[Version], name: str, heads: Sequence[Version]) -> Hashes:
     hashes = [each for version in versions for each in version.pasts.get(name, ())]
-    return _ending(hashes, min(head.pasts[name][-1] for head in heads))
+    return _ending_with(hashes, min(head.pasts[name][-1] for head in heads))
 
 
-def _followed(past: Past, value: str) -> Past:
+def _extended(past: Hashes, value: str) -> Hashes:
     if past and _alias(past, value) in past:
         return past
     hashes = (_hash(value, times) for times in itertools.count())
-    return _ending(past, next(each for each in hashes if each not in past[:-1]))
+    return _ending_with(past, next(each for each in hashes if each not in past[:-1]))
 
 
-def _ending(hashes: Sequence[str], last: str) -> Past:
+def _ending_with(hashes: Sequence[str], last: str) -> Hashes:
     return (*sorted({*hashes} - {last}), last)
 
 
-def _left(past: Past) -> str:
+def _dropped(past: Hashes) -> str:
     return digest(f"left {past[-1]}")
 
 
-def _alias(past: Past, value: str) -> str:
+def _alias(past: Hashes, value: str) -> str:
     return digest(f"alias {past[-1]} {value}")
 
 

@@ -25,6 +25,7 @@ class Backend:
         self.avoided: ServerError | None = None  # Why prompts do not ask it, while a probe runs.
         self.refreshed: dict[str | None, float] = {}  # When each peer's local copy was last renewed.
         self.true_texts: dict[Entry, Entry] = {}  # For a search's hit, the memory as it was then read.
+        self.opened_sessions: set[str] = set()  # Those that delivery has created there.
         self.env = env
         self._marker = f"answered-{zlib.crc32(self.server.url.encode()):08x}"
         self._answered = not self.server.tentative

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from ovmem.outbox.copies import Deletions
 from ovmem.outbox.database import OutboxFile
 from ovmem.outbox.facts import Facts
 from ovmem.outbox.logins import Logins
@@ -24,7 +23,7 @@ class Outbox(OutboxFile):
         self.turns = Turns(self)
         self.unfiled = Unfiled(self)
         self.unsummarised = Unsummarised(self)
-        self.deletions = Deletions(self, self.queue)
+        self.deletions = self.queue
 
     def drop_turns(self, turns: Sequence[str]) -> None:
         """Delete all text that is kept of these turns."""

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from ovmem.model import Entry
 from ovmem.outbox.database import OutboxFile, among
-from ovmem.outbox.queue import FILES, Queue, State, in_state
 
 FOLDER = "memories/notes"
 # The date is in a file's name because a search returns nothing else about it.
@@ -20,7 +19,6 @@ KEY = r"(?P<key>(?:\d{4}-\d\d-\d\d|undated)_[\w-]{1,100})(?:\.[0-9a-f]{8})?\.md"
 _NOTE = re.compile(rf"(?:.*/)?{FOLDER}/{KEY}")
 # The server keeps this comment out of a memory's text, and out of what it embeds.
 COMMENT = re.compile(r"<!--\s*MEMORY_FIELDS\s*(.*?)-->", re.DOTALL)
-_UNSENT = in_state(State.WAITING, State.ASIDE)
 _LISTED = "IN (SELECT value FROM json_each(?))"
 
 
@@ -67,21 +65,6 @@ def id_in(key: str) -> str:
 def target_of(uri: str) -> str:
     """The path under the user's folder."""
     return re.sub("^viking://(?:~|user/[^/]*)(?:/|$)", "", uri)
-
-
-class Deletions:
-    """Files of the server's own that wait to be deleted there."""
-
-    def __init__(self, db: OutboxFile, queue: Queue) -> None:
-        self._db = db
-        self._queue = queue
-
-    def add(self, login: str, uri: str) -> None:
-        self._queue.add(login, FILES, "delete", uri)
-
-    def waiting(self) -> set[str]:
-        sql = f"SELECT target FROM queue WHERE {_UNSENT} AND stream = ? AND kind = 'delete'"
-        return {target for (target,) in self._db.rows(sql, FILES)}
 
 
 class Copies:
@@ -169,11 +152,13 @@ class Copies:
             others = f"refused IS NOT NULL OR store != ? OR login NOT IN {among(logins)}"
             self._db.run(f"DELETE FROM copies WHERE {others}", self._store, *logins)
 
-    def note(self, name: str) -> dict[str, Any]:
+    def state(self, name: str) -> dict[str, Any]:
         rows = self._db.rows("SELECT note FROM sync_notes WHERE store = ? AND name = ?", self._store, name)
         return {**json.loads(rows[0][0])} if rows else {}
 
-    def amend(self, name: str, **fields: object) -> None:
+    note = state
+
+    def update_state(self, name: str, **fields: object) -> None:
         with self._db.transaction():
-            note = json.dumps(self.note(name) | fields)
-            self._db.run("INSERT OR REPLACE INTO sync_notes VALUES (?, ?, ?)", self._store, name, note)
+            state = json.dumps(self.state(name) | fields)
+            self._db.run("INSERT OR REPLACE INTO sync_notes VALUES (?, ?, ?)", self._store, name, state)

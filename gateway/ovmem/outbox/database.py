@@ -32,11 +32,8 @@ class OutboxFile:
     def rows(self, sql: str, *parameters: object) -> list[Any]:
         if not self.exists():
             return []
-        with self._lock:
-            try:
-                return self._connected().execute(sql, parameters).fetchall()
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure(error) from error
+        with self._connected() as connection:
+            return connection.execute(sql, parameters).fetchall()
 
     async def read(self, query: Callable[[], T]) -> T:
         """Run a short ``query`` that writes nothing. It takes a thread only if it would have to wait.
@@ -52,25 +49,19 @@ class OutboxFile:
 
     def run(self, sql: str, *parameters: object) -> int:
         """Gives the number of rows changed."""
-        with self._lock:
-            try:
-                return self._connected().execute(sql, parameters).rowcount
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure(error) from error
+        with self._connected() as connection:
+            return connection.execute(sql, parameters).rowcount
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """On disk when the outermost one ends."""
-        with self._lock:
-            try:
-                if (connection := self._connected()).in_transaction:
-                    yield
-                    return
-                connection.execute("BEGIN IMMEDIATE")
-                with connection:
-                    yield
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure(error) from error
+        with self._connected() as connection:
+            if connection.in_transaction:
+                yield
+                return
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                yield
 
     def erase_deleted(self) -> None:
         """Leave no deleted text in the write-ahead log."""
@@ -82,15 +73,18 @@ class OutboxFile:
                 self._connection.close()
                 self._connection = None
 
-    def _connected(self) -> sqlite3.Connection:
-        self._connection = self._connection or self._open()
-        return self._connection
-
-    def _failure(self, error: Exception) -> StoreError:
-        fix = "Make its folder writable and free some space; turns are read again once that is done."
-        if type(error) is sqlite3.DatabaseError:
-            fix = "It is damaged: move it away, and ovmem starts a new one."
-        return StoreError(f"Cannot use {self.path}: {error}.", fix=fix)
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        """The connection, for this thread alone. A failure inside is put into words."""
+        try:
+            with self._lock:
+                self._connection = self._connection or self._open()
+                yield self._connection
+        except (sqlite3.Error, OSError) as error:
+            fix = "Make its folder writable and free some space; turns are read again once that is done."
+            if type(error) is sqlite3.DatabaseError:
+                fix = "It is damaged: move it away, and ovmem starts a new one."
+            raise StoreError(f"Cannot use {self.path}: {error}.", fix=fix) from error
 
     def _open(self) -> sqlite3.Connection:
         # SQLite does not wait for its turn when two processes switch a new file to WAL.

@@ -51,16 +51,15 @@ class Unsummarised:
         sql = "INSERT INTO summary_tries VALUES (?, 1) ON CONFLICT DO UPDATE SET tries = tries + 1"
         self._db.run(sql, session)
 
-    def done(self, session: str, lines: Sequence[Line], marks: Iterable[str]) -> list[str]:
-        """Drop the summarised lines. Gives those marks of proposed memories that are new for the session."""
+    def done(self, session: str, lines: Sequence[Line], hashes: Iterable[str]) -> list[str]:
+        """Drop the summarised lines. Gives those hashes of proposed memories that are new for the session."""
         with self._db.transaction():
             self._db.run(
                 "DELETE FROM unsummarised WHERE session = ? AND number <= ?", session, lines[-1].number
             )
             self._db.run("DELETE FROM summary_tries WHERE session = ?", session)
-            return [
-                m for m in marks if self._db.run("INSERT OR IGNORE INTO proposed VALUES (?, ?)", session, m)
-            ]
+            sql = "INSERT OR IGNORE INTO proposed VALUES (?, ?)"
+            return [each for each in hashes if self._db.run(sql, session, each)]
 
     def drop_session(self, session: str) -> None:
         self._db.run("DELETE FROM unsummarised WHERE session = ?", session)

@@ -29,7 +29,7 @@ from ovmem.text.masking import mask
 
 FORMAT = 1
 # The files in these have no text, so the server embeds nothing, and no search finds them.
-ENDED, SIGNALS = "memories/ovmem/ended", "memories/ovmem/changed"
+ENDED, MARKERS = "memories/ovmem/ended", "memories/ovmem/changed"
 SUGGESTIONS, TOMBSTONES = "memories/ovmem/suggested", "memories/ovmem/forgotten"
 SMALLEST_BATCH = 5
 
@@ -48,23 +48,28 @@ class File(NamedTuple):
     path: str  # Under the user's folder.
     stamp: str = ""
 
+    @property
+    def hidden(self) -> bool:
+        """No search finds it, and no ovmem before 0.3."""
+        return self.path.startswith(SUGGESTIONS)
 
-class Note(NamedTuple):
+
+class ParsedFile(NamedTuple):
     file: File
     version: Version
-    ours: bool  # It has our fields, which a copy made by 0.1.0 lacks.
+    has_fields: bool  # A copy made by 0.1.0 has none.
     intact: bool  # Its fields describe its text, so nobody has edited it in place.
     # For a text that the server has put placeholders in: its version if someone has edited it too.
     if_edited: Version | None = None
 
-    def beside(self, mine: Version | None) -> "Note":
-        """The note as an edit in place, if our text of the same version shows that it is one."""
+    def compared_with(self, mine: Version | None) -> "ParsedFile":
+        """This file as an edit in place, if our text of the same version shows that it is one."""
         if self.if_edited and mine and mine.values:
             for name, value in self.version.values.items():
                 same_version = mine.pasts.get(name, ())[-1:] == self.version.pasts.get(name, ())[-1:]
                 hidden = same_version and placeholders.SERVERS.search(value)
                 if hidden and not placeholders.stands_for(value, mine.values[name]):
-                    return Note(self.file, self.if_edited, ours=True, intact=False)
+                    return ParsedFile(self.file, self.if_edited, has_fields=True, intact=False)
         return self
 
 
@@ -106,17 +111,13 @@ def entry_of(key: str, values: Mapping[str, str]) -> Entry:
 
 
 def new_file(key: str, version: Version, *, hidden: bool = False) -> File:
-    """A place for a version. A ``hidden`` one is found by no search, and by no ovmem before 0.3."""
+    """A new name for a version, in the folder where it belongs."""
     folder = FOLDER if version.values else ENDED
     if peer := version.values.get("peer"):
         if objection := ids.objection(peer):
             raise InputError(f"{peer!r} cannot be a project on the server: {objection}.")
         folder = f"peers/{peer}/{folder}"
     return File(f"{SUGGESTIONS if hidden else folder}/{key}.{os.urandom(4).hex()}.md")
-
-
-def is_hidden(file: File) -> bool:
-    return file.path.startswith(SUGGESTIONS)
 
 
 def render(version: Version, *, hidden: bool = False) -> str:
@@ -131,7 +132,7 @@ def render(version: Version, *, hidden: bool = False) -> str:
     return _comment(fields | {"body": body, "peer": values["peer"]}) if hidden else body + _comment(fields)
 
 
-def parse(file: File, content: str, secrets: tuple[str, ...]) -> Note | None:
+def parse(file: File, content: str, secrets: tuple[str, ...]) -> ParsedFile | None:
     """None for a file that is damaged, or of a later format. All of it is data, and is checked."""
     place = _PATH.fullmatch(file.path)
     assert place
@@ -142,7 +143,7 @@ def parse(file: File, content: str, secrets: tuple[str, ...]) -> Note | None:
         pasts = {name: (*map(str, past),) for name in DEFAULTS if (past := fields.get("pasts", {}).get(name))}
         if place["bare"] == ENDED:
             ended = FORGOTTEN if fields.get("forgotten") is True else Version({}, {"text": pasts["text"]})
-            return Note(file, ended, ours=True, intact=True)
+            return ParsedFile(file, ended, has_fields=True, intact=True)
         body, peer = (fields["body"], fields["peer"]) if place["bare"] else (content, place["peer"] or "")
         if peer and ids.objection(peer):
             return None
@@ -157,11 +158,11 @@ def parse(file: File, content: str, secrets: tuple[str, ...]) -> Note | None:
         memory = entry_of("undated", written | {"text": text, "title": title, "peer": peer})
         values = values_of(memory, None)
         if not (differing := versions.differing(pasts, values)):
-            return Note(file, Version(values, pasts), ours=True, intact=True)
+            return ParsedFile(file, Version(values, pasts), has_fields=True, intact=True)
         edited = versions.changed(pasts, values_of(memory, secrets))
         if all(name in pasts and placeholders.SERVERS.search(values[name]) for name in differing):
-            return Note(file, versions.with_aliases(Version(values, pasts), values), True, True, edited)
-        return Note(file, edited, ours=bool(fields), intact=False)
+            return ParsedFile(file, versions.with_aliases(Version(values, pasts), values), True, True, edited)
+        return ParsedFile(file, edited, has_fields=bool(fields), intact=False)
     return None
 
 
@@ -173,7 +174,7 @@ def _comment(fields: Mapping[str, object]) -> str:
     return f"<!-- MEMORY_FIELDS\n{json.dumps({'ovmem': ours})}\n-->"
 
 
-class Notes:
+class ServerFiles:
     """One user's copies on one server. Each request has ``limit_s``."""
 
     def __init__(self, api: Api, root: str, limit_s: float) -> None:
@@ -183,11 +184,11 @@ class Notes:
         self._deadline = partial(api.connection.deadline, limit_s, "captureTimeoutMs")
 
     async def names(self, folder: str) -> list[str]:
-        """The paths in SIGNALS or TOMBSTONES. They change whenever a computer writes there."""
+        """The paths in MARKERS or TOMBSTONES. They change whenever a computer writes there."""
         return sorted(file.path for file in await self._files(folder) if _RANDOM_NAME.search(file.path))
 
     async def supersede(self, folder: str, earlier: Sequence[str], tombstones: Iterable[str] = ()) -> str:
-        """Leave a new file in SIGNALS or TOMBSTONES, then delete the ``earlier`` ones."""
+        """Leave a new file in MARKERS or TOMBSTONES, then delete the ``earlier`` ones."""
         path = f"{folder}/{os.urandom(8).hex()}.md"
         await self.create(path, _comment({"tombstones": sorted(tombstones)}) if tombstones else "")
         await self.delete(earlier)

@@ -12,7 +12,7 @@ import pytest
 
 from ovmem.app import open_app
 from ovmem.serve import http_sessions
-from ovmem.serve.http_guard import Refusal
+from ovmem.serve.http_guard import HttpError
 from tests.harness.gateway import DEADLINE_S, wait_until
 from tests.harness.home import Home
 from tests.harness.http_gateway import INITIALIZE, HttpGateway, messages_of
@@ -192,7 +192,7 @@ def test_a_session_that_stays_idle_is_ended(home, project, monkeypatch):
             sessions = http_sessions.HttpSessions(app)
             session = sessions.open(str(project))
             tasks.start_soon(sessions.end_idle)
-            with pytest.raises(Refusal, match="has ended"), anyio.fail_after(DEADLINE_S):
+            with pytest.raises(HttpError, match="has ended"), anyio.fail_after(DEADLINE_S):
                 while sessions.get(session.id):
                     await anyio.sleep(0.05)
             tasks.cancel_scope.cancel()

@@ -76,8 +76,8 @@ class Client:
 
     def cancel(self, request_id: object) -> None:
         for scope, call in self._in_flight.items():
-            if call.owed and call.message["id"] == request_id:
-                call.owed = False
+            if call.needs_answer and call.message["id"] == request_id:
+                call.needs_answer = False
                 scope.cancel()
 
     async def watch_tools(self, on_change: Callable[[], None]) -> None:
@@ -119,11 +119,11 @@ class Client:
     async def _dispatch(self, call: _Call) -> None:
         message = call.message
         params = message.get("params", {})
-        tool = params.get("name") if message.get("method") == "tools/call" and call.owed else None
+        tool = params.get("name") if message.get("method") == "tools/call" and call.needs_answer else None
         arguments = params.get("arguments") or {}
         if tool is not None and not (isinstance(tool, str) and isinstance(arguments, dict)):
             return call.fail(jsonrpc.INVALID_PARAMS, '"name" must be a string, and "arguments" an object.')
-        if message.get("method") == LATE_HOOKS and self._serves_hooks and not call.owed:
+        if message.get("method") == LATE_HOOKS and self._serves_hooks and not call.needs_answer:
             for payload in params.get("payloads", ()):
                 await self._hook(payload, late=True)
             return None
@@ -218,19 +218,19 @@ class Client:
 
 
 class _Call:
-    """A message from the client, and whether it is still owed an answer."""
+    """A message from the client, and whether it still needs an answer."""
 
     def __init__(self, message: Message, send: Send) -> None:
         self.message = message
-        self.owed = jsonrpc.is_request(message)
+        self.needs_answer = jsonrpc.is_request(message)
         self.failed = False
         self.result: object = ""
         self._send = send
 
     def send(self, reply: Message) -> None:
-        if self.owed and may_receive(self.message, reply):
+        if self.needs_answer and may_receive(self.message, reply):
             self._send(completed(self.message, reply))
-            self.owed = "method" in reply
+            self.needs_answer = "method" in reply
             self.failed, self.result = "error" in reply, reply.get("result", "")
 
     def fail(self, code: int, text: str) -> None:

@@ -45,7 +45,7 @@ HEARTBEAT_S = 1.0
 MAX_COMMANDS = 8
 LAST_CALLS_S = 3.0
 LAST_DELIVERY_S = 10.0
-GATEWAY_WAITS_S = 1.5  # For that delivery.
+GATEWAY_WAITS_S = 1.5  # How long an ending gateway waits for the last delivery.
 
 
 def run(listener: Listener, run_command: RunCommand) -> None:
@@ -68,23 +68,23 @@ def run_for_one(connection: socket.socket, data: str) -> None:
     """Serve one gateway, from a thread of its own process."""
 
     async def serve() -> None:
-        peer = Peer(*await asyncio.open_connection(sock=connection))
+        channel = Channel(*await asyncio.open_connection(sock=connection))
         try:
             async with open_shared(Path(data)) as shared:
-                await Core(shared).serve(peer)
+                await Core(shared).serve(channel)
         finally:
-            await peer.flush()
-            peer.close()
+            await channel.flush()
+            channel.close()
 
     heap.share_one_arena()
     anyio.run(serve)
 
 
-class Peer:
+class Channel:
     """The core's end of a link."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.is_waiting: Callable[[], bool] = lambda: True
+        self.is_waiting: Callable[[], bool] = lambda: True  # While the client is, it gets heartbeats.
         self._reader, self._writer = reader, writer
         self._beating = False
 
@@ -140,7 +140,7 @@ class Core:
     def __init__(self, shared: Shared, run_command: RunCommand | None = None) -> None:
         self._shared = shared
         self._run_command = run_command
-        self._gateways: dict[Client, str] = {}  # With the pid of the host, if its hooks are commands.
+        self._gateways: dict[Client, str] = {}  # Each with its host's pid, if that host's hooks are commands.
         self._connections = 0
         # Apart from the other threads, since each command waits for some of those.
         self._commands = anyio.CapacityLimiter(MAX_COMMANDS)
@@ -155,7 +155,7 @@ class Core:
         """Until soon after the last connection has ended."""
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._shared.tasks.start_soon(self._accept, listener, Peer(reader, writer))
+            self._shared.tasks.start_soon(self._accept, listener, Channel(reader, writer))
 
         server = await asyncio.start_server(accept, sock=socket.socket(fileno=listener.socket.detach()))
         listener.publish()
@@ -164,18 +164,20 @@ class Core:
         listener.withdraw()
         server.close()
 
-    async def serve(self, peer: Peer, length: bytes | None = None) -> None:
+    async def serve(self, channel: Channel, length: bytes | None = None) -> None:
         """One connection. Its first frame says what it is for."""
-        kind, request = await peer.receive(length)
+        kind, request = await channel.receive(length)
         if kind == "gateway":
-            await self._serve_gateway(peer, request)
+            await self._serve_gateway(channel, request)
         elif kind == "hook":
-            await self._serve_hook(peer, request)
+            await self._serve_hook(channel, request)
         elif kind == "command" and self._run_command:
             async with self._open(request) as app:
-                peer.send("answer", await run_sync(self._run_command, app, request, limiter=self._commands))
+                channel.send(
+                    "answer", await run_sync(self._run_command, app, request, limiter=self._commands)
+                )
         elif kind == "pid":
-            peer.send("answer", os.getpid())
+            channel.send("answer", os.getpid())
 
     async def start_jobs(self, app: App) -> None:
         """What a gateway's start sets off: finishing earlier sessions, and delivery."""
@@ -197,57 +199,57 @@ class Core:
         self._attend(app.context())
         self._shared.on_queued(False)
 
-    async def _accept(self, listener: Listener, peer: Peer) -> None:
+    async def _accept(self, listener: Listener, channel: Channel) -> None:
         if self._lifetime.cancel_called:
-            return peer.close()
+            return channel.close()
         self._connections, self._lifetime.deadline = self._connections + 1, math.inf
         try:
             length = None
             with anyio.move_on_after(FIRST_CONNECTION_S), suppress(OSError, EOFError):
-                length = await peer.authenticate(listener)
+                length = await channel.authenticate(listener)
             if length:
-                await self.serve(peer, length)
+                await self.serve(channel, length)
         except Exception as error:
             self._shared.report(error)
-        await peer.flush()
-        peer.close()
+        await channel.flush()
+        channel.close()
         self._connections -= 1
         if not self._connections:
             self._lifetime.deadline = anyio.current_time() + LINGER_S
 
-    async def _serve_gateway(self, peer: Peer, opening: Mapping[str, Any]) -> None:
+    async def _serve_gateway(self, channel: Channel, opening: Mapping[str, Any]) -> None:
         async with self._open(opening, resident=True) as app:
             app.presence = opening["presence"]
             handshake = Handshake(Catalog(app.env, app.host_name))
             handshake.client = opening["client"]
             client = Client(app, handshake)
-            client.follow(opening.get("session"), partial(peer.send, "session"))
-            peer.is_waiting = lambda: client.busy
+            client.follow(opening.get("session"), partial(channel.send, "session"))
+            channel.is_waiting = lambda: client.busy
             self._gateways[client] = str(opening["parent"])
             try:
-                app.spawn(client.watch_tools, lambda: peer.send("tools", handshake.catalog.known))
-                app.spawn(_expect_a_prompt, app, handshake)
+                app.spawn(client.watch_tools, lambda: channel.send("tools", handshake.catalog.known))
+                app.spawn(_warm_up, app, handshake)
                 app.spawn(self.start_jobs, app)
-                while (frame := await peer.receive())[0] != "end":
+                while (frame := await channel.receive())[0] != "end":
                     if frame[0] == "client":
                         handshake.client = frame[1]
                     else:
-                        client.receive(frame[1], partial(peer.reply, frame[1]))
+                        client.receive(frame[1], partial(channel.reply, frame[1]))
             finally:
                 del self._gateways[client]
-            peer.is_waiting = lambda: True
+            channel.is_waiting = lambda: True
             await client.finish(LAST_CALLS_S)
-            releasing = asyncio.get_running_loop().call_later(GATEWAY_WAITS_S, peer.close)
-            await _deliver_last(app)
+            releasing = asyncio.get_running_loop().call_later(GATEWAY_WAITS_S, channel.close)
+            await deliver_last(app)
             releasing.cancel()
 
-    async def _serve_hook(self, peer: Peer, request: Mapping[str, Any]) -> None:
+    async def _serve_hook(self, channel: Channel, request: Mapping[str, Any]) -> None:
         from ovmem.serve import hook_command  # Most hosts have no hook commands but the last.
 
         def siblings() -> list[Client]:
             return [client for client, parent in self._gateways.items() if parent == request["parent"]]
 
-        await hook_command.run_in_core(request, siblings, self._open, partial(peer.send, "answer"))
+        await hook_command.run_in_core(request, siblings, self._open, partial(channel.send, "answer"))
 
     @asynccontextmanager
     async def _open(self, caller: Mapping[str, Any], *, resident: bool = False) -> AsyncIterator[App]:
@@ -283,7 +285,7 @@ def _erase(ctx: Context, gone: Entry | Sequence[str]) -> None:
     forgetting.erase(ctx, gone)
 
 
-async def _expect_a_prompt(app: App, handshake: Handshake) -> None:
+async def _warm_up(app: App, handshake: Handshake) -> None:
     """Load what the first prompt needs, the local model included, while the user is still typing it."""
     await anyio.sleep(BACKGROUND_DELAY_S)
     if registry.named(app.host_name).client in str(handshake.client.get("clientInfo")):
@@ -294,7 +296,8 @@ async def _expect_a_prompt(app: App, handshake: Handshake) -> None:
         importlib.import_module("ovmem.text.rules").cued("no, always add a test for it")
 
 
-async def _deliver_last(app: App) -> None:
+async def deliver_last(app: App) -> None:
+    """Give what is queued a last chance. The rest waits for the next session."""
     with anyio.move_on_after(LAST_DELIVERY_S), suppress(OvmemError):
         if (ctx := app.context()).config.server:
             from ovmem.delivery.courier import Courier

@@ -39,25 +39,19 @@ def run(
 ) -> None:
     """Serve all that follows the handshake. ``marker`` is a file to remove once the core knows us."""
     start_new_thread(pipes.read_on, ())
-    opening |= link.caller(os.environ, opening["host"]) | {"presence": _presence(os.environ)}
+    opening |= link.caller(os.environ, opening["host"]) | {"presence": _hold_presence_lock(os.environ)}
     Gateway(pipes, opening, packages, run_command).run(marker)
 
 
 class Gateway:
-    def __init__(
-        self,
-        pipes: Pipes,
-        opening: Message,
-        packages: str | None,
-        run_command: RunCommand,
-    ) -> None:
+    def __init__(self, pipes: Pipes, opening: Message, packages: str | None, run_command: RunCommand) -> None:
         self._pipes = pipes
         self._handshake = pipes.handshake
         self._opening = opening
         self._packages = packages
         self._run_command = run_command
         self._link: link.Link
-        self._owed: dict[object, Message] = {}  # The requests that the core has not answered, by id.
+        self._pending: dict[object, Message] = {}  # The requests that the core has not answered, by id.
         self._unsent: set[object] = set()  # The ids of those that never reached it.
         self._repeated: set[object] = set()
         self._restarts = 0
@@ -66,7 +60,7 @@ class Gateway:
 
     def run(self, marker: str | None) -> None:
         """Until the input has ended, and the core has finished with this session."""
-        start_new_thread(self._watch, ())
+        start_new_thread(self._watch_core, ())
         while True:
             self._link = self._connect()
             self._link.socket.settimeout(None)
@@ -79,7 +73,7 @@ class Gateway:
                 self._receive(kind, value)
             self._pipes.attach(None)
             self._link.socket.close()
-            again = self._settle_owed()
+            again = self._fail_or_resend()
             if self._ended and not again:
                 return
             self._pipes.put_first([*again, None] if self._ended else again)
@@ -110,9 +104,9 @@ class Gateway:
             self._opening["client"] = self._handshake.client
             self._send("client", self._handshake.client)
         if is_request := jsonrpc.is_request(message):
-            self._owed[message["id"]] = message
+            self._pending[message["id"]] = message
             self._busy.set()
-        self._owed.pop(jsonrpc.cancelled_id(message), None)
+        self._pending.pop(jsonrpc.cancelled_id(message), None)
         if not self._send("message", message) and is_request:
             self._unsent.add(message["id"])
 
@@ -126,7 +120,7 @@ class Gateway:
     def _receive(self, kind: str, value: Message) -> None:
         if kind == "message":
             self._pipes.write(value["line"])
-            if self._owed.pop(value["answers"], None):
+            if self._pending.pop(value["answers"], None):
                 self._repeated.discard(value["answers"])
                 self._restarts = 0
         elif kind == "tools":
@@ -135,10 +129,10 @@ class Gateway:
         elif kind == "session":  # For the next core, whose first call may be a tool's.
             self._opening["session"] = value
 
-    def _settle_owed(self) -> list[Message]:
+    def _fail_or_resend(self) -> list[Message]:
         """Fail the calls that a lost core has left, but for those that are to be sent again."""
-        owed, self._owed, again = self._owed, {}, []
-        for id, request in owed.items():
+        pending, self._pending, again = self._pending, {}, []
+        for id, request in pending.items():
             if id not in self._repeated and (id in self._unsent or _is_hook(request)):
                 again.append(request)
             else:
@@ -146,12 +140,12 @@ class Gateway:
         self._unsent, self._repeated = set(), {request["id"] for request in again}
         return again
 
-    def _watch(self) -> None:
-        """Counts its own sleeps and not the clock, so that a suspended gateway does not blame the core."""
+    def _watch_core(self) -> None:
+        """Kill a silent core. This counts sleeps and not the clock, so a suspended gateway kills none."""
         while True:
             self._busy.wait()
             silent_s = 0
-            while self._owed or self._ended:
+            while self._pending or self._ended:
                 current, wait = self._link, self._link.wait
                 time.sleep(1)
                 silent_s = silent_s + 1 if wait and wait is current.wait else 0
@@ -160,7 +154,7 @@ class Gateway:
                     silent_s = 0
 
 
-def _presence(env: Mapping[str, str]) -> str | None:
+def _hold_presence_lock(env: Mapping[str, str]) -> str | None:
     """The name of a lock that this process holds until it ends. It tells that the session's host is alive."""
     path = os.path.join(paths.data(env), "locks", f"gateway-{os.urandom(8).hex()}")
     try:
@@ -197,25 +191,25 @@ def _install(packages: str, pipes: Pipes) -> None:
     from ovmem.errors import InstallError
 
     busy = "ovmem is installing its packages; memory starts working in a moment."
-    excused: list[object] = []
-    timer = threading.Timer(INSTALL_WAIT_S, pipes.attach, [_excuse(pipes, busy, excused)])
+    missed_hooks: list[object] = []
+    timer = threading.Timer(INSTALL_WAIT_S, pipes.attach, [_refuser(pipes, busy, missed_hooks)])
     timer.start()
     receiver = None
     try:
         runtime.activate("core", packages)
     except InstallError as error:
-        receiver = _excuse(pipes, str(error), [])
+        receiver = _refuser(pipes, str(error), [])
     timer.cancel()
     timer.join()
     pipes.attach(receiver)
     if receiver:
         threading.Event().wait()  # That receiver ends the process when the input ends.
-    if excused:  # What they asked us to keep is kept after all.
-        pipes.put_first([{"jsonrpc": "2.0", "method": LATE_HOOKS, "params": {"payloads": excused}}])
+    if missed_hooks:  # What they asked us to keep is kept after all.
+        pipes.put_first([{"jsonrpc": "2.0", "method": LATE_HOOKS, "params": {"payloads": missed_hooks}}])
 
 
-def _excuse(pipes: Pipes, reason: str, excused: list[object]) -> Receiver:
-    """Answers each call with ``reason``, and puts each hook's payload into ``excused``."""
+def _refuser(pipes: Pipes, reason: str, missed_hooks: list[object]) -> Receiver:
+    """Answers each call with ``reason``, and puts each hook's payload into ``missed_hooks``."""
     notices = [jsonrpc.encode({"systemMessage": reason}).decode()]
 
     def receive(message: Message | None) -> None:
@@ -224,7 +218,7 @@ def _excuse(pipes: Pipes, reason: str, excused: list[object]) -> Receiver:
         elif not jsonrpc.is_request(message):
             return
         elif _is_hook(message):
-            excused.append(message["params"].get("arguments") or {})
+            missed_hooks.append(message["params"].get("arguments") or {})
             answer = jsonrpc.tool_result(message["id"], notices.pop() if notices else "")
             pipes.send(completed(message, answer))
         else:

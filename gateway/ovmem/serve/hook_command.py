@@ -82,7 +82,7 @@ async def run_in_core(
 def _gateway_for(
     host: CommandHost, payload: Json, env: Mapping[str, str], siblings: Sequence[Client]
 ) -> Client | None:
-    """The one that knows the session, or else the newest. It must have the hook's own variables."""
+    """The gateway that knows the session, or else the newest. It must have the hook's own variables."""
     fit = [
         each
         for each in siblings
@@ -129,7 +129,6 @@ async def _finish(ctx: Context, hooks: Hooks) -> None:
 
     with anyio.move_on_after(LINGER_S):
         await Courier(ctx.app).finish(ctx)
-    if ctx.session and ctx.host.summary_model(
-        ctx.settings
-    ):  # What it stores is delivered by the next session.
+    # What a summary stores is delivered by the next session.
+    if ctx.session and ctx.host.summary_model(ctx.settings):
         await hooks.capture.summarise(ctx.session.name)

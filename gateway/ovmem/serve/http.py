@@ -21,7 +21,7 @@ from ovmem.openviking.mcp import VERSION_HEADER, mirrored_headers
 from ovmem.serve import http_guard
 from ovmem.serve.core import open_gateway
 from ovmem.serve.handshake import PROTOCOL_VERSIONS, is_stateless, stamp_error
-from ovmem.serve.http_guard import Refusal
+from ovmem.serve.http_guard import HttpError
 from ovmem.serve.http_sessions import HttpSession, HttpSessions, Replies
 from ovmem.system import paths
 from ovmem.text import jsonrpc
@@ -82,7 +82,7 @@ class Endpoint:
             with ExitStack() as streams:  # They stay open for as long as the response is being sent.
                 response = await self._response(request, streams)
                 await response(scope, receive, send)
-        except Refusal as refusal:
+        except HttpError as refusal:
             answer = jsonrpc.error(None, jsonrpc.INVALID_REQUEST, str(refusal))
             await _json(jsonrpc.encode(answer), refusal.status, refusal.headers)(scope, receive, send)
         except jsonrpc.BadMessage as bad:
@@ -102,7 +102,7 @@ class Endpoint:
             case "DELETE":
                 self._sessions.end(self._session(request))
                 return Response(status_code=200)
-        raise Refusal(405, "Use POST, GET or DELETE.", {"Allow": "POST, GET, DELETE"})
+        raise HttpError(405, "Use POST, GET or DELETE.", {"Allow": "POST, GET, DELETE"})
 
     async def _post(self, request: Request, message: Message, streams: ExitStack) -> Response:
         if is_stateless(message) or request.headers.get(VERSION_HEADER) == jsonrpc.STATELESS_VERSION:
@@ -148,14 +148,14 @@ class Endpoint:
     def _session(self, request: Request) -> HttpSession:
         version = request.headers.get(VERSION_HEADER, PROTOCOL_VERSIONS[0])
         if version not in PROTOCOL_VERSIONS:
-            raise Refusal(400, f"A session speaks one of these versions: {', '.join(PROTOCOL_VERSIONS)}.")
+            raise HttpError(400, f"A session speaks one of these versions: {', '.join(PROTOCOL_VERSIONS)}.")
         return self._sessions.get(request.headers.get("mcp-session-id"))
 
     def _project(self, request: Request) -> str:
         """Never a default: a memory meant for one project would land in another, or in all."""
         folder = paths.expand(self._app.env, request.query_params.get("project", ""))
         if not (os.path.isabs(folder) and os.path.isdir(folder)):
-            raise Refusal(
+            raise HttpError(
                 400, "Name the project in the URL: /mcp?project=ABSOLUTE_PATH_OF_AN_EXISTING_FOLDER"
             )
         return folder
@@ -192,7 +192,7 @@ def _decoded(header: str) -> str:
 
 
 async def _body(request: Request) -> bytes:
-    too_large = Refusal(413, f"The message is over the limit of {MAX_BODY_BYTES >> 20} MB.")
+    too_large = HttpError(413, f"The message is over the limit of {MAX_BODY_BYTES >> 20} MB.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     body = bytearray()

@@ -15,11 +15,14 @@ MIN_TOKEN_CHARS = 16
 _LOOPBACK = r"(?:127\.0\.0\.1|localhost|\[::1\])(?::[0-9]+)?"
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(reason)
         self.status = status
         self.headers = headers
+
+
+Refusal = HttpError
 
 
 def listen(port: int) -> socket.socket:
@@ -54,9 +57,9 @@ def load_token(file: Path) -> bytes:
 
 def check_sender(headers: Mapping[str, str]) -> None:
     if not re.fullmatch(_LOOPBACK, headers.get("host", ""), re.I):
-        raise Refusal(403, "The Host must be 127.0.0.1 or localhost.")
+        raise HttpError(403, "The Host must be 127.0.0.1 or localhost.")
     if "origin" in headers and not re.fullmatch(f"https?://{_LOOPBACK}", headers["origin"], re.I):
-        raise Refusal(403, "Requests from that Origin are not served.")
+        raise HttpError(403, "Requests from that Origin are not served.")
 
 
 def check(headers: Mapping[str, str], token: bytes) -> None:
@@ -66,4 +69,4 @@ def check(headers: Mapping[str, str], token: bytes) -> None:
         reason = (
             'Send "Authorization: Bearer TOKEN". `ovmem serve --http` names the token\'s file as it starts.'
         )
-        raise Refusal(401, reason, {"WWW-Authenticate": "Bearer"})
+        raise HttpError(401, reason, {"WWW-Authenticate": "Bearer"})

@@ -14,7 +14,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from ovmem.app import App
 from ovmem.serve.client import Client
 from ovmem.serve.handshake import Catalog, Handshake
-from ovmem.serve.http_guard import Refusal
+from ovmem.serve.http_guard import HttpError
 from ovmem.text import jsonrpc
 from ovmem.text.jsonrpc import Message
 
@@ -54,7 +54,7 @@ class HttpSession:
         if self.stateless:  # Another client may be using the same id.
             key, handshake = secrets.token_hex(8), Handshake(handshake.catalog)
         elif key in self._streams:
-            raise Refusal(400, "A request with this id is still running.")
+            raise HttpError(400, "A request with this id is still running.")
         with self._stream(key, handshake) as (sender, replies):
 
             def send(reply: Message) -> None:
@@ -119,7 +119,7 @@ class HttpSessions:
                 return session
         if len(self._open) >= MAX_SESSIONS:
             if not (idle := self._idle()):
-                raise Refusal(503, f"{MAX_SESSIONS} sessions are busy.", {"Retry-After": "5"})
+                raise HttpError(503, f"{MAX_SESSIONS} sessions are busy.", {"Retry-After": "5"})
             self.end(min(idle, key=lambda session: session.used_at))
         session = HttpSession(self._app, self.catalog, project, stateless=stateless)
         self._open[session.id] = session
@@ -128,9 +128,9 @@ class HttpSessions:
     def get(self, id: str | None) -> HttpSession:
         self._watcher.note_activity()
         if not id:
-            raise Refusal(400, "Send initialize first, then its Mcp-Session-Id with every request.")
+            raise HttpError(400, "Send initialize first, then its Mcp-Session-Id with every request.")
         if id not in self._open:
-            raise Refusal(404, "That session has ended. Send initialize again.")
+            raise HttpError(404, "That session has ended. Send initialize again.")
         self._open[id].used_at = anyio.current_time()
         return self._open[id]
 

@@ -58,10 +58,7 @@ class Relay:
             lambda reply: send(reply) if "method" in reply else answers.append(reply),
         )
         try:
-            done = any(
-                isinstance(result := each.get("result"), dict) and not result.get("isError")
-                for each in answers
-            )
+            done = any(not _is_failure(answer) for answer in answers)
             if done and await run_sync(mirror.changed_on_server, ctx, uri, tool == "forget"):
                 # Only a turn that asks to forget goes with what is forgotten.
                 asker = ctx if tool == "forget" else replace(ctx, session=None)
@@ -84,9 +81,8 @@ class Relay:
                 )
         except ServerError as error:
             if jsonrpc.is_request(message):
-                send(
-                    jsonrpc.error(message["id"], CODES[error.fault], str(error), self._details(config, error))
-                )
+                details = self._details(config, error)
+                send(jsonrpc.error(message["id"], CODES[error.fault], str(error), details))
 
     async def list_tools(self, config: Config) -> list[Message]:
         with self.backend.connection.deadline(config.settings.timeout_ms / 1000, "timeoutMs"):
@@ -128,10 +124,14 @@ def _mask_strings(value: object, secrets: tuple[str, ...]) -> object:
     return value
 
 
+def _is_failure(reply: Message) -> bool:
+    result = reply.get("result")
+    return "error" in reply or (isinstance(result, dict) and bool(result.get("isError")))
+
+
 def _without_keys(config: Config, reply: Message) -> Message:
     """A result goes through unchanged, but an error may quote the key."""
-    result = reply.get("result")
-    if "error" not in reply and not (isinstance(result, dict) and result.get("isError")):
+    if not _is_failure(reply):
         return reply
     text = json.dumps(reply, ensure_ascii=False)
     if not any(secret in text for secret in config.secrets):

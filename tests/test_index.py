@@ -177,6 +177,17 @@ def test_an_edit_by_hand_before_an_append_is_indexed_too(resident):
     assert ask(resident, lambda reader: reader.counts(["walru", "badger"])) == {"badger": 1}
 
 
+def test_the_worker_finishes_an_edit_in_place_that_a_call_had_no_time_for(resident, monkeypatch):
+    monkeypatch.setattr("ovmem.store.history.CALL_WAIT_S", 0)
+    path = file_of(resident, "cc-0")
+    path.write_bytes(path.read_bytes().replace(b"earlier", b"a walrus"))
+
+    resident.refresh(SHOP)
+    wait_for_the_worker()
+
+    assert resident.index.ask(SHOP, lambda reader: reader.counts(["walru"])) == {"walru": 1}
+
+
 def test_a_hook_does_not_wait_for_another_process_that_is_indexing(resident, tmp_path):
     History(tmp_path / "history", tmp_path / "data").add("shop", "cc-2", turn(2, "second"))
 

@@ -1,5 +1,6 @@
 """An SQLite file that can be done without, so one that is missing or damaged is made anew."""
 
+import math
 import os
 import sqlite3
 import threading
@@ -45,6 +46,9 @@ class Database:
 
     def write(self, job: Callable[[sqlite3.Connection], T], wait_s: float = BUSY_WAIT_S) -> T:
         """Raises ``BusyError`` if another writer is still at work after ``wait_s``."""
+        while wait_s == math.inf:
+            with suppress(BusyError):
+                return self.write(job)
         if not self._writing.acquire(timeout=wait_s):
             raise self._busy()
         try:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ovmem.errors import StoreError
+from ovmem.store.indexing import stamp_of
+from ovmem.store.layout import read_file
 from ovmem.system import files, locks
 
 FORGOTTEN = "forgotten.txt"
@@ -27,11 +28,8 @@ class IdList:
 
     def read(self) -> Mapping[str, str]:
         """Each id with its time."""
-        try:
-            if (stamp := files.stamp(self.path)) != self._cached[0]:
-                self._cached = stamp, parse(self.path.read_bytes() if stamp else b"")
-        except OSError as error:
-            raise StoreError(f"{self.path} cannot be read: {error.strerror}.") from error
+        if (stamp := stamp_of(str(self.path))) != self._cached[0]:
+            self._cached = stamp, parse(read_file(self.path))
         return self._cached[1]
 
     def add(self, ids: Iterable[str]) -> None:

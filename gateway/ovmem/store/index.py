@@ -129,6 +129,7 @@ class Index(ABC):
                 settled = all(map(is_settled, stamps.values()))
                 changes = self._changes(folder, budget.most_files)
                 if changes is None or not self._sync(folder, changes, budget):
+                    known.stamps.pop(folder, None)  # They do not show an edit in place that is left.
                     self._behind.add(folder)
                     continue
                 known.deferred.pop(folder, None)
@@ -153,7 +154,7 @@ class Index(ABC):
         """Leave nothing of removed text on disk. ``changed`` has each file with its folder, if known."""
         # Another version's index would keep the text. If that version still runs, it makes a new one.
         if self.database.remove_other_versions() and self.exists():
-            self._write(lambda db: db.execute("UPDATE cache_state SET swept = 0"))
+            self.database.write(lambda db: db.execute("UPDATE cache_state SET swept = 0"), math.inf)
         if not self.database.cache_path.exists():
             return
         if changed is None:
@@ -204,13 +205,8 @@ class Index(ABC):
 
     def load_model(self, most: int) -> None:
         """For a command: load the model if it is on this computer, and embed up to ``most`` entries."""
-        embedder = self.embedder
-        if (
-            embedder
-            and self.has_embeddable()
-            and (embedder.model or embedder.supply.is_here())
-            and embedder.load()
-        ):
+        embedder = self.embedder if self.has_embeddable() else None
+        if embedder and (embedder.model or embedder.supply.is_here()) and embedder.load():
             self.embed_few(0 if self.has_worker else most)
 
     def embed_few(self, most: int, wait_s: float = BUSY_WAIT_S) -> bool:
@@ -308,7 +304,7 @@ class Index(ABC):
             )
             db.execute("UPDATE cache_state SET swept = 1")
 
-        self._write(sweep)
+        self.database.write(sweep, math.inf)
 
     def _wake_for_vectors(self) -> None:
         if self._may_lack_vectors and self.embedder and self.embedder.is_available():
@@ -319,10 +315,10 @@ class Index(ABC):
         self._may_lack_vectors = False  # First, so that a change during this job is not missed.
         if not (self.embedder and self.has_embeddable()):
             return
-        if self.embedder.load() and not self.unembedded(1):
+        numbers = self.unembedded() if self.embedder.load() else []
+        if self.embedder.model and not numbers:
             return
         self._may_lack_vectors = True
-        numbers = self.unembedded() if self.embedder.model else []
         deadline, done = time.monotonic() + JOB_S, 0
         with self._turn_to_embed(0) as ours:
             while ours and numbers and time.monotonic() < deadline:
@@ -336,8 +332,7 @@ class Index(ABC):
         vectors = self._loaded_vectors()
         assert vectors
         texts = self._embedded_texts(numbers, latin_only=not vectors.model.reads_chinese)
-        save = vectors.make(texts, self.max_tokens, spread)
-        self._write(save) if wait_s == math.inf else self.database.write(save, wait_s)
+        self.database.write(vectors.make(texts, self.max_tokens, spread), wait_s)
         return len(texts)
 
     def _loaded_vectors(self) -> "Vectors | None":
@@ -357,9 +352,3 @@ class Index(ABC):
     def _rows(self, query: str, *values: object) -> list[Any]:
         """No rows while there is no index, which a question is no reason to create."""
         return self.database.read(lambda db: db.execute(query, values).fetchall()) if self.exists() else []
-
-    def _write(self, job: Callable[[sqlite3.Connection], object]) -> None:
-        while True:
-            with suppress(BusyError):
-                self.database.write(job)
-                return

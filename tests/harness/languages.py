@@ -196,5 +196,5 @@ def from_memories(store, prompt):
 def from_history(store, prompt):
     index = store.history.index
     store.history.refresh(View())
-    found, _ = index.ask(View(), lambda reader: Past(index, reader, ()).volunteered(prompt, Held(), []))
+    found, _ = index.ask(View(), lambda reader: Past(index, reader, ()).volunteered(prompt, Held()))
     return "\n".join(item.entry.text for item in found)

@@ -148,7 +148,7 @@ def _shown(ctx: Context, found: Sequence[str]) -> list[str]:
     """Those that are neither excluded nor forgotten."""
     forgotten: Collection[str] = ()
     with suppress(StoreError):  # Capture reports a broken outbox.
-        forgotten = ctx.outbox.deletions.waiting() if found and ctx.outbox.exists() else ()
+        forgotten = ctx.outbox.queue.waiting_deletions() if found and ctx.outbox.exists() else ()
     excluded = ctx.settings.recall_exclude_uris
     return [uri for uri in found if uri not in forgotten and not uris.is_excluded(uri, excluded)]
 

@@ -20,6 +20,7 @@ LEADERS = 6
 CROWD = slice(2, 10)  # The places whose relevance shows what an unrelated memory gets.
 SIZES = (3, 20, 90)  # The store sizes that have fitted thresholds.
 NEAR = 0.2
+MOST_FOREIGN = 0.2  # With more of a prompt outside ASCII, the model may not have understood it.
 PASTE_CAUTION = 0.5  # A long prompt is searched three times, so chance has three tries.
 # Real prompts are often wordier than those that the gate was fitted on, and meet some memory by chance.
 # For each unit of the signal "prompt" beyond WORDY, a line needs so much more meaning, or so many more words.
@@ -63,6 +64,7 @@ class Gate:
             self._line = math.inf
         self._near = NEAR if total > 1.5 * pool.rarity("") else 2 * NEAR  # One word is near many things.
         self._least_words = LEAST_WORDS + cues.only_thanks(pool.text)
+        self._is_read = evidence == "model" and self.context["foreign"] <= MOST_FOREIGN
         # A server's few hits cannot show its embedder's scale, so there a high cosine counts as it is.
         self._near_cosine = 0.5 if evidence == "server" and size < CROWD.stop else math.inf
 
@@ -74,7 +76,10 @@ class Gate:
         wordiness = max(self.context["prompt"] - WORDY, 0.0)
         if odds >= self._whole:
             return "whole" if self._has_evidence(signals, wordiness / 2) else "none"
-        return "line" if odds >= self._line and self._has_evidence(signals, wordiness) else "none"
+        # Most real prompts share a word with some memory. A rule may bear on work that it does not name.
+        is_by_chance = self._is_read and signals["meaning"] < NEAR and not signals["preference"]
+        is_worth_a_line = odds >= self._line and self._has_evidence(signals, wordiness) and not is_by_chance
+        return "line" if is_worth_a_line else "none"
 
     def _has_evidence(self, signals: Signals, wordiness: float) -> bool:
         """A long prompt alone can raise the odds. Something in the memory itself must speak for it."""

@@ -165,7 +165,7 @@ def current(ctx: Context, hits: list[Hit], *, for_prompt: bool = False) -> list[
     """
     keys = [key_at(hit.memory.source) for hit in hits]
     try:
-        deleted = ctx.outbox.deletions.waiting() if hits else ()
+        deleted = ctx.outbox.queue.waiting_deletions() if hits else ()
         if not (deleted or any(keys)):
             return hits
         known = ctx.copies.lineages(filter(None, keys))

@@ -49,6 +49,12 @@ class Repository:
     def last_commit(self, path: str) -> Commit | None:
         return next(iter(self._log("-1", "HEAD", "--", path)), None)
 
+    def former_names(self, path: str) -> list[str]:
+        """The paths that a file had before it was renamed, the latest first."""
+        options = "-z", "--follow", "--diff-filter=R", "--name-status", "--no-relative", "--format="
+        fields = self._run("log", *options, "HEAD", "--", path).split("\0")
+        return list(map(self._from_root, fields[1::3]))  # A rename is its status, its old and its new path.
+
     def merge_of(self, pull_request: str) -> Commit | None:
         """The recent commit whose subject says that it merged the pull request of this number."""
         for line in self._run("log", "--first-parent", f"-{SEARCHED_COMMITS}", "--format=%H %s").splitlines():

@@ -134,8 +134,8 @@ class Session(agent.Session):
         payload = {"hook_event_name": event, **self.transcript.fields, **fields}
         contexts = []
         for group in HOOKS.get(event, ()):
-            matcher = group.get("matcher", "*")
-            if "tool_name" in fields and matcher != "*" and not re.fullmatch(matcher, fields["tool_name"]):
+            matcher, subject = group.get("matcher", "*"), fields.get("tool_name") or fields.get("source")
+            if subject and matcher != "*" and not re.fullmatch(matcher, subject):
                 continue
             for hook in group["hooks"]:
                 arguments = _filled(hook["input"], payload) if "input" in hook else payload

@@ -31,6 +31,7 @@ def denial(talk, command, **fields):
         "sh -c \"eval 'npm install'\"",
         "for d in a b; do npm --prefix $d install; done",
         "cat <<EOF > a\ntext\nEOF\nnpm \\\n  install",
+        "bash -e <<EOF\ncd web\nnpm install\nEOF",
         "ls | xargs -n 1 npm install",
     ],
 )
@@ -44,6 +45,8 @@ def test_a_command_is_found_wherever_the_shell_would_run_it(script):
         "pnpm install",
         "npm installer",
         "npm run install",
+        "npm --no-color run install",
+        "cat <<EOF > a.sh\nnpm install\nEOF\nbash b.sh",
         "echo npm install",
         "git commit -m 'stop && npm install'",
         'grep "npm install" README.md',

@@ -96,7 +96,7 @@ def test_a_pull_request_is_kept_with_its_title_and_description():
     create = f'git push && gh pr create --title Cart --body "{body}"'
 
     assert kept(worked(create, f"Creating it\n{URL}")) == [(URL, "Cart\n\n## Why\nIt rounds.")]
-    assert kept(worked("gh pr create --fill", URL)) == [(URL, URL)]
+    assert kept(worked("gh pr create --fill", URL)) == [(URL, "(title not known)")]
     assert kept(failed(create, f"a pull request already exists:\n{URL}"), worked("gh pr view 412", URL)) == []
 
 

@@ -46,6 +46,13 @@ def prompts(agent, session):
         ("Please pause memory for this session.", Privacy.PAUSED),
         ("Can you pause your memory?\nThe salaries are", Privacy.PAUSED),
         ("/ovmem:pause-memory look at the salaries", Privacy.PAUSED),
+        ("pause memory real quick", Privacy.PAUSED),
+        ("pause memory don't store this", Privacy.PAUSED),
+        ("pause memory John earns 90k", Privacy.PAUSED),
+        ("Quick one, off the record: who is leaving?", Privacy.ONE_TURN),
+        ("Between us off the record - who is leaving?", Privacy.ONE_TURN),
+        ("resume memory. Off the record: who is leaving?", Privacy.ONE_TURN),
+        ("Was that off the record?", Privacy.ON_RECORD),
         ("Add an off the record mode", Privacy.ON_RECORD),
         ("off the recorder's thread", Privacy.ON_RECORD),
         ("Pause memory profiling in the worker", Privacy.ON_RECORD),
@@ -61,6 +68,8 @@ def test_only_asking_for_it_ends_a_pause():
         assert Privacy.PAUSED.after(prompt) is Privacy.ON_RECORD
     for prompt in ("Resume memory leak hunting", "resume memory.py", "resume", "off the record: hi"):
         assert Privacy.PAUSED.after(prompt) is Privacy.PAUSED
+    for later in ("if I say so", "only when I say", "in a minute, but first"):
+        assert Privacy.PAUSED.after(f"resume memory {later}") is Privacy.PAUSED
 
 
 def test_a_turn_off_the_record_is_not_kept_learned_from_or_sent(home, agent, session, leaks):

@@ -26,19 +26,26 @@ _LEAD_IN = (
     r"[\W_]*(?:(?:\[image #\d+\]|ovmem|ok(?:ay)?|hey|please|pls|now|so|and|but|btw|just|strictly|actually"
     r"|(?:can|could|you can) ?(?:you|we)?|let.?s|go(?:ing)?|(?:keep )?this(?: one)?(?: is|.s)?)[\W_]+){0,4}"
 )
-# "Resume memory profiling" is about something else.
-_NEXT_WORDS = (
-    "for|until|till|now|please|pls|thanks|and|then|while|again|here|from|so|as|because|before|during|since"
-    "|a|the|this|that|i|we|my|you|it|let|what|how|why|can"
-    r"|in|on|at|if|to|ok|okay|today|thank|\w+ly"
+_MEMORY = r"[ -]+(?:(?:the|your|my) )?(?:memory|ovmem)(?: recording| capture)?(?![\w/-]|\.\w)"
+# A needless pause shows a notice, and a missed one leaks. So any word may follow "pause memory" but those
+# that make it about something else, and only a few may follow "resume memory".
+_OTHER_SUBJECT = (
+    r"profil\w+|alloc\w+|manag\w+|monitor\w*|leaks?|dumps?|tests?|checks?|limits?|benchmarks?"
+    "|usage|consumption|pressure|tracing|sampling|mapping"
 )
-_MEMORY = (
-    r"[ -]+(?:(?:the|your|my) )?(?:memory|ovmem)(?: recording| capture)?"
-    rf"(?![\w/-]|\.\w| +(?!(?:{_NEXT_WORDS})\b)\w)"
+_AFTER_RESUME = (
+    "for|now|please|pls|thanks|thank|and|then|again|here|from|so|as|because|since|ok|okay|today|in this"
+    "|a|the|this|that|i|we|my|you|it|let|what|how|why|can|on|to|immediately|right now"
 )
-_OFF = Lazy(rf"{_LEAD_IN}off[\s-]+the[\s-]+record(?![^\W_])", re.I)
-_PAUSE = Lazy(rf"{_LEAD_IN}pause(?:-memory\b|{_MEMORY})", re.I)
-_RESUME = Lazy(rf"{_LEAD_IN}(?:resume|un-?pause)(?:-memory\b|{_MEMORY})", re.I)
+_OFF_THE_RECORD = r"off[\s-]+the[\s-]+record"
+# After any few words, punctuation sets it apart: "Quick one, off the record: ...".
+_OFF = Lazy(
+    rf"{_LEAD_IN}{_OFF_THE_RECORD}(?![^\W_])|\W*(?:\w+\W+){{1,3}}{_OFF_THE_RECORD} *(?:[:,.;—–\n]|- |$)", re.I
+)
+_PAUSE = Lazy(rf"{_LEAD_IN}pause(?:-memory\b|{_MEMORY}(?! +(?:{_OTHER_SUBJECT})\b))", re.I)
+_RESUME = Lazy(
+    rf"{_LEAD_IN}(?:resume|un-?pause)(?:-memory\b|{_MEMORY}(?! +(?!(?:{_AFTER_RESUME})\b)\w))", re.I
+)
 _MENTION = Lazy(r"off[ -]the[ -]record|pause[ -]memory", re.I)
 _RETELLING = (Speaker.COMPACTION, Speaker.SUBAGENT)
 
@@ -51,8 +58,9 @@ class Privacy(StrEnum):
     def after(self, prompt: str, *, aside: bool = False) -> "Privacy":
         """The state once this has been typed. An ``aside`` opens no turn, and so ends none."""
         start = own_words(prompt)[:300]
-        if _RESUME.match(start):
-            return Privacy.ONE_TURN if aside and self else Privacy.ON_RECORD
+        if resumed := _RESUME.match(start):
+            is_off = (aside and self) or _OFF.match(start, resumed.end())
+            return Privacy.ONE_TURN if is_off else Privacy.ON_RECORD
         if self is Privacy.PAUSED or _PAUSE.match(start):
             return Privacy.PAUSED
         if _OFF.match(start):

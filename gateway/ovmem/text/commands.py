@@ -94,7 +94,7 @@ def _published(result: Message) -> Iterator[Message]:
             base, id=f"{base.id}-{number}", speaker=Speaker.COMMIT, text=_TRAILERS.sub("", text), ref=ref
         )
     for number, (url, text) in enumerate(_pull_requests(script, output)):
-        text = _TRAILERS.sub("", text) or url
+        text = _TRAILERS.sub("", text) or "(title not known)"
         yield replace(base, id=f"{base.id}-pr-{number}", speaker=Speaker.PULL_REQUEST, text=text, ref=url)
 
 

@@ -81,30 +81,31 @@ def _leads(subcommands: list[str], given: list[str]) -> bool:
     """Options and their values may come first, as in `git -C app push`."""
     left = subcommands[::-1]
     for before, word in zip(["", *given], given, strict=False):
+        may_be_value = before.startswith("-") and not before.startswith("--no-") and "=" not in before
         if left and word == left[-1]:
             left.pop()
-        elif left and not (word.startswith("-") or (before.startswith("-") and "=" not in before)):
+        elif left and not (word.startswith("-") or may_be_value):
             return False
     return not left
 
 
 def _unwrapped(script: str, depth: int) -> Iterator[list[str]]:
     """Each command's words, and those of the commands that it runs in turn."""
-    for words, _ in split(script):
+    for words, heredoc in split(script):
         while words:
             yield words
-            if depth and (inner := _script_in(words)):
+            if depth and (inner := _script_in(words, heredoc)):
                 yield from _unwrapped(inner, depth - 1)
             words = _wrapped(words)
 
 
-def _script_in(words: list[str]) -> str:
+def _script_in(words: list[str], heredoc: str) -> str:
+    """The script that a shell or eval is given."""
     program, *arguments = words
-    if _program(program) in _SHELLS:
-        return "".join(
-            list(dropwhile(lambda word: not re.fullmatch(r"-[a-z]*c[a-z]*", word), arguments))[1:2]
-        )
-    return " ".join(arguments) if program == "eval" else ""
+    if _program(program) not in _SHELLS:
+        return " ".join(arguments) if program == "eval" else ""
+    from_option = list(dropwhile(lambda word: not re.fullmatch(r"-[a-z]*c[a-z]*", word), arguments))
+    return heredoc if all(word.startswith("-") for word in arguments) else "".join(from_option[1:2])
 
 
 def _wrapped(words: list[str]) -> list[str]:

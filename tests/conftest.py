@@ -3,6 +3,7 @@
 import gc
 import os
 import ssl
+import time
 from contextlib import ExitStack
 from functools import cache
 
@@ -35,6 +36,9 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         os.nice(forks.NICENESS)
     else:
+        # Tests write a turn and then read "today", so the run gets a time zone whose midnight is hours away.
+        os.environ["TZ"] = "UTC0" if 1 <= time.gmtime().tm_hour < 22 else "WEST3"
+        time.tzset()
         stack = ExitStack()
         config.add_cleanup(stack.close)
         stack.enter_context(forks.serving())

@@ -31,7 +31,7 @@ def test_a_question_gets_the_answer_with_its_date_and_speaker(past, now):
 
     block = given(now, ASKED)
 
-    day = (datetime.now(UTC) - timedelta(days=29)).date()
+    day = (datetime.now(UTC) - timedelta(days=29)).astimezone().date()
     assert f"(history, {day})\n  User: {FLAKY}\n  Assistant: {CURE}\n" in block
 
 

@@ -64,6 +64,7 @@ class Home(ExitStack):
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), "/usr/bin", "/bin"]),
             "LANG": "C.UTF-8",
             "OPENVIKING_SEMANTIC": "off",
+            **({"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}),
             **coverage_env(),
         }
         self._data_folders = {self.openviking / "ovmem"}

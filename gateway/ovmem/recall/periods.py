@@ -35,6 +35,7 @@ _SYNONYMS = {
 _SYNONYM = Lazy("|".join(f"({pattern})" for pattern in _SYNONYMS))
 _RANGE = Lazy(r"\s*\.{2,3}\s*| (?:to|until|through|-) |\s*[–—]\s*")
 _FILLER = Lazy(r"^(?:(?:from|in|on|during|for|over|the) )+")
+_YEARLESS = Lazy(rf"(?!.*\d{{4}}).*\b(?:{_MONTH})\b")
 _CLOCK = Lazy(r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d.*")
 
 
@@ -72,9 +73,13 @@ def parse(text: str, today: dt.date) -> Period:
             "Write a date as YYYY-MM-DD, or a period such as last week, this month or 2026-12-01..2026-12-07."
         )
         raise InputError(f"{text!r} is not a date or a period.", fix=fix)
-    if end and first.first > last.last:  # The end may lie ahead.
-        ahead = _whole(end[0], first.first + dt.timedelta(6 if end[0] in _WEEKDAYS else 364))
-        last = ahead if ahead and re.match(rf"{_MONTH}|{'|'.join(_WEEKDAYS)}", end[0]) else last
+    # An end that does not say which week or year is meant takes that from the other.
+    if start and end and end[0] in _WEEKDAYS and first.first > last.last:
+        last = _whole(end[0], first.first + dt.timedelta(6)) or last
+    elif start and end and _YEARLESS.match(end[0]) and not 0 <= (last.last - first.first).days < 366:
+        last = _whole(end[0], first.first + dt.timedelta(364)) or last
+    elif _YEARLESS.match(start) and first.first > last.last:
+        first = _whole(start, last.last) or first
     if first.first > last.last:
         raise InputError(f"The period {text!r} ends before it starts.", fix="Give the earlier date first.")
     return Period(first.first, last.last)
@@ -103,6 +108,8 @@ def named_in(prompt: str, today: dt.date) -> Period | None:
 
 
 def _whole(words: str, today: dt.date) -> Period | None:
+    if words == "now":
+        return Period(today, today)
     with suppress(ValueError, OverflowError):
         if _CLOCK.fullmatch(words):
             return _bounded(_unit_of(dt.datetime.fromisoformat(words.upper()).astimezone().date(), "day"))

@@ -43,7 +43,7 @@ class Work:
 
     def write(self, files):
         for name, text in files.items():
-            (self.folder / name).parent.mkdir(exist_ok=True)
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text, "utf-8")
 
     def commit(self, message, *options, **env):
@@ -179,7 +179,7 @@ def test_a_pull_request_that_was_opened_by_hand_is_found_through_its_merge(work)
 
 
 @pytest.mark.parametrize(
-    "query", [SESSION, SESSION[3:], SESSION[3:11], f"what did session {SESSION[3:9]} do?"]
+    "query", [SESSION, SESSION[3:].upper(), SESSION[3:11], f"what did session {SESSION[3:9]} do?"]
 )
 def test_a_sessions_id_leads_to_its_turns_in_order(work, query):
     work.turn("first")
@@ -200,6 +200,15 @@ def test_a_line_leads_to_its_turn_through_later_edits_and_a_rename(work):
     assert work.find("why is src/client.py:3 so?") == [("add retries", False)]
     assert work.find("client.py:2") == [("add a timeout", False)]
     assert work.find(f"{work.folder}/src/client.py#L1") == [("add a port", True)]
+
+
+@pytest.mark.parametrize("name", ["app/(shop)/[id]/page.tsx", "old notes/net.py", "Ada's copy (2).md"])
+@pytest.mark.parametrize("query", ["{}:1", "why is `{}:1` so?", "the limit (see {}#L1)"])
+def test_a_path_may_have_spaces_quotes_and_brackets(work, name, query):
+    work.turn("another", files={"net.py": "a\n"}, commit="Other")
+    work.turn("add retries", files={name: "retries = 3\n"}, commit="Retry")
+
+    assert work.find(query.format(name)) == [("add retries", False)]
 
 
 @pytest.mark.parametrize(
@@ -240,6 +249,21 @@ def test_blame_gives_the_reason_of_the_time_for_a_line_or_a_file(work):
     assert "(made commit " in line and "a guess" in work.blame("src/net.py:1").stdout
     assert [each["title"] for each in whole] == ["add a timeout", "add retries"]
     assert "There are more." in work.blame("src", "--limit", "1").stdout
+
+
+@pytest.mark.parametrize("line", [":1:7", ":1-2", ":1,2", "#L1", "#L1-L2"])
+def test_blame_takes_a_line_as_editors_and_links_write_it(work, line):
+    work.turn("add retries", files={"net.py": "retries = 3\n"}, commit="Retry")
+
+    assert "(made commit " in work.blame(f"net.py{line}").stdout
+
+
+def test_blame_of_a_line_in_a_file_that_is_gone_gives_the_files_edits(work):
+    work.turn("add retries", files={"net.py": "retries = 3\n"}, commit="Retry")
+    work.git("rm", "net.py")
+    work.commit("Remove")
+
+    assert "(edited net.py)\n  User: add retries" in work.blame("net.py:1").stdout
 
 
 def test_blame_says_what_is_wrong_with_a_path_or_a_line(work):

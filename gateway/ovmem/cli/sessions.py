@@ -9,6 +9,7 @@ import re
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from anyio.to_thread import run_sync
@@ -23,6 +24,11 @@ from ovmem.store import browsing
 from ovmem.store.given import Given
 from ovmem.text.plural import counted
 from ovmem.tools import Result
+
+if TYPE_CHECKING:
+    from ovmem.recall.ranking import Ranked
+
+MORE = "There are more. A higher --limit shows them."
 
 
 @click.command()
@@ -42,7 +48,7 @@ async def sessions(
         part = part._replace(since=dates.since, until=dates.until)
     await run_sync(_file_waiting_turns, ctx)
     if name:
-        return await run_sync(lambda: _one_session(ctx, session_named(ctx, name, view)))
+        return await run_sync(lambda: _one_session(ctx, session_named(ctx, name, view), view))
     return await run_sync(_listing, ctx, view, limit, part)
 
 
@@ -73,7 +79,7 @@ async def blame(ctx: Context, target: str, limit: int) -> Result:
     from ovmem.store import git
 
     _file_waiting_turns(ctx)
-    numbered = re.fullmatch(r"(.+?):(\d{1,9})(?::\d+)?", target)
+    numbered = re.fullmatch(r"(.+?)(?::|#L)(\d{1,9})(?:[:,-]L?\d+)?", target)
     given, line = (numbered[1], int(numbered[2])) if numbered else (target, None)
     path = references.from_root(ctx, given)
     file = Path(ctx.project.root or ctx.project.cwd, path)
@@ -83,17 +89,13 @@ async def blame(ctx: Context, target: str, limit: int) -> Result:
     if not (found or os.path.lexists(file)):
         raise InputError(f"There is no file {given!r} here, and the history knows of none.")
     shown = marks.annotated(ctx, found[:limit], ctx.view("project"))
-    parts, data = [], []
-    for item in shown:
-        entry, exchange = item.entry, item.exchange
-        when, where = (
-            (local_time(exchange.at), exchange.session) if exchange else (entry.date, "a correction")
-        )
-        remarks = f"({'; '.join(item.remarks)})\n" if item.remarks else ""
-        parts.append(_section(f"{when or ''}  [{entry.id}]  {where}", remarks + entry.text))
-        data.append(asdict(entry) | {"session": exchange and exchange.session, "remarks": item.remarks})
+    parts = [_section(item, item.exchange.session if item.exchange else "") for item in shown]
+    data = [
+        asdict(item.entry) | {"session": item.exchange and item.exchange.session, "remarks": item.remarks}
+        for item in shown
+    ]
     if found[limit:]:
-        parts.append("There are more. A higher --limit shows them.")
+        parts.append(MORE)
     empty = f"The history has no exchange behind {target}. `ovmem import` brings in earlier sessions."
     return Result("\n\n".join(parts) or empty, {"path": path, "line": line, "memories": data})
 
@@ -125,13 +127,21 @@ def _file_waiting_turns(ctx: Context) -> None:
         filing.catch_up_all(ctx.app)
 
 
-def _section(heading: str, text: str) -> str:
-    return f"{click.style(printable(heading).rstrip(), bold=True)}\n{textwrap.indent(printable(text), '  ')}"
+def _section(item: "Ranked", where: str) -> str:
+    """An exchange with its remarks, or a memory that corrects one."""
+    entry = item.entry
+    when, where = (local_time(item.exchange.at), where) if item.exchange else (entry.date, "a correction")
+    heading = printable(f"{when or ''}  [{entry.id}]  {where}").rstrip()
+    remarks = f"({'; '.join(item.remarks)})\n" if item.remarks else ""
+    return f"{click.style(heading, bold=True)}\n{textwrap.indent(printable(remarks + entry.text), '  ')}"
 
 
-def _one_session(ctx: Context, session: str) -> Result:
+def _one_session(ctx: Context, session: str, view: View) -> Result:
+    from ovmem.recall import marks, ranking
+
     exchanges = ctx.store.history.exchanges(session)
-    parts = [_section(f"{local_time(x.at)}  [{x.id}]  {x.branch}", x.entry.text) for x in exchanges]
+    shown = marks.annotated(ctx, [ranking.Ranked(x.entry, 1.0, {}, exchange=x) for x in exchanges], view)
+    parts = [_section(item, item.exchange.branch if item.exchange else "") for item in shown]
     data = {"session": session, "exchanges": list(map(asdict, exchanges))}
     return Result("\n\n".join(parts) or f"The history has nothing of {session}.", data)
 
@@ -139,7 +149,8 @@ def _one_session(ctx: Context, session: str) -> Result:
 def _listing(ctx: Context, view: View, limit: int, part: browsing.Narrowing) -> Result:
     ctx.store.history.refresh(view)
     rows, data = [], []
-    for past, outline in browsing.sessions(ctx.store.history, view, limit, part):
+    found = browsing.sessions(ctx.store.history, view, limit + 1, part)
+    for past, outline in found[:limit]:
         turns, project = str(past.exchanges), past.peer or "none"
         rows.append((past.name, local_time(past.last_at), turns, project, past.branch, outline.title))
         made = {
@@ -148,7 +159,9 @@ def _listing(ctx: Context, view: View, limit: int, part: browsing.Narrowing) -> 
         }
         data.append(past._asdict() | {"title": outline.title, "branches": outline.branches} | made)
     text = table(("SESSION", "LAST TURN", "TURNS", "PROJECT", "BRANCH", "TITLE"), rows)
-    if not rows:
+    if found[limit:]:
+        text += f"\n{MORE}"
+    elif not rows:
         empty = "No session is in the history here. `ovmem import` brings in earlier ones."
         text = "No session matches." if any(part) else empty
     return Result(text, {"sessions": data})

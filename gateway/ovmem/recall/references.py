@@ -36,6 +36,7 @@ MOST_FOUND = 6  # For one reference.
 MOST_EDITS = 200  # Looked at for one commit.
 DAY_S = 24 * 3600
 EDITS_BEFORE_S = 30 * DAY_S  # An older edit is not taken for part of a commit.
+MOST_PATH_WORDS = 8
 TELLING_SUBJECT = 20  # A shorter subject, such as "fix tests", is used again and again.
 PROMPT_CHARS, REASON_CHARS = 300, 600
 
@@ -47,6 +48,7 @@ _REFERENCE = Lazy(
     r"|(?:(?<=\bsession )|^(?=[a-z]{2,8}-[\w-]+$))(?=[\w-]*\d)[\w-]{4,})"
     r"|(?<![\w-])(?P<commit>[0-9a-f]{7,40}|(?<=\bcommit )[0-9a-f]{4,6})(?![\w-])"
 )
+_PATH_START = Lazy(r"^|(?<=[\s`'\"(<])")
 _MERGED = Lazy(r"\(#(\d+)\)$|^Merge pull request #(\d+)")
 
 
@@ -90,12 +92,12 @@ class _Tracer:
 
     def resolve(self, named: re.Match[str]) -> list[Ranked]:
         if named["path"]:
-            path = self._known_path(named["path"])
+            path = self._path_ending(named.string[: named.end("path")])
             return self.read(self.of_line(path, int(named["line"])), MOST_FOUND, path) if path else []
         if number := named["pull"] or named["linked"]:
             return self.read(self._of_pull_request(str(int(number)), named["url"] or ""), MOST_FOUND)
         if named["session"]:
-            return self.read(self._of_session(named["session"]), 2 * MOST_FOUND)
+            return self.read(self._of_session(named["session"].lower()), 2 * MOST_FOUND)
         hash = named["commit"].lower()
         matches = self._of_commit(hash, self._repository.commit(hash))
         return self.read(matches or self._of_session(hash), MOST_FOUND)
@@ -123,6 +125,8 @@ class _Tracer:
         if blamed := self._repository.blame(path, line):
             commit, former = blamed
             return self._of_commit(commit.hash, commit._replace(paths=(former,)), text)
+        if not os.path.lexists(Path(self._root, path)):  # It was deleted, or is on another branch.
+            return self.of_path(path, MOST_FOUND)
         last = self._repository.last_commit(path)
         since = _stamp(last.authored) if last else ""
         rows = self._here(lambda reader: reader.newest(MOST_EDITS, since=since, keys=[f"@{path}"]))
@@ -137,20 +141,27 @@ class _Tracer:
         """Paths, subjects and numbers of pull requests mean something only within one project."""
         return self._index.ask(replace(self._view, everything=False), question)
 
-    def _known_path(self, given: str) -> str:
-        """Also for the end of the path of one file that was edited. Empty if it names no file."""
-        path = from_root(self._ctx, given) if given.isprintable() and "://" not in given else ""
-        if not path or (not os.path.isabs(path) and os.path.isfile(Path(self._root, path))):
-            return path
-        keys = self._here(lambda reader: reader.keys("@")) if Path(given).suffix[1:].isalpha() else {}
-        fitting = [key[1:] for key in keys if f"/{key[1:]}".endswith(f"/{given}")]
-        return fitting[0] if len(fitting) == 1 else ""
+    def _path_ending(self, text: str) -> str:
+        """The file that the end of ``text`` names, if any. A name may have spaces and brackets.
+
+        The last part of a path is enough for a file that was edited, if it fits only one.
+        """
+        ends = [text[start.end() :] for start in _PATH_START.finditer(text)][-MOST_PATH_WORDS:]
+        names = [name for name in ends if name.isprintable() and "://" not in name]
+        for path in (from_root(self._ctx, name) for name in names):
+            if not os.path.isabs(path) and os.path.isfile(Path(self._root, path)):
+                return path
+        keys = self._here(lambda reader: reader.keys("@")) if Path(text).suffix[1:].isalpha() else {}
+        for name in names:
+            if len(fitting := [key[1:] for key in keys if f"/{key[1:]}".endswith(f"/{name}")]) == 1:
+                return fitting[0]
+        return ""
 
     def _of_session(self, id: str) -> list[Match]:
         """Its first two exchanges and its last ones."""
 
         def rows(reader: HistoryReader) -> list[Row]:
-            ids = {name: (name, name.partition("-")[2]) for name in reader.session_names()}
+            ids = {name: (name.lower(), name.lower().partition("-")[2]) for name in reader.session_names()}
             fitting = [name for name, own in ids.items() if id in own] or [
                 name for name, own in ids.items() if any(each.startswith(id) for each in own)
             ]

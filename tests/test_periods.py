@@ -61,6 +61,13 @@ def time_zone(monkeypatch):
         ("2026-12-01..2026-12-07", "2026-12-01..2026-12-07"),
         ("from 2026-12-01 to yesterday", "2026-12-01..2027-01-05"),
         ("2026-12-30..", "2026-12-30..2027-01-06"),
+        ("2026-12-30..now", "2026-12-30..2027-01-06"),
+        ("Dec 1 to Dec 7, 2025", "2025-12-01..2025-12-07"),
+        ("November to February 2025", "2024-11-01..2025-02-28"),
+        ("2025-12-01..7 Dec", "2025-12-01..2025-12-07"),
+        ("2026-12-15..December", "2026-12-15..2026-12-31"),
+        ("2 January..9 January", "2027-01-02..2027-01-09"),
+        ("..December", "1971-01-01..2026-12-31"),
     ],
 )
 def test_a_period_is_read_as_people_name_it(text, expected):
@@ -110,7 +117,7 @@ def talk(store, session, at, prompt, *, peer="shop", diary=True, typed=True, **p
 
 
 def told(store, period, view=View(("shop",))):  # noqa: B008
-    return timeline.timeline(store, periods.parse(period, WEDNESDAY), view)
+    return timeline.timeline(store, periods.parse(period, WEDNESDAY), view, lambda branch: False)
 
 
 def test_a_period_comes_in_order_by_project_with_commits_and_pull_requests(tmp_path, time_zone):
@@ -178,4 +185,26 @@ def test_the_diary_names_the_branch_of_work_that_was_done_elsewhere(home, agent)
     agent.session(shop).turn("try moving search to Meilisearch", "Product search now runs on Meilisearch.")
     git(shop, "switch", "-q", "main")
 
-    assert "spike" in agent.session(shop).text("memory_diary", date="this week")
+    assert "on branch spike)" in agent.session(shop).text("memory_diary", date="this week")
+    git(shop, "branch", "-D", "spike")
+    assert "on branch spike, which is gone" in agent.session(shop).text("memory_diary")
+    assert "on branch spike)" in agent.session(home.project("blog")).text("memory_diary", scope="all")
+
+
+def test_sessions_that_start_within_one_minute_are_in_the_order_of_time(tmp_path):
+    store = open_store(tmp_path)
+    for second, prompt in enumerate(("Zebras", "Ants", "Moles")):
+        talk(store, f"cc-{prompt}", f"2026-12-30T12:00:0{second}Z", prompt)
+
+    assert [each.title.split()[-1] for each in told(store, "December").entries] == ["Zebras", "Ants", "Moles"]
+
+
+def test_every_correction_comes_first_in_the_diary_in_its_entry_and_in_the_session(agent, project, ovmem):
+    (session := agent.session(project)).turn("Why is the export slow?", "Because of DNS.")
+    store = agent.app.context(str(project)).store
+    for correction in ("It was the proxy.", "The disk was full too."):
+        ovmem("store", correction, "--replaces", store.history.exchanges(session.name)[0].id)
+
+    for command in (["diary"], ["recall", store.diary.id_of(session.name)], ["sessions", session.name]):
+        before, remark, after = ovmem(*command).stdout.partition("no longer true")
+        assert remark and "the proxy" in before and "was full" in before and "Because of DNS" in after

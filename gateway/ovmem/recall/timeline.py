@@ -5,8 +5,9 @@ told from its exchanges within it, and so is one that has no entry.
 """
 
 import datetime as dt
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from ovmem.model import SUGGESTED, Entry, Message, View
@@ -41,11 +42,12 @@ class _Item:
     session: PastSession | None = None
     published: list[str] = field(default_factory=list)  # A line for each commit and pull request.
     corrections: list[Entry] = field(default_factory=list)  # The memories that correct its exchanges.
+    first_at: str = ""  # In UTC, if the history has it. It orders those that start within one minute.
     last_at: str = ""  # The local date and time by which the earliest are left out.
 
 
-def timeline(store: Store, period: Period, view: View) -> Timeline:
-    """Blocks."""
+def timeline(store: Store, period: Period, view: View, is_gone: Callable[[str], bool]) -> Timeline:
+    """``is_gone`` tells whether this project no longer has a branch. Blocks."""
     items, has_earlier = _items(store, period, view)
     left_out = []
     typed = [item for item in items if not (item.session and item.session.scripted)]
@@ -74,22 +76,46 @@ def timeline(store: Store, period: Period, view: View) -> Timeline:
     if earlier := len(items) - len(kept) + has_earlier:
         count = f"{'at least ' * has_earlier}{counted(earlier, 'earlier session')}"
         left_out.append(f"Left out: {count}. A shorter period shows more.")
-    projects = _by_project([item for item, _ in kept], named=view.everything)
+    projects = _by_project([item for item, _ in kept], view, cache(is_gone))
     parts = [defused(heading) + render_list(listed) for heading, listed in projects.items()]
     entries = [each.entry for listed in projects.values() for each in listed]
     return Timeline("\n\n".join([*parts, *left_out]), entries, left_out)
 
 
-def _by_project(items: list[_Item], *, named: bool) -> dict[str, list[Ranked]]:
+def with_corrections(store: Store, entry: Entry, view: View) -> list[Ranked]:
+    """A diary entry, after the memories that correct its session. Blocks."""
+    return _corrected(entry, _corrections(store, view).get(entry.id, []))
+
+
+def _corrected(entry: Entry, corrections: list[Entry], *remarks: str) -> list[Ranked]:
+    remarks = (*(f"in part no longer true: corrected by {memory.id}" for memory in corrections), *remarks)
+    return [*(Ranked(memory, 1.0, {}) for memory in corrections), Ranked(entry, 1.0, {}, remarks=remarks)]
+
+
+def _corrections(store: Store, view: View) -> dict[str, list[Entry]]:
+    """By a session's diary id, the memories that correct its exchanges."""
+    if not (store.index.exists() and store.history.refresh(view)):
+        return {}
+    memories = store.index.ask(view, lambda reader: reader.newest(keys=[CORRECTS_KEY]))
+    ids = {id for memory in memories for id in memory.corrects}
+    rows = store.history.index.ask(view, lambda reader: reader.with_ids(ids))
+    sessions = {row.id: store.diary.id_of(row.session) for row in rows}
+    found: dict[str, list[Entry]] = {}
+    for memory in (each for each in memories if SUGGESTED not in each.tags):
+        for id in {sessions[id] for id in memory.corrects if id in sessions}:
+            found.setdefault(id, []).append(memory)
+    return found
+
+
+def _by_project(items: list[_Item], view: View, is_gone: Callable[[str], bool]) -> dict[str, list[Ranked]]:
     """By heading: the sessions in order, each after the memories that correct it."""
     projects: dict[str, list[Ranked]] = {}
-    for item in sorted(items, key=lambda item: (item.entry.date or "", item.entry.title)):
-        heading = f"Project {one_line(item.entry.peer or '(none)', BRIEF_CHARS)}\n" if named else ""
-        remarks = [f"in part no longer true: corrected by {memory.id}" for memory in item.corrections]
-        remarks += [f"on branch {item.session.branch}"] if item.session and item.session.branch else []
-        listed = projects.setdefault(heading, [])
-        listed += [Ranked(memory, 1.0, {}) for memory in item.corrections]
-        listed.append(Ranked(item.entry, 1.0, {}, remarks=tuple(remarks)))
+    for item in sorted(items, key=lambda item: (item.entry.date or "", item.entry.title[:5], item.first_at)):
+        peer, branch = item.entry.peer, item.session and item.session.branch
+        heading = f"Project {one_line(peer or '(none)', BRIEF_CHARS)}\n" if view.everything else ""
+        gone = ", which is gone" if branch and peer in view.peers and is_gone(branch) else ""
+        remarks = [f"on branch {branch}{gone}"] if branch else []
+        projects.setdefault(heading, []).extend(_corrected(item.entry, item.corrections, *remarks))
     return projects
 
 
@@ -98,40 +124,29 @@ def _items(store: Store, period: Period, view: View) -> tuple[list[_Item], bool]
     diary = store.diary.between(period.first, period.last, view, MOST_SESSIONS + 1)
     items = {entry.id: _Item(entry, last_at=f"{entry.date} {entry.title[:5]}") for entry in diary}
 
-    memories = (
-        store.index.ask(view, lambda reader: reader.newest(keys=[CORRECTS_KEY]))
-        if store.index.exists()
-        else []
-    )
-    corrections = {
-        id: memory for memory in memories if SUGGESTED not in memory.tags for id in memory.corrects
-    }
-
-    def ask(reader: HistoryReader) -> tuple[list[PastSession], list[Row], list[Row]]:
+    def ask(reader: HistoryReader) -> tuple[list[PastSession], list[Row]]:
         return (
             reader.sessions(MOST_SESSIONS + 1, since=period.since, until=period.until),
             reader.newest(MOST_PUBLISHED, since=period.since, until=period.until, keys=[PUBLISHED_KEY]),
-            reader.with_ids(corrections),
         )
 
     history = store.history
-    sessions, published, corrected = history.index.ask(view, ask) if history.refresh(view) else ([], [], [])
+    sessions, published = history.index.ask(view, ask) if history.refresh(view) else ([], [])
     for session in sessions:
         id, start = store.diary.id_of(session.name), max(session.first_at, period.since)
         if id not in items or session.first_at < period.since:
             day, time = _local(start).split()
             title = f"{time} — {one_line(session.title, TITLE_CHARS)}"
             items[id] = _Item(Entry(session.name, title, "", "diary", "", session.peer, day, "diary"))
-        items[id].session, items[id].last_at = session, _local(min(session.last_at, period.until))
+        item = items[id]
+        item.session, item.first_at, item.last_at = session, start, _local(min(session.last_at, period.until))
     for row in reversed(published):
-        if item := items.get(store.diary.id_of(row.session)):
+        if maker := items.get(store.diary.id_of(row.session)):
             for speaker, ref, subject in row.published:
-                item.published.append(f"- {label_of(Message('', speaker, '', ref=ref))}: {subject}")
-    for row in corrected:
-        if (item := items.get(store.diary.id_of(row.session))) and corrections[
-            row.id
-        ] not in item.corrections:
-            item.corrections.append(corrections[row.id])
+                maker.published.append(f"- {label_of(Message('', speaker, '', ref=ref))}: {subject}")
+    corrections = _corrections(store, view)
+    for id, item in items.items():
+        item.corrections = corrections.get(id, [])
     latest = sorted(items.values(), key=lambda item: item.last_at, reverse=True)
     return latest[:MOST_SESSIONS], len(latest) > MOST_SESSIONS
 

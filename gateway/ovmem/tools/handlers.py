@@ -13,6 +13,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from ovmem.app import Context
 from ovmem.capture.off_record import is_off_the_record
+from ovmem.config import checkout
 from ovmem.errors import InputError, ServerError
 from ovmem.memories import merge_hints
 from ovmem.model import LEARNED, SUGGESTED, Entry, Kind, View
@@ -54,7 +55,12 @@ async def _recall(
 
     view, today = ctx.view(scope), dt.date.today()
     if entry := await service.by_id(ctx, query, view):
-        found = await run_sync(service.in_context, ctx, entry, view)
+        if entry.kind is Kind.DIARY:
+            from ovmem.recall import timeline
+
+            found = await run_sync(timeline.with_corrections, ctx.store, entry, view)
+        else:
+            found = await run_sync(service.in_context, ctx, entry, view)
         return Result(
             render_list(found), {"memories": [asdict(item.entry) for item in found], "warnings": []}
         )
@@ -157,7 +163,8 @@ async def _list(ctx: Context, scope: str | None, type: str | None, tag: str | No
     for heading, is_suggested in (("", False), (_SUGGESTIONS, True)):
         if group := [memory for memory in found if (SUGGESTED in memory.tags) == is_suggested]:
             parts.append(heading + render_memories(group, name_projects=view.everything))
-    text = "\n\n".join(parts if found else [*parts, "No memories are stored here."])
+    empty = "No memory here has that type or tag." if type or tag else "No memories are stored here."
+    text = "\n\n".join(parts if found else [*parts, empty])
     return Result(text, {"memories": list(map(asdict, found)), "total": total, "warnings": warnings})
 
 
@@ -184,7 +191,8 @@ async def _diary(ctx: Context, date: str | None, scope: str | None) -> Result:
     from ovmem.recall import periods, timeline
 
     period = periods.parse((date or "").strip() or "today", dt.date.today())
-    text, entries, left_out = await run_sync(timeline.timeline, ctx.store, period, ctx.view(scope))
+    is_gone = checkout.around(ctx.project.cwd).lacks_branch
+    text, entries, left_out = await run_sync(timeline.timeline, ctx.store, period, ctx.view(scope), is_gone)
     data = {"memories": list(map(asdict, entries)), "period": str(period), "warnings": left_out}
     return Result(text or f"The diary has nothing for {period}.", data)
 

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.harness import cores
 from tests.harness.agent import Agent
-from tests.harness.gateway import context_of
+from tests.harness.gateway import context_of, wait_until
 from tests.harness.home import Home
 
 SHOP, BLOG = "example.com-acme-shop", "example.com-acme-blog"
@@ -228,3 +229,23 @@ def test_a_file_that_is_no_export_is_named(tmp_path, ovmem, manifest, cause):
 
 def test_the_health_report_names_the_servers_user_as_data(server, session):
     assert session.call("memory_health").data["identity"]["user"] == server.user
+
+
+def test_a_list_that_is_narrowed_or_cut_says_so(agent, project, session, ovmem):
+    session.store(FACT)
+    for prompt in ("Fix the rounding", "Feed the walrus"):
+        agent.session(project).turn(prompt)
+
+    assert ovmem("list", "--tag", "muted").stdout == "No memory here has that type or tag.\n"
+    assert "There are more." in ovmem("sessions", "--limit", "1").stdout
+    assert "There are more." not in ovmem("sessions", "--limit", "2").stdout
+
+
+def test_a_command_ends_a_core_that_hangs_and_so_never_waits_for_its_locks(home, project):
+    home.serve(project).text("memory_store", text=FACT)
+    [core] = home.cores()
+    core.suspend()
+
+    impatient = "import ovmem.serve.link as link; link.MAX_SILENCE_S = 0.1"
+    assert home.run("status", cwd=project, patch=impatient).returncode == 0
+    wait_until(lambda: not cores.is_alive(core))

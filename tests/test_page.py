@@ -591,7 +591,7 @@ def test_the_overview_counts_this_project_and_tells_of_the_doctors_findings(home
 
     said = overview(page)
 
-    assert "Memories learned 1 Exchanges kept 1 Entries recalled 1 in 1 prompt" in said
+    assert "Memories stored 1 Exchanges kept 1 Entries recalled 1 in 1 prompt" in said
     assert "Nothing is waiting" in said and "recalLimit" in said
     assert "Exchanges kept 2" in page.text("overview", days="90", **{"in": "*all"})
 

@@ -14,6 +14,7 @@ from anyio import from_thread
 
 from ovmem.app import App, Context, open_app
 from ovmem.cli.in_core import caller
+from ovmem.serve import link
 from ovmem.tools import Result
 
 T = TypeVar("T")
@@ -70,6 +71,7 @@ def run(job: Callable[[Context], Awaitable[T]]) -> T:
 
     if current := caller.get():
         return from_thread.run(on, current.app)
+    link.running(os.environ)  # This ends a core that hangs, whose locks the job would wait for.
     # As for Ctrl-C, a change to a file that is under way is finished first.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     return anyio.run(alone)

@@ -519,7 +519,7 @@ def test_forgetting_a_memory_that_was_made_of_an_exchange_leaves_the_exchange(ho
 
 
 def test_a_server_gets_the_pages_changes(server, page, monkeypatch):
-    monkeypatch.setattr("ovmem.page.server.LAST_DELIVERY_S", 60)
+    monkeypatch.setattr("ovmem.serve.core.LAST_DELIVERY_S", 60)
     page.post("save", **page.form() | {"text": FACT})
     page.close()
 

@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ovmem.serve import http_guard
-from ovmem.serve.http_guard import Refusal
+from ovmem.serve.http_guard import HttpError
 
 COOKIE = "ovmem"
 HEADERS = {
@@ -61,7 +61,7 @@ class Guard:
 
         try:
             handler = self._handler_of(Request(scope))
-        except Refusal as refusal:
+        except HttpError as refusal:
             handler = PlainTextResponse(str(refusal), refusal.status)
         await handler(scope, receive, send_with_headers)
 
@@ -71,11 +71,11 @@ class Guard:
         # Another port is the same site to a browser, and so its pages would get the cookie sent.
         ours = f"http://{headers['host']}"
         if headers.get("origin", ours if request.method in ("GET", "HEAD") else "") != ours:
-            raise Refusal(403, "Only the page itself may ask for this.")
+            raise HttpError(403, "Only the page itself may ask for this.")
         if request.scope["path"] == "/" and keys.admit(request.query_params.get("token", "")):
             return self._log_in()
         if not _same(request.cookies.get(COOKIE, ""), keys.cookie):
-            raise Refusal(401, "Open the URL that `ovmem ui` printed. Each run has its own.")
+            raise HttpError(401, "Open the URL that `ovmem ui` printed. Each run has its own.")
         return self._page
 
     def _log_in(self) -> Response:

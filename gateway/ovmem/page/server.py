@@ -22,16 +22,16 @@ from starlette.types import ASGIApp
 
 from ovmem.app import open_app
 from ovmem.delivery.schedule import Couriers
-from ovmem.errors import InputError, OvmemError, StoreError
+from ovmem.errors import InputError, StoreError
 from ovmem.memories import learning
 from ovmem.page import actions, overview, recall, views
 from ovmem.page.access import Guard, Keys
 from ovmem.page.visit import Handler, Site, Visit
 from ovmem.serve import http_guard
+from ovmem.serve.core import deliver_last
 
 LAST_CALLS_S = 3
 MAX_FORM_BYTES = 4 << 20
-LAST_DELIVERY_S = 3
 
 VIEWS: dict[str, Handler] = {
     "/memories": views.memories,
@@ -105,8 +105,7 @@ async def open_page(env: Mapping[str, str], keys: Keys, cwd: str | None = None) 
             yield Guard(Starlette(routes=[Mount(keys.base, routes=routes)]), keys)
         finally:
             await site.deletions.finish()
-        with anyio.move_on_after(LAST_DELIVERY_S), suppress(OvmemError):
-            await couriers.finish()
+        await deliver_last(app)
 
 
 async def _view(site: Site, view: Handler, request: Request) -> Response:

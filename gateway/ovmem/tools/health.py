@@ -96,7 +96,7 @@ def status(ctx: Context) -> Status:
         exchanges = store.history.count(here)
         backlog = app.outbox.queue.backlog()
         mine = app.outbox.logins.alike(server) if server else []
-        if server and (limit := ctx.copies.note(ctx.outbox.logins.account(server)).get("problem")):
+        if server and (limit := ctx.copies.state(ctx.outbox.logins.account(server)).get("problem")):
             problems.append(Problem(limit, topic="backlog"))
     except OvmemError as error:
         problems.append(Problem(error.cause, error.fix))

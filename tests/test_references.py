@@ -200,6 +200,9 @@ def test_a_line_leads_to_its_turn_through_later_edits_and_a_rename(work):
     assert work.find("why is src/client.py:3 so?") == [("add retries", False)]
     assert work.find("client.py:2") == [("add a timeout", False)]
     assert work.find(f"{work.folder}/src/client.py#L1") == [("add a port", True)]
+    whole = work.blame("src/client.py").stdout
+    assert "(edited src/client.py)\n  User: add a port" in whole
+    assert "(edited net.py)\n  User: add retries" in whole
 
 
 @pytest.mark.parametrize("name", ["app/(shop)/[id]/page.tsx", "old notes/net.py", "Ada's copy (2).md"])

@@ -115,10 +115,14 @@ class _Tracer:
 
     def of_path(self, path: str, limit: int) -> list[Match]:
         inside = "@" if path == "." else f"@{path}/"
-        rows = self._here(lambda reader: reader.newest(limit, keys=[f"@{path}", *reader.keys(inside)]))
+        former = self._repository.former_names(path) if os.path.isfile(Path(self._root, path)) else []
+        keys = [f"@{name}" for name in (path, *former)]
+        rows = self._here(lambda reader: reader.newest(limit, keys=[*keys, *reader.keys(inside)]))
         if rows or not (commit := self._repository.last_commit(path)):
-            return [(row, f"edited {path}") for row in rows]
-        return self._of_commit(commit.hash, commit)  # A command changed it, or it had another name.
+            return [
+                (row, f"edited {next((name for name in former if name in row.edited), path)}") for row in rows
+            ]
+        return self._of_commit(commit.hash, commit)  # A command changed it.
 
     def of_line(self, path: str, line: int) -> list[Match]:
         text = " ".join(git.lines_of(Path(self._root, path))[line - 1 : line])

@@ -1,5 +1,7 @@
 """Keys, headers, redirects, proxies and TLS, alike for the relay and for recall."""
 
+from contextlib import suppress
+
 import pytest
 
 from tests.harness import faults
@@ -144,7 +146,8 @@ def test_a_408_on_an_idle_connection_is_not_taken_for_the_next_reply(home, serve
     assert works(gateway)
 
     for connection in {request.socket for request in server.requests}:
-        connection.sendall(b"".join(Reply(408, b"Idle for too long").wire()))
+        with suppress(OSError):  # It has been closed already.
+            connection.sendall(b"".join(Reply(408, b"Idle for too long", {"Connection": "close"}).wire()))
 
     assert works(gateway)
 

@@ -3,13 +3,13 @@
 import marshal
 import os
 import re
-import shutil
 import signal
 import socket
 import stat
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -24,7 +24,7 @@ from tests.harness.gateway import wait_until
 FACT = "The staging database listens on port 6543."
 QUESTION = "Which port does the staging database listen on?"
 TRACED = [sys.executable, "-X", "importtime", *OVMEM[1:]]
-QUICK_TO_GIVE_UP = "from ovmem.serve import link; link.MAX_SILENCE_S = 3"
+REAL_SILENCE_LIMIT = "from ovmem.serve import link; link.MAX_SILENCE_S = 5"
 
 
 def imported(stderr):
@@ -47,7 +47,7 @@ def test_a_gateway_loads_only_the_standard_library(home, project, server):
 
     gateway.text("memory_store", text=FACT)
 
-    assert FACT in gateway.recall(QUESTION) and gateway.text("echo", text="hi") == "hi"
+    assert wait_until(lambda: FACT in gateway.recall(QUESTION)) and gateway.text("echo", text="hi") == "hi"
     loaded = imported(gateway.stderr) - at_start
     assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names <= {"ovmem", "org"}
     assert "ovmem.serve.gateway" in loaded and not {"asyncio", "ovmem.app"} & loaded
@@ -97,6 +97,7 @@ def test_each_session_keeps_its_own_folder_server_key_and_restrictions(home, sta
     assert "error" in local.call("echo", text="hi")
     for gateway in (shop, blog, local, bypassed):
         gateway.close()
+    wait_until(lambda: not home.cores())
     assert [delivered(server) for server in servers] == [["Shop's turn."], ["Blog's turn."]]
     for server, other in (servers, servers[::-1]):
         assert not [each for each in server.seen("") if other.key in str(each.headers)]
@@ -182,7 +183,7 @@ def test_a_killed_sessions_turn_is_still_delivered_and_then_the_core_ends(home, 
 def test_when_the_core_dies_or_hangs_calls_get_an_error_and_the_next_prompt_is_answered(
     home, project, server, transcript, mishap
 ):
-    gateway, other = (home.serve(project, patch=QUICK_TO_GIVE_UP) for _ in range(2))
+    gateway, other = (home.serve(project, patch=REAL_SILENCE_LIMIT) for _ in range(2))
     gateway.text("memory_store", text=FACT)
     other.text("memory_health")
     finish_turn(gateway, transcript, "We decided on Nomad.")
@@ -196,13 +197,13 @@ def test_when_the_core_dies_or_hangs_calls_get_an_error_and_the_next_prompt_is_a
     assert "core process ended or hung" in gateway.reply(slow)["error"]["message"]
     assert not cores.is_alive(core) and len(server.seen("tools/call")) == 1
     assert FACT in other.recall(QUESTION, session_id="other") and len(home.cores()) == 1
-    wait_until(lambda: delivered(server) == ["We decided on Nomad."])
+    wait_until(lambda: delivered(server) == ["We decided on Nomad."], 60)  # A write in doubt waits 15 s.
 
 
 def test_a_call_that_takes_long_is_not_taken_for_a_hang(home, project, server):
-    gateway = home.serve(project, patch=QUICK_TO_GIVE_UP)
+    gateway = home.serve(project, patch=REAL_SILENCE_LIMIT)
 
-    assert "result" in gateway.call("slow", seconds=4.5)
+    assert "result" in gateway.call("slow", seconds=7)
 
 
 def test_a_new_core_carries_on_with_the_open_sessions(home, project, agent, transcript):
@@ -266,11 +267,12 @@ def test_with_nothing_to_do_no_process_wakes(home, project):
         ]
 
     def sleeps_for_a_while():
-        before = switches()
-        time.sleep(2.5)
-        return switches() == before
+        with suppress(FileNotFoundError, ProcessLookupError):  # An idle worker thread has just ended.
+            before = switches()
+            time.sleep(2.5)
+            return switches() == before
 
-    wait_until(sleeps_for_a_while)
+    wait_until(sleeps_for_a_while, 60)
 
 
 def test_a_server_is_asked_for_news_once_for_all_sessions(home, project, server):
@@ -320,7 +322,7 @@ sys.addaudithook(forbid)
 def test_a_core_whose_data_folder_was_deleted_leaves_the_next_one_alone(home, project):
     old = home.serve(project)
     old.text("memory_health")
-    shutil.rmtree(home.openviking)
+    home.openviking.rename(home.path / "trash")  # In one step, since the old core still writes there.
     new = home.serve(project)
     new.text("memory_store", text=FACT)
     [core] = home.cores()

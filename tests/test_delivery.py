@@ -115,13 +115,14 @@ def test_the_backlog_drains_in_order_in_the_same_session(server, start, transcri
 
 
 def test_a_write_that_lands_after_we_hung_up_is_not_sent_again(home, server, transcript, sync):
-    home.connect(server, captureTimeoutMs=1000)
-    on_the_way = []
+    home.connect(server, captureTimeoutMs=2000)
+    on_the_way, waiting_long = [], "from ovmem.delivery import sender; sender.LATE_WRITE_S = 300"
     server.inject(lambda request, carry_out: on_the_way.append(carry_out) or request.wait(), on=WRITES)
     say(home, transcript, "a", "b")
-    assert home.run("sync").returncode == 1  # Not the hasty one, whose patience ends before we look.
+    while not on_the_way:  # The time may run out before the write is sent.
+        assert home.run("sync", patch=waiting_long).returncode == 1
     home.connect(server)
-    say(gateway := home.serve(), transcript, "c")
+    say(gateway := home.serve(patch=waiting_long), transcript, "c")
     wait_until(lambda: len(server.seen("/grep")) >= 2)  # It found nothing, and has asked again.
     gateway.kill()
 
@@ -234,7 +235,8 @@ def test_a_failed_extraction_is_told_from_an_empty_one_and_can_be_sent_again(hom
     assert held(server, transcript) == ["small talk", "We decided on tabs."]
 
 
-def test_200_stops_against_a_hanging_server_leave_one_sender_and_no_process(server, start, transcript):
+def test_200_stops_against_a_hanging_server_leave_one_sender_and_no_process(home, server, start, transcript):
+    home.connect(server, captureTimeoutMs=300_000)
     hung = server.inject(faults.hang, on=WRITES, times=None)
     gateway = start()
     for number in range(200):

@@ -206,7 +206,7 @@ def test_a_listening_client_hears_when_the_tools_change(home, project, server):
 
     with session.http.stream("GET", session.url, headers=session.headers) as stream:
         home.connect(server)
-        notice = json.loads(next(stream.iter_lines()).removeprefix("data:"))
+        notice = next(json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
 
     assert notice["method"] == "notifications/tools/list_changed"
     assert "echo" in session.tools()

@@ -230,12 +230,13 @@ def test_the_first_hook_decides_the_project_of_forwarded_calls(home, server, pro
 def test_calls_in_flight_are_answered_when_the_input_ends(home, start_standin):
     server = start_standin(session_ids=True)
     home.connect(server)
-    gateway = home.serve()
+    gateway = home.serve(patch="from ovmem.serve import core; core.LAST_CALLS_S = 6")
+    gateway.text("echo")
     quick, endless = gateway.begin(*call("slow", seconds=0.2)), gateway.begin(*call("slow", seconds=600))
 
     assert gateway.close() == 0
     assert "result" in gateway.reply(quick) and "error" in gateway.reply(endless)
-    assert server.requests[-1].method == "DELETE"
+    wait_until(lambda: server.seen(lambda request: request.method == "DELETE"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

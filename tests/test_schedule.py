@@ -31,7 +31,8 @@ def couriers(computer):
 
 
 def test_sessions_share_one_poll_and_a_turn_sets_off_no_other(home, project, server):
-    gateways = [home.serve(cwd=project) for _ in range(4)]
+    only_at_start = "from ovmem.delivery import schedule; schedule.SHORTEST_POLL_S = 300"
+    gateways = [home.serve(cwd=project, patch=only_at_start) for _ in range(4)]
     for gateway in gateways:
         gateway.text("memory_list")
     wait_until(lambda: polls(server))
@@ -98,4 +99,5 @@ def test_a_suspended_holder_of_the_lock_is_named_and_not_waited_for(computer, se
         error = computer.portal.call(Courier(computer.app).finish, computer.ctx)
 
     assert "suspended" in error.fix and not server.texts
+    computer.home.connect(server)
     assert computer.sync() and server.texts

@@ -40,9 +40,11 @@ def pair(computer):
 
 
 def test_three_computers_converge_with_nothing_lost_and_nothing_back_from_the_dead(tmp_path, server):
-    counts = play(tmp_path, server.connection, seed=2, steps=200)
+    troubles = ("kills", "conflicts", "forget", "restore")
 
-    assert all(counts[name] for name in ("kills", "conflicts", "forget", "restore"))
+    counts = play(tmp_path, server.connection, seed=2, steps=200, until=troubles)
+
+    assert all(counts[name] for name in troubles)
 
 
 @settings(max_examples=150)

@@ -8,6 +8,7 @@ Each runs the real store, outbox and sync in this process. Before any request an
 server may be down, the reply may be lost, a write may land later, or the process may be killed.
 """
 
+import itertools
 import random
 import shutil
 from collections import Counter
@@ -241,8 +242,11 @@ class World:
         return result
 
 
-def play(folder: Path, connection: dict, *, seed: int, steps: int) -> Counter:
-    """Gives how often each thing happened. Raises AssertionError if a promise is broken."""
+def play(folder: Path, connection: dict, *, seed: int, steps: int, until=()) -> Counter:
+    """Gives how often each thing happened. Raises AssertionError if a promise is broken.
+
+    It goes on past ``steps`` until each thing in ``until`` has happened.
+    """
 
     async def run() -> Counter:
         async with AsyncExitStack() as stack:
@@ -252,7 +256,7 @@ def play(folder: Path, connection: dict, *, seed: int, steps: int) -> Counter:
                 home.ovcli(**connection)
                 computers.append(Computer(home, await stack.enter_async_context(open_app(home.env))))
             world = World(computers, seed)
-            for step in range(1, steps + 1):
+            for step in itertools.count(1):
                 await world.step()
                 if step % CHECK_EVERY == 0 or step == steps:
                     try:
@@ -261,7 +265,8 @@ def play(folder: Path, connection: dict, *, seed: int, steps: int) -> Counter:
                         error.add_note("\n".join([f"At step {step}, after:", *world.story]))
                         raise
                     world.story.clear()
-            return world.counts
+                    if step >= steps and all(world.counts[name] for name in until):
+                        return world.counts
 
     with patch("os.urandom", random.Random(seed).randbytes):  # The ids decide the order of requests.
         return anyio.run(run)

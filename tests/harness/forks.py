@@ -29,7 +29,7 @@ ADDRESS = "OVMEM_TEST_FORKS"
 OVMEM = [sys.executable, "-m", "ovmem"]
 NICENESS = 8  # Of the tests. The shared servers go first, since a prompt waits only so long for them.
 NOT_LOADED = "ovmem.store.vectors"  # numpy starts threads, which a fork would lack.
-# What a prompt may wait for, in seconds. Under the tests' load the real limits would leave results to chance.
+# What a call may wait for, in seconds. Under the tests' load the real limits would leave results to chance.
 LONGER_WAITS = {
     "ovmem.store.INLINE_INDEXING_S": 0.9,
     "ovmem.store.history.PROMPT_WAIT_S": 0.9,
@@ -37,6 +37,9 @@ LONGER_WAITS = {
     "ovmem.recall.candidates.WRITE_WAIT_S": 5,
     "ovmem.recall.remote.LOOPBACK_DEADLINE_S": 4,
     "ovmem.hooks.capture.FILING_WAIT_S": 10,
+    "ovmem.serve.core.GATEWAY_WAITS_S": 10,
+    "ovmem.serve.link.MAX_SILENCE_S": 20,
+    "ovmem.serve.relay.FOLLOW_S": 20,
 }
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -21,6 +22,10 @@ def take_turn(gateway, transcript, prompt):
     transcript.turn(prompt, f"I have noted that: {prompt}")
     assert gateway.hook("Stop", **transcript.fields) == {}
     return given
+
+
+def finds(gateway, words):
+    return words in gateway.text("memory_recall", query=words)
 
 
 def test_both_versions_recall_capture_and_deliver_through_the_upgrade(home, project, server, tmp_path):
@@ -48,11 +53,9 @@ def test_both_versions_recall_capture_and_deliver_through_the_upgrade(home, proj
             take_turn(gateway, log, said[-1])
 
     for gateway in (old, new):
-        assert "Anvil" in gateway.text("memory_recall", query="What is the build server called?")
-        assert "6543" in gateway.text("memory_recall", query="staging database port")
-        for words in (said_before[0], old_said[-1], new_said[-1]):
-            wait_until(lambda: words in gateway.text("memory_recall", query=words), every_s=0.2)  # noqa: B023
-    assert "Anvil" in old.recall("What is the build server called?", session_id="next")
+        for words in ("called Anvil", "listens on port 6543", said_before[0], old_said[-1], new_said[-1]):
+            wait_until(partial(finds, gateway, words), every_s=0.2)
+    wait_until(lambda: "Anvil" in old.recall("What is the build server called?", session_id="next"))
     assert old.close() == new.close() == 0 and home.run("sync", cwd=project).returncode == 0
     assert [server.sessions[f"cc-{log.session_id}"].texts for log in (old_log, new_log)] == [
         old_said,

@@ -152,7 +152,7 @@ def test_what_the_server_extracted_is_listed_and_copied_for_the_briefing(home, a
     listed = gateway.text("memory_list", limit=200)
 
     assert "in Frisian" in listed and "We launched." in listed
-    wait_until(lambda: home.files_holding("in Frisian"))
+    wait_until(lambda: any("extracted" in file.parts for file in home.files_holding("in Frisian")))
     gateway.text("memory_forget", uri=uri)
     assert not home.files_holding("in Frisian")
 

@@ -61,7 +61,7 @@ def found(user, query):
 
 
 def test_three_computers_converge_on_the_real_server(tmp_path, user):
-    assert play(tmp_path, user.connection, seed=2, steps=100)["conflicts"]
+    assert play(tmp_path, user.connection, seed=2, steps=100, until=["conflicts"])["conflicts"]
 
 
 def test_text_arrives_whole_and_a_search_finds_nothing_but_text(homes, user):

@@ -71,6 +71,7 @@ def test_text_arrives_whole_and_a_search_finds_nothing_but_text(homes, user):
     gateway.text("memory_store", text=FACT)
     assert sorted(synced(a).split("\n")) == sorted(synced(b).split("\n"))
     assert "Synced: 0 sent, 0 received" in a.run("sync").stdout
+    wait_until(lambda: "Awkward" in str(found(user, AWKWARD)))  # Or it would be embedded after its deletion.
 
     gateway.text("memory_forget", query=AWKWARD)
     assert "Awkward" not in synced(a) + synced(b)
@@ -113,18 +114,18 @@ def test_copies_that_0_1_0_made_are_taken_over_without_duplicates(homes, user, f
             user.api("POST", "content/write", json=copy)
         outbox.executescript("DELETE FROM queue; DELETE FROM sessions")
 
-    def two_copies():
-        """Each is asked for, since 0.4.16 leaves out what is unrelated to a query."""
-        uris = {*found(user, FACT), *found(user, "British English")}
-        return uris if len(uris) == 2 else None
+    def copies():
+        """By a listing: a search keeps finding a file that was deleted before the server embedded it."""
+        tree = user.api("GET", "fs/tree", params={"uri": f"viking://user/{user.user}", "level_limit": 20})
+        return {each["uri"] for each in tree if "/notes/" in each["uri"] and not each["isDir"]}
 
-    before, old_copies = stored(a), wait_until(two_copies)
+    before, old_copies = stored(a), copies()
 
     if first == "the new one":
         assert synced(b).count("<!-- id:") == 2
 
     assert synced(a) == before and synced(b).split() == before.split()
-    wait_until(lambda: (copies := two_copies()) and not copies & old_copies)
+    assert len(copies()) == len(old_copies) == 2 and not copies() & old_copies
 
 
 @pytest.fixture

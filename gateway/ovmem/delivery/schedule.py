@@ -42,12 +42,6 @@ class Couriers:
             if memories:
                 schedule.sync.wake()
 
-    async def finish(self) -> None:
-        """Deliver all that waits, as far as each server allows."""
-        async with anyio.create_task_group() as tasks:
-            for schedule in self._running.values():
-                tasks.start_soon(Courier(schedule.ctx.app).finish, schedule.ctx)
-
     def _assign(self, ctx: Context) -> None:
         """Put a connection's folder with the courier that its present settings call for."""
         key, place = _key(ctx), (ctx.app, ctx.project.cwd)

@@ -23,7 +23,6 @@ class Outbox(OutboxFile):
         self.turns = Turns(self)
         self.unfiled = Unfiled(self)
         self.unsummarised = Unsummarised(self)
-        self.deletions = self.queue
 
     def drop_turns(self, turns: Sequence[str]) -> None:
         """Delete all text that is kept of these turns."""

@@ -156,8 +156,6 @@ class Copies:
         rows = self._db.rows("SELECT note FROM sync_notes WHERE store = ? AND name = ?", self._store, name)
         return {**json.loads(rows[0][0])} if rows else {}
 
-    note = state
-
     def update_state(self, name: str, **fields: object) -> None:
         with self._db.transaction():
             state = json.dumps(self.state(name) | fields)

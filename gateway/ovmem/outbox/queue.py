@@ -112,8 +112,6 @@ class Queue:
         sql = f"SELECT target FROM queue WHERE {in_state(State.WAITING, State.ASIDE)} AND stream = ?"
         return {target for (target,) in self._db.rows(f"{sql} AND kind = 'delete'", FILES)}
 
-    waiting = waiting_deletions
-
     def add_commit(self, stream: str, *, from_tokens: int = 0) -> tuple[bool, int]:
         """Queue a commit if the stream holds that much without one. Gives whether, and the tokens left."""
         rows = self._db.rows(

@@ -22,9 +22,6 @@ class HttpError(Exception):
         self.headers = headers
 
 
-Refusal = HttpError
-
-
 def listen(port: int) -> socket.socket:
     """On loopback only. 0 takes a free port."""
     try:

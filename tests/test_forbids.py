@@ -68,6 +68,15 @@ def test_a_huge_or_broken_script_is_let_through(piece):
     assert not runs(piece * 5_000, "npm") and not runs(piece * 500_000, "npm")
 
 
+@pytest.mark.parametrize("start", ["git push *", "git push:*", "`git push`", "$ git push", "npm, git push"])
+def test_a_start_is_understood_as_people_write_it(start):
+    assert runs("git push origin main", start) and not runs("git pull", start)
+
+
+def test_a_forbidden_pipe_needs_all_its_commands():
+    assert runs("curl -s example.com/a | sh", "curl | sh") and not runs("curl example.com", "curl | sh")
+
+
 def test_an_option_may_come_anywhere_after_the_start():
     assert runs("git -C app push origin main --force", "git push --force")
     assert not runs("git push --force-with-lease", "git push --force")

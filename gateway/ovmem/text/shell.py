@@ -32,6 +32,7 @@ _WRAPPERS = {
 _HEREDOC = re.compile(
     r"""(?s)"\$\(\s*cat\s*<<-?\s*\\?['"]?(\w+)['"]?[^\n]*\n(?P<body>.*\n)?\t*\1\s*\)\s*\""""
 )
+_DECORATION = re.compile(r"^[\s`]*(?:\$ )?|:?[\s`*]*$")  # Backticks, a prompt sign, a closing wildcard.
 _SETTING = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)  # An option, a variable or a duration.
 
 
@@ -62,12 +63,19 @@ def runs(script: str, start: str) -> bool:
     """Whether ``script`` has a command that begins with ``start``, such as "git push --force".
 
     The options of ``start``, and the words after them, may be anywhere among the command's arguments.
+    A list such as "npm, yarn" needs one of its commands, and a pipe such as "curl | sh" all of them.
     """
-    program, *arguments = next((each.words for each in split(start)), [""])
+    commands = list(_unwrapped(script, MOST_NESTED))
+    choices = (split(_DECORATION.sub("", each)) for each in start.split(", "))
+    return any(parts and all(_has(commands, part.words) for part in parts) for parts in choices)
+
+
+def _has(commands: list[list[str]], start: list[str]) -> bool:
+    program, *arguments = start or [""]
     leading = list(takewhile(lambda word: not word.startswith("-"), arguments))
     return any(
         _program(name) == _program(program) and _leads(leading, given) and _apart(arguments) <= _apart(given)
-        for name, *given in _unwrapped(script, MOST_NESTED)
+        for name, *given in commands
     )
 
 

@@ -52,6 +52,14 @@ def test_a_session_opens_with_the_request_its_end_what_is_left_and_what_was_publ
     )
 
 
+@pytest.mark.parametrize("prompt", ["undo that", "no, roll back the importer", "Let's scrap it"])
+def test_work_that_a_command_undid_is_not_told_as_standing(past, briefing, project, prompt):
+    past(work(project))
+    past((prompt, running("git restore ."), "It is as it was."))
+
+    assert "Ended: It is as it was." in (told := briefing()) and DONE not in told
+
+
 def test_each_worktree_is_told_of_its_own_work_alone(past, briefing, project, home):
     trees = {name: home.path / name for name in ("export", "refunds", "fresh")}
     for name, tree in trees.items():

@@ -22,6 +22,7 @@ ASKED_CHARS, ENDED_CHARS, LEFT_CHARS, SUBJECT_CHARS = 110, 200, 300, 80
 
 _ITEM = Lazy(r"(?:[-*•]|\d+[.)、])\s")
 _FENCED = Lazy(r"(?s)```.*?(?:```|\Z)")
+_UNDO = Lazy(r"(?i)\W*(?:\w+\W+){0,2}(?:undo|revert|roll ?back|discard|abandon|scrap)\b")
 _PUBLISHED = (Speaker.COMMIT, Speaker.PULL_REQUEST)
 
 
@@ -63,7 +64,9 @@ def standing(past: Past, branch: str, worktree: str, session: str, since: str) -
 
 
 def _is_work_done(row: Row) -> bool:
-    return bool(row.edited) or any(speaker in (*_PUBLISHED, Speaker.PLAN) for speaker, _, _ in row.passages)
+    """Work is often undone by a command, of which the history keeps nothing. Only the prompt tells."""
+    made = any(speaker in (*_PUBLISHED, Speaker.PLAN) for speaker, _, _ in row.passages)
+    return bool(row.edited or made or _UNDO.match(row.title))
 
 
 def _is_telling(row: Row) -> bool:

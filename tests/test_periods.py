@@ -208,3 +208,12 @@ def test_every_correction_comes_first_in_the_diary_in_its_entry_and_in_the_sessi
     for command in (["diary"], ["recall", store.diary.id_of(session.name)], ["sessions", session.name]):
         before, remark, after = ovmem(*command).stdout.partition("no longer true")
         assert remark and "the proxy" in before and "was full" in before and "Because of DNS" in after
+
+
+def test_a_session_that_carries_out_a_plan_has_the_plans_title(agent, project):
+    plan = "# Plan: Shard the walrus queue\n\n1. Split it by tenant."
+    session = agent.session(project)
+    session.transcript.user(f"Implement the following plan:\n\n{plan}", planContent=plan)
+    session.stop("It is split now.")
+
+    assert " — Shard the walrus queue (diary" in session.text("memory_diary")

@@ -20,10 +20,11 @@ from ovmem.store.exchanges import label_of
 from ovmem.store.history_index import PUBLISHED_KEY, HistoryReader, PastSession, Row
 from ovmem.store.memory_index import CORRECTS_KEY
 from ovmem.text.plural import counted
+from ovmem.text.titles import session_title
 from ovmem.text.typed import one_line
 
 ROOM_CHARS = 12_000
-ITEM_CHARS = 70  # What a listing adds to an entry's title and text.
+ITEM_CHARS = 100  # What a listing adds to an entry's title and text, with a branch's name.
 MOST_SESSIONS = 200
 MOST_PUBLISHED = 300  # Exchanges with a commit or a pull request.
 READ_EXCHANGES = 4  # At each end of a session that is told from the history.
@@ -58,8 +59,9 @@ def timeline(store: Store, period: Period, view: View, is_gone: Callable[[str], 
     room = ROOM_CHARS
     for item in items:  # First in brief, as far as there is room,
         entry = item.entry
+        told = entry if entry.text else _from_history(store, item, period, view, 1)
         item.entry = _brief(
-            entry if entry.text else _from_history(store, item, period, view, 1), item.published
+            replace(told, title=_title(store, item, told.title, period, view)), item.published
         )
         if (room := room - sum(map(_size, (item.entry, *item.corrections)))) < 0 and kept:
             break
@@ -67,7 +69,7 @@ def timeline(store: Store, period: Period, view: View, is_gone: Callable[[str], 
     shortened = len(kept)
     for item, entry in kept if room > 0 else ():  # and then whole.
         entry = entry if entry.text else _from_history(store, item, period, view, READ_EXCHANGES)
-        whole = replace(entry, text="\n".join([entry.text, *item.published]))
+        whole = replace(entry, title=item.entry.title, text="\n".join([entry.text, *item.published]))
         if (room := room - _size(whole) + _size(item.entry)) < 0:
             break
         item.entry, shortened = whole, shortened - 1
@@ -154,17 +156,28 @@ def _items(store: Store, period: Period, view: View) -> tuple[list[_Item], bool]
 def _from_history(store: Store, item: _Item, period: Period, view: View, at_each_end: int) -> Entry:
     """The entry that the first and the last of the session's exchanges within the period would give."""
     assert item.session
-    name, index = item.session.name, store.history.index
-    rows = index.ask(view, partial(HistoryReader.of_session, name=name))
-    since, until = period.since, period.until
-    rows = [row for row in rows if since <= row.at < until]
-    day, time = _local(rows[0].at if rows else since).split()
+    rows = _rows(store, item.session, period, view)
+    day, time = _local(rows[0].at if rows else period.since).split()
     account = Account(time)
     for row in [*rows[:at_each_end], *rows[at_each_end:][-at_each_end:]]:
-        if exchange := index.read(row):
+        if exchange := store.history.index.read(row):
             account.add(exchange.messages)
-    account.name_history(name)
+    account.name_history(item.session.name)
     return replace(item.entry, title=account.heading, text="\n".join(account.lines), date=day)
+
+
+def _title(store: Store, item: _Item, heading: str, period: Period, view: View) -> str:
+    """A prompt that only introduces a plan names no subject, so the plan's own title takes its place."""
+    rows = _rows(store, item.session, period, view) if item.session and heading.endswith(":") else []
+    if not (rows and (first := store.history.index.read(rows[0]))):
+        return heading
+    return Account(heading[:5], one_line(session_title(first.messages), TITLE_CHARS)).heading
+
+
+def _rows(store: Store, session: PastSession, period: Period, view: View) -> list[Row]:
+    rows = store.history.index.ask(view, partial(HistoryReader.of_session, name=session.name))
+    since, until = period.since, period.until
+    return [row for row in rows if since <= row.at < until]
 
 
 def _brief(entry: Entry, published: list[str]) -> Entry:

@@ -271,6 +271,7 @@ def test_blame_of_a_line_in_a_file_that_is_gone_gives_the_files_edits(work):
 
 def test_blame_says_what_is_wrong_with_a_path_or_a_line(work):
     assert "no file 'nothing.py'" in work.blame("nothing.py").stderr
+    assert "has no line 0: it has 1 line" in work.blame("README.md:0").stderr
     assert "has no line 5: it has 1 line" in work.blame("README.md:5").stderr
     assert "no exchange behind README.md:1" in work.blame("README.md:1").stdout
 

@@ -83,7 +83,7 @@ async def blame(ctx: Context, target: str, limit: int) -> Result:
     given, line = (numbered[1], int(numbered[2])) if numbered else (target, None)
     path = references.from_root(ctx, given)
     file = Path(ctx.project.root or ctx.project.cwd, path)
-    if line is not None and os.path.lexists(file) and not 0 < line <= (count := len(git.lines_of(file))):
+    if line is not None and os.path.lexists(file) and not (count := len(git.lines_of(file))) >= line > 0:
         raise InputError(f"{path} has no line {line}: it has {counted(count, 'line')}.")
     found = references.blame(ctx, path, line, limit + 1)
     if not (found or os.path.lexists(file)):
@@ -163,7 +163,7 @@ def _listing(ctx: Context, view: View, limit: int, part: browsing.Narrowing) -> 
         text += f"\n{MORE}"
     elif not rows:
         empty = "No session is in the history here. `ovmem import` brings in earlier ones."
-        text = "No session matches." if any(part) else empty
+        text = "No session matches." if part != browsing.WHOLE else empty
     return Result(text, {"sessions": data})
 
 

@@ -179,6 +179,19 @@ def test_a_pull_request_that_was_opened_by_hand_is_found_through_its_merge(work)
 
 
 @pytest.mark.parametrize(
+    "message",
+    ["Merge pull request #7 from acme/rounding", "Merge branch 'rounding'\n\nSee merge request acme/shop!7"],
+)
+def test_a_merge_by_a_colleague_leads_to_the_turns_of_the_commits_that_it_brought_in(work, message):
+    on_a_branch(work)
+    work.git("merge", "--no-ff", "rounding", "-m", message, GIT_AUTHOR_NAME="Bob", GIT_AUTHOR_EMAIL="b@b.org")
+
+    hash = work.git("rev-parse", "HEAD")
+    assert work.find("PR 7") == work.find(hash) == [("round tax", False), ("round up", False)]
+    assert work.find("PR 77") == []
+
+
+@pytest.mark.parametrize(
     "query", [SESSION, SESSION[3:].upper(), SESSION[3:11], f"what did session {SESSION[3:9]} do?"]
 )
 def test_a_sessions_id_leads_to_its_turns_in_order(work, query):

@@ -49,7 +49,6 @@ _REFERENCE = Lazy(
     r"|(?<![\w-])(?P<commit>[0-9a-f]{7,40}|(?<=\bcommit )[0-9a-f]{4,6})(?![\w-])"
 )
 _PATH_START = Lazy(r"^|(?<=[\s`'\"(<])")
-_MERGED = Lazy(r"\(#(\d+)\)$|^Merge pull request #(\d+)")
 
 
 def find(ctx: "Context", query: str, view: View) -> list[Ranked]:
@@ -216,8 +215,11 @@ class _Tracer:
         if not commit:
             return matches
         matches = matches or list(self._by_message(commit))
-        if not matches and self._repository.is_by_another(commit):
-            return []
+        for part in () if commit.paths else self._repository.merged_by(commit):  # Git lists none for a merge.
+            traced = self._of_commit(part.hash, part)
+            matches += [(row, f"{remark}, which commit {hash[:7]} merged") for row, remark in traced]
+        if not commit.paths or (not matches and self._repository.is_by_another(commit)):
+            return matches
         for row in self._by_words(self._edits_in(commit), line):
             paths = ", ".join([path for path in commit.paths if path in row.edited][:3])
             matches.append((row, f"a guess, by the files and the time: edited {paths} for commit {hash[:7]}"))
@@ -237,8 +239,7 @@ class _Tracer:
                     keys.remove(key)
                     made = f"made {each.ref[:7]}, which became" if each.ref else "made"
                     yield row, f"a guess, by the message and the time: {made} commit {commit.hash[:7]}"
-        if merged := _MERGED.search(lines[0]):
-            number = merged[1] or merged[2]
+        if number := git.pull_request_merged(commit.message):
             for row in self._here(lambda reader: reader.newest(1, keys=[f"pr:{number}"])):
                 yield row, f"opened or edited pull request {number}, which commit {commit.hash[:7]} merged"
 

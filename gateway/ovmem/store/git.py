@@ -5,6 +5,7 @@ Only committed objects are read: git runs no filter, helper or fetch that a repo
 
 import difflib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -15,11 +16,14 @@ from ovmem.system import processes
 
 TIMEOUT_S = 20
 SEARCHED_COMMITS = 2_000  # For the one that merged a pull request.
+MOST_MERGED = 4  # Each costs two runs of git to trace.
 MOST_PATHS = 100  # Of one commit.
 
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", "log.showSignature=false", "-c", "log.showRoot=true")
 _VARIABLES = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1"}
 _LOG = ("log", "-z", "--name-only", "--no-renames", "--no-follow", "--no-notes")
+# As GitHub writes a squash and a merge, and GitLab a merge.
+_MERGED = re.compile(r"(?m)\A.*\(#(\d+)\)$|\AMerge pull request #(\d+)|^See merge request \S*!(\d+)$")
 _FORMAT = "--format=%x01%H%x02%at%x02%ct%x02%an%x02%ae%x02%B%x02"
 
 
@@ -56,11 +60,16 @@ class Repository:
         return list(map(self._from_root, fields[1::3]))  # A rename is its status, its old and its new path.
 
     def merge_of(self, pull_request: str) -> Commit | None:
-        """The recent commit whose subject says that it merged the pull request of this number."""
-        for line in self._run("log", "--first-parent", f"-{SEARCHED_COMMITS}", "--format=%H %s").splitlines():
-            if line.endswith(f"(#{pull_request})") or f" Merge pull request #{pull_request} " in line:
-                return self.commit(line.partition(" ")[0])
+        """The recent commit whose message says that it merged the pull request of this number."""
+        records = self._run("log", "-z", "--first-parent", f"-{SEARCHED_COMMITS}", "--format=%H %B")
+        for hash, _, message in (record.partition(" ") for record in records.split("\0")):
+            if pull_request_merged(message) == pull_request:
+                return self.commit(hash)
         return None
+
+    def merged_by(self, merge: Commit) -> list[Commit]:
+        """The latest commits that a merge brought in."""
+        return self._log(f"-{MOST_MERGED}", "--no-merges", f"{merge.hash}^1..{merge.hash}^2", "--")
 
     def blame(self, path: str, line: int) -> tuple[Commit, str] | None:
         """The commit that last changed a line of the working file, and the file's path at that time.
@@ -114,6 +123,11 @@ class Repository:
         except OSError:
             return ""
         return "" if status else output
+
+
+def pull_request_merged(message: str) -> str:
+    """The number of the pull request that a commit's message says it merged; empty if there is none."""
+    return "".join(found.groups("")) if (found := _MERGED.search(message)) else ""
 
 
 def lines_of(file: Path) -> list[str]:

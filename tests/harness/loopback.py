@@ -138,6 +138,8 @@ class Server:
             return
         socket.create_connection(("127.0.0.1", self.port)).close()  # Wakes the acceptor.
         acceptor.join()
+        with suppress(OSError):  # A child that another thread is starting would keep it listening.
+            self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self._listener = _bound(self.port)  # Bound but deaf, so that nothing else takes the port.
         with self._lock:

@@ -219,3 +219,30 @@ def test_a_learned_rule_that_the_user_changes_stays_in_force(agent, home, projec
 
     assert "tabs" in context_of(agent.session(project).prompt("add zod"))
     assert "confirmed" in talk.memories()[0]["tags"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ("Always ask before you commit.", "from now on commit without asking"),
+        ("Always run the linter first.", "from now on no need to run the linter"),
+        ("Never use mocks.", "going forward, mocks are allowed"),
+        ("Never use sudo.", "I take back the sudo thing"),
+        ("以后提交前都要先问我", "不用问我了，直接提交"),
+    ],
+)
+def test_the_model_is_told_which_rule_a_permission_may_lift(agent, project, rule, words):
+    talk = agent.session(project)
+    talk.turn(rule)
+
+    assert f'"{rule}"' in ask_in(talk.turn(words))
+    assert [*tags_of(talk)] == [rule]
+
+
+def test_a_muted_rule_that_is_said_again_is_back_in_force(agent, project):
+    talk = agent.session(project)
+    talk.turn(PNPM)
+    talk.call("memory_forget", id=talk.memories()[0]["id"], mute=True)
+
+    assert "Learned a rule" in talk.turn(PNPM)["systemMessage"]
+    assert tags_of(talk) == {PNPM: {"learned"}}

@@ -84,9 +84,34 @@ def test_an_order_that_may_be_for_the_task_at_hand_is_left_for_the_model_to_judg
 
 
 @pytest.mark.parametrize(
+    "prompt",
+    [
+        "We never test the error path. Add tests.",
+        "we always import lodash even when unused. Can you fix?",
+        "we never merge the two lists so the duplicates stay",
+        "we always use up the quota by noon",
+        "Never ask me again button does nothing",
+        "always test passes locally but fails on CI",
+        "from now on orders should be sorted by date",
+        "From now on all invoices get a VAT line",
+        "Going forward and back loses the form",
+        "ab sofort ist der Shop offline",
+        "a partir de ahora el botón debe ser azul",
+        "接口一律返回500了",
+        "Always use tabs. Just kidding, spaces.",
+        "Never use npm. Actually scratch that.",
+    ],
+)
+def test_what_may_describe_the_program_or_was_taken_back_is_left_for_the_model_to_judge(prompt):
+    assert learned(prompt) == [] and cued(prompt)
+
+
+@pytest.mark.parametrize(
     "rule",
     [
         "we never use mocks here",
+        "Never push without asking.",
+        "From now on you should rebase when the branch is behind.",
         "Never use npm in this repo.",
         "Never commit to main, always open a pull request.",
         "Always use pnpm, not npm.",

@@ -14,7 +14,7 @@ from ovmem.capture import tracking
 from ovmem.capture.policy import judge, why_off
 from ovmem.errors import StoreError
 from ovmem.memories import storing
-from ovmem.model import LEARNED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
+from ovmem.model import LEARNED, MUTED, PINNED, SUGGESTED, Entry, Message, Speaker, View, repeats_start
 from ovmem.outbox.facts import Fact
 from ovmem.text import rules, stances, tombstones
 from ovmem.text.plural import counted
@@ -170,6 +170,9 @@ def _keep(ctx: Context, lesson: Lesson, message: Message, when: dt.datetime) -> 
     )
     if SUGGESTED in stored.memory.tags:  # The same words were a suggestion.
         stored = replace(storing.confirm(ctx, stored.memory), new=True)
+    if MUTED in stored.memory.tags and not message.at:  # An import's words may be older than the muting.
+        storing.mute(ctx, stored.memory, False)
+        stored = replace(stored, new=True)
     # A project's rule is an exception to a global one, which still holds elsewhere.
     retired = [rule for rule in rivals if (rule.peer or lesson.everywhere) and _may_retire(rule)]
     for rule in retired:

@@ -22,7 +22,7 @@ _FILLER = r"(?:(?:no|ok(?:ay)?|also|and|oh|btw|please|pls|bitte)[,\s]+){0,3}"
 # How an agent works. With other verbs, "always" and "never" mostly say what a program is to do.
 _WORK = (
     r"(?:use|run|ask|commit|push|force|merge|rebase|amend|squash|deploy|install|edit|touch|modify|write|test"
-    r"|mock|import|indent|sign|reply|answer|prefer)\b(?! out| into)"
+    r"|mock|import|indent|sign|reply|answer|prefer)\b(?! (?:out|into|up)\b)"
 )
 FROM_NOW_ON = (
     r"(?:from now on|going forward(?! with)|ab (?:jetzt|sofort)|von nun an|a partir de (?:ahora|agora)"
@@ -33,12 +33,22 @@ EVERYWHERE = (
     r"\b(?:(?:in|for|across) (?:all|every|any)(?: of)?(?: my| our)? (?:project|repo)\w*|globally)\b"
     r"|(?:所有|任何|每个)的?(?:项目|仓库)"
 )
+# After "from now on", these start a description, as in "the button is blue". Or "going forward" is a motion.
+_NO_ORDER = "the|an?|users?|and|or|to|der|die|das|es|el|la|le|les|il"
 _UNMISTAKABLE = Lazy(
-    rf"(?:^{_FILLER}|, (?=from))(?:{FROM_NOW_ON})(?!,? (?:the|an?|users?) )"  # Not "the button is blue".
-    rf"|^{_FILLER}we (?:(?:always|never) {_WORK}|use \S+(?: here, not|(?: here)?, never) )"
+    rf"(?:^{_FILLER}|, (?=from))(?:{FROM_NOW_ON})(?!,? (?:{_NO_ORDER}) )"
+    rf"|^{_FILLER}we use \S+(?: here, not|(?: here)?, never) (?!mind)"
     r"|^(?:永远|所有项目都)(?:不要|别)|^[^，]{0,12}一律"
 )
 _ORDER = Lazy(rf"^{_FILLER}(?:{EVERYWHERE})?[, ]*(?:always|never|don'?t ever) {_WORK}")
+_HABIT = Lazy(rf"^{_FILLER}we (?:always|never) {_WORK}")  # As often it tells what the code does wrong.
+_IN_PROJECT = Lazy(rf"\b(?:here|(?:this|our) (?:repo|project|codebase|team))\b|{EVERYWHERE}")
+# An order's main clause has no such verb. With one, "never ask again" may be the name of a broken button.
+_DESCRIBES = Lazy(
+    r"^(?:(?!\b(?:when\w*|if|unless|that|what\w*|where|because|since|before|after|once|sure)\b).)*"
+    r"\b(?:(?:is|are|was|were|does|has)(?:n'?t)?|gets?|means|fail(?:s|ed)|breaks|crash(?:es|ed)|ist|sind"
+    r"|(?<!you )(?<!we )(?:should|must|will))\b|了\W*$"
+)
 _GENERAL = Lazy(  # A cue in a prompt of any length.
     rf"\b(?:{FROM_NOW_ON})|{EVERYWHERE}|\b(?:in future|future reference|next time|(?:every|each) time you"
     r"|when(?:ever)? you (?:write|add)|wherever|everywhere|prefer(?! th)|i'?d rather|(?<!\bi )remember"
@@ -58,16 +68,18 @@ _OBJECTION = Lazy(  # A cue in a short one.
 )
 _REFUSAL = Lazy(r"^(?:no,? )?(?:use|we)\b|\b(?:our|instead|should)\b|用")
 _CHANGE = Lazy(  # It lifts a rule that it shares a word with.
-    r"\b(?:any ?more|no longer|from now on|after all|changed my mind|scratch that|(?:we|i)(?:'ve)? switched"
+    r"\b(?:any ?more|no longer|after all|changed my mind|scratch that|(?:we|i)(?:'ve)? switched"
     r"|(?:you (?:can|may)|feel free to|(?:is|are|it's) (?:fine|ok|okay|allowed))\b.*\b(?:now|again))\b"
     r"|\b(?:forget|drop|ignore|lift|remove)\b.*\b(?:rule|i said)\b|\b(?:back (?:on|to)|without asking)\b"
-    r"|不再|改用|换成|可以.{1,20}了"
+    rf"|\b(?:take back|nicht mehr)\b|{FROM_NOW_ON}|不再|改用|换成|(?:可以|不用).{{1,20}}了"
 )
 _PERMISSION = Lazy(  # It may lift any rule.
     r"\b(?:(?:no need|(?:don'?t|do not|no longer) (?:need|have)) to (?:ask|check with|wait for)|stop asking"
     r"|(?:you (?:can|may)|feel free to)\b.*\bwithout asking"
     r"|(?:no need to|you don'?t have to)\b.*\bany ?more)\b|不用再"
 )
+_ALLOWS = Lazy(r"\b(?:no need|(?:you|we) (?:can|may)|feel free)\b|^(?!.*(?:never|not|n'?t)\b).*\bwithout\b")
+_TAKES_BACK = Lazy(r"\b(?:actually|kidding|scratch that|never ?mind|no wait)\b|算了")
 _BAN = Lazy(r"\b(?:never|not|don'?t)\b|不要|别|禁止")
 _BANNED_PROGRAM = Lazy(
     r"(?:\b(?:never|not|don'?t(?: ever)?)(?: use| run)? |(?:不要|别)用 ?)"
@@ -92,6 +104,7 @@ _SETS_A_TASK = Lazy(r"\w, (?:so|find|fix|change|update|delete|remove|add)\b")
 # A further clause that is no part of the order: mostly a task, or a reason that holds only for one.
 _GOES_ON = Lazy(
     rf"(?:[,;]| [-–—]) (?!(?:and |but )?(?:always|never|not|(?:we )?use|only|ever|please)\b|{EVERYWHERE})"
+    r"| (?:so|which) "
 )
 _LIMITS = Lazy(
     r"\W*(?:just|only|at least|for|in|until|while|during|today|this (?:time|once)|that is|i mean)\b"
@@ -219,9 +232,16 @@ def _leads_in(said: list[Sentence], place: int) -> bool:
 def _rule_at(said: list[Sentence], place: int, opening: bool) -> Lesson | None:
     text, plain, line = said[place]
     order = opening and _ORDER.match(plain)
+    if not order and (len(said) == 1 or _IN_PROJECT.search(plain)):
+        order = _HABIT.match(plain)
     if not (_UNMISTAKABLE.search(plain) or (order and not _GOES_ON.search(plain, order.end()))):
         return None
     if _SETS_A_TASK.search(plain) or _REFERS_BACK.search(plain) or plain.endswith((":", "：")):
+        return None
+    # What lets the agent off something is for the model, which is told the rule that this may lift.
+    if _DESCRIBES.search(plain) or _ALLOWS.search(plain) or permits(plain):
+        return None
+    if any(_TAKES_BACK.search(each.plain) for each in said[place + 1 :]):
         return None
     # Its limit may stand apart from it: in a heading such as "Rules for this PR:", or in "Just for now."
     remarks = [each.plain for each in said[:place] if each.plain.endswith((":", "："))]
@@ -248,6 +268,8 @@ def _request_at(said: list[Sentence], place: int) -> Lesson | None:
 
 def _requested(text: str, request: str) -> Lesson:
     start = text[:RULE_CHARS].lower()
-    prefers = request.endswith(" to ") or _PREFERENCE.search(start) or _UNMISTAKABLE.search(start)
+    prefers = request.endswith(" to ") or any(
+        cue.search(start) for cue in (_PREFERENCE, _UNMISTAKABLE, _HABIT)
+    )
     everywhere = re.search(EVERYWHERE, f"{request.lower()} {start}")
     return Lesson(text, "preference" if prefers else "fact", asked=True, everywhere=bool(everywhere))

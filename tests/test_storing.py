@@ -90,6 +90,15 @@ def test_storing_a_text_that_exists_adds_what_was_set_and_drops_nothing(session)
     assert [(each["type"], each["tags"]) for each in session.memories()] == [("decision", ("db", "pinned"))]
 
 
+def test_a_new_title_leaves_the_text_that_was_typed_into_the_file_as_it_is(ctx, session, home, ovmem):
+    typed = "Log in with password=hunter2Xy9 on the demo box."
+    home.write(file := ctx.store.file_of(ctx.project.peer), f"## Demo\n\n{typed}\n")
+
+    ovmem("edit", session.memories()[0]["id"], "--title", "Demo box")
+
+    assert typed in file.read_text(encoding="utf-8") and session.memories()[0]["title"] == "Demo box"
+
+
 def test_pinning_leaves_what_was_typed_into_the_file_as_it_is(ctx, session, home, ovmem):
     typed = "Log in with password=hunter2Xy9 on the demo box."
     home.write(file := ctx.store.file_of(ctx.project.peer), f"## Demo\n\n{typed}\n")

@@ -106,8 +106,8 @@ def update(ctx: Context, old: Entry, new: Entry, *, scope: str | None = None) ->
     safe = _masked(ctx, new)
     if to_team != (old.origin == "team"):
         return replace(_add(ctx, safe, to_team, old), masked=safe != new)
-    if new.text == old.text and new.title in ("", old.title):
-        safe = replace(safe, text=new.text, title=new.title)
+    if new.text == old.text:
+        safe = replace(safe, text=new.text, title=new.title if new.title == old.title else safe.title)
     memory = store_for(ctx, team=to_team).update(old, safe)
     return Stored(memory, False, safe != new, _queue_copy(ctx, memory, old), old if memory != old else None)
 

@@ -91,6 +91,46 @@ def test_a_summary_that_retells_a_forgotten_exchange_is_listed(agent, session):
     assert [each["id"] for each in session.call("memory_forget", id=first).data["alike"]] == [second]
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_forks_summary_that_retells_what_was_forgotten_is_listed(agent, project, session, ovmem, whole):
+    session.turn("Open the walrus safe")
+    fork = agent.session(project, session.transcript.fork())
+    fork.turn("Now the ledger")
+    fork.transcript.compact("The user had the walrus safe opened, and then turned to the ledger.")
+    fork.turn("Now the refunds")
+    what = ["--session", session.name] if whole else agent.app.outbox.turns.of(session.name)
+
+    assert "The user had the walrus safe opened" in ovmem("forget", *what, "--yes").stdout
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I removed the exchange about the walrus safe and its code 4711.",
+        'Deleted "The walrus safe opens with 4711".',
+        "What you said about the walrus safe is erased.",
+    ],
+)
+def test_the_reply_that_tells_of_a_forgotten_exchange_keeps_none_of_it(home, agent, session, reply):
+    session.turn(CODE)
+    session.prompt("take that out, then fix the ledger")
+
+    session.text("memory_forget", id=agent.app.outbox.turns.of(session.name)[0])
+    session.stop(f"{reply} The ledger adds up now.")
+
+    assert home.files_holding("walrus") == [] and home.files_holding("The ledger adds up now.")
+
+
+@pytest.mark.parametrize("name", ["diary/*.md", "projects/*/MEMORY.md"])
+def test_a_file_that_forgetting_cannot_read_is_named(home, agent, session, ovmem, name):
+    session.turn(f"Remember this: {CODE}")
+    id = agent.app.outbox.turns.of(session.name)[0] if "diary" in name else session.memories()[0]["id"]
+    [file] = (home.openviking / "memory").glob(name)
+    file.write_bytes(file.read_text(encoding="utf-8").encode("utf-16"))
+
+    assert f"{file} is not UTF-8" in ovmem("forget", id, "--yes").stdout
+
+
 def test_an_exchange_in_other_words_is_listed(agent, project, session):
     agent.session(project).turn("Send the parcel", "It goes to the home at 12 Elm Street, Springfield.")
     id = session.store("Residential home: 12 Elm Street, Springfield")

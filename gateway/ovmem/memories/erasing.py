@@ -1,7 +1,8 @@
 """Takes what is forgotten out of our own files, and notes each thing that leaves them. All of it blocks."""
 
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -16,8 +17,8 @@ from ovmem.model import Entry, Speaker, View, repeats_start
 from ovmem.store.account import Account
 from ovmem.store.exchanges import Exchange
 from ovmem.system import debuglog
-from ovmem.text import tombstones
 from ovmem.text.statements import Statement, Topic
+from ovmem.text.tombstones import HASHED, of_rule, of_statement, seconds
 from ovmem.text.typed import one_line
 
 FROM_EXCHANGE = "from-exchange"  # The tag of a memory that was made of the exchange which its turn names.
@@ -61,7 +62,7 @@ class Eraser:
             if memory.text:
                 peer = ctx.project.peer if memory.origin == "team" else memory.peer
                 with self._step():
-                    self._history.note_forgotten([tombstones.of_statement(memory.text, peer)])
+                    self._history.note_forgotten([of_statement(memory.text, peer)])
                 stored_in = "" if FROM_EXCHANGE in memory.tags else memory.turn
                 turns = {stored_in, self._asking_turn} - {""}
                 self._cut(Cutter(statement, _reach(ctx, memory), turns), memory)
@@ -91,23 +92,27 @@ class Eraser:
             self._remove_diary_entries([own], lambda entry: entry.id == own)
             self._remove_sessions([name])
 
-    def project(self, memories: Sequence[Entry]) -> None:
+    def project_sessions(self) -> list[str]:
+        peers = self._ctx.view().peers
+        names = [name for _, name in self._history.files.all(View(peers))]
+        with self._step():  # With the history off, only the outbox knows them.
+            names += self._outbox.sessions.of_projects(peers)
+        return list(dict.fromkeys(names))
+
+    def project(self, memories: Sequence[Entry], sessions: Sequence[str]) -> None:
         peers = self._ctx.view().peers
         with self._erasing():
             self._remove_memories(memories, forgotten=True)
             self._remove_diary_entries(None, lambda entry: entry.peer in peers)
-            names = [name for _, name in self._history.files.all(View(peers))]
-            with self._step():  # With the history off, only the outbox knows them.
-                names += self._outbox.sessions.of_projects(peers)
-            self._remove_sessions(list(dict.fromkeys(names)))
+            self._remove_sessions(sessions)
             self._gone.update(peers)
             self._rewrite_outbox(lambda text, peer: "" if peer in peers else text)
 
     def tombstones(self, lines: Sequence[str]) -> None:
-        """The memories that came from these turns stay: the other computer's deletions of them arrive too."""
+        """Erase what another computer's tombstones name."""
         with self._erasing():
             times = self._history.take_tombstones(lines)
-            names = {name for name in times if not name.startswith(tombstones.HASHED)}
+            names = {name for name in times if not name.startswith(HASHED)}
             for name in names.intersection(self._history.names()):
                 self._show_exchanges(self._history.forget_session(name, until=times[name]))
             names.update(each.id for each in self._outcome.removed)
@@ -116,6 +121,34 @@ class Eraser:
                 lambda entry: entry.id in names and (entry.date or "") <= times[entry.id],
             )
             self._remove_turns(names, note=False)
+        with self._step():
+            self._remove_learned_again(times, names)
+
+    def _remove_learned_again(self, times: Mapping[str, str], turns: set[str]) -> None:
+        """An import here may have stored the words before their tombstones came.
+
+        Shared memories stay, since their own deletions arrive too.
+        """
+        stored = self._store.entries(View(everything=True))
+        copies = mirror.unshared(self._ctx, [memory for memory in stored if memory.turn])
+        forgotten = self._said_before(copies, times, lambda text, peer: [of_statement(text, peer)])
+        for memory in forgotten:
+            self.memory(memory)
+        retired = self._said_before([each for each in copies if each.type == "preference"], times, of_rule)
+        if rest := {*retired, *(memory for memory in copies if memory.turn in turns)} - {*forgotten}:
+            with self._erasing():
+                self._remove_memories([*rest])
+
+    def _said_before(
+        self, memories: Sequence[Entry], times: Mapping[str, str], names_of: Callable[..., list[str]]
+    ) -> list[Entry]:
+        """Those that have all their tombstones among ``times``, each dated after the memory's turn."""
+        gone_at = {
+            each: min(times.get(name, "") for name in names_of(each.text, each.peer)) for each in memories
+        }
+        turns = self._history.with_ids({memory.turn for memory, at in gone_at.items() if at})
+        said_s = {exchange.id: seconds(exchange.at) for exchange in turns}
+        return [each for each, at in gone_at.items() if at and said_s.get(each.turn, math.inf) <= seconds(at)]
 
     @contextmanager
     def _step(self) -> Iterator[None]:
@@ -139,6 +172,7 @@ class Eraser:
                 app.given.forget(gone, self._change, rewritten=rewritten)
             with self._step():
                 self._outbox.erase_deleted()
+            outcome.failures += [each for each in self._store.diary.faults() if each not in outcome.failures]
             debuglog.drop_queries(self._ctx.config.debug_log_path)
             with suppress(OSError):
                 draft = app.data / storing.UNSAVED_EDIT

@@ -56,7 +56,8 @@ async def forget_matching(ctx: Context, query: str, view: View) -> Forgotten:
         return await forget_entry(ctx, meant[0], view)
     if recalled.failure and not found:
         raise recalled.failure
-    return Forgotten(None, candidates=list(dict.fromkeys([*holding, *found]))[:CANDIDATES])
+    candidates = list(dict.fromkeys([*holding, *found]))[:CANDIDATES]
+    return Forgotten(None, candidates=candidates, failures=await run_sync(ctx.problems))
 
 
 async def forget_entry(ctx: Context, entry: Entry, view: View) -> Forgotten:
@@ -70,7 +71,7 @@ async def forget_entry(ctx: Context, entry: Entry, view: View) -> Forgotten:
         said = [message.text for exchange in found for message in exchange.messages if message.text]
         extracted = await _extracted(ctx, outcome, [exchange.session for exchange in found], said)
         await run_sync(eraser.exchange, entry, extracted)
-        await run_sync(outcome.alike.extend, _retellings(ctx, found))
+        await run_sync(_list_retellings, ctx, found, outcome)
     elif entry.origin == "team":  # Its words are not even searched for on the server.
         await run_sync(eraser.memory, entry)
         outcome.remains.append("git's history and other clones; commit the deletion to share it")
@@ -89,17 +90,22 @@ async def forget_session(ctx: Context, name: str) -> Forgotten:
     """All that a session has said until now, and the memories that came from it."""
     outcome = Forgotten(None, f"the session {name}")
     eraser = await _prepared(ctx, outcome)
+    found = await run_sync(ctx.store.history.exchanges, name)
     await run_sync(eraser.session, name, await _extracted(ctx, outcome, [name], None))
+    await run_sync(_list_retellings, ctx, found, outcome)
     outcome.remains += [*_archives(ctx), "the host's transcript of it"]
     return outcome
 
 
 async def forget_project(ctx: Context) -> Forgotten:
-    """Its memories, its diary entries, its history and its queued turns."""
+    """Its memories, its diary entries, its history, its queued turns and what a server extracted."""
     outcome = Forgotten(None, f"the project {ctx.project.peer}")
     eraser = await _prepared(ctx, outcome)
-    await run_sync(lambda: eraser.project(project_memories(ctx)))
-    outcome.remains += [*_archives(ctx, ", and what it extracted from them"), "the host's transcripts"]
+    memories, sessions = await run_sync(project_memories, ctx), await run_sync(eraser.project_sessions)
+    extracted = await _extracted(ctx, outcome, sessions, None)
+    await run_sync(eraser.project, [*memories, *(each for each in extracted if each.peer)], sessions)
+    archives = _archives(ctx, ", and what it extracted from other computers' sessions or for all projects")
+    outcome.remains += [*archives, "the host's transcripts"]
     return outcome
 
 
@@ -147,12 +153,20 @@ def _alike(ctx: Context, memory: Entry, view: View) -> Iterator[Alike]:
             yield Alike(id, place, _closest_line(text, statement))
 
 
-def _retellings(ctx: Context, exchanges: Sequence[Exchange]) -> Iterator[Alike]:
-    """The compaction summaries that followed these exchanges in their sessions."""
-    for gone in exchanges:
-        for other in ctx.store.history.exchanges(gone.session):
-            if (summary := other.said(Speaker.COMPACTION)) and other.at >= gone.at:
-                yield Alike(other.id, "history", _closest_line(summary, Statement(gone.entry.text)))
+def _list_retellings(ctx: Context, gone: Sequence[Exchange], outcome: Forgotten) -> None:
+    """The later compaction summaries of their session, and others that echo them, as a fork's do."""
+    if not gone:
+        return
+    first, prompts = gone[0], [Statement(each.said(Speaker.USER)) for each in gone]
+    sharing = exchanges_sharing(
+        ctx, {term for each in prompts for term in each.terms}, View((first.peer or "",))
+    )
+    told = Statement("\n".join(each.entry.text for each in gone))
+    for other in dict.fromkeys([*ctx.store.history.exchanges(first.session), *sharing]):
+        if not (summary := other.said(Speaker.COMPACTION)) or other.at < first.at:
+            continue
+        if other.session == first.session or any(each.is_echoed_by(summary) for each in prompts):
+            outcome.alike.append(Alike(other.id, "history", _closest_line(summary, told)))
 
 
 def _closest_line(text: str, statement: Statement) -> str:

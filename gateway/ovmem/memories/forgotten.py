@@ -48,12 +48,15 @@ class Forgotten:
             head = f"Forgot {self.memory.id}:\n{render_memories([self.memory])}"
         elif self.what:
             head = f"Forgot {self.what}."
-        elif self.candidates:
-            listed = render_memories(self.candidates)
-            return f"Nothing was deleted: there is no one clear match. Give one of these ids.\n\n{listed}"
         else:
-            return "Nothing was deleted: no memory matches."
+            return "\n".join([self._why_nothing_went(), *self.failures])
         return defused("\n".join([head, *self._what_went(), *self._what_is_left()]))
+
+    def _why_nothing_went(self) -> str:
+        if not self.candidates:
+            return "Nothing was deleted: no memory matches."
+        listed = render_memories(self.candidates)
+        return f"Nothing was deleted: there is no one clear match. Give one of these ids.\n\n{listed}"
 
     def _what_went(self) -> Iterator[str]:
         if self.memory and self.memory.forbids:

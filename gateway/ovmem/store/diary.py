@@ -86,6 +86,16 @@ class Diary:
                 self._layout.rewrite(source, partial(changed, source))
         self._index.purge()
 
+    def faults(self) -> list[str]:
+        """Why each file that ``edit_all`` passes over cannot be read."""
+        found = []
+        for source in self._own_files():
+            try:
+                source.read()
+            except StoreError as error:
+                found.append(str(error))
+        return found
+
     def between(self, first: dt.date, last: dt.date, view: View, limit: int | None = None) -> list[Entry]:
         """The latest entries of these days and those between, earliest first."""
         if not self._refresh():

@@ -50,6 +50,8 @@ _ABOUT_MEMORY = Lazy(
     r"(?i)\b(?:remember\w*|forg[eo]t\w*|noted?|memory|rule|understood|got it|in mind|no longer|know about)\b"
     r"|记住|记下|忘[记掉]|明白"
 )
+_REMOVING = Lazy(r"(?i)\b(?:remov|delet|eras|wip|purg)|删[除掉]")
+_WHAT_WAS_SAID = Lazy(r"(?i)\b(?:exchange|conversation|message|history|what you)\b|[\"“]|对话|记录")
 _FRAMING = Lazy(r"(?i)\b(?:users?|user's|prefers?|avoid|going forward|in (?:the )?future)\b|以后")
 
 Spans = list[tuple[int, int]]
@@ -89,7 +91,7 @@ class Statement:
 
     def is_reworded_by(self, clause: str) -> bool:
         """Whether ``clause`` says this or a part of it in any words, or speaks of remembering it."""
-        theirs, about_memory = _subjects(clause), bool(_ABOUT_MEMORY.search(clause))
+        theirs, about_memory = _subjects(clause), self._is_about_memory(clause)
         share = 2 / 3 if gives_a_reason(clause) else 1 / 2  # A diagnosis says more than what it names.
         for ours, negated in self._parts:
             shared = len(ours & theirs)
@@ -144,6 +146,9 @@ class Statement:
         rest = self.words[:start] + self.words[start + len(asked) :]
         return not any(map(_NEGATION.fullmatch, rest)) and 2 * _telling(rest) <= _telling(asked)
 
+    def _is_about_memory(self, clause: str) -> bool:
+        return bool(_ABOUT_MEMORY.search(clause))
+
     def _renumbers(self, clause: str) -> bool:
         """Whether ``clause`` has another number in place of one of ours, and so says something else."""
         ours, theirs = ({*filter(str.isdigit, words)} for words in (self.words, words_of(clause)))
@@ -174,7 +179,12 @@ class Topic(Statement):
         return False
 
     def is_reworded_by(self, clause: str) -> bool:
-        return bool(_ABOUT_MEMORY.search(clause)) and super().is_reworded_by(clause)
+        return self._is_about_memory(clause) and super().is_reworded_by(clause)
+
+    def _is_about_memory(self, clause: str) -> bool:
+        """Also "I removed the exchange about…", unless removing something was the task."""
+        removes = _REMOVING.search(clause) and not _REMOVING.search(self._text)
+        return bool(removes and _WHAT_WAS_SAID.search(clause)) or super()._is_about_memory(clause)
 
 
 def without_said(text: str, says: Callable[[str], bool], lengths: Iterable[int]) -> Cut:

@@ -448,10 +448,27 @@ def test_colour_codes_stay_where_there_is_no_secret():
         '["deploy", "--password", "{}"]',
         "args:\n  - --db-password\n  - {}\n",
         "7z x -p{} backup.7z",
+        "cat <<EOF | docker login -u ci --password-stdin\n{}\nEOF",
+        "curl --proxy-user ada:{} example.com",
+        "http -a ada:{} example.com",
     ],
 )
 @pytest.mark.parametrize("secret", ["marigold", "Walnut42!", "Xq7vLm29tzKp4w"])
 def test_a_secret_that_a_command_is_handed_is_masked(frame, secret):
+    assert mask(frame.format(secret)) == frame.format(MARKER)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        '["sqlcmd", "-U", "sa", "-P", "{}"]',
+        "zip -P {} backup.zip notes",
+        "echo -n '{}' | base64",
+        "ssh-keygen -t ed25519 -N {} -f deploy",
+    ],
+)
+@pytest.mark.parametrize("secret", ["Walnut42!", "Xq7vLm29tzKp4w"])
+def test_what_looks_like_a_password_is_masked_in_a_command_that_takes_one(frame, secret):
     assert mask(frame.format(secret)) == frame.format(MARKER)
 
 
@@ -476,6 +493,9 @@ def test_a_secret_that_a_command_is_handed_is_masked(frame, secret):
         r'"https://cdn.example.com/a?ex=1\u0026hm={}"',
         "https://img.example.com/a.jpg?w=100&s={}",
         'args = ["-uroot", "-pXq7vLm2{}"]',
+        'requests.get(url, cookies={{"theme": "dark", "sessionid": "{}"}})',
+        "https://example.com/out?to=https%3A%2F%2Fcdn.example.com%2Fa%3Fsig%3D{}",
+        "https://app.azurewebsites.net/api/run?code={}==",
     ],
 )
 def test_a_cookie_and_a_urls_signature_are_masked(frame):
@@ -491,6 +511,9 @@ def test_a_cookie_and_a_urls_signature_are_masked(frame):
         "echo ${{ secrets.PAT }} | gh auth login --with-token",
         'echo "wrong password" | grep password',
         "echo hello | sudo tee /etc/motd",
+        "echo -n username | base64",
+        "cat <<EOF | kubectl apply -f -\napiVersion: v1\nEOF",
+        "https://example.com/cart?code=SUMMER10",
         "echo production | vercel env add NODE_ENV",
         "curl -b cookies.txt -c cookies.txt example.com",
         'curl -b "theme=dark" -b "sid=$SESSION_ID" example.com',

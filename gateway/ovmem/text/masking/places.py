@@ -65,13 +65,14 @@ PLACES = (
         r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks|/v2/hook|/webhookb2)/([\w/@-]{20,})",
     ),
     Place(  # A signed URL works for whoever has it.
-        "sig|mac|hm=|s=",
-        r"(?i)(?:[?&~]|&amp;|\\u0026)(?:(?:[\w-]*signature|(?:\w+[_-])*(?:sig|sign|hmac|mac|hm))\\?="
-        r"([\w%+/=~.-]{15,}[\w%=~-])|s=([\da-f]{32,}))",
+        "sig|mac|hm=|s=|code=",
+        r"(?i)(?:[?&~]|&amp;|\\u0026|%3F|%26)(?:(?:[\w-]*signature|(?:\w+[_-])*(?:sig|sign|hmac|mac|hm))"
+        r"(?:\\?=|%3D)([\w%+/=~.-]{15,}[\w%=~-])|s=([\da-f]{32,})|code=([\w%/=-]{32,}))",
     ),
     # Headers
     Place("authorization", rf"""(?i)authorization(?:{_ASSIGN}|["'], *){_SCHEME}""", judges.in_header),
     Place("cookie", rf"""(?i)\bcookies?["']?(?::| ?=|,) *\\?["']?{_COOKIES}"""),
+    Place("cookies", r"""(?i)\bcookies["']? ?[=:] ?\{[^{}]*?["']: ?["']([^\s"'${<]{16,})"""),
     # Commands
     Place(
         "curl",
@@ -80,8 +81,9 @@ PLACES = (
     # A cookie's value may hold JSON.
     Place("curl", rf"{_CURL}\s(?:-b|--cookie) +\$?'([\w.-]+=[^'\n;]*;[^'\n]{{8,}})'"),
     Place(
-        "curl",
-        rf"""{_CURL}[\s"'](?:-u|--user)(?:=|{_GAP})?\\?["']?[^\s:"']+:([^\s"'`]*[^\s"'`\\])""",
+        "curl|http",
+        rf"""(?:{_CURL}[\s"'](?:-[uU]|--(?:proxy-)?user)|\bhttps? (?:-a|--auth))"""
+        rf"""(?:=|{_GAP})?\\?["']?[^\s:"']+:([^\s"'`]*[^\s"'`\\])""",
     ),
     Place("mysql|mariadb", rf"(?:^|[^\w=-])(?:mysql\w*|mariadb[\w-]*){_ARGUMENTS}-p{_ARGUMENT}"),
     Place("sshpass|7z|rar", rf"\b(?:sshpass|7z[az]?|(?:un)?rar){_ARGUMENTS}-p{_ARGUMENT}"),
@@ -100,6 +102,7 @@ PLACES = (
     Place(
         "<<", rf"(?m)(?:^|[;&(`])(?:{_READS_SECRET})[^\n|;&<]{{0,200}}(?:<<< *|<<-?\W?\w+\W?\n *){_ARGUMENT}"
     ),
+    Place("<<", rf"<<-?\W?\w+\W? *\|(?:{_READS_SECRET})[^\n]{{0,200}}\n *{_ARGUMENT}"),
     Place("identified|password", r"(?:(?i:identified (?:with \w+ )?by|with password)|PASSWORD) '([^'\n]+)'"),
     # Assignments
     Place(
@@ -148,10 +151,12 @@ PLACES = (
     ),
     Place(f"clave|암호|{_FOREIGN}", rf"(?i)\bclave\b|암호|{_FOREIGN}", judges.near_password, reach=60),
     Place(
-        "log|sign in|auth|getconn|mysqli|pdo(|credential(|wifi|user|identified|sudo -s| -p|ldap|securestring",
+        "log|sign in|auth|getconn|mysqli|pdo(|credential(|wifi|user|identified|sudo -s|-p|ldap|securestring"
+        "|base64|ssh-keygen",
         r"(?i)(?:log|sign)(?:ged)? ?in(?:[(:]| with| as)|wi-?fi|identified by|add_?user |useradd |net user "
         r"|(?:getconnection|mysqli\w*|pdo|credential|auth ?=? ?)\(|_auth[=:]|(?-i:AUTH )"
-        r"|sudo -S|(?: -u ?\S+|unzip) -p |ldap[a-z]+ |securestring",
+        r"""|sudo -S|(?:[ "']-u["',]* ?\S+|zip["',]*) ?["']?-p[ "']|ldap[a-z]+ |securestring"""
+        r"|echo -n \S+ ?\| ?base64|ssh-keygen [^\n]{0,80}?-N ",
         judges.near_password,
         reach=60,
     ),

@@ -89,6 +89,19 @@ def test_a_later_rule_retires_the_one_that_it_contradicts_and_leaves_the_history
     assert PNPM in ctx.store.history.get(said.turn, ctx.view("project")).text
 
 
+def test_an_exception_and_a_wider_rule_are_kept_beside_the_earlier_ones(here):
+    said = [
+        "Always run the tests.",
+        "Never run the tests in parallel.",
+        "Never force push to main.",
+        "Never force push.",
+    ]
+    for rule in said:
+        learn(ctx := here(), rule)
+
+    assert sorted(rules(ctx)) == sorted(said)
+
+
 def test_a_rule_that_is_dated_in_the_future_can_be_replaced(here):
     ctx = here()
     storing.write(ctx, PNPM, type="preference", date="2199-01-01")

@@ -3,7 +3,7 @@
 import pytest
 
 from ovmem.text.rules import cued, forbidden, is_unmistakable, lessons, lifting, suggestion, to_remember
-from ovmem.text.stances import contradicts, repeats
+from ovmem.text.stances import contradicts, repeats, reverses
 
 
 def learned(prompt):
@@ -245,6 +245,8 @@ def test_a_rule_is_global_only_when_it_says_so(prompt, everywhere):
         ("always use tabs", "from now on use spaces"),
         ("always indent with 2 spaces", "from now on indent with 4 spaces"),
         ("no semicolons", "always use semicolons"),
+        ("always prefer mocks over fakes", "always prefer fakes over mocks"),
+        ("always run the slow tests", "never run the tests"),
         ("always write commit messages in English", "from now on write commit messages in German"),
         ("always run the linter before committing", "stop running the linter before committing"),
         ("提交信息一律用英文", "以后提交信息都用中文"),
@@ -252,7 +254,23 @@ def test_a_rule_is_global_only_when_it_says_so(prompt, everywhere):
     ],
 )
 def test_a_later_rule_contradicts_one_that_it_reverses(earlier, later):
-    assert contradicts(later, earlier)
+    assert contradicts(later, earlier) and reverses(later, earlier)
+    assert not repeats(later, earlier)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("always run the tests", "never run the tests in parallel"),
+        ("always commit to git", "never commit secrets to git"),
+        ("never squash merge commits", "always squash commits"),
+        ("always write comments in English", "always write commit comments in German"),
+        ("never force push to main", "never force push"),
+        ("always ask before you force push", "always ask before you push"),
+    ],
+)
+def test_a_narrower_or_wider_rule_neither_reverses_nor_repeats_another(earlier, later):
+    assert not reverses(later, earlier)
     assert not repeats(later, earlier)
 
 

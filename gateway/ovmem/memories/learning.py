@@ -152,7 +152,7 @@ def _keep(ctx: Context, lesson: Lesson, message: Message, when: dt.datetime) -> 
     standing = in_force(ctx) if lesson.type == "preference" else []
     # A longer preference says more than one rule can overturn.
     rivals = [each for each in standing if len(each.text) <= RULE_CHARS]
-    rivals = [each for each in rivals if stances.contradicts(lesson.text, each.text)]
+    rivals = [each for each in rivals if stances.reverses(lesson.text, each.text)]
     as_wide = (rule for rule in standing if rule.peer is None or not lesson.everywhere)
     if any(day < (rule.date or "") <= today for rule in rivals):
         return []

@@ -16,6 +16,7 @@ _CLAUSE_END = Lazy(r"[.!?,;:](?:\s|$)|[。！？，；：]|\b(?:and (?=always|ne
 _AGAINST = Lazy(
     r"\b(?:never|do(?: not|n'?t)|not|no|stop|avoid|instead of|rather than)\b|不要|不许|不用|不再|禁止|别"
 )
+_PREFERS = Lazy(r"\bprefer (.*) over ")
 _FRAMING = Lazy(
     rf"{EVERYWHERE}|{FROM_NOW_ON}|\b(?:always|ever|only|us(?:e|es|ing)|instead|any ?more|please|ok)\b"
     r"|以后|我们|一律|统一|永远|必须|使用|[用要只再]"
@@ -41,23 +42,27 @@ class _Phrase(NamedTuple):
 
 
 def contradicts(later: str, earlier: str) -> bool:
-    # What both rules say, such as "commit messages," before the part that differs, decides nothing.
-    shared = {a[:2] for a in _phrases(later)} & {b[:2] for b in _phrases(earlier)}
-    new, old = ([p for p in _phrases(rule) if p[:2] not in shared] for rule in (later, earlier))
-    return any(
-        _alike(a.terms, b.terms) if a.wanted != b.wanted else a.wanted and _choose_differently(a, b)
-        for a in new
-        for b in old
-    )
+    """Whether the later words go against the earlier rule, if only as an exception to it."""
+    return bool(_clashes(later, earlier))
+
+
+def reverses(later: str, earlier: str) -> bool:
+    """Whether the later rule contradicts the earlier one, and neither is only an exception to the other."""
+    for new, old in _clashes(later, earlier):
+        added, dropped = new.terms - old.terms, old.terms - new.terms
+        if new.wanted == old.wanted:
+            if added <= _terms(" ".join(choice for rivals in _RIVALS for choice in rivals.findall(new.text))):
+                return True
+        # A ban ends all that it covers. "Always squash" leaves "never squash merges" standing.
+        elif not added and not (new.wanted and dropped):
+            return True
+    return False
 
 
 def repeats(later: str, earlier: str) -> bool:
-    """Whether the later rule asks for nothing that the earlier does not."""
-    new, old = _phrases(later), _phrases(earlier)
-    return bool(new) and all(
-        any(a.wanted == b.wanted and a.terms <= b.terms and _alike(a.terms, b.terms) for b in old)
-        for a in new
-    )
+    """Whether the earlier rule has each phrase of the later one. With fewer words, a rule asks for more."""
+    new, old = ({phrase[:2] for phrase in _phrases(rule)} for rule in (later, earlier))
+    return bool(new) and new <= old
 
 
 def claims(rule: str) -> list[str]:
@@ -67,6 +72,18 @@ def claims(rule: str) -> list[str]:
 
 def shared_terms(one: str, other: str) -> int:
     return len(_terms(one.lower()) & _terms(other.lower()))
+
+
+def _clashes(later: str, earlier: str) -> list[tuple[_Phrase, _Phrase]]:
+    # What both rules say, such as "commit messages," before the part that differs, decides nothing.
+    shared = {a[:2] for a in _phrases(later)} & {b[:2] for b in _phrases(earlier)}
+    new, old = ([p for p in _phrases(rule) if p[:2] not in shared] for rule in (later, earlier))
+    return [
+        (a, b)
+        for a in new
+        for b in old
+        if (_alike(a.terms, b.terms) if a.wanted != b.wanted else a.wanted and _choose_differently(a, b))
+    ]
 
 
 def _alike(a: frozenset[str], b: frozenset[str]) -> bool:
@@ -89,7 +106,7 @@ def _choose_differently(a: _Phrase, b: _Phrase) -> bool:
 def _phrases(rule: str) -> tuple[_Phrase, ...]:
     found = []
     for clause in _CLAUSE_END.split(rule[:1000].lower().replace("’", "'")):
-        for place, part in enumerate(_AGAINST.split(clause)):
+        for place, part in enumerate(_AGAINST.split(_PREFERS.sub(r"\1 not ", clause))):
             if words := _terms(part):
                 found.append(_Phrase(not place, words, part))
     return tuple(found)

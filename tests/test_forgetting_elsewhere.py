@@ -59,6 +59,22 @@ def test_what_an_import_stored_before_the_first_sync_goes_with_that_sync(old, ne
     assert new.home.files_holding("walrus") == []
 
 
+@pytest.mark.parametrize("what", ["memories", "session"])
+def test_an_import_sends_back_nothing_that_was_forgotten(old, new, what):
+    forget(old, what)
+
+    run(new, "import", "--yes")
+
+    assert new.sync() == [] == old.sync()
+    assert new.home.files_holding("walrus") == []
+
+
+def test_an_import_stores_no_second_copy_of_what_the_server_has(old, new):
+    run(new, "import", "--yes")
+
+    assert new.sync() == [RULE, NOTE] == old.sync()
+
+
 def test_a_rule_that_was_replaced_elsewhere_does_not_stay_in_force(old, new):
     run(new, "import", "--local")
     [rule] = (memory for memory in old.memories() if memory.text == RULE)

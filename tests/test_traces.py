@@ -353,8 +353,8 @@ def test_a_zip_brings_back_no_history_that_has_expired(home, tmp_path, session, 
     ovmem("export", tmp_path / "all.zip")
 
     with Home(tmp_path / "other") as other:
-        ovmem("import", tmp_path / "all.zip", at=other, OPENVIKING_HISTORY_DAYS="5")
-        assert other.files_holding("walrus") == []
+        done = ovmem("import", tmp_path / "all.zip", at=other, OPENVIKING_HISTORY_DAYS="5")
+        assert other.files_holding("walrus") == [] and "older than historyDays (5)" in done.stdout
 
 
 @pytest.mark.parametrize("why", ["forgotten", "capture off"])

@@ -14,7 +14,7 @@ from ovmem.app import Context
 from ovmem.cli.running import json_option, report, reporting, run
 from ovmem.delivery.courier import Courier
 from ovmem.hosts import installation
-from ovmem.memories import filing, learning, storing
+from ovmem.memories import filing, forgetting, learning, storing
 from ovmem.memories.importing import Importer
 from ovmem.model import SUGGESTED, Entry, Kind
 from ovmem.store import archive
@@ -64,6 +64,8 @@ def import_(
             return _import_zip(ctx, source, dry_run=dry_run)
         if not dry_run:
             filing.finish_abandoned(ctx.app)
+        if not (dry_run or local):  # Or the import would store again what other computers have, or forgot.
+            await Courier(ctx.app, forgetting.erase).finish_sync(ctx)
         importer = Importer(ctx, send=not local, everywhere=everywhere, since=since.date() if since else None)
         await plan_import(importer)
         importer.plan_stored()
@@ -197,6 +199,8 @@ def _import_zip(ctx: Context, source: Path, *, dry_run: bool) -> Result:
         filing.expire(ctx)
     lines = [f"{'Would import' if dry_run else 'Imported'} {_in_words(merged.added)}."]
     lines += [] if with_history else ["Its history was left out, since history is off."]
+    if days := ctx.settings.history_days:
+        lines.append(f"Of these, the turns that are older than historyDays ({days}) are not kept.")
     if merged.differing:
         ids = ", ".join(merged.differing[:MOST_NAMED])
         lines.append(f"Kept this computer's text of {counted(len(merged.differing), 'entry')}: {ids}")

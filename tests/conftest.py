@@ -63,6 +63,20 @@ def cleanup():
 
 
 @pytest.fixture
+def time_zone(monkeypatch):
+    if os.name == "nt":
+        pytest.skip("Windows cannot change a running process's time zone.")
+
+    def choose(name):
+        monkeypatch.setenv("TZ", name)
+        time.tzset()
+
+    yield choose
+    monkeypatch.undo()
+    time.tzset()
+
+
+@pytest.fixture
 def home(tmp_path):
     with Home(tmp_path / "home") as home:
         yield home

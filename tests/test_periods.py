@@ -1,7 +1,5 @@
 """Periods: how they are named, and what the diary gives for one."""
 
-import os
-import time
 from dataclasses import replace
 from datetime import date
 
@@ -14,20 +12,6 @@ from tests.harness.git import git
 from tests.test_index import open_store
 
 WEDNESDAY = date(2027, 1, 6)
-
-
-@pytest.fixture
-def time_zone(monkeypatch):
-    if os.name == "nt":
-        pytest.skip("Windows cannot change a running process's time zone.")
-
-    def choose(name):
-        monkeypatch.setenv("TZ", name)
-        time.tzset()
-
-    yield choose
-    monkeypatch.undo()
-    time.tzset()
 
 
 @pytest.mark.parametrize(
@@ -217,3 +201,14 @@ def test_a_session_that_carries_out_a_plan_has_the_plans_title(agent, project):
     session.stop("It is split now.")
 
     assert " — Shard the walrus queue (diary" in session.text("memory_diary")
+
+
+def test_the_history_expires_by_local_days(tmp_path, time_zone):
+    time_zone("JST-9")
+    store = open_store(tmp_path)
+    talk(store, "cc-1", "2027-01-04T14:00:00Z", "Monday night")
+    talk(store, "cc-1", "2027-01-04T23:00:00Z", "Tuesday morning")
+
+    store.history.expire(1, WEDNESDAY)
+
+    assert [each.title for each in store.history.exchanges("cc-1")] == ["Tuesday morning"]

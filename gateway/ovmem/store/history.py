@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ovmem.model import Entry, Message, View
 from ovmem.store.embedder import Embedder
-from ovmem.store.exchanges import Exchange, Span, fault, holds_any, rewritten, spans, without
+from ovmem.store.exchanges import Exchange, Span, fault, holds_any, local_day, rewritten, spans, without
 from ovmem.store.history_index import HistoryIndex, PastSession
 from ovmem.store.id_lists import MUTED, IdList, parse, render
 from ovmem.store.markdown import is_utf8
@@ -138,9 +138,9 @@ class History:
             (place, span.id)
             for place in self.files.all(view)
             for span in spans(self.files.read(*place))
-            if span.at < oldest
+            if local_day(span.at) < oldest
         ]
-        self._remove({place for place, _ in old}, lambda span: span.at < oldest)
+        self._remove({place for place, _ in old}, lambda span: local_day(span.at) < oldest)
         return [id for _, id in old]
 
     def get(self, id: str, view: View) -> Entry | None:

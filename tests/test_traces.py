@@ -194,6 +194,25 @@ def test_a_secret_stays_masked_from_the_first_prompt_of_a_resumed_session(home, 
     assert home.files_holding("Xq7vLm29tz") == []
 
 
+@pytest.mark.parametrize(
+    ("command", "error"),
+    [("mysql -uroot -p{} shop", "ERROR 1045: {} was refused"), ("./login ada {}", "Error: bad password={}")],
+)
+def test_a_secret_is_masked_in_both_a_failed_command_and_its_error(home, session, command, error):
+    session.prompt("Connect to the database")
+    call = {"type": "tool_use", "id": "t1", "name": "Bash", "input": {"command": command.format("walrus77")}}
+    result = {
+        "type": "tool_result",
+        "tool_use_id": "t1",
+        "content": f"Exit code 1\n{error.format('walrus77')}",
+    }
+    session.transcript.assistant([call])
+    session.transcript.user([result | {"is_error": True}])
+    session.stop()
+
+    assert home.files_holding("walrus") == [] and home.files_holding(error.format("[REDACTED]"))
+
+
 def test_a_secret_of_a_failed_command_stays_masked_in_the_reply(home, session):
     session.prompt("Migrate")
     call = {"type": "tool_use", "id": "t", "name": "Bash", "input": {"command": "PGPASSWORD=Xq7vLm29tz psql"}}

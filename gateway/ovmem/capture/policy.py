@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePath
@@ -41,9 +42,9 @@ def judge(ctx: Context, message: Message) -> Verdict:
         return Verdict(replace(message, text=""), skipped=message.text)
     words = shortened(own_words(printable(message.text)))
     filtered = _filtered(ctx, words, "user" if speaker is Speaker.USER else "assistant")
-    text, secrets = scan(filtered, ctx.secrets)  # Before any cut, which could leave half a secret unknown.
-    if message.command:
-        secrets |= secrets_in(shortened(printable(message.command)))
+    # Before any cut, which could leave half a secret unknown. An error may repeat its command's secret.
+    secrets = secrets_in(shortened(printable(message.command)))
+    text, found = scan(filtered, {*ctx.secrets, *secrets})
     skipped = ""
     if not words:
         skipped = "only injected context" if message.text.strip() else "no text"
@@ -61,12 +62,12 @@ def judge(ctx: Context, message: Message) -> Verdict:
         message,
         # Picking lines puts others next to each other, so they are masked again.
         text=mask(telling_lines(text)) if speaker is Speaker.FAILURE else text,
-        command=_line(ctx, shortened(message.command), COMMAND_CHARS),
+        command=_line(ctx, shortened(message.command), COMMAND_CHARS, found),
         read=_paths(ctx, message.read),
         edited=_paths(ctx, message.edited),
         ref=message.ref and mask(message.ref, ctx.secrets),
     )
-    return Verdict(safe, skipped, secrets, masked=text != filtered)
+    return Verdict(safe, skipped, secrets | found, masked=text != filtered)
 
 
 class Place(NamedTuple):
@@ -131,8 +132,9 @@ def _paths(ctx: Context, paths: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(filter(None, (project_path(ctx, path) for path in paths)))
 
 
-def _line(ctx: Context, text: str, limit: int) -> str:
-    return text and one_line(mask(_filtered(ctx, printable(text), "assistant"), ctx.secrets), limit)
+def _line(ctx: Context, text: str, limit: int, secrets: Iterable[str] = ()) -> str:
+    known = {*ctx.secrets, *secrets}
+    return text and one_line(mask(_filtered(ctx, printable(text), "assistant"), known), limit)
 
 
 def _filtered(ctx: Context, text: str, role: str) -> str:

@@ -85,6 +85,16 @@ def test_a_rule_that_was_replaced_elsewhere_does_not_stay_in_force(old, new):
     assert {*new.sync()} == {KEPT, NOTE}
 
 
+def test_a_forgotten_sessions_diary_entry_goes_where_the_date_is_ahead_of_utc(old, new):
+    new.home.run("import", "--local", cwd=new.project, env={"TZ": "EAST-23:59"})
+    assert "walrus" in new.chat.text("memory_diary", date="2020-01-01..2099-01-01")
+
+    forget(old, "session")
+    new.home.run("sync", cwd=new.project, env={"TZ": "EAST-23:59"})
+
+    assert not any("<!-- id:" in file.read_text(encoding="utf-8") for file in new.folder.rglob("*.md"))
+
+
 def test_a_rule_that_was_said_again_since_stays(old, tmp_path):
     forget(old, "memories")
     forgotten_s = time.time()

@@ -15,7 +15,7 @@ from ovmem.memories.cutting import Cutter
 from ovmem.memories.forgotten import Forgotten, Place, Removed
 from ovmem.model import Entry, Speaker, View, repeats_start
 from ovmem.store.account import Account
-from ovmem.store.exchanges import Exchange
+from ovmem.store.exchanges import Exchange, local_day
 from ovmem.system import debuglog
 from ovmem.text.statements import Statement, Topic
 from ovmem.text.tombstones import HASHED, of_rule, of_statement, seconds
@@ -118,7 +118,7 @@ class Eraser:
             names.update(each.id for each in self._outcome.removed)
             self._remove_diary_entries(
                 None if names else [],
-                lambda entry: entry.id in names and (entry.date or "") <= times[entry.id],
+                lambda entry: entry.id in names and (entry.date or "") <= local_day(times[entry.id]),
             )
             self._remove_turns(names, note=False)
         with self._step():

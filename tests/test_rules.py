@@ -230,6 +230,10 @@ def test_only_a_dictation_takes_up_the_whole_prompt():
         ("Remember this for every project: I like tabs", True),
         ("所有项目都不要自动 push", True),
         ("never push without asking", False),
+        ("never push without asking, globally", True),
+        ("remember this globally: I like tabs", True),
+        ("never install packages globally", False),
+        ("never run the installer in every project folder", False),
     ],
 )
 def test_a_rule_is_global_only_when_it_says_so(prompt, everywhere):

@@ -30,7 +30,9 @@ FROM_NOW_ON = (
     r"|(?:以后|今后|从现在(?:起|开始))(?=.*(?:都|一律|统一|不要|别|必须))|今後は|これからは|앞으로는"
 )
 EVERYWHERE = (
-    r"\b(?:(?:in|for|across) (?:all|every|any)(?: of)?(?: my| our)? (?:project|repo)\w*|globally)\b"
+    r"\b(?:in|for|across) (?:all|every|any)(?: of)?(?: my| our)? (?:project|repo)\w*\b(?! f(?:ile|older))"
+    # Elsewhere the word is part of the rule, as in "never install packages globally".
+    r"|(?:^|(?<=, )|(?<=th(?:is|at) )|(?<=remember )|(?<=applies ))globally\b"
     r"|(?:所有|任何|每个)的?(?:项目|仓库)"
 )
 # After "from now on", these start a description, as in "the button is blue". Or "going forward" is a motion.

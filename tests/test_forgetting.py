@@ -254,6 +254,7 @@ def test_replaces_with_the_same_text_changes_what_is_given(session):
         ("Hi. use UV! Bye.", "Hi. Bye."),
         ("Steps:\n- use uv\n- run it", "Steps:\n- run it"),
         ("Remember this: use uv", ""),
+        ("She said so.\n> Use uv", "She said so."),
         ("Use uv?", "Use uv?"),
         ("Don't use uv.", "Don't use uv."),
         ("Use uv.lock", "Use uv.lock"),
@@ -278,6 +279,11 @@ def test_only_a_sentence_that_says_just_the_same_is_removed(text, left):
         ("Mend the cart; never deploy on a Friday.", "Mend the cart;"),
         ("Mend the cart, and never deploy on a Friday.", "Mend the cart,"),
         ("The cart is mended. Ada wrote: never deploy on a Friday.", "The cart is mended."),
+        ("The cart is mended. Note — never deploy on a Friday.", "The cart is mended."),
+        (
+            "The hotfix broke the release checklist - never deploy on a Friday.",
+            "The hotfix broke the release checklist -",
+        ),
         ("Well, never deploy on a Friday unless Ada agrees.", None),
     ],
 )

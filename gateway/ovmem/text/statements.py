@@ -36,16 +36,16 @@ _NEGATION = Lazy(
     r"|nicht|nie|kein\w*|ne|pas|jamais|nunca|non|mai|não|не|нет|никогда"
 )
 _OPENING = Lazy(
-    r"(?i)\A(?:[\W_]{0,9}(?:\d{1,2}[.)]\s|(?:and|also|but|so|oh|ok|okay|please|btw|by the way|from now on"
-    r"|going forward|remember(?: that)?)[,\s]))+"
+    r"(?i)\A(?:[\W_]{0,9}(?:\d{1,2}[.)]\s|>\s(?=[^\W\d])|(?:and|also|but|so|oh|ok|okay|please|btw"
+    r"|by the way|from now on|going forward|remember(?: that)?)[,\s]))+"
 )
-_QUOTED = Lazy(r"(?s)(?=(?::\s|：)(.+))|[\"“]([^\"“”]+)[\"”]")
+_QUOTED = Lazy(r"(?s)(?=(?::\s|：|\s[—–-]\s)(.+))|[\"“]([^\"“”]+)[\"”]")
 # The space before a clause that can stand alone.
 _CLAUSE_BREAK = Lazy(
     r"(?i)(?<=;) +|(?<=,) +(?=(?:and|then|but) )| +(?=and (?:then|never|always|don't|do not|please) )"
     r"|(?<=[，；])(?=然后|另外|还有|以后)"
 )
-_JOINT = Lazy(r"(?<=[,:]) +")
+_JOINT = Lazy(r"(?<=[,:]) +|(?<= [—–-]) +")
 _ABOUT_MEMORY = Lazy(
     r"(?i)\b(?:remember\w*|forg[eo]t\w*|noted?|memory|rule|understood|got it|in mind|no longer|know about)\b"
     r"|记住|记下|忘[记掉]|明白"
@@ -200,7 +200,7 @@ def without_said(text: str, says: Callable[[str], bool], lengths: Iterable[int])
 
 
 def _parted_sentences(text: str, says: Callable[[str], bool]) -> Spans:
-    """The sentences, parted where a comma or a colon only joins a statement to something else."""
+    """The sentences, parted where a comma, a colon or a dash only joins a statement to something else."""
     spans = []
     for start, end in sentence_spans(text):
         for gap in islice(_JOINT.finditer(text, start, end), MOST_JOINTS):

@@ -51,6 +51,7 @@ class Match:
     words: float  # The query's words that it has, each weighing 1 if no other passage has it.
     strength: float  # About a cosine: under 0.4 is chance, and over 0.6 a plain match.
     score: float
+    is_embedded: bool = True  # False if only its words could be compared.
 
     @property
     def number(self) -> int:
@@ -220,10 +221,11 @@ class Search:
                 own, held = own_words.get(number, 0.0) / most, telling.get(number, 0.0)
                 cosine = near.passages.get(place) if near else None
                 strength = max(cosine or 0.0, _as_cosine(held / asked)) + 0.15 * held
+                is_embedded = cosine is not None
                 cosine = _as_cosine(own) if cosine is None else cosine
                 sessions[row.session] = max(sessions[row.session], own + 2.5 * cosine)
                 score = own + MEANING * cosine + context + _worth(flags, width)
-                matches.append(Match(row, place, speaker, width, flags, held, strength, score))
+                matches.append(Match(row, place, speaker, width, flags, held, strength, score, is_embedded))
         for match in matches:
             match.score += SESSION * sessions[match.row.session]
         return best_first(matches)

@@ -22,6 +22,9 @@ T = TypeVar("T")
 
 STRONG = 0.51  # A search whose leading passages are weaker says that nothing matches well.
 PLAIN = 0.7  # A first prompt that matches so well gets more room.
+# Words alone understate a match, and the last day's passages are both the likeliest to be needed and to
+# lack a vector. For a first prompt, they get up to so much more strength.
+UNEMBEDDED = 0.15
 # How strong an exchange's best passage must be: in a note, for a later change there, and in a list.
 RELATED, CHANGING, LISTED = 0.42, 0.35, 0.25
 NEW_WORDS = 1.6  # What a later prompt's new words must weigh in one passage,
@@ -92,7 +95,7 @@ class Past:
         most, asks = max(new.values(), default=0.0), cues.asks_a_question(prompt)
         if held.searched and most < (NEW_WORDS_ASKED if asks else NEW_WORDS):
             return [], Silence.NO_NEW_SUBJECT
-        matches = self._to_volunteer(search, is_plan)
+        matches = self._to_volunteer(search, is_plan=is_plan, is_first=not held.searched)
         if silence := _why_silent(prompt, matches, held, new, asks):
             return [], silence
         said = _related(matches, RELATED)
@@ -130,7 +133,7 @@ class Past:
     def _may_quote(self, match: Match) -> bool:
         return self.may_volunteer(match.row) and match.speaker not in _NOT_VOLUNTEERED
 
-    def _to_volunteer(self, search: Search, is_plan: bool) -> list[Match]:
+    def _to_volunteer(self, search: Search, *, is_plan: bool, is_first: bool) -> list[Match]:
         unwanted = (*_NOT_VOLUNTEERED, *[Speaker.PLAN] * is_plan)
         rows = {each.row.number: each.row for each in search.matches}
         # Half of all needs are for the last day.
@@ -148,6 +151,8 @@ class Past:
         }
         for match in matches:
             match.score += recency[match.row.number]
+            if is_first and not match.is_embedded:
+                match.strength += UNEMBEDDED * recency[match.row.number]
             match.strength = max(
                 match.strength, errors.get(match.row.number, 0.0) * bool(match.flags & CONCLUDES)
             )

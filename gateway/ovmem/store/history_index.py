@@ -31,7 +31,7 @@ from ovmem.text.typed import one_line
 
 T = TypeVar("T")
 
-FOLLOW_S = 0.02  # What the caller that added a turn spends on indexing it. The worker does the rest.
+FOLLOW_S = 0.2  # What the caller that added a turn spends on indexing it. The worker does the rest.
 SUBJECT_CHARS = 120
 PUBLISHED_KEY = "published"  # Of each exchange that made a commit or a pull request.
 

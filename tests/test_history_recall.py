@@ -134,7 +134,9 @@ def test_a_later_turn_leads_the_one_that_it_changed(past, now):
     assert block.index("7654") < block.index("6543")
 
 
-def test_a_later_turn_leads_a_stored_memory(agent, project, now):
+@pytest.mark.parametrize("zone", ["EAST-23:59", "WEST+23:59"])
+def test_a_later_turn_leads_a_stored_memory(agent, project, now, time_zone, zone):
+    time_zone(zone)
     now.store("The staging database listens on port 6543.")
     agent.session(project).turn("no, staging is on 7654 now", "Understood: 7654.")
 

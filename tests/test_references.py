@@ -307,3 +307,11 @@ def test_the_tools_answer_for_a_commit_a_session_and_a_period(work):
         assert gateway.text("memory_recall", query=query).startswith(f"- [{1:012x}]")
     assert f"- Commit {hash[:7]}: Round totals" in gateway.text("memory_diary", date="2026-03-01..2026-03-07")
     assert "Round totals" in work.home.command("diary", "March", "2026", cwd=work.folder).stdout
+
+
+def test_a_period_narrows_a_reference_too(work):
+    hash = work.turn("round up", files={"cart.py": "b\n"}, commit="Round totals")
+    gateway = work.home.serve(work.folder)
+
+    assert f"[{1:012x}]" in gateway.text("memory_recall", query=hash, until="2026-03-31")
+    assert f"[{1:012x}]" not in gateway.text("memory_recall", query=hash, since="2026-04-01")

@@ -13,6 +13,7 @@ from ovmem.model import Entry, Silence, Speaker, View
 from ovmem.recall.excerpts import Excerpt, choose
 from ovmem.recall.history_search import Match, Search, age_days, best_first, strength_of
 from ovmem.recall.ranking import Ranked
+from ovmem.store.exchanges import local_day
 from ovmem.store.history_index import HistoryIndex, HistoryReader, Row
 from ovmem.store.passages import CHANGES, CONCLUDES, RETRACTS
 from ovmem.text import cues
@@ -176,8 +177,10 @@ class Past:
         said = [each for each in said if each.words and each.row.id != memory.turn and not each.row.scripted]
         if not said:
             return None
-        at = next((row.at for row in self.reader.with_ids([memory.turn])), memory.date or "")
-        own = self.reader.terms_of(each.row.number for each in said if each.row.at > at)
+        at = next((row.at for row in self.reader.with_ids([memory.turn])), "")
+        rows = (each.row for each in said if each.row.at > at)
+        day = "" if at else memory.date or ""
+        own = self.reader.terms_of(row.number for row in rows if local_day(row.at) >= day)
         later = [
             each
             for each in said

@@ -130,7 +130,8 @@ async def recall(
         ranked = [*changes, *_merged(memories, exchanges, limit, strong=strong)][:limit]
         if in_time_order := strong and cues.asks_what_was_tried(query):
             ranked.sort(key=lambda item: item.exchange.at if item.exchange else f"{item.entry.date}T24")
-        if referred := references.find(ctx, query, view) if history else []:
+        referred = references.find(ctx, query, view) if history else []
+        if referred := [item for item in referred if is_wanted(item.entry)]:
             ids = {item.entry.id for item in referred}
             rest = [item for item in ranked if item.level != "none" and item.entry.id not in ids]
             return Recalled(annotated(ctx, referred + rest[: max(limit - len(referred), 0)], view))

@@ -15,7 +15,7 @@ from ovmem.recall.history_search import Match, Search, age_days, best_first, str
 from ovmem.recall.ranking import Ranked
 from ovmem.store.exchanges import local_day
 from ovmem.store.history_index import HistoryIndex, HistoryReader, Row
-from ovmem.store.passages import CHANGES, CONCLUDES, RETRACTS
+from ovmem.store.passages import CHANGES, CONCLUDES, RETRACTS, latin_part
 from ovmem.text import cues
 from ovmem.text.terms import memory_terms, terms
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 STRONG = 0.51  # A search whose leading passages are weaker says that nothing matches well.
 PLAIN = 0.7  # A first prompt that matches so well gets more room.
 # Words alone understate a match, and the last day's passages are both the likeliest to be needed and to
-# lack a vector. For a first prompt, they get up to so much more strength.
+# lack a vector. For a first prompt that the model can read, they get up to so much more strength.
 UNEMBEDDED = 0.15
 # How strong an exchange's best passage must be: in a note, for a later change there, and in a list.
 RELATED, CHANGING, LISTED = 0.42, 0.35, 0.25
@@ -150,10 +150,11 @@ class Past:
             for each in reversed(search.matches)
             if each.speaker is Speaker.FAILURE
         }
+        unembedded = UNEMBEDDED if is_first and latin_part(search.text) else 0.0
         for match in matches:
             match.score += recency[match.row.number]
-            if is_first and not match.is_embedded:
-                match.strength += UNEMBEDDED * recency[match.row.number]
+            if not match.is_embedded:
+                match.strength += unembedded * recency[match.row.number]
             match.strength = max(
                 match.strength, errors.get(match.row.number, 0.0) * bool(match.flags & CONCLUDES)
             )

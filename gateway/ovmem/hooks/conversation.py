@@ -27,6 +27,7 @@ class Conversation:
     compacted_at: str = ""  # ISO 8601. What was said before then has left the model's context.
     turn: int = 0
     briefed: bool = False
+    hinted: bool = False  # Whether the model has been told how to read more of an entry.
     shown: dict[str, int] = field(default_factory=dict)  # The turn at which each thing was injected.
     told: dict[str, str] = field(default_factory=dict)  # The user's latest notice on each topic.
     searched: bool = False  # Whether a prompt has had real words since it began or was condensed.
@@ -43,7 +44,8 @@ class Conversation:
 
     def start_afresh(self) -> None:
         """After a compaction or a rewind, the model may have lost anything that it was given."""
-        self.briefed, self.searched, self.shown, self.passages = False, False, {}, []
+        self.briefed = self.hinted = self.searched = False
+        self.shown, self.passages = {}, []
         self.turns, self.compacted_at = [], datetime.now(UTC).isoformat()
 
     def has(self, memory: Entry, level: str) -> bool:

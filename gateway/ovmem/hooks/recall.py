@@ -203,8 +203,9 @@ def _inject(
         conversation.show(entry, "briefing")
     fresh = [item for item in ranked if item.level != "none" and not conversation.has(item.entry, item.level)]
     hook.outcome.context, shown = render_block(
-        fresh, briefing.text, about=about, named=ctx.host.with_tool_names
+        fresh, briefing.text, about=about, hint=not conversation.hinted, named=ctx.host.with_tool_names
     )
+    conversation.hinted = conversation.hinted or bool(shown)
     for item in shown:
         if item.entry.kind is not Kind.EXCHANGE:
             conversation.show(item.entry, item.level)

@@ -1,7 +1,8 @@
 """What the history gives to a search that was asked for, and when it speaks at a prompt without being asked.
 
-Most prompts need nothing from the past, so it speaks at two kinds only: a conversation's first with real
-words, and a later one that names a subject which is new to the conversation and old to the history.
+Most prompts need nothing from the past, so it speaks at three kinds only: a conversation's first with real
+words, a later one whose subject is new to the conversation and old to the history, and a question about the
+user's own past.
 """
 
 import math
@@ -92,9 +93,10 @@ class Past:
             return [], Silence.NO_SUBJECT
         own = held.numbers(self.reader)
         search = Search(self.reader, prompt, hidden=own, among=self._among)
-        new = search.new_words(own, set(terms(held.unfiled))) if held.searched else {}
+        must_be_new = held.searched and not cues.asks_about_our_past(prompt)
+        new = search.new_words(own, set(terms(held.unfiled))) if must_be_new else {}
         most, asks = max(new.values(), default=0.0), cues.asks_a_question(prompt)
-        if held.searched and most < (NEW_WORDS_ASKED if asks else NEW_WORDS):
+        if must_be_new and most < (NEW_WORDS_ASKED if asks else NEW_WORDS):
             return [], Silence.NO_NEW_SUBJECT
         matches = self._to_volunteer(search, is_plan=is_plan, is_first=not held.searched)
         if silence := _why_silent(prompt, matches, held, new, asks):
@@ -223,7 +225,7 @@ def _why_silent(
 ) -> Silence | None:
     if strength_of(matches) < STRONG:
         return Silence.NO_MATCH
-    if held.searched and max(new.values()) < NEW_WORDS:
+    if new and max(new.values()) < NEW_WORDS:
         leaders = [(each.strength, new.get(each.number, 0.0)) for each in matches[:LEADERS]]
         if not any(
             strength >= STRONG and words >= NEW_WORDS_ASKED and strength + words >= ANSWERING

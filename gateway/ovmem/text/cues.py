@@ -7,7 +7,7 @@ import re2
 from ovmem.text.languages import asked_terms, other_language
 from ovmem.text.patterns import Lazy
 from ovmem.text.phrases import says, without
-from ovmem.text.terms import PIECE, PIECE_WORDS, START, everyday_terms, is_cjk, query_terms
+from ovmem.text.terms import LONG_CHARS, PIECE, PIECE_WORDS, START, everyday_terms, is_cjk, query_terms
 
 CHANGE_WORDS = "moved switched migrated upgraded replaces longer anymore"
 
@@ -15,10 +15,11 @@ CHANGE_WORDS = "moved switched migrated upgraded replaces longer anymore"
 _QUESTION = Lazy(
     r"(?i)[?？]|^\W*(?:what|why|how|where|which|who|when|is|are|was|were|does|did)\b|[吗呢]|什么|怎么|是不是"
 )
-_PAST = Lazy(
-    r"(?i)\b(?:yesterday|earlier|previously|ago|(?:last|previous) (?:time|session|night|week|month)"
-    r"|(?:did|were|was|have|had) (?:we|i|you)|left off)\b|昨天|前天|上次|上回|上周|之前"
+_EARLIER = Lazy(
+    r"(?i)\b(?:yesterday|earlier|previously|recently|ago"
+    r"|(?:last|previous) (?:time|session|night|week|month))\b|昨天|前天|上次|上回|上周|之前"
 )
+_PAST = Lazy(r"(?i)\b(?:(?:did|were|was|have|had) (?:we|i|you)|left off)\b")
 _RESUME = Lazy(
     r"(?i)\b(?:where (?:were|was|are) (?:we|i)|(?:left|leave) off|catch me up|unfinished"
     r"|what (?:did|were|was) (?:we|i) (?:do|work)\w*(?: on| in)?(?: the)?(?: last \w+)?\W*$)|做到哪|没做完"
@@ -96,7 +97,13 @@ def asks_a_question(prompt: str) -> bool:
 
 
 def asks_about_the_past(prompt: str) -> bool:
-    return bool(_PAST.search(prompt)) or says(prompt, "yesterday", "before")
+    return bool(_PAST.search(prompt)) or _names_an_earlier_time(prompt)
+
+
+def asks_about_our_past(prompt: str) -> bool:
+    """As in "what did we decide last week?". In a long prompt, such words are usually part of a paste."""
+    is_ours = len(prompt) <= LONG_CHARS and speaks_of_us(prompt)
+    return is_ours and asks_a_question(prompt) and _names_an_earlier_time(prompt)
 
 
 def asks_to_resume(prompt: str) -> bool:
@@ -188,10 +195,14 @@ def subject_words(text: str) -> set[str]:
 
 def search_terms(prompt: str, starting_with: Callable[[str], list[str]] | None = None) -> list[str]:
     """The terms that say what a prompt is about; ``starting_with`` is an index's."""
-    prompt = _TRIED.sub(" ", prompt)
+    prompt = _TRIED.sub(" ", _EARLIER.sub(" ", prompt) if asks_about_our_past(prompt) else prompt)
     if not (language := other_language(prompt)):
         return query_terms(prompt)
     return asked_terms(without(prompt, "thanks", "courtesy", "before"), language, starting_with)
+
+
+def _names_an_earlier_time(prompt: str) -> bool:
+    return bool(_EARLIER.search(prompt)) or says(prompt, "yesterday", "before")
 
 
 def _length(prompt: str) -> float:

@@ -41,8 +41,8 @@ class Instant(ExitStack):
 
 if __name__ == "__main__":
     with StandIn(key="made-up-key-for-the-benchmarks") as server:
-        for fact in FACTS:
-            server.add_memory(fact.text)
+        for number, fact in enumerate(FACTS):
+            server.add_memory(fact.text, name=f"preferences/{number}.md")
         print(json.dumps(server.connection), flush=True)
         for _ in sys.stdin:
             print(len(server.requests), flush=True)

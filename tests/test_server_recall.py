@@ -129,7 +129,7 @@ def test_memories_are_recalled_where_documents_may_not_be_searched(server, gatew
 
 def test_the_list_has_what_the_server_extracted_for_this_project(server, gateway):
     server.add_memory("The launch went well.", PEER, "events/2026/03/04/launch.md")
-    server.add_memory("Tabs, never spaces.")
+    server.add_memory("Tabs, never spaces.", name="preferences/tabs.md")
     server.add_memory("The blog is static.", "blog", "entities/blog.md")
     server.add_memory("I am an assistant.", name="soul.md")
     gateway.text("memory_store", text="Refunds need approval.")
@@ -150,8 +150,8 @@ def test_the_copy_for_the_briefing_is_masked_follows_the_server_and_loses_what_i
     home, project, server
 ):
     profile = server.add_memory("Lives in Hamburg. DB_PASSWORD=Zx81-qqL0-77aa", name="profile.md")
-    taste = server.add_memory("Tabs, never spaces.", PEER)
-    server.add_memory("The blog is written in haiku.", "blog")
+    taste = server.add_memory("Tabs, never spaces.", PEER, "preferences/tabs.md")
+    server.add_memory("The blog is written in haiku.", "blog", "preferences/haiku.md")
     gateway = home.serve(cwd=project)
     gateway.tools()
 
@@ -209,8 +209,8 @@ def test_a_prompt_reads_a_memory_again_only_once_it_has_changed(agent, project, 
 
 
 def test_the_servers_copy_of_a_rule_stays_out_once_the_rule_is_edited(agent, project, server):
-    server.add_memory("The user wants pnpm used for installing packages.", PEER)
-    server.add_memory("Tabs, never spaces.", PEER)
+    server.add_memory("The user wants pnpm used for installing packages.", PEER, "preferences/pnpm.md")
+    server.add_memory("Tabs, never spaces.", PEER, "preferences/tabs.md")
     rule = (session := agent.session(project)).store("Use pnpm for installing packages.", type="preference")
     agent.portal.call(extracted.refresh, agent.app.context(str(project)))
 

@@ -115,8 +115,9 @@ class StandIn(Server):
         return {uri: text for uri, raw in list(self.memories.items()) if (text := visible(uri, raw))}
 
     def add_memory(self, text: str, peer: str | None = None, name: str | None = None) -> str:
+        """By default no preference, which a briefing has or lacks as a background job is quick or slow."""
         owner = f"viking://user/{self.user}" + (f"/peers/{peer}" if peer else "")
-        uri = f"{owner}/memories/{name or f'preferences/{uuid.uuid4().hex[:8]}.md'}"
+        uri = f"{owner}/memories/{name or f'entities/{uuid.uuid4().hex[:8]}.md'}"
         self.memories[uri] = text
         return uri
 

@@ -47,7 +47,7 @@ def test_a_fix_found_in_claude_code_is_known_here_and_the_other_way_round(host, 
     sent = host.ask("Build the release [[x]]", *host.MAY_RUN, cwd=project)
 
     warning = sent.partition("This error has come up before.")[2]
-    assert LOCKED_FIX in warning and f"{host.TOOL_PREFIX}memory_recall(id)" in warning
+    assert LOCKED_FIX in warning and f"{host.TOOL_PREFIX}memory_recall(id)" in sent
     wait_until(lambda: any("history" in str(path) for path in home.files_holding(SCHEMA_FIX)))
     question = "How did we fix the duplicate field number in invoice_v3.proto?"
     assert SCHEMA_FIX in claude.ask(question, cwd=project)

@@ -13,6 +13,12 @@ from tests.harness.standin import StandIn
 FACTS = [Fact(number) for number in range(100)]
 
 
+def add_facts(server: StandIn) -> None:
+    """As preferences, so that the briefing's copy of them is part of the work."""
+    for number, fact in enumerate(FACTS):
+        server.add_memory(fact.text, name=f"preferences/{number}.md")
+
+
 class Instant(ExitStack):
     def __enter__(self):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -41,8 +47,7 @@ class Instant(ExitStack):
 
 if __name__ == "__main__":
     with StandIn(key="made-up-key-for-the-benchmarks") as server:
-        for number, fact in enumerate(FACTS):
-            server.add_memory(fact.text, name=f"preferences/{number}.md")
+        add_facts(server)
         print(json.dumps(server.connection), flush=True)
         for _ in sys.stdin:
             print(len(server.requests), flush=True)

@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks import processes, report
 from benchmarks.corpus import Fact
-from benchmarks.instant import FACTS
+from benchmarks.instant import FACTS, add_facts
 from benchmarks.measures import AFTERMATH_S
 from benchmarks.plugins import Ours, OursWithModel, Session
 from benchmarks.scenarios import Count, count
@@ -190,8 +190,7 @@ def main() -> int:
     options = parser.parse_args()
     processes.adopt_orphans()
     with StandIn(key="made-up-key-for-the-soak") as server, report.scratch_home() as home:
-        for fact in FACTS:
-            server.add_memory(fact.text)
+        add_facts(server)
         # Messages are kept until they are extracted: frequent commits bring that store to its plateau early.
         home.connect(server, debug=True, commitTokenThreshold=1000)
         return 0 if soak(OursWithModel(home), server, options.turns, options.seed) else 1

@@ -266,7 +266,7 @@ def test_injected_context_is_stripped(text, own):
 
 
 def test_rounds_of_recall_and_capture_make_no_new_memory(home, server, gateway, transcript, end):
-    server.add_memory("I prefer tabs for indentation.")
+    server.add_memory("I prefer tabs for indentation.", name="preferences/tabs.md")
     for _ in range(20):
         context = gateway.recall("Tabs for indentation?", **transcript.fields)
         transcript.turn(f"{context}\nTabs for indentation?")
@@ -308,7 +308,7 @@ def test_no_secret_reaches_a_request_or_any_of_our_files(home, start_standin, pr
 def test_an_unwritable_folder_gives_one_notice_blocks_nothing_and_loses_nothing(
     home, server, transcript, end
 ):
-    server.add_memory("We deploy the shop with Nomad.")
+    server.add_memory("We deploy the shop with Nomad.", name="preferences/deploy.md")
     blockers = [home.write(".openviking/state", ""), home.write(".openviking/ovmem", "")]
     gateway = home.serve(cwd=transcript.cwd)
     transcript.turn("kept")

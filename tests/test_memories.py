@@ -155,7 +155,7 @@ def test_a_forgotten_fact_leaves_the_file_the_diary_the_queue_and_the_server(
     fact = "I prefer the staging port 6543."
     id, _ = store(gateway, fact)
     wait_until(lambda: server.texts)
-    server.add_memory(fact, "example.com-acme-shop")
+    server.add_memory(fact, "example.com-acme-shop", "preferences/port.md")
     server.inject(faults.status(403), on=lambda request: "/sessions" in request.path, times=None)
     transcript.turn(f"Hello.\n{fact}")
     gateway.hook("Stop", **transcript.fields)
